@@ -1,0 +1,40 @@
+"""Plait: write a loop once, in logical coordinates, and choose the memory layout separately."""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from plait.errors import CompileError, LayoutError, PlaitError
+
+if _TYPE_CHECKING:
+    from plait.layout import Layout, Tensor4DCoord, Tensor5DCoord
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "CompileError",
+    "Layout",
+    "LayoutError",
+    "PlaitError",
+    "Tensor4DCoord",
+    "Tensor5DCoord",
+]
+
+# Names load on first use, so that the layout calculator starts without NumPy or LLVM.
+_HOMES = {
+    "layout": ("Layout", "Tensor4DCoord", "Tensor5DCoord"),
+}
+_SUBMODULES = ("layout",)
+
+
+def __getattr__(name: str) -> object:
+    if name in _SUBMODULES:
+        return _import_module(f"plait.{name}")
+    for home, names in _HOMES.items():
+        if name in names:
+            globals()[name] = value = getattr(_import_module(f"plait.{home}"), name)
+            return value
+    raise AttributeError(f"module 'plait' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, *_SUBMODULES})
