@@ -1,0 +1,6 @@
+"""Typed SSA with regions: the nodes, a builder, and the reference interpreter."""
+
+from plait.ir.builder import Builder, types_of
+from plait.ir.faults import Fault
+from plait.ir.interpreter import interpret
+from plait.ir.nodes import FieldParam, Function, Op, Region, Site, Type, Value

@@ -1,0 +1,126 @@
+"""The whole IR: typed SSA values, one generic operation, and single-exit regions.
+
+Every value is an n-D vector of fixed shape. Coordinates are int64. These are the operations of the front end, as
+`name(operands) {regions} [attributes]`; `plait.ir.machine` has those that passes add.
+
+    const() [value]                       a NumPy array
+    add(a, b), cast(a), select(c, a, b)   and every other name in `ops.PRIMITIVES`, on operands of one shape
+    shuffle(*sources) [picks]             `ops.shuffle`
+    extent() [field, axis]                and `origin`: of one of a field's axes
+
+    load(mask, fill, *index) [field, name, clip, tile]      `ops.load`, on operands of one shape
+    store(mask, value, *index) [field, name, clip, tile]    `ops.store`
+    scatter(mask, value, *index) [field, name, reducer]     `field[index] = reducer(field[index], value)`, losing no
+                                                            update. Only inside a parallel loop
+    atomic(value, expected, *index) [field, name, reducer]  the same at once, on 0-D operands, giving the old value.
+                                                            The reducer "cas" stores if the bits equal `expected`
+
+    check(condition, *values) [error]     raises `error(*values)` unless the 0-D condition holds
+    print(*values) [render]               writes the string `render(*values)` to `sys.stdout`
+
+    if(condition) {then} {otherwise}      gives the results of one region
+    for(start, stop, *state) {body}       `for i in range(start, stop): state = body(i, *state)`; gives the state
+    while(condition, *state) {body}       `while condition: condition, *state = body(*state)`; gives the state
+    parallel(*starts, *stops) {body} [field, reducers]
+                                          runs `body(*index)` over a box, or over the active cells of `field`, whose
+                                          box it then is. Gives, for each of the body's results, the even-odd tree of
+                                          its reducer over all iterations
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from plait.ops import DType, Shape, Traced, Tracer
+from plait.storage import FieldType
+
+
+class Type(NamedTuple):
+    dtype: DType
+    shape: Shape = ()
+
+
+@dataclass(frozen=True)
+class Site:
+    """A stretch of the user's source."""
+
+    file: str
+    function: str
+    line: int
+    text: str
+    """The whole line, as it was when the function was captured."""
+    start: int
+    end: int
+    """The columns to mark, in characters."""
+    caller: "Site | None" = None
+    """The call through which this function was inlined."""
+
+
+@dataclass(frozen=True)
+class FieldParam:
+    """A field that a function is given."""
+
+    position: int
+    name: str
+    type: FieldType
+    tree: int | None = None
+    """Sparse fields with the same number share which cells are active."""
+
+
+class Value(Traced):
+    """The result of an operation, or the argument of a region (`op` is None)."""
+
+    __slots__ = ("op",)
+
+    def __init__(self, tracer: Tracer, type: Type, op: "Op | None" = None) -> None:
+        self.tracer = tracer
+        self.dtype, self.shape = type
+        self.op = op
+
+    @property
+    def type(self) -> Type:
+        return Type(self.dtype, self.shape)
+
+    @property
+    def constant(self) -> Any:
+        """The NumPy array that this is known to be, or None."""
+        return self.op.attrs["value"] if self.op and self.op.name == "const" else None
+
+    def __repr__(self) -> str:
+        return f"<{self.op.name if self.op else 'argument'}: {self.dtype}{list(self.shape)}>"
+
+
+@dataclass(eq=False, slots=True)
+class Op:
+    name: str
+    operands: tuple[Value, ...]
+    attrs: Mapping[str, Any]
+    regions: tuple["Region", ...]
+    site: Site | None
+    results: tuple[Value, ...] = ()
+
+
+@dataclass(eq=False, slots=True)
+class Region:
+    """Operations in order. They may use any value defined before them in this region or around it."""
+
+    args: tuple[Value, ...]
+    ops: list[Op] = field(default_factory=list)
+    results: tuple[Value, ...] = ()
+
+    def walk(self) -> Iterator[Op]:
+        """Every operation at any depth, each before those inside it."""
+        for op in self.ops:
+            yield op
+            for region in op.regions:
+                yield from region.walk()
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    """One specialisation of a kernel. The body's arguments are the run-time values, of any type."""
+
+    name: str
+    fields: tuple[FieldParam, ...]
+    body: Region
+    fastmath: bool = False

@@ -1,0 +1,12 @@
+"""The primitive operations: each once, with its type rule and its meaning in NumPy."""
+
+from plait.ops.control import check, repeat, when
+from plait.ops.memory import load, store
+from plait.ops.primitive import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT64, Primitive, kind
+from plait.ops.reducers import REDUCERS, identity
+from plait.ops.structure import broadcast, rearrange, shuffle, stack
+from plait.ops.table import (
+    absolute, add, and_, bitcast, cast, ceil, clz, div, eq, floor, floordiv, fma, le, lt, maximum, minimum, mod, mul,
+    ne, neg, not_, or_, popcount, rint, select, shl, shr, sqrt, sub, trunc, xor,
+)  # fmt: skip
+from plait.ops.tracing import PRIMITIVES, DType, Shape, Traced, TracedField, Tracer, Vector, positions, tracer_of

@@ -1,0 +1,25 @@
+"""The primitives that can reduce, and their identities."""
+
+import numpy as np
+
+from plait.ops.primitive import kind
+from plait.ops.tracing import DType, Vector
+
+REDUCERS = ("add", "mul", "and", "or", "xor", "minimum", "maximum")
+
+
+def identity(reducer: str, dtype: DType) -> Vector:
+    """The value that changes no bit of the other operand."""
+    is_float = kind(dtype) == "f"
+    match reducer:
+        case "add":
+            return dtype.type(-0.0 if is_float else 0)
+        case "mul":
+            return dtype.type(1)
+        case "and":
+            return ~dtype.type(0)
+        case "minimum":
+            return dtype.type(np.inf if is_float else np.iinfo(dtype).max)
+        case "maximum":
+            return dtype.type(-np.inf if is_float else np.iinfo(dtype).min)
+    return dtype.type(0)
