@@ -1,0 +1,1 @@
+"""IR to IR: from logical coordinates to machine vectors. `pipeline` lists the passes."""

@@ -1,0 +1,70 @@
+"""Linear forms: the algebra in which indices and addresses are compared.
+
+A lane index is `uniform + constant vector`. Forms are exact modulo 2^64, like the int64 values that they describe.
+"""
+
+from typing import NamedTuple
+
+from plait.ir import Value
+
+Terms = frozenset[tuple[Value, int]]
+
+
+def wrap(number: int) -> int:
+    return (number + 2**63) % 2**64 - 2**63
+
+
+class Form(NamedTuple):
+    """`sum(factor * atom for atom, factor in terms) + constant + steps[lane]`, where every atom is a 0-D int64."""
+
+    terms: Terms = frozenset()
+    constant: int = 0
+    steps: tuple[int, ...] = ()
+    """Empty if all lanes agree. Otherwise the first is 0."""
+
+    @staticmethod
+    def of(atom: Value) -> "Form":
+        return Form(frozenset({(atom, 1)}))
+
+    @staticmethod
+    def by_lane(terms: Terms, constants: list[int]) -> "Form":
+        steps = tuple(wrap(constant - constants[0]) for constant in constants)
+        return Form(terms, wrap(constants[0]), steps if any(steps) else ())
+
+    @property
+    def is_number(self) -> bool:
+        return not self.terms and not self.steps
+
+    def plus(self, other: "Form", factor: int = 1) -> "Form":
+        """`self + factor * other`"""
+        terms = self.terms
+        if other.terms:
+            sums = dict(terms)
+            for atom, scale in other.terms:
+                sums[atom] = wrap(sums.get(atom, 0) + factor * scale)
+            terms = frozenset(term for term in sums.items() if term[1])
+        steps = self.steps
+        if other.steps:
+            steps = tuple(wrap(a + factor * b) for a, b in zip(steps or [0] * len(other.steps), other.steps, strict=True))
+        return Form(terms, wrap(self.constant + factor * other.constant), steps if any(steps) else ())
+
+    def times(self, factor: int) -> "Form":
+        return ZERO.plus(self, factor)
+
+    def shifted(self, amount: int) -> "Form":
+        return Form(self.terms, wrap(self.constant + amount), self.steps)
+
+    def lane(self, lane: int) -> "Form":
+        return Form(self.terms, wrap(self.constant + self.steps[lane])) if self.steps else self
+
+    @property
+    def lowest(self) -> "Form":
+        return Form(self.terms, wrap(self.constant + min(self.steps, default=0)))
+
+    @property
+    def span(self) -> int:
+        """The highest lane less the lowest."""
+        return max(self.steps) - min(self.steps) if self.steps else 0
+
+
+ZERO = Form()

@@ -1,0 +1,72 @@
+"""Remove what nothing needs: operations, the results of branches, and the state of loops."""
+
+from plait.ir import Op, Region, Value
+from plait.ir.machine import has_effect
+
+_STATE = {"if": (1, 0, 0), "for": (2, 1, 0), "while": (1, 0, 1)}
+"""Where the state starts among the operands, the region's arguments and the region's results."""
+
+
+def prune(body: Region) -> None:
+    """Works in place, so it is for IR that a pass has just made."""
+    marker = _Marker(body)
+    _sweep(body, marker.ops, marker.values)
+
+
+class _Marker:
+    def __init__(self, body: Region) -> None:
+        self.ops: set[Op] = set()
+        self.values: set[Value] = set()
+        self.parents: dict[Op, Op | None] = {}
+        self.slots: dict[Value, tuple[Op, int]] = {}
+        self.pending: list[Value] = list(body.results)
+        self.survey(body, None)
+        while self.pending:
+            value = self.pending.pop()
+            if value not in self.values:
+                self.values.add(value)
+                self.keep(value.op)
+                if value in self.slots:
+                    self.keep_slot(*self.slots[value])
+
+    def survey(self, region: Region, parent: Op | None) -> None:
+        for op in region.ops:
+            self.parents[op] = parent
+            if op.name in _STATE:
+                for state in (op.results, op.regions[0].args[_STATE[op.name][1] :]):
+                    self.slots.update((value, (op, slot)) for slot, value in enumerate(state))
+            if has_effect(op):
+                self.keep(op)
+            for inner in op.regions:
+                self.survey(inner, op)
+
+    def keep(self, op: Op | None) -> None:
+        while op is not None and op not in self.ops:
+            self.ops.add(op)
+            operands, _, results = _STATE.get(op.name, (None, None, None))
+            self.pending += op.operands[:operands]
+            for region in op.regions:
+                self.pending += region.results[:results]
+            op = self.parents[op]
+
+    def keep_slot(self, op: Op, slot: int) -> None:
+        operands, _, results = _STATE[op.name]
+        self.pending += (op.results[slot], *op.operands[operands + slot : operands + slot + 1])
+        self.pending += (region.results[results + slot] for region in op.regions)
+
+
+def _sweep(region: Region, ops: set[Op], values: set[Value]) -> None:
+    region.ops = [op for op in region.ops if op in ops]
+    for op in region.ops:
+        if op.name in _STATE:
+            live = [result in values for result in op.results]
+            operands, args, results = _STATE[op.name]
+            op.results, op.operands = _filter(op.results, 0, live), _filter(op.operands, operands, live)
+            for inner in op.regions:
+                inner.args, inner.results = _filter(inner.args, args, live), _filter(inner.results, results, live)
+        for inner in op.regions:
+            _sweep(inner, ops, values)
+
+
+def _filter(values: tuple[Value, ...], start: int, live: list[bool]) -> tuple[Value, ...]:
+    return values[:start] + tuple(value for value, keep in zip(values[start:], live, strict=False) if keep)
