@@ -7,21 +7,28 @@ from plait.errors import CompileError, LayoutError, PlaitError
 
 if _TYPE_CHECKING:
     from plait.layout import Layout, Tensor4DCoord, Tensor5DCoord
+    from plait.storage import Field, Tree, asfield, field, root
 
 __version__ = "0.1.0"
 
 __all__ = [
     "CompileError",
+    "Field",
     "Layout",
     "LayoutError",
     "PlaitError",
     "Tensor4DCoord",
     "Tensor5DCoord",
+    "Tree",
+    "asfield",
+    "field",
+    "root",
 ]
 
 # Names load on first use, so that the layout calculator starts without NumPy or LLVM.
 _HOMES = {
     "layout": ("Layout", "Tensor4DCoord", "Tensor5DCoord"),
+    "storage": ("Field", "Tree", "asfield", "field", "root"),
 }
 _SUBMODULES = ("layout",)
 

@@ -1,0 +1,119 @@
+"""`field` and `asfield`: a field in new memory, and one over memory that exists."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from plait.errors import LayoutError
+from plait.layout import Layout, row_major
+from plait.storage.dense import allocate, extents_of, through
+from plait.storage.dtypes import as_cell_dtype, as_dtype
+from plait.storage.fields import Field
+from plait.storage.fieldtype import Boundary
+from plait.storage.interop import as_array
+from plait.storage.options import Options, as_integer, as_options, check_device, trimmed
+from plait.storage.store import Store
+from plait.storage.strided import Strided
+from plait.storage.trees import Integers, Tree
+
+_MAX_AXES = 64
+_DEFAULTS = [Options((0,) * ndim) for ndim in range(_MAX_AXES + 1)]
+
+
+def field(
+    layout: Integers | Layout | Tree,
+    dtype: DTypeLike = np.float32,
+    *,
+    shape: Integers | None = None,
+    origin: Integers | None = None,
+    background: ArrayLike = 0,
+    boundary: Boundary = "error",
+    device: str = "cpu",
+) -> Field:
+    """A new field that holds `background`.
+
+    `layout` is a shape, which is stored row-major, a `Layout` whose mode k is axis k, or a `Tree`; `shape` trims it.
+    A dtype such as `(np.float32, 3)` gives each cell a vector. `origin` is the lowest coordinate. `boundary` says what
+    a read outside the field gives: "error" (an IndexError), "constant" (the background), "clamp" or "wrap".
+    """
+    if isinstance(layout, Tree):
+        return layout.place(dtype, shape=shape, origin=origin, background=background, boundary=boundary, device=device)
+    check_device(device)
+    layout = _as_layout(layout)
+    extents = trimmed(shape, extents_of(layout))
+    element, cell = as_cell_dtype(dtype)
+    options = as_options(extents, element, cell, origin, boundary, background)
+    return Field(allocate(layout, extents, element, cell, options.background), options)
+
+
+def asfield(
+    array: Any,
+    *,
+    layout: Integers | Layout | Tree | None = None,
+    shape: Integers | None = None,
+    cell: int | None = None,
+    origin: Integers | None = None,
+    background: ArrayLike | None = None,
+    boundary: Boundary | None = None,
+) -> Field:
+    """A field over the memory of a field, or of anything with the buffer protocol or DLPack. Nothing is copied.
+
+    `layout` reads a flat buffer through that layout, and `cell=n` makes the last n axes the cell's vector. The other
+    options are those of `field`; one that is not given is that of `array`, if this is a field.
+    """
+    if layout is shape is cell is origin is background is boundary is None:
+        # Every call of a kernel comes through here.
+        if type(array) is np.ndarray:
+            return Field(Strided(array.view(), array.ndim), _DEFAULTS[array.ndim])
+        if isinstance(array, Field):
+            return array
+
+    store = _narrowed(_store_of(array, layout), shape, cell)
+    extents, vector = store.extents[: store.ndim], store.extents[store.ndim :]
+    if isinstance(array, Field):
+        if origin is None:
+            origin = (array.origin + (0,) * store.ndim)[: store.ndim]
+        if boundary is None:
+            boundary = array._type.boundary
+        if background is None and array._type.background:
+            background = array._background
+    boundary = "error" if boundary is None else boundary
+    return Field(store, as_options(extents, as_dtype(store.dtype), vector, origin, boundary, background))
+
+
+def _as_layout(layout: Any) -> Layout:
+    if isinstance(layout, Tree):
+        return layout.layout
+    if isinstance(layout, Layout):
+        swizzle = layout.swizzle
+        return Layout(layout.shape, layout.stride, offset=layout.offset) if swizzle and not swizzle.bits else layout
+    if isinstance(layout, str):
+        raise TypeError(f"a layout cannot be text; write Layout.parse({layout!r})")
+    if isinstance(layout, Field) or (isinstance(layout, np.ndarray) and (layout.ndim > 1 or layout.dtype.kind == "f")):
+        raise TypeError("expected a shape, a Layout or a Tree, but got an array; plait.asfield(array) wraps one")
+    return row_major(tuple(layout) if np.iterable(layout) else (layout,))
+
+
+def _store_of(source: Any, layout: Any) -> Store:
+    if isinstance(source, Field):
+        if layout is None:
+            return source._store
+        if (array := source._store.view()) is None:
+            raise LayoutError("layout= reads a flat buffer, which a tiled or sparse field is not; copy the field first")
+    else:
+        array = as_array(source)
+        as_dtype(array.dtype)
+    return Strided(array, array.ndim) if layout is None else through(array, _as_layout(layout))
+
+
+def _narrowed(store: Store, shape: Any, cell: Any) -> Store:
+    """The store with its last `cell` axes as the cell's, and the others trimmed to `shape`."""
+    rank = len(store.extents)
+    ndim = store.ndim if cell is None else rank - as_integer(cell, "cell, the number of the cell's axes,")
+    if not 0 <= ndim <= rank:
+        raise ValueError(f"cell={cell} does not fit the shape {store.extents}; give a number of axes from 0 to {rank}")
+    if not all(store.extents[ndim:]):
+        raise ValueError(f"a cell of shape {store.extents[ndim:]} holds nothing; give a smaller cell")
+    extents = trimmed(shape, store.extents[:ndim]) + store.extents[ndim:]
+    return store if (extents, ndim) == (store.extents, store.ndim) else store.narrowed(extents, ndim)

@@ -1,0 +1,271 @@
+"""`Field`: a store's elements at coordinates, as Python sees them."""
+
+import copy
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from plait.layout import Layout
+from plait.storage import interop
+from plait.storage.addressing import Positions, whole
+from plait.storage.dtypes import Array, DType
+from plait.storage.indexing import BoxSelection, PointSelection, locate, select
+from plait.storage.options import Options, Shape, as_integer, check_device
+from plait.storage.store import Store
+
+if TYPE_CHECKING:
+    from plait.storage.trees import Tree
+
+
+class Field:
+    """An n-D grid of cells, addressed by logical coordinates whatever its layout in memory.
+
+    Make one with `plait.field`, `plait.asfield` or `Tree.place`.
+    """
+
+    __slots__ = ("__weakref__", "_nodes", "_options", "_store", "_type", "_words")
+
+    def __init__(self, store: Store, options: Options) -> None:
+        if type(options) is not Options:
+            raise TypeError("make a field with plait.field(), plait.asfield() or tree.place()")
+        self._store = store
+        self._options = options
+        self._nodes = store.nodes
+        self._type, self._words = store.describe(options)
+
+    @property
+    def shape(self) -> Shape:
+        """The extent of each axis, without the cell's."""
+        return self._store.extents[: self._store.ndim]
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes, without the cell's."""
+        return self._store.ndim
+
+    @property
+    def dtype(self) -> DType:
+        """The type of an element."""
+        return self._type.dtype
+
+    @property
+    def cell(self) -> Shape:
+        """The shape of the vector in each cell; `()` for scalars."""
+        return self._store.extents[self._store.ndim :]
+
+    @property
+    def origin(self) -> Shape:
+        """The lowest coordinate."""
+        return self._options.origin
+
+    @property
+    def layout(self) -> "Layout | Tree":
+        """The `Layout` of a dense field, or the `Tree` of a sparse one."""
+        return self._store.layout
+
+    @property
+    def device(self) -> str:
+        """Where the memory is."""
+        return "cpu"
+
+    @property
+    def nbytes(self) -> int:
+        """The memory in use now. Fields that were placed together each count a share of the tree's tables."""
+        return self._store.nbytes
+
+    def to(self, device: str) -> "Field":
+        """The field on `device`; itself, if it is there already."""
+        check_device(device)
+        return self
+
+    def to_numpy(self) -> Array:
+        """A new row-major array of all cells, with the cell's axes last."""
+        return self._store.read(whole(self._store.extents))
+
+    def fill(self, value: ArrayLike) -> None:
+        """Set every active cell to `value`."""
+        self._check_writable("field")
+        self._store.fill(self._converted(value, self.cell).copy())
+
+    def active(self) -> tuple[Array, ...]:
+        """The coordinates of the active cells in row-major order, an array for each axis."""
+        return tuple(axis + low if low else axis for axis, low in zip(self._store.active(), self.origin, strict=True))
+
+    def is_active(self, p: Any, level: int | None = None) -> Any:
+        """Whether the node of `level` that holds the cell `p` is active. Index arrays give an array of answers."""
+        cells = locate(self, p, writing=False)
+        if all(self.shape):
+            found = self._store.is_active(cells.at, _as_level(level)) & ~cells.outside
+        else:
+            found = np.zeros(cells.shape, bool)
+        return found if cells.shape else bool(found)
+
+    def activate(self, p: Any, level: int | None = None) -> None:
+        """Activate the path to the cell `p`, down to `level`. Index arrays activate many cells."""
+        self._store.activate(locate(self, p, writing=True).at, _as_level(level))
+
+    def dilate(self, cells: int = 1) -> None:
+        """Activate the box of `2 * cells + 1` a side around each active cell, cut off at the edge or wrapped."""
+        if (cells := as_integer(cells, "cells")) < 0:
+            raise ValueError(f"cannot dilate by {cells} cells; give 0 or more")
+        self._store.dilate(cells, wrap=self._type.boundary == "wrap")
+
+    def clear(self) -> None:
+        """Deactivate every cell, also in the fields placed with this one. A dense field gets its background."""
+        if self._nodes is None:
+            self.fill(self._background)
+        else:
+            with self._nodes.lock:
+                self._nodes.clear()
+
+    def __getitem__(self, key: Any) -> Any:
+        if (position := self._element(key)) is not None:
+            return self._store.get_one(position)
+        match select(self, key, writing=False):
+            case BoxSelection(box, shape):
+                values = self._store.read(box).reshape(shape)
+            case points:
+                values = self._gather(points)
+        values.flags.writeable = False
+        return values if values.ndim or _has_ellipsis(key) else values[()]
+
+    def __setitem__(self, key: Any, value: "ArrayLike | Field") -> None:
+        self._check_writable("field")
+        if (position := self._element(key)) is not None:
+            self._store.set_one(position, self._converted(value, ()))
+            return
+        match select(self, key, writing=True):
+            case BoxSelection(box, shape):
+                self._store.write(box, self._converted(value, shape).reshape([len(axis) for axis in box]))
+            case PointSelection(at, _, shape):
+                values = self._converted(value, shape)
+                if values.size:
+                    self._store.set(_padded(at, len(shape)), values)
+
+    def __iter__(self) -> NoReturn:
+        raise TypeError("only a kernel can loop over a field; in Python, use zip(*x.active()) or x.to_numpy()")
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        if (view := self._store.view()) is not None:
+            return np.array(view, dtype, copy=copy)
+        if copy is False:
+            raise ValueError("strides cannot describe this field's layout, so an array must be a copy; use to_numpy()")
+        values = np.asarray(self.to_numpy(), dtype)
+        # Whoever did not ask for a copy may expect a write to reach the field.
+        values.flags.writeable = bool(copy) or values.dtype != self.dtype
+        return values
+
+    def __buffer__(self, flags: int) -> memoryview:
+        return self._shared().data
+
+    def __dlpack__(
+        self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
+    ) -> Any:
+        copied = copy or (copy is None and self._store.view() is None)
+        array = self.to_numpy() if copied else self._shared()
+        return interop.to_dlpack(array, stream=stream, max_version=max_version, dl_device=dl_device)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return interop.CPU_DEVICE
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Field, (self._store, self._options)
+
+    def __copy__(self) -> "Field":
+        return copy.deepcopy(self)
+
+    def __repr__(self) -> str:
+        parts = [f"shape={self.shape}", f"dtype={self.dtype}"]
+        if self.cell:
+            parts.append(f"cell={self.cell}")
+        if any(self.origin):
+            parts.append(f"origin={self.origin}")
+        if self._options.background:
+            parts.append(f"background={self._background.tolist()}")
+        if self._options.boundary != "error":
+            parts.append(f"boundary={self._options.boundary!r}")
+        if self._type.unit == self.dtype.itemsize:
+            parts.append(f"layout={self.layout}")
+        return f"Field({', '.join(parts)})"
+
+    @property
+    def _background(self) -> Array:
+        """One cell of background."""
+        data = self._options.background
+        return np.frombuffer(data, self.dtype).reshape(self.cell) if data else np.zeros(self.cell, self.dtype)
+
+    def _get(self, at: Positions) -> Any:
+        """The elements at positions that are counted from the origin and lie inside the field and the cell."""
+        return self._store.get(at)[()]
+
+    def _set(self, at: Positions, values: Array) -> None:
+        """Store at such positions, activating them. Of two values for one position the later wins."""
+        self._store.set(at, values if len(at) else np.reshape(values, ()))
+
+    def _check_writable(self, name: str) -> None:
+        if reason := self._store.why_unwritable():
+            raise ValueError(f"cannot write to `{name}`: {reason}")
+
+    def _element(self, key: Any) -> tuple[int, ...] | None:
+        """The position of `key` if it is plainly one element inside the field, which is the case worth speed."""
+        index = key if type(key) is tuple else (key,)
+        words = self._words
+        if 2 + 3 * len(index) != len(words):
+            return None
+        position = []
+        word = 2
+        for i in index:
+            if type(i) is not int:
+                if not isinstance(i, np.integer):
+                    return None
+                i = int(i)
+            i -= words[word + 1]
+            if not 0 <= i < words[word]:
+                return None
+            position.append(i)
+            word += 3
+        return tuple(position)
+
+    def _gather(self, points: PointSelection) -> Array:
+        at = _padded(points.at, len(points.shape))
+        if not all(points.shape) or not all(self.shape):
+            values = np.zeros(points.shape, self.dtype)
+        else:
+            values = self._store.get(at)
+        if values.size and points.outside.any():
+            np.copyto(values, self._background[tuple(at[self.ndim :])], where=points.outside)
+        return values
+
+    def _converted(self, value: Any, shape: Shape) -> Array:
+        """`value` as NumPy would assign it to an array of this dtype and `shape`."""
+        values = np.asarray(value, self._type.dtype)
+        if values.shape == shape:
+            return values
+        extra = max(values.ndim - len(shape), 0)
+        try:
+            return np.broadcast_to(values.squeeze(tuple(range(extra))), shape)
+        except ValueError:
+            raise ValueError(f"cannot broadcast a value of shape {values.shape} to the shape {shape}") from None
+
+    def _shared(self) -> Array:
+        if (view := self._store.view()) is None:
+            raise BufferError("strides cannot describe this field's layout, so it cannot be shared; use to_numpy()")
+        return view
+
+
+def _padded(at: Positions, ndim: int) -> Positions:
+    """The positions with leading axes of 1 added, up to `ndim`."""
+    return [axis.reshape((1,) * (ndim - axis.ndim) + axis.shape) for axis in at]
+
+
+def _has_ellipsis(key: Any) -> bool:
+    return any(item is ... for item in (key if isinstance(key, tuple) else (key,)))
+
+
+def _as_level(level: Any) -> int | None:
+    if level is None:
+        return None
+    if (number := as_integer(level, "level")) < 0:
+        raise ValueError(f"there is no level {number}; levels count from 0, just below the root")
+    return number

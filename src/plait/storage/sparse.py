@@ -1,0 +1,200 @@
+"""The store of one field in a sparse tree."""
+
+from math import prod
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from plait.errors import LayoutError
+from plait.storage import blocks
+from plait.storage.addressing import (
+    INT32_LIMIT,
+    PIECE,
+    Box,
+    DigitSum,
+    Positions,
+    axis_words,
+    common_shape,
+    interned,
+    mesh,
+    whole,
+)
+from plait.storage.dtypes import Array
+from plait.storage.fieldtype import Digit, FieldType, Stage
+from plait.storage.levels import hops_through
+from plait.storage.nodes import Nodes
+from plait.storage.options import Options, Shape
+from plait.storage.store import Store
+from plait.storage.system import address_of
+
+if TYPE_CHECKING:
+    from plait.storage.trees import Tree
+
+
+class Sparse(Store):
+    """One member of `nodes`. In a block, each element of the cell has a run of its own, so that it loads as a vector.
+
+    A `partial` store is a trimmed view: the cells beyond its shape belong to another field and are not just padding.
+    """
+
+    nodes: Nodes
+
+    def __init__(self, tree: "Tree", nodes: Nodes, member: int, shape: Shape, partial: bool = False) -> None:
+        self.nodes = nodes
+        self.dtype, self._cell, background = nodes.members[member]
+        self.extents = shape + self._cell
+        self.ndim = len(shape)
+        self._tree = tree
+        self._member = member
+        self._partial = partial
+        self._background = np.frombuffer(background, self.dtype).reshape(self._cell) if background else None
+        self._pool = nodes.pools[member]
+        self._block_size = self._pool.node.size
+        strides = [prod(nodes.block_shape + self._cell[k + 1 :]) for k in range(len(self._cell))]
+        outer = [Digit(self.ndim + k, 1, None, stride) for k, stride in enumerate(strides)]
+        self._digits = (*nodes.block.digits, *reversed(outer))
+        self._in_block = DigitSum(self._digits)
+
+    def describe(self, options: Options) -> tuple[FieldType, tuple[int, ...]]:
+        if options.background != self.nodes.members[self._member].background:
+            raise ValueError("a sparse field's inactive cells hold its background, so give that to tree.place()")
+        field_type = FieldType(
+            dtype=self.dtype,
+            ndim=self.ndim,
+            extents=self.extents,
+            origin=options.origin + (0,) * len(self._cell),
+            block=Stage(self._digits, self._block_size),
+            unit=self.dtype.itemsize,
+            hops=tuple(self.nodes.hops),
+            boundary=options.boundary,
+            background=options.background,
+            narrow=self.nodes.narrow and max(self._pool.flat.size, *self.nodes.shape) < INT32_LIMIT,
+        )
+        words = (self._pool.address, address_of(self.nodes.header), *axis_words(self.extents, options.origin))
+        return interned(field_type), words
+
+    def narrowed(self, extents: Shape, ndim: int) -> Store:
+        if ndim != self.ndim:
+            raise LayoutError("the cell of a sparse field cannot change; give tree.place() a dtype with that cell")
+        return Sparse(self._tree, self.nodes, self._member, extents[:ndim], self._partial or extents != self.extents)
+
+    @property
+    def layout(self) -> "Tree":
+        return self._tree
+
+    @property
+    def nbytes(self) -> int:
+        with self.nodes.lock:
+            return self.nodes.blocks_used * self._pool.node.nbytes + self.nodes.table_bytes // len(self.nodes.members)
+
+    def why_unwritable(self) -> None:
+        return None
+
+    def get_one(self, position: tuple[int, ...]) -> Any:
+        with self.nodes.lock:
+            return self._pool.flat[self.nodes.find_one(position) * self._block_size + self._in_block.of_one(position)]
+
+    def set_one(self, position: tuple[int, ...], value: Array) -> None:
+        nodes = self.nodes
+        with nodes.lock:
+            slot = nodes.find_one(position) or int(nodes.find(list(map(np.array, position)), activate=True))
+            self._pool.flat[slot * self._block_size + self._in_block.of_one(position)] = value
+
+    def get(self, at: Positions) -> Array:
+        with self.nodes.lock:
+            return np.asarray(self._pool.flat.take(self._offsets(self.nodes.find(at), at)))
+
+    def set(self, at: Positions, values: Array) -> None:
+        if all(common_shape(at)):
+            with self.nodes.lock:
+                self._pool.flat[self._offsets(self.nodes.find(at, activate=True), at)] = values
+
+    def read(self, box: Box) -> Array:
+        with self.nodes.lock:
+            cells = prod(map(len, box[: self.ndim]))
+            if cells > max(PIECE, 8 * self.nodes.blocks_used * prod(self.nodes.block_shape)):
+                return self._read_mostly_empty(box)
+            return super().read(box)
+
+    def write(self, box: Box, values: Array) -> None:
+        if not all(box):
+            return
+        touched = tuple(map(_one_in_each_block, box, self.nodes.block_shape))
+        with self.nodes.lock:
+            # Activating everything first means that running out of memory changes no value.
+            self.nodes.check_room(prod(map(len, touched)))
+            self.nodes.find(mesh(touched), activate=True)
+            super().write(box, values)
+
+    def fill(self, cell: Array) -> None:
+        with self.nodes.lock:
+            if self._partial:
+                at = [axis.reshape(-1, *[1] * len(self._cell)) for axis in self.active()]
+                self.set([*at, *mesh(whole(self._cell))], cell)
+            else:
+                used = self._pool.nodes[1 : self.nodes.blocks_used]
+                used.reshape(len(used), cell.size, prod(self.nodes.block_shape))[...] = cell.reshape(-1, 1)
+
+    def active(self) -> Positions:
+        return blocks.cells_of(self._corners(), self.nodes.block_shape, self.extents[: self.ndim])
+
+    def is_active(self, at: Positions, level: int | None) -> Array:
+        depth = self._depth(level)
+        with self.nodes.lock:
+            found = self.nodes.find(at, depth) != 0 if depth else True
+        return np.array(np.broadcast_to(found, common_shape(at)))
+
+    def activate(self, at: Positions, level: int | None) -> None:
+        depth = self._depth(level)
+        if all(common_shape(at)):
+            with self.nodes.lock:
+                self.nodes.find(at, depth, activate=True)
+
+    def dilate(self, cells: int, wrap: bool) -> None:
+        nodes, shape = self.nodes, self.extents[: self.ndim]
+        with nodes.lock:
+            if len(corners := self._corners()):
+                corners = blocks.dilated(corners, nodes.block_shape, shape, cells, wrap, nodes.check_room)
+                nodes.find(list(corners.T), activate=True)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Sparse, (self._tree, self.nodes, self._member, self.extents[: self.ndim], self._partial)
+
+    def _offsets(self, slots: Array, at: Positions) -> Array:
+        return np.broadcast_to(slots * self._block_size + self._in_block.of_many(at), common_shape(at))
+
+    def _corners(self) -> Array:
+        with self.nodes.lock:
+            corners = self.nodes.corners()
+        inside: Array = corners[(corners < self.extents[: self.ndim]).all(axis=1)]
+        return inside
+
+    def _depth(self, level: int | None) -> int:
+        levels = self.nodes.levels
+        if level is not None and level >= len(levels):
+            raise ValueError(f"{self._tree} has no level {level}; its levels are 0 to {len(levels) - 1}")
+        return hops_through(levels if level is None else levels[: level + 1])
+
+    def _read_mostly_empty(self, box: Box) -> Array:
+        """Start from the background, and visit the active cells in place of the box's."""
+        outer, inner = box[: self.ndim], np.ix_(*box[self.ndim :])
+        result = np.zeros([len(axis) for axis in box], self.dtype)
+        if self._background is not None:
+            result[...] = self._background[inner]
+        corners, block = self._corners(), self.nodes.block_shape
+        batch = max(PIECE // prod(block), 1)
+        for start in range(0, len(corners), batch):
+            at = blocks.cells_of(corners[start : start + batch], block, self.extents[: self.ndim])
+            where = [(cells - axis.start) // axis.step for cells, axis in zip(at, outer, strict=True)]
+            inside = np.ones(len(at[0]), bool)
+            for cells, n, axis in zip(at, where, outer, strict=True):
+                inside &= (n >= 0) & (n < len(axis)) & (n * axis.step == cells - axis.start)
+            at = [cells[inside].reshape(-1, *[1] * len(inner)) for cells in at]
+            result[tuple(n[inside] for n in where)] = self.get([*at, *inner])
+        return result
+
+
+def _one_in_each_block(axis: range, side: int) -> range:
+    """A cell of each block that a range passes through."""
+    low, high = sorted((axis[0], axis[-1]))
+    return axis if abs(axis.step) >= side else range(low // side * side, high + 1, side)

@@ -1,0 +1,124 @@
+"""What every way of keeping a field's elements has to offer."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from math import prod
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from plait.storage.addressing import Box, Positions, common_shape, pieces, whole
+from plait.storage.dtypes import Array, DType
+from plait.storage.fieldtype import FieldType
+from plait.storage.options import Options, Shape
+
+if TYPE_CHECKING:
+    from plait.layout import Layout
+    from plait.storage.nodes import Nodes
+    from plait.storage.trees import Tree
+
+READ_ONLY = "its memory is read-only. Pass a writable array, such as array.copy()"
+OVERLAPPING = "several of its cells share memory, as after broadcasting. Pass an array with a place for each cell"
+
+
+class Store(ABC):
+    """Elements by position. Origins, boundaries and the checking of indices belong to the field above it.
+
+    The methods that are not abstract suit a store in which every cell is active.
+    """
+
+    dtype: DType
+    extents: Shape
+    """For the field's axes and then the cell's."""
+    ndim: int
+    """How many of the axes are the field's."""
+    nodes: "Nodes | None" = None
+
+    @abstractmethod
+    def describe(self, options: Options) -> tuple[FieldType, tuple[int, ...]]:
+        """What the compiler sees: the type and the words."""
+
+    @abstractmethod
+    def narrowed(self, extents: Shape, ndim: int) -> "Store":
+        """The same memory with extents that are no larger, and with the cell's axes starting at `ndim`."""
+
+    @property
+    @abstractmethod
+    def layout(self) -> "Layout | Tree": ...
+
+    @property
+    @abstractmethod
+    def nbytes(self) -> int: ...
+
+    @abstractmethod
+    def why_unwritable(self) -> str | None:
+        """`READ_ONLY`, `OVERLAPPING` or None."""
+
+    @abstractmethod
+    def get_one(self, position: tuple[int, ...]) -> Any: ...
+
+    @abstractmethod
+    def set_one(self, position: tuple[int, ...], value: Array) -> None: ...
+
+    @abstractmethod
+    def get(self, at: Positions) -> Array:
+        """A new array of the elements at `at`."""
+
+    @abstractmethod
+    def set(self, at: Positions, values: Array) -> None:
+        """Store values of this dtype that broadcast to the shape of `at`. Of two for one position the later wins."""
+
+    def view(self) -> Array | None:
+        """The elements as an array that shares their memory, where strides can describe them."""
+        return None
+
+    def read(self, box: Box) -> Array:
+        """A new row-major array of the elements in a box."""
+        result = np.empty([len(axis) for axis in box], self.dtype)
+        for where, at in pieces(box):
+            result[where] = self.get(at)
+        return result
+
+    def write(self, box: Box, values: Array) -> None:
+        """Store values of this dtype and of the box's shape."""
+        for where, at in pieces(box):
+            self.set(at, values[where])
+
+    def fill(self, cell: Array) -> None:
+        """Give every active cell this value."""
+        self.write(whole(self.extents), np.broadcast_to(cell, self.extents))
+
+    def active(self) -> Positions:
+        """The active cells, over the field's axes, in row-major order."""
+        shape = self.extents[: self.ndim]
+        return list(np.indices(shape, np.int64).reshape(self.ndim, prod(shape)))
+
+    def is_active(self, at: Positions, level: int | None) -> Array:
+        return np.ones(common_shape(at), bool)
+
+    def activate(self, at: Positions, level: int | None) -> None:
+        return
+
+    def dilate(self, cells: int, wrap: bool) -> None:
+        return
+
+
+def overlaps(steps: Iterable[tuple[int, int]], width: int, offsets: Callable[[Positions], Array], box: Box) -> bool:
+    """Whether two elements of a box, each `width` offsets wide, share an offset.
+
+    `steps` are the (size, stride) pairs that make up the offsets. Nearly always they nest, which settles it.
+    """
+    if not all(box):
+        return False
+    reach, nested = width, True
+    for stride, size in sorted((abs(stride), size) for size, stride in steps if size > 1):
+        if stride == 0:
+            return True
+        nested &= stride >= reach
+        reach += (size - 1) * stride
+    if nested:
+        return False
+    if prod(map(len, box)) * width > reach:
+        return True
+    found: Sequence[Array] = [np.broadcast_to(offsets(at), common_shape(at)).ravel() for _, at in pieces(box)]
+    return bool((np.diff(np.sort(np.concatenate(found))) < width).any())

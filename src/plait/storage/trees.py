@@ -1,0 +1,122 @@
+"""`Tree`: the description of a field's memory as levels, from the root down."""
+
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, SupportsIndex, TypedDict, Unpack, overload
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from plait.errors import LayoutError
+from plait.layout import Layout
+from plait.storage.dense import allocate
+from plait.storage.dtypes import as_cell_dtype
+from plait.storage.fields import Field
+from plait.storage.fieldtype import COORDINATE_LIMIT, Boundary
+from plait.storage.levels import LETTERS, Kind, Level, hops_through, layout_of, letters_of, shape_of
+from plait.storage.nodes import Member, Nodes
+from plait.storage.options import Shape, as_options, check_device, trimmed
+from plait.storage.sparse import Sparse
+from plait.storage.store import Store
+
+Integers = SupportsIndex | Sequence[SupportsIndex]
+
+
+class _FieldOptions(TypedDict, total=False):
+    shape: Integers | None
+    origin: Integers | None
+    background: ArrayLike
+    boundary: Boundary
+    device: str
+
+
+@dataclass(frozen=True, repr=False)
+class Tree:
+    """An immutable description of levels, built from `plait.root` downward.
+
+    A field's axes are the letters that its tree uses, in the order of "ijklmn". Within a level, the last letter
+    written varies fastest. `sizes` is one integer for all the letters, or one for each.
+    """
+
+    _levels: tuple[Level, ...] = ()
+
+    def dense(self, axes: str, sizes: Integers) -> "Tree":
+        """This tree with one more level, which holds all its children in place."""
+        return self._extended("dense", axes, sizes)
+
+    def pointer(self, axes: str, sizes: Integers) -> "Tree":
+        """This tree with one more level, which holds a child only once it is written."""
+        return self._extended("pointer", axes, sizes)
+
+    @property
+    def shape(self) -> Shape:
+        """The extent of each axis."""
+        return shape_of(self._levels, letters_of(self._levels))
+
+    @property
+    def layout(self) -> Layout:
+        """The layout of one scalar field, if all levels are dense."""
+        if hops_through(self._levels):
+            raise LayoutError(f"{self} has no layout, as a pointer's children have no fixed place; only dense trees do")
+        return layout_of(self._levels)
+
+    @overload
+    def place(self, dtype: DTypeLike, /, **options: Unpack[_FieldOptions]) -> Field: ...
+    @overload
+    def place(
+        self, first: DTypeLike, second: DTypeLike, /, *more: DTypeLike, **options: Unpack[_FieldOptions]
+    ) -> tuple[Field, ...]: ...
+    def place(self, *dtypes: DTypeLike, **options: Unpack[_FieldOptions]) -> Field | tuple[Field, ...]:
+        """A field for each dtype, in a tuple if there are several. They share which cells are active.
+
+        The options are those of `plait.field`.
+        """
+        if not dtypes:
+            raise TypeError("place() needs a dtype for each field, as in tree.place(np.float32)")
+        if unknown := sorted(options.keys() - _FieldOptions.__annotations__):
+            raise TypeError(
+                f"place() has no option {unknown[0]!r}; it takes {', '.join(_FieldOptions.__annotations__)}"
+            )
+        check_device(options.get("device", "cpu"))
+        shape = trimmed(options.get("shape"), self.shape)
+        given = options.get("origin"), options.get("boundary", "error"), options.get("background")
+        cells = [as_cell_dtype(dtype) for dtype in dtypes]
+        checked = [as_options(shape, dtype, cell, *given) for dtype, cell in cells]
+        members = [Member(*cell, each.background) for cell, each in zip(cells, checked, strict=True)]
+        fields = tuple(map(Field, self._stores(members, shape), checked))
+        return fields if len(fields) > 1 else fields[0]
+
+    def __repr__(self) -> str:
+        return ".".join(["root", *map(str, self._levels)])
+
+    def _stores(self, members: Sequence[Member], shape: Shape) -> list[Store]:
+        if not hops_through(self._levels):
+            return [allocate(self.layout, shape, *member) for member in members]
+        nodes = Nodes(self._levels, members)
+        return [Sparse(self, nodes, n, shape) for n in range(len(members))]
+
+    def _extended(self, kind: Kind, axes: str, sizes: Any) -> "Tree":
+        def impossible(reason: str) -> LayoutError:
+            return LayoutError(f"cannot add {kind}({axes!r}, {sizes!r}) to {self}: {reason}")
+
+        if not isinstance(axes, str) or not axes or not set(axes) <= set(LETTERS):
+            raise impossible(f"name the axes with letters from {LETTERS!r}, such as 'ij'")
+        if len(set(axes)) < len(axes):
+            raise impossible("a level can split an axis only once; add another level to split it again")
+        try:
+            counts = tuple(map(operator.index, sizes if np.iterable(sizes) else [sizes] * len(axes)))
+        except TypeError:
+            raise impossible("sizes must be integers") from None
+        if len(counts) != len(axes):
+            raise impossible(f"give one size for all the axes, or {len(axes)}, one for each")
+        if min(counts) < 1:
+            raise impossible("each size must be at least 1")
+        tree = Tree((*self._levels, Level(kind, axes, counts)))
+        if max(tree.shape) > COORDINATE_LIMIT:
+            raise impossible(f"an axis would have {max(tree.shape):,} cells; keep each within 2**60")
+        return tree
+
+
+root = Tree()
+"""The tree with no levels, from which all others grow."""
