@@ -1,7 +1,16 @@
 """CuTe's layout algebra, checked, explained and drawn. It needs neither NumPy nor LLVM."""
 
+from plait.layout._access import bank_conflicts, coalescing, find_swizzle
+from plait.layout._complement import complement
+from plait.layout._composition import composition
 from plait.layout._coords import Tensor4DCoord, Tensor5DCoord
+from plait.layout._divide import flat_divide, local_partition, local_tile, logical_divide, tiled_divide, zipped_divide
+from plait.layout._draw import draw
+from plait.layout._evaluate import evaluate
+from plait.layout._explain import explain
+from plait.layout._inverse import left_inverse, max_common_layout, max_common_vector, right_inverse
 from plait.layout._layout import Layout
+from plait.layout._mma import mma_atom
 from plait.layout._named import (
     column_major,
     column_major_interleaved,
@@ -14,6 +23,17 @@ from plait.layout._named import (
     row_major,
     row_major_interleaved,
 )
+from plait.layout._product import (
+    blocked_product,
+    flat_product,
+    logical_product,
+    raked_product,
+    tile_to_shape,
+    tiled_product,
+    zipped_product,
+)
+from plait.layout._recast import downcast, upcast
+from plait.layout._shapes import compatible, congruent, crd2idx, idx2crd, shape_div, shape_mod
 from plait.layout._structure import append, coalesce, filter, flatten, group, make_layout, prepend, select
 from plait.layout._swizzle import Swizzle
 
@@ -23,21 +43,55 @@ __all__ = [
     "Tensor4DCoord",
     "Tensor5DCoord",
     "append",
+    "bank_conflicts",
+    "blocked_product",
     "coalesce",
+    "coalescing",
     "column_major",
     "column_major_interleaved",
+    "compatible",
+    "complement",
+    "composition",
+    "congruent",
+    "crd2idx",
     "cxrskx",
+    "downcast",
+    "draw",
+    "evaluate",
+    "explain",
     "filter",
+    "find_swizzle",
+    "flat_divide",
+    "flat_product",
     "flatten",
     "group",
+    "idx2crd",
+    "left_inverse",
+    "local_partition",
+    "local_tile",
+    "logical_divide",
+    "logical_product",
     "make_layout",
+    "max_common_layout",
+    "max_common_vector",
+    "mma_atom",
     "nchw",
     "ncxhwx",
     "ndhwc",
     "nhwc",
     "pitch_linear",
     "prepend",
+    "raked_product",
+    "right_inverse",
     "row_major",
     "row_major_interleaved",
     "select",
+    "shape_div",
+    "shape_mod",
+    "tile_to_shape",
+    "tiled_divide",
+    "tiled_product",
+    "upcast",
+    "zipped_divide",
+    "zipped_product",
 ]

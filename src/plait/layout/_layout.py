@@ -65,6 +65,13 @@ class Layout:
             raise ArgumentError(f"swizzle must be a Swizzle or None, not {described(swizzle)}")
         vars(self).update(shape=sizes, stride=strides, offset=as_integer(offset, "the offset"), swizzle=swizzle)
 
+    @staticmethod
+    def parse(text: str) -> "Layout":
+        """The layout that `text` means: `(4,8):(1,4)`, whatever CuTe prints, or its spelling in C++ or Python."""
+        from plait.layout._evaluate import parse_layout  # The reader is built on this class.
+
+        return parse_layout(text)
+
     @property
     def size(self) -> int:
         """The number of coordinates."""
@@ -127,7 +134,15 @@ class Layout:
     @property
     def _leaves(self) -> list[Leaf]:
         """The innermost modes, left to right."""
-        return list(zip(leaves(self.shape), leaves(self.stride), strict=True))
+        found: list[Leaf] = []
+        _gather(self.shape, self.stride, found)
+        return found
+
+    @property
+    def _bounds(self) -> tuple[int, int]:
+        """The lowest and the highest offset before the swizzle, for a layout that is not empty."""
+        spans = [(size - 1) * stride for size, stride in self._leaves]
+        return self.offset + sum(min(span, 0) for span in spans), self.offset + sum(max(span, 0) for span in spans)
 
     @property
     def _is_plain(self) -> bool:
@@ -166,7 +181,14 @@ def packed(flat: Sequence[Leaf]) -> tuple[IntTuple, IntTuple]:
     """The shape and stride of one mode made of `flat`: `1:0` for no leaves, and no brackets around one."""
     if len(flat) == 1:
         return flat[0]
-    return tuple(zip(*flat, strict=True)) if flat else (1, 0)  # type: ignore[return-value]
+    if not flat:
+        return 1, 0
+    return tuple([size for size, _ in flat]), tuple([stride for _, stride in flat])
+
+
+def from_leaves(flat: Sequence[Leaf], offset: int = 0) -> Layout:
+    """The flat layout made of `flat`."""
+    return trusted(*packed(flat), offset)
 
 
 def merged(flat: Iterable[Leaf]) -> list[Leaf]:
@@ -183,6 +205,17 @@ def merged(flat: Iterable[Leaf]) -> list[Leaf]:
             result.append((size, stride))
         end = size * stride
     return result
+
+
+def _gather(shape: Any, stride: Any, found: list[Leaf]) -> None:
+    if type(shape) is int:
+        found.append((shape, stride))
+        return
+    for k, size in enumerate(shape):
+        if type(size) is int:
+            found.append((size, stride[k]))
+        else:
+            _gather(size, stride[k], found)
 
 
 def _locate(coordinate: Any, shape: IntTuple, stride: IntTuple, kept: list[tuple[IntTuple, IntTuple]]) -> int:

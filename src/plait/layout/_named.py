@@ -8,6 +8,7 @@ from plait.layout._tuples import (
     IntTupleLike,
     as_positive,
     as_shape,
+    ceil_div,
     leaves,
     modes,
     nest_like,
@@ -76,7 +77,7 @@ def _packed(extent: IntTupleLike, axes: str, order: str, interleaved: tuple[str,
     split, k = (interleaved[0], as_positive(interleaved[1], "the interleave k")) if interleaved else (None, 1)
     trace = tracing()
     if split:
-        whole, sizes[split] = sizes[split], -(-sizes[split] // k)
+        whole, sizes[split] = sizes[split], ceil_div(sizes[split], k)
         if trace:
             trace.say(f"Split {split} = {whole} into groups of {k} adjacent elements: {sizes[split]} of them hold it.")
     fastest_first = order.split()[::-1]

@@ -1,7 +1,7 @@
 """Operations that rearrange a layout's modes and leave its offsets alone."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, SupportsIndex, TypeVar
+from typing import Any, SupportsIndex, TypeVar, cast
 
 from plait.errors import LayoutError
 from plait.layout._errors import ArgumentError
@@ -9,7 +9,7 @@ from plait.layout._layout import Layout, Leaf, as_layout, merged, packed, truste
 from plait.layout._trace import tracing
 from plait.layout._tuples import IntTuple, IntTupleLike, as_int_tuple, as_integer, is_sequence, leaves, modes, text
 
-Nested = TypeVar("Nested", Layout, IntTuple)
+Nested = TypeVar("Nested", bound="Layout | IntTuple")
 
 
 def make_layout(*parts: "Layout | Sequence[Layout] | IntTupleLike", stride: "IntTupleLike | None" = None) -> Layout:
@@ -146,7 +146,7 @@ def _by_profile(operation: Callable[[Layout, Any], Layout], layout: Layout, prof
     return joined(parts) if parts else layout
 
 
-def _rearranged(value: Any, change: Callable[[IntTuple], IntTuple], step: str) -> Any:
+def _rearranged(value: Nested, change: Callable[[IntTuple], IntTuple], step: str) -> Nested:
     """`change` applied to a tuple, or alike to a layout's shape and stride."""
     if isinstance(value, Layout):
         result: object = value._with(change(value.shape), change(value.stride))
@@ -154,10 +154,10 @@ def _rearranged(value: Any, change: Callable[[IntTuple], IntTuple], step: str) -
         result = change(as_int_tuple(value, "a tuple"))
     if trace := tracing():
         trace.say(f"{step}: {text(value)} becomes {text(result)}.")
-    return result
+    return cast(Nested, result)
 
 
-def _extended(value: Any, mode: Any, *, at_end: bool) -> Any:
+def _extended(value: Nested, mode: Any, *, at_end: bool) -> Nested:
     if isinstance(value, Layout):
         mode = as_layout(mode, "the new mode")
         result: object = joined([*value, mode] if at_end else [mode, *value])
@@ -166,4 +166,4 @@ def _extended(value: Any, mode: Any, *, at_end: bool) -> Any:
         result = (*items, mode) if at_end else (mode, *items)
     if trace := tracing():
         trace.say(f"Put {text(mode)} {'after' if at_end else 'before'} the modes of {text(value)}: {text(result)}.")
-    return result
+    return cast(Nested, result)

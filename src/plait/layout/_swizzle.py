@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from plait.errors import LayoutError
+from plait.layout._trace import counted
 from plait.layout._tuples import as_integer
 
 _OFFSET_BITS = 64
@@ -44,6 +45,18 @@ class Swizzle:
 
     def __repr__(self) -> str:
         return f"Swizzle({self.bits}, {self.base}, {self.shift})"
+
+    @property
+    def _meaning(self) -> str:
+        """What the swizzle does, as the start of a sentence."""
+        source, target = self.base + max(self.shift, 0), self.base - min(self.shift, 0)
+        return (
+            f"{self} XORs {counted(self.bits, 'bit')} of an offset, from bit {source} up, into those from bit {target}"
+        )
+
+    def _is_idle_below(self, end: int) -> bool:
+        """Whether every offset in `range(end)` stays where it is."""
+        return not self.bits or end <= 1 << (self.base + max(self.shift, 0))
 
     @property
     def _width(self) -> int:

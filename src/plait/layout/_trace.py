@@ -3,12 +3,23 @@
 An operation writes `if trace := tracing(): trace.say(...)`, so that no sentence is built unless someone listens.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from itertools import islice
+from textwrap import indent
+from typing import Any, NamedTuple
 
 _SHOWN = 12
+
+
+class Call(NamedTuple):
+    """An operation that the user asked for, kept so that it can be drawn."""
+
+    name: str
+    arguments: tuple[Any, ...]
+    result: Any
+    keywords: dict[str, Any]
 
 
 class Trace:
@@ -16,22 +27,23 @@ class Trace:
 
     def __init__(self) -> None:
         self.steps: list[str] = []
-        self._depth = 0
+        self.calls: list[Call] = []
+        self.depth = 0
 
     def say(self, step: str) -> None:
         """Add a step."""
-        self.steps.append("  " * self._depth + step)
+        self.steps.append(indent(step, "  " * self.depth))
 
     def enter(self, heading: str) -> None:
         """Add a step, and indent those that follow until `leave`."""
         self.say(heading)
-        self._depth += 1
+        self.depth += 1
 
     def leave(self, conclusion: str = "") -> None:
         """End the steps that `enter` began, with a last one if given."""
         if conclusion:
             self.say(conclusion)
-        self._depth -= 1
+        self.depth -= 1
 
 
 _current: ContextVar[Trace | None] = ContextVar("trace", default=None)
@@ -54,9 +66,14 @@ def silently() -> AbstractContextManager[None]:
 
 
 def listing(values: Iterable[object]) -> str:
-    """The first few of any number of values: `0, 3, 6, ...`."""
+    """The first few of any number of values: `0, 3, 6, and so on`."""
     shown = [str(value) for value in islice(values, _SHOWN + 1)]
-    return ", ".join(shown if len(shown) <= _SHOWN else [*shown[: _SHOWN - 4], "..."])
+    return ", ".join(shown if len(shown) <= _SHOWN else [*shown[: _SHOWN - 4], "and so on"])
+
+
+def sample(value_at: Callable[[int], object], count: int) -> str:
+    """The first few values of a function on `range(count)`."""
+    return listing(map(value_at, range(count)))
 
 
 def ordinal(n: int) -> str:

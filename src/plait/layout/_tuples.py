@@ -99,6 +99,11 @@ def leaf_paths(value: IntTuple) -> list[tuple[int, ...]]:
     return [(k, *path) for k, item in enumerate(value) for path in leaf_paths(item)]
 
 
+def mode_name(path: Sequence[int]) -> str:
+    """`mode 1.0` for mode 0 inside mode 1."""
+    return f"mode {'.'.join(map(str, path)) or 0}"
+
+
 def nest_like(profile: IntTuple, items: Iterable[IntTuple]) -> IntTuple:
     """`profile` with its leaves replaced by `items`, in order."""
     return _nest(profile, iter(items))
@@ -132,6 +137,11 @@ def running_products(sizes: Iterable[int]) -> list[int]:
 def column_major_strides(shape: IntTuple) -> IntTuple:
     """The strides that pack `shape` with its leftmost leaf fastest."""
     return nest_like(shape, running_products(leaves(shape)))
+
+
+def ceil_div(a: int, b: int) -> int:
+    """`a / b`, rounded up."""
+    return -(-a // b)
 
 
 def same_structure(a: IntTuple, b: IntTuple) -> bool:

@@ -1,0 +1,60 @@
+"""Run an operation, and collect the steps that it tells."""
+
+from collections.abc import Callable
+from typing import Any
+
+from plait.errors import LayoutError
+from plait.layout._errors import ArgumentError, TextError
+from plait.layout._evaluate import evaluate
+from plait.layout._explanation import Explanation
+from plait.layout._layout import Layout
+from plait.layout._shapes import offset_at, swizzled_offset
+from plait.layout._swizzle import Swizzle
+from plait.layout._trace import Call, Trace, counted, recording, sample
+from plait.layout._tuples import described, text
+
+
+def explain(subject: str | Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
+    """How an expression, or a function of this package on `args`, comes to its result or its refusal.
+
+    Text that cannot be read and arguments of the wrong kind raise a LayoutError, as they do without `explain`.
+    """
+    if not callable(subject) and (not isinstance(subject, str) or args or kwargs):
+        raise ArgumentError(f"explain takes text alone, or a function and its arguments, not {described(subject)}")
+    trace = Trace()
+    try:
+        with recording(trace):
+            result = _run(subject, args, kwargs, trace)
+    except (TextError, ArgumentError):
+        raise
+    except (LayoutError, IndexError) as refusal:
+        return Explanation(None, (*trace.steps, f"Refused: {refusal}"), _refusal=str(refusal))
+    if not trace.steps and isinstance(result, Layout):
+        _describe(result, trace)
+    if not trace.steps and isinstance(result, Swizzle):
+        trace.say(f"{result._meaning}.")
+    call = trace.calls[-1] if trace.calls and trace.calls[-1].result is result else None
+    shown = text(result)
+    return Explanation(result, (*trace.steps, f"Result:\n{shown}" if "\n" in shown else f"Result: {shown}"), call)
+
+
+def _run(subject: str | Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], trace: Trace) -> Any:
+    if isinstance(subject, str):
+        return evaluate(subject)
+    if isinstance(subject, Layout):
+        return offset_at(subject, *args, **kwargs) if args or kwargs else subject
+    if isinstance(subject, Swizzle):
+        return swizzled_offset(subject, *args, **kwargs) if args or kwargs else subject
+    result = subject(*args, **kwargs)
+    trace.calls.append(Call(getattr(subject, "__name__", ""), args, result, kwargs))
+    return result
+
+
+def _describe(layout: Layout, trace: Trace) -> None:
+    """Say what a layout that nothing was done to means."""
+    trace.say(f"{layout} has {counted(layout.size, 'element')} in {counted(layout.rank, 'mode')}.")
+    if not layout.size:
+        return
+    for k, mode in enumerate(layout._plain):
+        trace.say(f"Along mode {k}, {mode}, the offset moves by {sample(mode, mode.size)}.")
+    trace.say(f"With the leftmost mode fastest, the offsets are {sample(layout, layout.size)}.")

@@ -1,0 +1,218 @@
+"""Inverses, which lead from offsets back to indices, and the contiguous run that two layouts share."""
+
+from bisect import bisect_left
+from itertools import pairwise
+from math import gcd, prod
+from typing import NamedTuple
+
+from plait.errors import LayoutError
+from plait.layout._composition import compose, unbounded_leaves
+from plait.layout._interpolation import SearchLimitError, interpolate
+from plait.layout._layout import Layout, Leaf, as_layout, from_leaves, merged, trusted
+from plait.layout._linearity import Axis, extend, linear_length
+from plait.layout._trace import counted, sample, tracing
+from plait.layout._tuples import ceil_div, digits, leaves, nest_like, running_products, text
+
+_SEARCHED_SIZE = 1 << 14
+
+
+class _Mode(NamedTuple):
+    """A mode that moves the offset by `stride` whenever it moves the index by `weight`."""
+
+    stride: int
+    size: int
+    weight: int
+
+
+def right_inverse(layout: Layout) -> Layout:
+    """The largest layout R, made of modes of `layout`, with `layout(R(i)) == i` for every index i of R."""
+    layout = as_layout(layout, "the layout to invert")
+    if not layout.size:
+        return trusted(0, 0)
+    start, modes = _modes(layout, "right")
+    # From the largest stride down: the chain of modes that reaches furthest from each stride.
+    chains: dict[int, list[_Mode]] = {}
+    for mode in sorted(modes, key=lambda mode: -mode.stride):
+        chain = [mode, *chains.get(mode.stride * mode.size, [])]
+        if mode.stride > 0 and _extent(chain) > _extent(chains.get(mode.stride, [])):
+            chains[mode.stride] = chain
+    chain = chains.get(1, [])
+    if trace := tracing():
+        trace.say(f"Walk the offsets 0, 1, 2, ... of {layout}, and note which index gives each.")
+        for stride, size, weight in chain:
+            trace.say(
+                f"The mode of stride {stride} goes on to the offsets below {size * stride}. "
+                f"Each of its steps moves the index by {weight}, so the inverse gets {size}:{weight}."
+            )
+        trace.say(f"No other mode has the stride {_extent(chain)}, so the inverse ends there.")
+    result = from_leaves(merged((mode.size, mode.weight) for mode in chain), start)
+    if layout.swizzle and layout.swizzle.bits:
+        period = 1 << layout.swizzle._width
+        if result.size % period and not layout.swizzle._is_idle_below(result.size):
+            raise LayoutError(
+                f"cannot invert {layout}: it fills only part of its swizzle's pattern of {period} offsets"
+            )
+        result = _unswizzled(layout, result, result.size)
+    if trace:
+        trace.say(f"Check: the indices {sample(result, result.size)} give the offsets {sample(int, result.size)}.")
+    return result
+
+
+def left_inverse(layout: Layout) -> Layout:
+    """A layout R with `R(layout(i)) == i` for every index i; a mode of stride 0 comes back at its coordinate 0."""
+    layout = as_layout(layout, "the layout to invert")
+    if not layout.size:
+        return trusted(0, 0)
+    start, modes = _modes(layout, "left")
+    modes = sorted(mode for mode in modes if mode.stride)
+    if modes and modes[0].stride < 0:
+        raise LayoutError(
+            f"{layout} has no left inverse: it gives the offset {modes[0].stride}, and no index is negative.\n"
+            f"Try it with offset={-layout._bounds[0]}."
+        )
+    if trace := tracing():
+        trace.say(f"Split an offset of {layout} into one digit for each mode, from the smallest stride up.")
+    if all(b.stride % a.stride == 0 and b.stride >= a.size * a.stride for a, b in pairwise(modes)):
+        flat = _digits_of_offset(modes)
+    else:
+        flat = _searched(layout, start, modes)
+    result = from_leaves(merged(flat), start)
+    if layout.swizzle and layout.swizzle.bits:
+        period = 1 << layout.swizzle._width
+        result = _unswizzled(layout, result, ceil_div(result.size, period) * period)
+    if trace:
+        back = sample(lambda i: result(layout(i)), layout.size)
+        trace.say(f"Check: the offsets {sample(layout, layout.size)} lead back to the indices {back}.")
+    return result
+
+
+def max_common_layout(a: Layout, b: Layout) -> Layout:
+    """The largest layout R of indices at which both layouts give 0, 1, 2, ..., counted from their offsets."""
+    a, b = as_layout(a, "the first layout"), as_layout(b, "the second layout")
+    if not a.size or not b.size:
+        return trusted(0, 0)
+    if trace := tracing():
+        trace.enter(f"Find the indices at which {b} is contiguous:")
+    order = right_inverse(b._plain)
+    if trace:
+        trace.leave(f"Its right inverse is {order}. Follow that for as long as {a} is contiguous too.")
+    function, most = extend(unbounded_leaves(a)), min(_unbroken(a), _unbroken(b))
+    common: list[Axis] = []
+    for size, step in order._leaves:
+        run = prod(axis.size for axis in common)
+        room = a.size - sum((axis.size - 1) * axis.step for axis in common)
+        allowed = min(size, most // run, ceil_div(room, step or 1))
+        common.append(Axis(linear_length(function, 0, common, Axis(allowed, step, run)), step, run))
+        if trace:
+            trace.say(f"Along {size}:{step} they agree for {counted(common[-1].size, 'step')}.")
+        if common[-1].size < size:
+            break
+    return from_leaves(merged((axis.size, axis.step) for axis in common))
+
+
+def max_common_vector(a: Layout, b: Layout) -> int:
+    """How many elements, from the first on, are contiguous in both layouts in the same order."""
+    common = max_common_layout(a, b)
+    if trace := tracing():
+        trace.say(f"The common layout {common} has {counted(common.size, 'element')}.")
+    return common.size
+
+
+def _modes(layout: Layout, side: str) -> tuple[int, list[_Mode]]:
+    """The index of offset 0, and the coalesced modes from there. An offset may only turn reversed modes around."""
+    flat = merged(layout._leaves)
+    weights = running_products(size for size, _ in flat)
+    modes = [_Mode(stride, size, weight) for (size, stride), weight in zip(flat, weights, strict=True)]
+    if not layout.offset:
+        return 0, modes
+    if lowest := layout._bounds[0]:
+        raise LayoutError(
+            f"cannot take the {side} inverse of {layout}: its offsets start at {lowest}, and an inverse's indices at 0."
+            f"\nTry it with offset={layout.offset - lowest}."
+        )
+    start = sum((size - 1) * weight for stride, size, weight in modes if stride < 0)
+    return start, [_Mode(abs(stride), size, -weight if stride < 0 else weight) for stride, size, weight in modes]
+
+
+def _extent(chain: list[_Mode]) -> int:
+    return prod(mode.size for mode in chain)
+
+
+def _digits_of_offset(modes: list[_Mode]) -> list[Leaf]:
+    """The left inverse of modes whose strides each divide the next."""
+    if not modes:
+        return []
+    sizes = [*(b.stride // a.stride for a, b in pairwise(modes)), modes[-1].size]
+    if trace := tracing():
+        if modes[0].stride > 1:
+            trace.say(
+                f"Every offset is a multiple of {modes[0].stride}, so {modes[0].stride}:0 skips the lowest digit."
+            )
+        for size, (stride, _, weight) in zip(sizes, modes, strict=True):
+            trace.say(f"The digit (offset / {stride}) mod {size} moves the index by {weight} a step: {size}:{weight}.")
+    return [(modes[0].stride, 0), *((size, mode.weight) for size, mode in zip(sizes, modes, strict=True))]
+
+
+def _searched(layout: Layout, start: int, modes: list[_Mode]) -> list[Leaf]:
+    """The left inverse of modes that overlap, or whose strides do not divide each other."""
+    low, high = next((a, b) for a, b in pairwise(modes) if b.stride % a.stride or b.stride < a.size * a.stride)
+    common = gcd(low.stride, high.stride)
+    ups, downs = high.stride // common, low.stride // common
+    if ups < low.size and downs < high.size:
+        raise LayoutError(_collision(layout, start + ups * low.weight, start + downs * high.weight))
+    cause = f"The stride {high.stride} is not a multiple of {low.stride}, the stride before it"
+    advice = f"Try the stride {ceil_div(high.stride, low.size * low.stride) * low.size * low.stride} in its place."
+    if trace := tracing():
+        trace.say(f"{cause}, so the digits are not the modes. Search all sizes for a layout that fits the offsets.")
+    # Without an inverse for the first few elements there is none for all, which settles most large layouts.
+    indices, whole = {0: 0}, True
+    for stride, size, weight in modes:
+        steps = min(size, _SEARCHED_SIZE // len(indices) if _extent(modes) <= _SEARCHED_SIZE else 4)
+        steps = steps if len(indices) * steps <= _SEARCHED_SIZE else 1
+        whole &= steps == size
+        for offset, index in [(o + k * stride, i + k * weight) for o, i in indices.items() for k in range(1, steps)]:
+            if indices.setdefault(offset, index) != index:
+                raise LayoutError(_collision(layout, start + indices[offset], start + index))
+    try:
+        flat = interpolate(indices)
+        if flat is None:
+            offsets = sorted(indices)
+            shown = offsets[max(bisect_left(offsets, high.stride) - 3, 0) :][:6]
+            example = ", ".join(f"{offset} to {start + indices[offset]}" for offset in shown)
+            raise LayoutError(
+                f"{layout} has no left inverse.\n{cause}, and no layout takes all of its offsets back to their "
+                f"indices: {example}, and so on.\n{advice}"
+            )
+        if whole:
+            return flat
+    except SearchLimitError:
+        pass
+    raise LayoutError(f"found no left inverse of {layout}.\n{cause}, and the search reached its limit.\n{advice}")
+
+
+def _collision(layout: Layout, first: int, second: int) -> str:
+    one, other = (text(nest_like(layout.shape, digits(index, leaves(layout.shape)))) for index in (first, second))
+    return (
+        f"{layout} has no left inverse: its modes overlap, and the coordinates {one} and {other} both give "
+        f"the offset {layout(first)}.\nTry right_inverse, which picks one index for each offset."
+    )
+
+
+def _unswizzled(layout: Layout, inverse: Layout, size: int) -> Layout:
+    """`inverse`, of `layout` without its swizzle, made to undo the swizzle first."""
+    if trace := tracing():
+        trace.say(f"A swizzle is its own inverse, so apply {layout.swizzle} before {inverse}.")
+    try:
+        return compose(inverse, trusted(size, 1, 0, layout.swizzle))
+    except LayoutError:
+        raise LayoutError(
+            f"cannot invert {layout}: the inverse would swizzle first and then apply {inverse}, which splits the "
+            "swizzle's bit fields.\nTry inverting the layout without its swizzle, and swizzle the offsets yourself."
+        ) from None
+
+
+def _unbroken(layout: Layout) -> int:
+    """The longest run of adjacent offsets that the layout's swizzle keeps together."""
+    if layout.swizzle and layout.swizzle.bits:
+        return gcd(1 << layout.swizzle.base, layout.offset)
+    return layout.size
