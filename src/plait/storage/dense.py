@@ -121,10 +121,10 @@ def _reach(layout: Layout) -> tuple[int, int]:
         return low, high + 1
     if low < 0:
         raise LayoutError(f"{layout} swizzles the negative offset {low}; give it offset={layout.offset - low}")
-    # A swizzle keeps each offset in its aligned window, so only a last window that is not full needs a closer look.
+    # A swizzle keeps each offset in its aligned window, so it maps whole windows onto themselves.
     window = 1 << (swizzle.base + swizzle.bits - min(swizzle.shift, 0))
     bound = -(-(high + 1) // window) * window
-    if bound == high + 1 or max(bound, layout.size) > physical_memory():
+    if bound == high + 1 == layout.size or max(bound, layout.size) > physical_memory():
         return 0, bound
     extents = extents_of(layout)
     offsets = DigitSum(_digits(layout, extents))

@@ -1,6 +1,8 @@
 """`Field`: a store's elements at coordinates, as Python sees them."""
 
 import copy
+import sys
+from math import prod
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -94,6 +96,9 @@ class Field:
 
     def is_active(self, p: Any, level: int | None = None) -> Any:
         """Whether the node of `level` that holds the cell `p` is active. Index arrays give an array of answers."""
+        position = self._position(p)
+        if position is not None and len(position) == self.ndim and level is None:
+            return self._store.is_active_one(position)
         cells = locate(self, p, writing=False)
         if all(self.shape):
             found = self._store.is_active(cells.at, _as_level(level)) & ~cells.outside
@@ -120,9 +125,10 @@ class Field:
                 self._nodes.clear()
 
     def __getitem__(self, key: Any) -> Any:
-        if (position := self._element(key)) is not None:
+        position = self._position(key)
+        if position is not None and len(position) == len(self._store.extents):
             return self._store.get_one(position)
-        match select(self, key, writing=False):
+        match self._select(key, position, writing=False):
             case BoxSelection(box, shape):
                 values = self._store.read(box).reshape(shape)
             case points:
@@ -132,16 +138,17 @@ class Field:
 
     def __setitem__(self, key: Any, value: "ArrayLike | Field") -> None:
         self._check_writable("field")
-        if (position := self._element(key)) is not None:
+        position = self._position(key)
+        if position is not None and len(position) == len(self._store.extents):
             self._store.set_one(position, self._converted(value, ()))
             return
-        match select(self, key, writing=True):
+        match self._select(key, position, writing=True):
             case BoxSelection(box, shape):
                 self._store.write(box, self._converted(value, shape).reshape([len(axis) for axis in box]))
             case PointSelection(at, _, shape):
                 values = self._converted(value, shape)
                 if values.size:
-                    self._store.set(_padded(at, len(shape)), values)
+                    self._store.set(at, values)
 
     def __iter__(self) -> NoReturn:
         raise TypeError("only a kernel can loop over a field; in Python, use zip(*x.active()) or x.to_numpy()")
@@ -162,8 +169,12 @@ class Field:
     def __dlpack__(
         self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
     ) -> Any:
-        copied = copy or (copy is None and self._store.view() is None)
-        array = self.to_numpy() if copied else self._shared()
+        if copy or (copy is None and self._store.view() is None):
+            array = self.to_numpy()
+            # As for `__array__`; but DLPack before version 1 cannot say that memory is read-only.
+            array.flags.writeable = bool(copy) or max_version is None or max_version < (1, 0)
+        else:
+            array = self._shared()
         return interop.to_dlpack(array, stream=stream, max_version=max_version, dl_device=dl_device)
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -207,11 +218,11 @@ class Field:
         if reason := self._store.why_unwritable():
             raise ValueError(f"cannot write to `{name}`: {reason}")
 
-    def _element(self, key: Any) -> tuple[int, ...] | None:
-        """The position of `key` if it is plainly one element inside the field, which is the case worth speed."""
+    def _position(self, key: Any) -> Shape | None:
+        """The position that `key` names if it is only integers and inside the field, which is the case worth speed."""
         index = key if type(key) is tuple else (key,)
         words = self._words
-        if 2 + 3 * len(index) != len(words):
+        if 2 + 3 * len(index) > len(words):
             return None
         position = []
         word = 2
@@ -227,8 +238,14 @@ class Field:
             word += 3
         return tuple(position)
 
+    def _select(self, key: Any, position: Shape | None, *, writing: bool) -> BoxSelection | PointSelection:
+        if position is None:
+            return select(self, key, writing=writing)
+        rest = self._store.extents[len(position) :]
+        return BoxSelection((*[range(i, i + 1) for i in position], *whole(rest)), rest)
+
     def _gather(self, points: PointSelection) -> Array:
-        at = _padded(points.at, len(points.shape))
+        at = points.at
         if not all(points.shape) or not all(self.shape):
             values = np.zeros(points.shape, self.dtype)
         else:
@@ -242,6 +259,8 @@ class Field:
         values = np.asarray(value, self._type.dtype)
         if values.shape == shape:
             return values
+        if prod(shape) * values.itemsize > sys.maxsize:
+            raise MemoryError(f"cannot write {prod(shape):,} elements at once; select fewer")
         extra = max(values.ndim - len(shape), 0)
         try:
             return np.broadcast_to(values.squeeze(tuple(range(extra))), shape)
@@ -252,11 +271,6 @@ class Field:
         if (view := self._store.view()) is None:
             raise BufferError("strides cannot describe this field's layout, so it cannot be shared; use to_numpy()")
         return view
-
-
-def _padded(at: Positions, ndim: int) -> Positions:
-    """The positions with leading axes of 1 added, up to `ndim`."""
-    return [axis.reshape((1,) * (ndim - axis.ndim) + axis.shape) for axis in at]
 
 
 def _has_ellipsis(key: Any) -> bool:

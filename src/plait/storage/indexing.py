@@ -3,12 +3,12 @@
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from plait.layout import Tensor4DCoord, Tensor5DCoord
-from plait.storage.addressing import Box, Positions
+from plait.storage.addressing import Box, Positions, mesh
 from plait.storage.dtypes import Array
 from plait.storage.options import Shape, as_integer
 
@@ -33,6 +33,19 @@ class PointSelection:
     shape: Shape
 
 
+class _Index(NamedTuple):
+    """A key, sorted by axis."""
+
+    ranges: dict[int, range]
+    """The positions along each sliced axis."""
+    points: dict[int, Any]
+    """An integer or an integer array of coordinates for each of the others."""
+    kept: list[int | None]
+    """The sliced axes in order, with None where the key adds an axis."""
+    place: int
+    """Where among those the axes of the index arrays go."""
+
+
 def out_of_bounds(name: str, index: tuple[int, ...], field: "Field") -> IndexError:
     """The error for `name[index]`, which lies outside the field. The index may go on into the cell's axes."""
     axes = _axes(field)
@@ -46,43 +59,26 @@ def out_of_bounds(name: str, index: tuple[int, ...], field: "Field") -> IndexErr
 def select(field: "Field", key: Any, *, writing: bool) -> BoxSelection | PointSelection:
     """The elements that `field[key]` stands for."""
     axes = _axes(field)
-    items, gaps = _parse(key, axes)
-    indices = [item for item in items if item is not None]
-    parts = [
-        _as_range(item, axis, axes) if isinstance(item, slice) else item
-        for item, axis in zip(indices, axes, strict=True)
-    ]
-    if all(
-        isinstance(part, range) or (isinstance(part, int) and part in axis)
-        for part, axis in zip(parts, axes, strict=True)
-    ):
-        box = tuple(
-            part if isinstance(part, range) else range(part - axis.start, part - axis.start + 1)
-            for part, axis in zip(parts, axes, strict=True)
-        )
-        return BoxSelection(box, tuple(_kept_lengths(items, parts)))
+    index = _parse(key, axes)
+    lengths = tuple(1 if n is None else len(index.ranges[n]) for n in index.kept)
+    if all(isinstance(i, int) and i in axes[n] for n, i in index.points.items()):
+        ranges = index.ranges | {n: range(i - axes[n].start, i - axes[n].start + 1) for n, i in index.points.items()}
+        return BoxSelection(tuple(ranges[n] for n in range(len(axes))), lengths)
 
-    # As in NumPy, the axes that index arrays make stand in their place if they are adjacent, and else come first.
-    points = {axis: part for axis, part in enumerate(parts) if not isinstance(part, range)}
-    common = _broadcast_shape(list(points.values()))
-    lengths = _kept_lengths(items, parts)
-    place = 0 if gaps else next(n for n, item in enumerate(items) if item is not None and not isinstance(item, slice))
-    shape = (*lengths[:place], *common, *lengths[place:])
-    positions, outside = _resolve(
-        field,
-        points,
-        writing,
-        [part.start + axis.start if isinstance(part, range) else 0 for part, axis in zip(parts, axes, strict=True)],
-    )
-    after = (1,) * (len(lengths) - place)
-    at = {axis: position.reshape(position.shape + after) for axis, position in positions.items()}
-    kept = [item for item in items if item is None or isinstance(item, slice)]
-    sliced = [n for n, item in enumerate(kept) if item is not None]
-    for n, axis in zip(sliced, sorted(set(range(len(axes))) - set(points)), strict=True):
-        trailing = len(lengths) - n - 1 + (len(common) if n < place else 0)
-        part = parts[axis]
-        at[axis] = np.arange(part.start, part.stop, part.step, dtype=np.int64).reshape((len(part),) + (1,) * trailing)
-    return PointSelection([at[axis] for axis in range(len(axes))], outside.reshape(outside.shape + after), shape)
+    common = _broadcast_shape(list(index.points.values()))
+    shape = lengths[: index.place] + common + lengths[index.place :]
+    firsts = [axis.start + index.ranges.get(n, range(1)).start for n, axis in enumerate(axes)]
+    positions, outside = _resolve(field, index.points, writing, firsts)
+
+    def placed(array: Array, stop: int) -> Array:
+        """The array with as many axes as the result, its own ending at `stop`."""
+        return array.reshape((1,) * (stop - array.ndim) + array.shape + (1,) * (len(shape) - stop))
+
+    at = {n: placed(array, index.place + len(common)) for n, array in positions.items()}
+    for k, n in enumerate(index.kept):
+        if n is not None:
+            at[n] = placed(mesh((index.ranges[n],))[0], k + 1 + (len(common) if k >= index.place else 0))
+    return PointSelection([at[n] for n in range(len(axes))], placed(outside, index.place + len(common)), shape)
 
 
 def locate(field: "Field", p: Any, *, writing: bool) -> PointSelection:
@@ -106,46 +102,51 @@ def _bounds(name: str, axes: Sequence[range]) -> str:
     return f"{name} spans [{', '.join(f'{axis.start}:{axis.stop}' for axis in axes)}]"
 
 
-def _parse(key: Any, axes: Sequence[range]) -> tuple[list[Any], bool]:
-    """An integer, slice or integer array for each axis, with None for each new axis.
-
-    Also whether anything stands between two items that are not slices.
-    """
+def _parse(key: Any, axes: Sequence[range]) -> _Index:
     items: list[Any] = []
     for item in key if isinstance(key, tuple) else (key,):
-        items += item if isinstance(item, Tensor4DCoord | Tensor5DCoord) else [_as_index(item)]
-    places = [n for n, item in enumerate(items) if isinstance(item, int | np.ndarray)]
-    gaps = bool(places) and places[-1] - places[0] >= len(places)
-
+        items.extend(item if isinstance(item, Tensor4DCoord | Tensor5DCoord) else [_as_index(item)])
     given = sum(item.ndim if _is_mask(item) else item is not None and item is not ... for item in items)
     if given > len(axes):
         raise IndexError(f"too many indices: {given} for a field that has {len(axes)} axes, its cell's included")
     ellipses = sum(item is ... for item in items)
     if ellipses > 1:
         raise IndexError("an index can have only one '...'")
-    parsed: list[Any] = []
-    for item in items if ellipses else [*items, ...]:
-        if item is ...:
-            parsed += [slice(None)] * (len(axes) - given)
-        elif _is_mask(item):
-            start = sum(earlier is not None for earlier in parsed)
-            parsed += _masked(item, axes[start : start + item.ndim])
+
+    ranges: dict[int, range] = {}
+    points: dict[int, Any] = {}
+    kept: list[int | None] = []
+    place, latest = 0, None
+    for k, item in enumerate(items if ellipses else [*items, ...]):
+        n = len(ranges) + len(points)
+        if item is None:
+            kept.append(None)
+        elif item is ... or isinstance(item, slice):
+            for axis in range(n, n + (len(axes) - given if item is ... else 1)):
+                ranges[axis] = range(len(axes[axis])) if item is ... else _as_range(item, axes[axis], axes)
+                kept.append(axis)
         else:
-            parsed.append(item)
-    return parsed, gaps
+            points.update(enumerate(_masked(item, axes[n : n + item.ndim]) if _is_mask(item) else [item], n))
+            # As in NumPy, the axes that index arrays make stand in their place if they are adjacent, and else first.
+            place = len(kept) if latest is None else place if latest == k - 1 else 0
+            latest = k
+    return _Index(ranges, points, kept, place)
 
 
 def _as_index(item: Any) -> Any:
     if item is None or item is ... or isinstance(item, slice):
         return item
-    if not isinstance(item, bool | np.bool_):
-        if not np.iterable(item) and hasattr(item, "__index__") and getattr(item, "dtype", np.dtype(int)).kind in "iu":
-            return operator.index(item)
-        array = np.asarray(item)
-        if array.dtype.kind in "iu" or (array.dtype == bool and array.ndim):
-            return array
-        if array.size == 0 and not isinstance(item, np.ndarray):
-            return array.astype(np.int64)
+    if isinstance(item, int | np.integer) and not isinstance(item, bool):
+        return int(item)
+    array = np.asarray(item)
+    if array.dtype.kind in "iu":
+        return array if array.ndim else int(array)
+    if array.dtype == bool and array.ndim:
+        return array
+    if array.size == 0 and not isinstance(item, np.ndarray):
+        return array.astype(np.int64)
+    if array.dtype == object and array.ndim == 0 and hasattr(item, "__index__"):
+        return operator.index(item)
     what = f"an array of {item.dtype}" if isinstance(item, np.ndarray) else repr(item)
     raise IndexError(f"cannot index a field with {what}; use integers, slices, '...' or arrays of integers")
 
@@ -177,12 +178,6 @@ def _as_range(cut: slice, axis: range, axes: Sequence[range]) -> range:
             raise IndexError(f"the slice bound {bound} is out of bounds: {_bounds('field', axes)}{hint}")
     positions = range(start - axis.start, stop - axis.start, step)
     return positions if len(positions) > 1 else range(positions.start, positions.start + len(positions))
-
-
-def _kept_lengths(items: Sequence[Any], parts: Sequence[Any]) -> list[int]:
-    """The extents of the result's axes that come from slices and None."""
-    lengths = (len(part) for part in parts if isinstance(part, range))
-    return [1 if item is None else next(lengths) for item in items if item is None or isinstance(item, slice)]
 
 
 def _broadcast_shape(indices: Sequence[Any]) -> Shape:

@@ -138,6 +138,10 @@ class Sparse(Store):
     def active(self) -> Positions:
         return blocks.cells_of(self._corners(), self.nodes.block_shape, self.extents[: self.ndim])
 
+    def is_active_one(self, position: tuple[int, ...]) -> bool:
+        with self.nodes.lock:
+            return self.nodes.find_one(position) != 0
+
     def is_active(self, at: Positions, level: int | None) -> Array:
         depth = self._depth(level)
         with self.nodes.lock:

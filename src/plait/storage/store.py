@@ -93,6 +93,9 @@ class Store(ABC):
         shape = self.extents[: self.ndim]
         return list(np.indices(shape, np.int64).reshape(self.ndim, prod(shape)))
 
+    def is_active_one(self, position: tuple[int, ...]) -> bool:
+        return True
+
     def is_active(self, at: Positions, level: int | None) -> Array:
         return np.ones(common_shape(at), bool)
 

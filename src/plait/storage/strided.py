@@ -18,6 +18,9 @@ from plait.storage.system import ALIGNMENT, Buffer, address_of
 _NOTHING = Buffer(ALIGNMENT).bytes
 """What an empty field points to, since compiled code may read its first element."""
 
+_WRITEABLE = 0x400
+"""The bit behind `flags.writeable`, which itself warns on the results of `np.broadcast_arrays`."""
+
 
 class Strided(Store):
     """The elements of `array`, which no one else may reshape. `given` is the layout it was made from, if any."""
@@ -56,9 +59,11 @@ class Strided(Store):
 
     def why_unwritable(self) -> str | None:
         flags = self.array.flags
-        if not flags.forc and _overlaps(self.extents, self.array.strides, self.dtype.itemsize):
-            return OVERLAPPING if flags.num & _WRITEABLE else READ_ONLY
-        return None if flags.num & _WRITEABLE else READ_ONLY
+        if not flags.num & _WRITEABLE:
+            return READ_ONLY
+        return (
+            None if flags.forc or not _overlaps(self.extents, self.array.strides, self.dtype.itemsize) else OVERLAPPING
+        )
 
     def get_one(self, position: tuple[int, ...]) -> Any:
         return self.array[position]
@@ -67,7 +72,8 @@ class Strided(Store):
         self.array[position] = value
 
     def get(self, at: Positions) -> Array:
-        return np.array(self.array[tuple(at)], copy=None)
+        values: Array = np.asarray(self.array[tuple(at)])
+        return values
 
     def set(self, at: Positions, values: Array) -> None:
         self.array[tuple(at)] = values
@@ -82,23 +88,18 @@ class Strided(Store):
         self.array[_slices(box)] = values
 
     def __reduce__(self) -> tuple[Any, ...]:
-        order = sorted(range(len(self.extents)), key=lambda axis: -abs(self.array.strides[axis]))
-        return _restore, (np.asarray(self.array.transpose(order), order="C"), order, self.ndim, self._given)
+        # A field made from a layout keeps its strides; a view of someone's array keeps only the order of its axes.
+        values = self.array.copy("K")
+        strides = (values if self._given is None else self.array).strides
+        return _restore, (values, strides, self.ndim, self._given)
 
 
-# `flags.writeable` warns on the results of `np.broadcast_arrays`; the bit itself does not.
-_WRITEABLE = 0x400
-
-
-def aligned_copy(array: Array) -> Array:
-    """A row-major copy in memory of our own."""
-    copy = Buffer(array.nbytes).bytes.view(as_dtype(array.dtype)).reshape(array.shape)
-    copy[...] = array
-    return copy
-
-
-def _restore(packed: Array, order: list[int], ndim: int, given: Layout | None) -> Strided:
-    return Strided(aligned_copy(packed).transpose(np.argsort(order).tolist()), ndim, given)
+def _restore(values: Array, strides: Shape, ndim: int, given: Layout | None) -> Strided:
+    spans = [max(extent - 1, 0) * stride for extent, stride in zip(values.shape, strides, strict=True)]
+    memory = Buffer(sum(map(abs, spans)) + values.itemsize).bytes
+    array = np.ndarray(values.shape, as_dtype(values.dtype), memory, -sum(min(span, 0) for span in spans), strides)
+    array[...] = values
+    return Strided(array, ndim, given, memory.nbytes if array.size else 0)
 
 
 def _slices(box: Box) -> tuple[Any, ...]:

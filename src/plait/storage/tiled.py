@@ -24,8 +24,7 @@ from plait.storage.dtypes import Array
 from plait.storage.fieldtype import FieldType
 from plait.storage.options import Options, Shape
 from plait.storage.store import OVERLAPPING, READ_ONLY, Store, overlaps
-from plait.storage.strided import aligned_copy
-from plait.storage.system import address_of
+from plait.storage.system import Buffer, address_of
 
 
 class Tiled(Store):
@@ -114,4 +113,6 @@ class Tiled(Store):
 
 
 def _restore(flat: Array, form: FieldType, layout: Layout) -> Tiled:
-    return Tiled(aligned_copy(flat), form, layout)
+    aligned = Buffer(flat.nbytes).bytes.view(form.dtype)
+    aligned[...] = flat
+    return Tiled(aligned, form, layout)

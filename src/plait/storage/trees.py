@@ -98,7 +98,8 @@ class Tree:
 
     def _extended(self, kind: Kind, axes: str, sizes: Any) -> "Tree":
         def impossible(reason: str) -> LayoutError:
-            return LayoutError(f"cannot add {kind}({axes!r}, {sizes!r}) to {self}: {reason}")
+            letters = f'"{axes}"' if isinstance(axes, str) else repr(axes)
+            return LayoutError(f"cannot add {kind}({letters}, {sizes!r}) to {self}: {reason}")
 
         if not isinstance(axes, str) or not axes or not set(axes) <= set(LETTERS):
             raise impossible(f"name the axes with letters from {LETTERS!r}, such as 'ij'")
