@@ -7,6 +7,7 @@ from plait.errors import CompileError, LayoutError, PlaitError
 
 if _TYPE_CHECKING:
     from plait.layout import Layout, Tensor4DCoord, Tensor5DCoord
+    from plait.prelude.philox import random
     from plait.storage import Field, Tree, asfield, field, root
 
 __version__ = "0.1.0"
@@ -22,15 +23,17 @@ __all__ = [
     "Tree",
     "asfield",
     "field",
+    "random",
     "root",
 ]
 
 # Names load on first use, so that the layout calculator starts without NumPy or LLVM.
 _HOMES = {
     "layout": ("Layout", "Tensor4DCoord", "Tensor5DCoord"),
+    "prelude.philox": ("random",),
     "storage": ("Field", "Tree", "asfield", "field", "root"),
 }
-_SUBMODULES = ("layout",)
+_SUBMODULES = ("layout", "vector")
 
 
 def __getattr__(name: str) -> object:

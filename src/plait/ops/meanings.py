@@ -5,10 +5,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from plait.ops.primitive import FLOAT64, kind
+from plait.ops.primitive import FLOAT32, FLOAT64, kind
 from plait.ops.tracing import DType
 
 Array = NDArray[Any]
+
+_FAR = 200
+"""A gap between exponents that is wider than any product of two float64 values."""
 
 
 def bits(x: Array) -> Array:
@@ -29,7 +32,9 @@ def maximum(a: Array, b: Array) -> Array:
 
 
 def cast(x: Array, dtype: DType) -> Array:
-    """`astype`, except that a float becomes an integer by truncating and saturating, NaN giving 0."""
+    """`astype`, rounding once. A float becomes an integer by truncating and saturating, NaN giving 0."""
+    if kind(dtype) == "f" and dtype.itemsize == 2:
+        return _to_odd_float32(x).astype(dtype)
     if kind(x.dtype) != "f" or kind(dtype) not in "iu":
         return x.astype(dtype)
     wide, limits = x.astype(FLOAT64), np.iinfo(dtype)
@@ -46,7 +51,10 @@ def bitcast(x: Array, dtype: DType) -> Array:
 
 def fma(a: Array, b: Array, c: Array) -> Array:
     """`a * b + c`, rounded once."""
-    raise NotImplementedError
+    if a.dtype == FLOAT64:
+        return _fma_float64(a, b, c)
+    exact_product = a.astype(FLOAT64) * b.astype(FLOAT64)
+    return cast(_to_odd(*_two_sum(exact_product, c.astype(FLOAT64))), a.dtype)
 
 
 def popcount(x: Array) -> Array:
@@ -58,3 +66,57 @@ def clz(x: Array) -> Array:
     for step in range(width.bit_length() - 1):
         smeared = smeared | smeared >> (1 << step)
     return width - popcount(smeared)
+
+
+def _to_odd(nearest: Array, error: Array) -> Array:
+    """Round `nearest + error` to the neighbour whose last bit is set, unless it is exact.
+
+    That bit stands for all that was lost, so rounding again to two bits fewer, or more, is as good as rounding once.
+    """
+    inexact = np.abs(error) > 0
+    toward_zero = bits(nearest) - (inexact & (np.signbit(error) != np.signbit(nearest)))
+    return np.asarray(toward_zero | inexact).view(nearest.dtype)
+
+
+def _to_odd_float32(x: Array) -> Array:
+    if kind(x.dtype) in "iu" and x.dtype.itemsize == 8:
+        low = x & 0xFFFFFFFF
+        x = _to_odd(*_two_sum((x - low).astype(FLOAT64), low.astype(FLOAT64)))
+    wide = x.astype(FLOAT64)
+    nearest = wide.astype(FLOAT32)
+    return _to_odd(nearest, wide - nearest)
+
+
+def _two_sum(a: Array, b: Array) -> tuple[Array, Array]:
+    """The rounded sum and its exact error."""
+    total = a + b
+    part = total - a
+    return total, (a - (total - part)) + (b - part)
+
+
+def _two_product(a: Array, b: Array) -> tuple[Array, Array]:
+    """The rounded float64 product and its exact error, from halves of 26 bits."""
+    a_big, b_big = a * (2.0**27 + 1), b * (2.0**27 + 1)
+    a_high, b_high = a_big - (a_big - a), b_big - (b_big - b)
+    a_low, b_low, product = a - a_high, b - b_high, a * b
+    return product, (((a_high * b_high - product) + a_high * b_low) + a_low * b_high) + a_low * b_low
+
+
+def _fma_float64(a: Array, b: Array, c: Array) -> Array:
+    """Boldo and Melquiond's emulation by rounding to odd, on operands scaled so that nothing leaves the range."""
+    (a_digits, a_exponent), (b_digits, b_exponent), (c_digits, c_exponent) = np.frexp(a), np.frexp(b), np.frexp(c)
+    exponent = a_exponent + b_exponent
+    gap = c_exponent - exponent
+    product, product_error = _two_product(a_digits, b_digits)
+    # Far below the product's last bit, only the sign of the addend matters.
+    total, total_error = _two_sum(product, np.ldexp(c_digits, np.clip(gap, -_FAR, _FAR)))
+    total, error = _two_sum(total, _to_odd(*_two_sum(total_error, product_error)))
+
+    # Scaling to a subnormal rounds a second time, and must not take a near miss for a tie.
+    tie = np.abs(np.ldexp(np.ldexp(total, exponent), -exponent) - total) == np.ldexp(0.5, -1074 - exponent)
+    missed = tie & (error != 0) & (np.abs(np.ldexp(total, exponent)) <= 2.0**-1022)
+    result = np.ldexp(np.where(missed, np.nextafter(total, np.copysign(np.inf, error)), total), exponent)
+
+    addend_wins = ~np.isfinite(c) | ((gap > _FAR) & (c != 0))
+    exact_product = ~np.isfinite(product) | (product == 0)
+    return np.where(exact_product, product + c, np.where(addend_wins, c, result))

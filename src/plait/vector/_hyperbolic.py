@@ -1,0 +1,43 @@
+"""The hyperbolic functions: exponentials, and a polynomial near zero where those would cancel."""
+
+from plait import ops
+from plait.ops import Vector
+from plait.vector import _floats as floats
+from plait.vector._coefficients import SINH, TANH
+from plait.vector._exponential import scale, split_exp, split_exp_of_pair
+from plait.vector._operands import real
+from plait.vector._pairs import Pair
+
+
+@real
+def sinh(x: Vector, /) -> Vector:
+    """The hyperbolic sine."""
+    a = ops.absolute(x)
+    return floats.with_sign(ops.select(a < 1, _odd_series(a, SINH), _mean_of_exponentials(a, -1)), x)
+
+
+@real
+def cosh(x: Vector, /) -> Vector:
+    """The hyperbolic cosine."""
+    return _mean_of_exponentials(ops.absolute(x), 1)
+
+
+@real
+def tanh(x: Vector, /) -> Vector:
+    """The hyperbolic tangent."""
+    a = floats.at_most(ops.absolute(x), 20)
+    significand, n = split_exp(a + a)
+    far = 1 - 2 / ops.fma(significand, floats.power_of_two(n), 1)
+    return floats.with_sign(ops.select(a < 0.625, _odd_series(a, TANH), far), x)
+
+
+def _odd_series(a: Vector, table: floats.Table) -> Vector:
+    square = a * a
+    return ops.fma(a * square, floats.polynomial(square, table), a)
+
+
+def _mean_of_exponentials(a: Vector, sign: int) -> Vector:
+    """`(exp(a) + sign * exp(-a)) / 2`, scaled last so that it overflows no sooner than it must."""
+    growing, n = split_exp_of_pair(Pair(a, floats.like(a, 0)))
+    fading = floats.power_of_two(floats.at_most(n, 40) * -2) / growing.rounded()
+    return scale(growing.high + ops.fma(fading, sign, growing.low), n - 1)
