@@ -82,7 +82,7 @@ class Strided(Store):
         return self.array.view()
 
     def read(self, box: Box) -> Array:
-        return self.array[_slices(box)].copy()
+        return np.array(self.array[_slices(box)], order="C")
 
     def write(self, box: Box, values: Array) -> None:
         self.array[_slices(box)] = values

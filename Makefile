@@ -1,0 +1,46 @@
+# Every target sets up .venv by itself, from nothing but Python 3.11 or later.
+
+PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11 python3.14 python; do \
+	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+# The kernels that each test of the fuzzer tries under `make fuzz`, and the seed that they come from.
+KERNELS ?= 5000
+SEED ?= 0
+
+.PHONY: help demo test lint bench fuzz
+
+help:
+	@echo "make demo [VOLUME=file.npy]      diffuse a volume in three layouts with one kernel"
+	@echo "make test                        run the tests"
+	@echo "make lint                        check style, types and the order of imports"
+	@echo "make bench [ARGS='band --help']  time Plait beside Numba and Taichi"
+	@echo "make fuzz [KERNELS=n] [SEED=n]   check many random kernels against the interpreter"
+
+demo: $(VENV)/.with-examples
+	$(BIN)/python examples/smooth.py $(if $(VOLUME),"$(VOLUME)")
+
+test: $(VENV)/.with-dev
+	$(BIN)/python -m pytest
+
+lint: $(VENV)/.with-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.with-bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+fuzz: $(VENV)/.with-dev
+	FUZZ_KERNELS=$(KERNELS) FUZZ_SEED=$(SEED) $(BIN)/python -m pytest tests/fuzz
+
+# A stamp for each extra of pyproject.toml that has been installed.
+$(VENV)/.with-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	@touch $@
+
+$(BIN)/pip:
+	$(if $(PYTHON),,$(error Plait needs Python 3.11 or later. Install it, or name it: make PYTHON=/path/to/python))
+	$(PYTHON) -m venv $(VENV)
