@@ -280,6 +280,8 @@ def test_huge_layouts():
     assert pl.complement(Layout(N, N), N**3) == Layout((N, N), (1, N * N))
     assert prod(flat(pl.blocked_product(layout, layout).shape)) == N**4
     assert pl.max_common_vector(layout, Layout((N, N), (2 * N, 1))) == N
+    uneven = Layout((2, 2, N * N), (2, 3, 6))
+    assert pl.composition(pl.left_inverse(uneven), uneven) == Layout(uneven.shape)
     with pytest.raises(LayoutError, match="both give the offset"):
         pl.left_inverse(Layout((N, N), (2, 3)))
     with pytest.raises(LayoutError, match="has no left inverse"):

@@ -99,11 +99,16 @@ def find_swizzle(*accesses: Layout, itemsize: int) -> Swizzle:
         trace.say(f"Vectors of {counted(vector, 'element')} must stay whole, so the base is at least {lowest}.")
     candidates = list(_swizzles(lowest, (_LINE_BYTES // itemsize).bit_length() - 1, highest))
 
+    suspects = list(plain)
     for tried, swizzle in enumerate(candidates):
-        if all(_is_free(trusted(access.shape, access.stride, access.offset, swizzle), itemsize) for access in plain):
+        spoiler = next((access for access in suspects if not _is_free(access, swizzle, itemsize)), None)
+        if spoiler is None:
             if trace:
                 trace.say(f"From the fewest bits up, the {ordinal(tried + 1)} swizzle is the first without a conflict.")
             return swizzle
+        # The access that spoils one swizzle is the likeliest to spoil the next.
+        suspects.remove(spoiler)
+        suspects.insert(0, spoiler)
     with silently():
         ways = ", ".join(f"{access} is {bank_conflicts(access, itemsize=itemsize)}-way" for access in plain)
     raise LayoutError(
@@ -118,9 +123,10 @@ def worst_phase(access: Layout, itemsize: int) -> Instruction:
     return max(_phases(*_checked(access, itemsize)), key=Instruction.ways)
 
 
-def _is_free(access: Layout, itemsize: int) -> bool:
+def _is_free(access: Layout, swizzle: Swizzle, itemsize: int) -> bool:
+    swizzled = trusted(access.shape, access.stride, access.offset, swizzle)
     with silently():
-        return all(phase.ways() == 1 for phase in _phases(access, itemsize))
+        return all(phase.ways() == 1 for phase in _phases(swizzled, itemsize))
 
 
 def _phases(access: Layout, itemsize: int) -> Iterator[Instruction]:

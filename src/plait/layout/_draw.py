@@ -113,7 +113,7 @@ def _plane(layout: Layout) -> tuple[int, int, Callable[[int, int], int]]:
 
 
 def _offsets(layout: Layout, label: str = "", palette: _Palette | None = None, *, ruled: bool = False) -> Grid:
-    """Each cell's offset; without a palette, coloured by tile if the modes are nested, and otherwise by offset."""
+    """Each cell's offset; without a palette, coloured by its swizzled bits, or else by tile, or else by offset."""
     rows, columns, offset_at = _plane(layout)
     tile = _tile_of(layout)
     low, high = layout._bounds
@@ -122,6 +122,8 @@ def _offsets(layout: Layout, label: str = "", palette: _Palette | None = None, *
         offset = offset_at(i, j)
         if palette:
             return Cell((str(offset),), palette(offset))
+        if layout.swizzle and layout.swizzle.bits:
+            return Cell((str(offset),), _by_field(layout.swizzle)(offset))
         if tile:
             return Cell((str(offset),), category(i // tile[0] + (rows // tile[0] | 1) * (j // tile[1])))
         return Cell((str(offset),), ramp(offset, low, high))
@@ -145,14 +147,15 @@ def _operation(call: Call) -> tuple[Grid, ...]:
         case Call("bank_conflicts", [access], _, {"itemsize": itemsize}):
             return _banks(as_layout(access, "an access"), itemsize)
         case Call("find_swizzle", accesses, swizzle, {"itemsize": itemsize}):
-            return tuple(_worst(composition(swizzle, access), itemsize) for access in accesses)
+            before_and_after = [(as_layout(access, "an access"), composition(swizzle, access)) for access in accesses]
+            return tuple(_worst(access, itemsize) for pair in before_and_after for access in pair)
         case Call("complement", [before, *_], after):
             before = as_layout(before, "a layout")
             together = joined([filter(before), after])
             shown = {"before: ": before, "after: ": after, "together: ": together}
             return tuple(_offsets(layout, label, _by_column(together)) for label, layout in shown.items())
-        case Call(_, [Swizzle(), Layout() as before], Layout() as after):
-            palette: _Palette | None = _by_offset(before)
+        case Call(_, [Swizzle() as swizzle, Layout() as before], Layout() as after):
+            palette: _Palette | None = _by_field(swizzle)
         case Call(name, [first, *_], Layout() as after) if isinstance(first, Layout) or name.endswith(_TILINGS):
             before = as_layout(first, "a layout")
             palette = _shared_palette(call, before)
@@ -184,6 +187,11 @@ def _shared_palette(call: Call, before: Layout) -> _Palette | None:
 def _by_offset(layout: Layout) -> _Palette:
     low, high = layout._bounds
     return lambda offset: ramp(offset, low, high)
+
+
+def _by_field(swizzle: Swizzle) -> _Palette:
+    """One colour for each value of the bits that the swizzle changes."""
+    return lambda offset: category((offset >> (swizzle.base - min(swizzle.shift, 0))) % (1 << swizzle.bits))
 
 
 def _by_column(layout: Layout) -> _Palette:
@@ -261,7 +269,7 @@ def _worst(access: Layout, itemsize: int) -> Grid:
         queue = queues.get(bank, [])
         return Cell((str(queue[turn]),), category(queue[turn])) if turn < len(queue) else Cell()
 
-    verdict = f"a {phase.ways()}-way conflict" if phase.ways() > 1 else "no conflict"
+    verdict = f"{phase.ways()}-way conflicts" if phase.ways() > 1 else "no conflict"
     return Grid(
         f"{access} has {verdict}: the thread that each bank (across) serves in each turn (down)",
         phase.ways(),

@@ -122,9 +122,12 @@ class _Evaluator:
             case ":", [shape, stride]:
                 with self.blaming(node):
                     return Layout(shape, as_int_tuple(stride, "a stride"))
+            case "+", [int(left), int(right)]:
+                return left + right
+            case "+", [int(offset), Layout() as layout]:
+                return shifted(offset, layout)
             case "+", _:
-                with self.blaming(node):
-                    return shifted(*values)
+                raise self.error("+ adds two numbers, or an offset on the left to a layout on the right", node)
             case "o", _:
                 return self.chain(values, operands, node)
             case "/" | "%", [_, Layout()]:

@@ -65,7 +65,7 @@ def interpolate(values: Mapping[int, int]) -> list[Leaf] | None:
         wider = strides.widened()
         for size in _sizes(highest):
             merged, possible, seen = _take_digit(points, size, wider)
-            work += seen + len(wider.free) ** 2
+            work += seen + len(wider.free) ** 2 + (size <= highest) * isqrt(size) // 8
             if work > _WORK_LIMIT:
                 raise SearchLimitError
             if possible and (found := search(merged, (*sizes, size), possible)) is not None:

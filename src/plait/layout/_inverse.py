@@ -1,7 +1,8 @@
 """Inverses, which lead from offsets back to indices, and the contiguous run that two layouts share."""
 
-from bisect import bisect_left
-from itertools import pairwise
+from contextlib import suppress
+from heapq import nsmallest
+from itertools import pairwise, product
 from math import gcd, prod
 from typing import NamedTuple
 
@@ -9,11 +10,13 @@ from plait.errors import LayoutError
 from plait.layout._composition import compose, unbounded_leaves
 from plait.layout._interpolation import SearchLimitError, interpolate
 from plait.layout._layout import Layout, Leaf, as_layout, from_leaves, merged, trusted
-from plait.layout._linearity import Axis, extend, linear_length
+from plait.layout._linearity import Axis, counterexample, extend, linear_length
 from plait.layout._trace import counted, sample, tracing
 from plait.layout._tuples import ceil_div, digits, leaves, nest_like, running_products, text
 
 _SEARCHED_SIZE = 1 << 14
+_CORNER = 4
+_REFITS = 16
 
 
 class _Mode(NamedTuple):
@@ -164,29 +167,34 @@ def _searched(layout: Layout, start: int, modes: list[_Mode]) -> list[Leaf]:
     advice = f"Try the stride {ceil_div(high.stride, low.size * low.stride) * low.size * low.stride} in its place."
     if trace := tracing():
         trace.say(f"{cause}, so the digits are not the modes. Search all sizes for a layout that fits the offsets.")
-    # Without an inverse for the first few elements there is none for all, which settles most large layouts.
-    indices, whole = {0: 0}, True
+    indices = {0: 0}
+
+    def require(offset: int, index: int) -> None:
+        if indices.setdefault(offset, index) != index:
+            raise LayoutError(_collision(layout, start + indices[offset], start + index))
+
+    # A large layout is fitted on a corner. If the fit fails on the whole, that point and the modes' ends are added.
     for stride, size, weight in modes:
-        steps = min(size, _SEARCHED_SIZE // len(indices) if _extent(modes) <= _SEARCHED_SIZE else 4)
-        steps = steps if len(indices) * steps <= _SEARCHED_SIZE else 1
-        whole &= steps == size
-        for offset, index in [(o + k * stride, i + k * weight) for o, i in indices.items() for k in range(1, steps)]:
-            if indices.setdefault(offset, index) != index:
-                raise LayoutError(_collision(layout, start + indices[offset], start + index))
-    try:
-        flat = interpolate(indices)
-        if flat is None:
-            offsets = sorted(indices)
-            shown = offsets[max(bisect_left(offsets, high.stride) - 3, 0) :][:6]
-            example = ", ".join(f"{offset} to {start + indices[offset]}" for offset in shown)
-            raise LayoutError(
-                f"{layout} has no left inverse.\n{cause}, and no layout takes all of its offsets back to their "
-                f"indices: {example}, and so on.\n{advice}"
-            )
-        if whole:
-            return flat
-    except SearchLimitError:
-        pass
+        steps = range(1, size if _extent(modes) <= _SEARCHED_SIZE else min(size, _CORNER))
+        for (offset, index), k in product(list(indices.items())[:_SEARCHED_SIZE], steps):
+            require(offset + k * stride, index + k * weight)
+    axes = [Axis(size, stride, weight) for stride, size, weight in modes]
+    with suppress(SearchLimitError):
+        for _ in range(_REFITS):
+            if (flat := interpolate(indices)) is None:
+                near = sorted(nsmallest(6, indices, key=lambda offset: abs(offset - high.stride)))
+                example = ", ".join(f"{offset} to {start + indices[offset]}" for offset in near)
+                raise LayoutError(
+                    f"{layout} has no left inverse.\n{cause}, and no layout takes all of its offsets back to their "
+                    f"indices: {example}, and so on.\n{advice}"
+                )
+            if (point := counterexample(extend(flat), 0, axes)) is None:
+                inner = prod(size for size, _ in flat[:-1])
+                return [*flat[:-1], (ceil_div(layout.cosize, inner), flat[-1][1])]
+            moves = list(zip(point, modes, strict=True))
+            require(sum(c * mode.stride for c, mode in moves), sum(c * mode.weight for c, mode in moves))
+            for stride, size, weight in modes:
+                require((size - 1) * stride, (size - 1) * weight)
     raise LayoutError(f"found no left inverse of {layout}.\n{cause}, and the search reached its limit.\n{advice}")
 
 

@@ -154,7 +154,7 @@ class _Parser:
             if opener.text != ".":
                 node = self.node(Operator(opener.text, (node, *self.items(opener, depth)[0])), start)
             elif self.next.kind == "name":
-                for member in self.take().text.split("."):
+                for member in self.take().text.split("."):  # `a.size` is one token, as `cute.size` is.
                     node, depth = self.node(Operator(f".{member}", (node,)), start), self.deeper(depth)
             else:
                 raise self.unexpected("a name")

@@ -22,7 +22,7 @@ _LOOK_ALIKES = str.maketrans(
     }
 )
 _NOISE = re.compile(r"```(?:[a-z+]{1,12}(?=\r?\n))?|\bconst(?:expr)?\b|(?<=>)&|\bcute::(?=_)")
-_LABEL = re.compile(r"\s*[A-Za-z][\w .]{0,60}?(?::(?!:)|=)(?=[^:(<]*[:(<])")
+_LABEL = re.compile(r"\s*[A-Za-z][\w .]{0,60}?(?::(?![-:\d])|=)(?=[^:(<]*[:(<])")
 _TRAILER = re.compile(
     r"""\s*(?: ;[ \t]*(?://[^\n]*)?\s*           # the end of a statement
              | :[ \t\r]*(?:\n[^():]*)?           # print_tensor's values
@@ -36,7 +36,7 @@ _TOKEN = re.compile(
                    | smem_ptr_flag_bits<\d{1,4}\ ?> )
       | (?P<number>  _?-?(?:0[xX][0-9a-fA-F]+|[0-9]+)[uUlL]{0,3}(?:\{\})? )
       | (?P<symbol>  o(?![A-Za-z]) | \*\* | // | [-()\[\]<>{}:,/%*^+=."'`?@] )
-      | (?P<name>    (?:!|::)?[A-Za-z]\w*(?:(?:::|\.)[A-Za-z]\w*)* | _ )
+      | (?P<name>    (?:!|::)?(?:\w+::|[a-z]\w*\.)*[A-Za-z]\w* | _ )
       | (?P<end>     \Z )
       | (?P<other>   . )
     )""",

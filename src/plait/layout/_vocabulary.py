@@ -11,6 +11,7 @@ from plait.layout import _structure as structure
 from plait.layout._draw import draw
 from plait.layout._errors import ArgumentError
 from plait.layout._layout import Layout, as_layout
+from plait.layout._mma import MmaAtom, mma_atom
 from plait.layout._swizzle import Swizzle
 from plait.layout._trace import tracing
 from plait.layout._tuples import IntTuple, as_integer, described
@@ -53,14 +54,11 @@ def in_elements(swizzle: Swizzle, address: Address) -> Swizzle:
     return result
 
 
-def shifted(offset: Any, layout: Any) -> Layout:
-    """`offset + layout`."""
-    if isinstance(offset, Layout):
-        offset, layout = layout, offset
-    if not isinstance(layout, Layout):
-        raise ArgumentError(f"+ adds an offset to a layout, not to {described(layout)}")
-    total = as_integer(offset, "an offset") + layout.offset
-    return Layout(layout.shape, layout.stride, offset=total, swizzle=layout.swizzle)
+def shifted(offset: int, layout: Layout) -> Layout:
+    """`offset + layout`, which must not be swizzled unless the offset is 0."""
+    if offset and layout.swizzle:
+        raise LayoutError(f"{layout} cannot take the offset {offset} after its swizzle; put it behind the swizzle's o")
+    return Layout(layout.shape, layout.stride, offset=offset + layout.offset, swizzle=layout.swizzle)
 
 
 def placed(prefix: Swizzle | Address | int, layout: Layout) -> Layout:
@@ -70,10 +68,7 @@ def placed(prefix: Swizzle | Address | int, layout: Layout) -> Layout:
             return _composition.composition(prefix, layout)
         case Address(swizzle=Swizzle() as swizzle):
             return _composition.composition(in_elements(swizzle, prefix), layout)
-    offset = prefix.offset if isinstance(prefix, Address) else prefix
-    if offset and layout.swizzle:
-        raise LayoutError(f"{layout} cannot take the offset {offset} after its swizzle")
-    return shifted(offset, layout)
+    return shifted(prefix.offset if isinstance(prefix, Address) else prefix, layout)
 
 
 def _layout(shape: Any, stride: Any = None, *, offset: Any = 0, swizzle: Any = None) -> Layout:
@@ -108,6 +103,11 @@ def _tuple(*items: Any) -> tuple[Any, ...]:
 
 def _same(value: Any) -> Any:
     return value
+
+
+def _atom(name: Any) -> MmaAtom:
+    """In text, an atom's name is already the atom."""
+    return name if isinstance(name, MmaAtom) else mma_atom(name)
 
 
 def _integer(value: Any) -> int:
@@ -194,7 +194,7 @@ OPERATIONS: Mapping[str, Callable[..., Any]] = {
     **_named_in(_named, "nhwc nchw ncxhwx cxrskx ndhwc"),
     **_named_in(_access, "bank_conflicts coalescing find_swizzle"),
     **{name: _measure(name) for name in ("shape", "stride", "size", "cosize", "rank", "depth")},
-    "mma_atom": _same,
+    "mma_atom": _atom,
     "draw": draw,
 }
 """Names that compute. One of these may refuse."""
