@@ -21,6 +21,7 @@ class Case:
     result: object
     memory: np.ndarray | None = None
     """Passed before the operands. Where the function returns None, the result is what it leaves here."""
+    source: str = "mlir"
 
 
 def dtype_named(name):
@@ -40,14 +41,15 @@ def decode(value):
 def _lines(name):
     for number, text in enumerate((DATA / name).read_text().splitlines(), 1):
         line = json.loads(text)
-        yield f"{line['op']}-{number}", line["op"], line["attrs"], list(decode(line["args"])), decode(line["result"])
+        operands, result = list(decode(line["args"])), decode(line["result"])
+        yield line["source"], f"{line['op']}-{number}", line["op"], line["attrs"], operands, result
 
 
 def value_cases():
-    for name, op, attrs, operands, result in _lines("vector_cases.jsonl"):
+    for source, name, op, attrs, operands, result in _lines("vector_cases.jsonl"):
         if "dtype" in attrs:
             attrs["dtype"] = dtype_named(attrs["dtype"])
-        yield Case(name, partial(getattr(vector, op), **attrs), operands, result)
+        yield Case(name, partial(getattr(vector, op), **attrs), operands, result, source=source)
 
 
 def _transfer_read(rank, indices, shape, permutation):
@@ -89,4 +91,4 @@ def _memory_case(name, op, attrs, operands, result):
 
 
 def memory_cases():
-    return [_memory_case(*line) for line in _lines("vector_memory_cases.jsonl")]
+    return [_memory_case(*line) for _, *line in _lines("vector_memory_cases.jsonl")]
