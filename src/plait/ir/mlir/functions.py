@@ -1,0 +1,117 @@
+"""A function and its control flow.
+
+Every value is a vector, a 0-D one included; scalars appear only where a dialect takes nothing else.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+
+from plait import ops
+from plait.ir.mlir.elements import apply
+from plait.ir.mlir.loops import Box
+from plait.ir.mlir.memory import Memref, identifier
+from plait.ir.mlir.shuffles import shuffle
+from plait.ir.mlir.writer import Ssa, Writer, listed, quoted, type_text
+from plait.ir.nodes import Function, Op, Region, Value
+from plait.ops import kind
+
+
+def to_mlir(function: Function) -> str:
+    """One `func.func`, which takes the fields as memrefs and then the run-time values."""
+    return _Printer(function).text()
+
+
+def _present(values: Sequence[Value]) -> list[Value]:
+    """MLIR has no vectors without elements, so those are left out."""
+    return [value for value in values if 0 not in value.shape]
+
+
+class _Printer:
+    def __init__(self, function: Function) -> None:
+        self.function = function
+        self.w = Writer()
+        self.memrefs = {param.position: Memref(self.w, param) for param in function.fields}
+        self.known: dict[Value, Ssa] = {}
+        self.source = ""
+        """The line of Python that was last shown."""
+
+    def text(self) -> str:
+        w, body, memrefs = self.w, self.function.body, self.memrefs.values()
+        args = [Ssa(f"%arg{k}", *arg.type) for k, arg in enumerate(_present(body.args))]
+        for memref in memrefs:
+            w.lines += memref.declarations()
+        parameters = [text for memref in memrefs for text in memref.arguments()]
+        parameters += [f"{arg}: {arg.type}" for arg in args]
+        results = listed([type_text(*result.type) for result in _present(body.results)])
+        lines = ",".join(f"\n    {parameter}" for parameter in parameters)
+        w.line(f"func.func @{identifier(self.function.name)}({lines}){f' -> ({results})' if results else ''} {{")
+        with w.region():
+            w.terminate("return", self.region(body, *args))
+        return "\n".join(w.lines) + "\n"
+
+    def region(self, region: Region, *args: Ssa) -> list[Ssa]:
+        self.known.update(zip(_present(region.args), args, strict=True))
+        for op in region.ops:
+            if op.site and op.name != "const" and (source := f"{op.site.line}: {op.site.text.strip()}") != self.source:
+                self.source = source
+                self.w.line(f"// {op.site.function}:{' '.join(source.splitlines())}")
+            self.known.update(zip(_present(op.results), self.operation(op, self.named(op.operands)), strict=True))
+        return self.named(region.results)
+
+    def named(self, values: Sequence[Value]) -> list[Ssa]:
+        return [self.known[value] for value in _present(values)]
+
+    def operation(self, op: Op, operands: list[Ssa]) -> Sequence[Ssa]:
+        w, bodies = self.w, [partial(self.region, region) for region in op.regions]
+        if not (op.regions or operands or _present(op.results)) and op.name != "print":
+            return []
+        match op.name:
+            case "const":
+                return [w.constant(op.attrs["value"], *op.results[0].type)]
+            case "shuffle":
+                return [shuffle(w, operands, op.attrs["picks"])] if op.attrs["picks"].size else []
+            case "extent" | "origin":
+                memref = self.memrefs[op.attrs["field"].position]
+                return [w.broadcast((memref.extent if op.name == "extent" else memref.origin)(op.attrs["axis"]), ())]
+            case "load" | "store" | "scatter" | "atomic":
+                return self.memrefs[op.attrs["field"].position].access(op, operands)
+            case "check":
+                w.line(f"cf.assert {w.scalar(operands[0])}, {quoted(op.site.text.strip() if op.site else 'failed')}")
+                return []
+            case "print":
+                for operand in operands:
+                    w.line(f"vector.print {operand} : {operand.type}")
+                return []
+            case "if":
+                return w.branch(operands[0], *bodies)
+            case "for":
+                start, stop = map(w.index, operands[:2])
+                return w.count(start, stop, w.index(1), operands[2:], lambda i, *rest: bodies[0](self.at(i), *rest))
+            case "while":
+                return w.repeat(operands[0], operands[1:], bodies[0])
+            case "parallel":
+                return self.parallel(op, operands)
+        return [apply(w, op.name, *operands, to=op.results[0].dtype)]
+
+    def at(self, index: str) -> Ssa:
+        return self.w.broadcast(self.w.integer(index), ())
+
+    def parallel(self, op: Op, bounds: list[Ssa]) -> Sequence[Ssa]:
+        w, rank, param = self.w, len(bounds) // 2, op.attrs["field"]
+        kept = [pair for pair in zip(op.attrs["reducers"], op.results, strict=True) if 0 not in pair[1].shape]
+        reducers = [reducer for reducer, _ in kept]
+        identities = [w.constant(ops.identity(reducer, value.dtype), *value.type) for reducer, value in kept]
+
+        def iteration(index: Sequence[str]) -> list[Ssa]:
+            body = partial(self.region, op.regions[0], *map(self.at, index))
+            if param and param.type.sparse:
+                active = self.memrefs[param.position].is_active([*map(w.integer, index)])
+                return w.branch(active, body, lambda: identities)
+            return body()
+
+        if rank == 0:
+            return iteration(())
+        box = Box(w, [*map(w.index, bounds[:rank])], [*map(w.index, bounds[rank:])])
+        if any(kind(value.dtype) == "f" and reducer in ("add", "mul") for reducer, value in kept):
+            return box.reduce_even_odd(iteration, reducers, identities)
+        return box.loop(iteration, reducers, identities)
