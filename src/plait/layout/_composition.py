@@ -12,7 +12,7 @@ from plait.layout._picking import UnevenError, every_heading, first_heading, kee
 from plait.layout._swizzle import Swizzle
 from plait.layout._tiler import TilerLike, apply_tiler, as_tiler
 from plait.layout._trace import Trace, sample, silently, tracing
-from plait.layout._tuples import IntTuple, ceil_div, leaf_paths, mode_name, nest_like
+from plait.layout._tuples import IntTuple, ceil_div, leaf_paths, leaves, mode_name, nest_like
 
 
 def composition(a: Layout | Swizzle, b: TilerLike) -> Layout:
@@ -36,7 +36,7 @@ def compose(a: Layout, b: Layout) -> Layout:
         if trace:
             trace.say("B has no elements, so neither has the result.")
         return a._with(b.shape, nest_like(b.shape, [step * flat[0][1] for _, step in picks]))
-    if any(size == 0 for size, _ in flat[:-1]):
+    if 0 in leaves(a.shape)[:-1]:
         raise LayoutError(f"{a} has no elements for {b} to pick")
     if b.swizzle:
         return _compose_swizzled(a, flat, b, b.swizzle)

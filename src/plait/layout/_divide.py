@@ -77,14 +77,20 @@ def _divide(layout: Layout, tile: Layout) -> Layout:
         trace.say(f"Divide {layout} by the tile {tile}. The tile's complement says where each tile starts.")
     try:
         rest = complement_within(tile, size)
-        if trace:
-            trace.enter("Pick from the layout with the tile and its complement together:")
-        result = compose(
-            layout, trusted((tile.shape, rest.shape), (tile.stride, rest.stride), tile.offset, tile.swizzle)
-        )
     except LayoutError as refusal:
-        advice = "\nTo round up inside a mode, divide by mode, with a tuple of tilers." if layout.rank > 1 else ""
-        raise LayoutError(f"cannot divide {layout} by {tile}: {refusal}{advice}") from None
+        raise LayoutError(f"cannot divide {layout} by {tile}: {refusal}") from None
+    if trace:
+        trace.enter("Pick from the layout with the tile and its complement together:")
+    both = trusted((tile.shape, rest.shape), (tile.stride, rest.stride), tile.offset, tile.swizzle)
+    try:
+        result = compose(layout, both)
+    except LayoutError as refusal:
+        # The composition's own advice is about B, which the caller did not write.
+        cause = str(refusal).partition("\nTry ")[0]
+        raise LayoutError(
+            f"cannot divide {layout} by {tile}. The result would be A o B, where B is the tile and its complement.\n"
+            f"{cause}\nTry a tile that divides the layout's modes, or divide by mode with a tuple, which rounds up."
+        ) from None
     if trace:
         trace.leave()
         over = f", which is more than the layout's {size}" if result.size > size else ""
