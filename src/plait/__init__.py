@@ -8,12 +8,24 @@ from plait.errors import CompileError, LayoutError, PlaitError
 if _TYPE_CHECKING:
     from plait.layout import Layout, Tensor4DCoord, Tensor5DCoord
     from plait.prelude.philox import random
+    from plait.runtime import (
+        Const,
+        atomic_add,
+        atomic_cas,
+        atomic_max,
+        atomic_min,
+        get_threads,
+        grid,
+        kernel,
+        set_threads,
+    )
     from plait.storage import Field, Tree, asfield, field, root
 
 __version__ = "0.1.0"
 
 __all__ = [
     "CompileError",
+    "Const",
     "Field",
     "Layout",
     "LayoutError",
@@ -22,15 +34,34 @@ __all__ = [
     "Tensor5DCoord",
     "Tree",
     "asfield",
+    "atomic_add",
+    "atomic_cas",
+    "atomic_max",
+    "atomic_min",
     "field",
+    "get_threads",
+    "grid",
+    "kernel",
     "random",
     "root",
+    "set_threads",
 ]
 
 # Names load on first use, so that the layout calculator starts without NumPy or LLVM.
 _HOMES = {
     "layout": ("Layout", "Tensor4DCoord", "Tensor5DCoord"),
     "prelude.philox": ("random",),
+    "runtime": (
+        "Const",
+        "atomic_add",
+        "atomic_cas",
+        "atomic_max",
+        "atomic_min",
+        "get_threads",
+        "grid",
+        "kernel",
+        "set_threads",
+    ),
     "storage": ("Field", "Tree", "asfield", "field", "root"),
 }
 _SUBMODULES = ("layout", "vector")

@@ -38,6 +38,7 @@ class Builder:
     def emit(
         self,
         name: str,
+        /,
         operands: Sequence[Vector] = (),
         types: Sequence[Type] = (),
         regions: Sequence[Region] = (),

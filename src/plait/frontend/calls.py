@@ -1,0 +1,152 @@
+"""Call something: inline a Python function, or translate one of the library's."""
+
+import ast
+import inspect
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from plait.frontend import merging, spellings
+from plait.frontend.branching import unless_left
+from plait.frontend.conversion import constant, lifted
+from plait.frontend.diagnostics import Refusal
+from plait.frontend.emitter import emitter
+from plait.frontend.frame import FLAGS, RESULT, Closure, Context, End, Frame
+from plait.frontend.language import Inlined, const_parameters
+from plait.frontend.source import Definition, capture, definition_of
+from plait.frontend.values import Builtin, Host, Method, Num, Unusable
+from plait.ir import Site
+
+_Parameter = inspect.Parameter
+
+
+def call(frame: Frame, function: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    inputs = frame.context.inputs
+    match function:
+        case Method():
+            return call(frame, function.function, [*function.arguments, *arguments], dict(function.keywords) | keywords)
+        case Builtin():
+            return _translate(frame, function.name, function.translate, arguments, keywords)
+        case Closure():
+            names = _bound(function.definition, arguments, keywords, function.defaults)
+            return inline(frame.context, function, function.definition, function.frame, names, emitter().site)
+        case Host(object=types.FunctionType()):
+            return _call_python(frame.context, function, arguments, keywords)
+        case Host(object=Inlined()):
+            return call(frame, inputs.attribute(function, "_function", "kernel"), arguments, keywords)
+        case Host(object=type() as cls) if issubclass(cls, tuple) and hasattr(cls, "_fields"):
+            return _named_tuple(cls, arguments, keywords)
+        case Host(object=type() as cls):
+            hint = "Make it outside and pass it in, or use a tuple or a NamedTuple."
+            raise Refusal(f"cannot make a {cls.__name__} object in a kernel", hint)
+        case Host(object=object) if isinstance(
+            inspect.getattr_static(type(object), "__call__", None), types.FunctionType
+        ):
+            return call(frame, inputs.attribute(function, "__call__", "self"), arguments, keywords)
+        case Host(object=object) if hasattr(object, "__wrapped__"):
+            return call(frame, inputs.attribute(function, "__wrapped__", "function"), arguments, keywords)
+    name, translate = spellings.find(function)
+    return _translate(frame, name, translate, arguments, keywords)
+
+
+def _translate(
+    frame: Frame, name: str, translate: Callable[..., Any], arguments: Sequence[Any], keywords: dict[str, Any]
+) -> Any:
+    signature = spellings.signature(translate)
+    if "apply" in signature.parameters:  # it calls a function that it is given, as `map` does
+        site = frame.here
+
+        def apply(function: Any, *arguments: Any) -> Any:
+            frame.resume(site)
+            return call(frame, function, arguments, {})
+
+        keywords = keywords | {"apply": apply}
+    try:
+        signature.bind(*arguments, **keywords)
+    except TypeError as error:
+        raise Refusal(f"{name}() in a kernel: {error}", f"It takes {spellings.usage(signature)}.") from None
+    return translate(*arguments, **keywords)
+
+
+def definition(context: Context, function: Host) -> Definition:
+    code = function.object.__code__
+    context.inputs.guard(function.path.attribute("__code__"), "is", code)
+    return definition_of(code, capture(function.object, near=context.kernel))
+
+
+def _call_python(context: Context, function: Host, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    found, python, inputs = definition(context, function), function.object, context.inputs
+    positional = [parameter.arg for parameter in (*found.node.args.posonlyargs, *found.node.args.args)]
+    defaults: dict[str, Any] = {}
+    if python.__defaults__ and len(arguments) < len(positional):
+        defaults |= zip(positional[::-1], inputs.attribute(function, "__defaults__", "default")[::-1], strict=False)
+    if python.__kwdefaults__:
+        defaults |= inputs.items(inputs.attribute(function, "__kwdefaults__", "default"), "default")
+    names = _bound(found, arguments, keywords, defaults)
+    for name in const_parameters(python) & names.keys():
+        if all(isinstance(leaf, Num) for leaf in merging.leaves(names[name])):
+            constant(names[name], f"the Const parameter `{name}`")
+    return inline(context, python, found, function, names, emitter().site)
+
+
+def _bound(
+    found: Definition, arguments: Sequence[Any], keywords: dict[str, Any], defaults: dict[str, Any]
+) -> dict[str, Any]:
+    spec = found.node.args
+    groups: list[tuple[Sequence[ast.arg | None], Any]] = [
+        (spec.posonlyargs, _Parameter.POSITIONAL_ONLY),
+        (spec.args, _Parameter.POSITIONAL_OR_KEYWORD),
+        ([spec.vararg], _Parameter.VAR_POSITIONAL),
+        (spec.kwonlyargs, _Parameter.KEYWORD_ONLY),
+        ([spec.kwarg], _Parameter.VAR_KEYWORD),
+    ]
+    parameters = [
+        _Parameter(parameter.arg, kind, default=defaults.get(parameter.arg, _Parameter.empty))
+        for group, kind in groups
+        for parameter in group
+        if parameter
+    ]
+    return _apply_signature(found.name, inspect.Signature(parameters), arguments, keywords)
+
+
+def _apply_signature(
+    name: str, signature: inspect.Signature, arguments: Sequence[Any], keywords: dict[str, Any]
+) -> dict[str, Any]:
+    try:
+        bound = signature.bind(*arguments, **keywords)
+    except TypeError as error:
+        raise Refusal(f"{name}(): {error}", f"It takes {spellings.usage(signature)}.") from None
+    bound.apply_defaults()
+    return dict(bound.arguments)
+
+
+def _named_tuple(cls: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    members = _apply_signature(cls.__name__, inspect.signature(cls), arguments, keywords)
+    return tuple.__new__(cls, [lifted(member) for member in members.values()])
+
+
+def inline(
+    context: Context, function: Any, found: Definition, outer: Frame | Host, names: dict[str, Any], caller: Site | None
+) -> Any:
+    """Translate a function's body in place, and give what it returns."""
+    if any(function is active for active in context.calls):
+        raise Refusal(f"`{found.name}` calls itself, but functions are inlined and cannot recurse", "Write a loop.")
+    if len(context.calls) > 64:
+        raise Refusal("calls are nested more than 64 deep", "Functions are inlined and cannot recurse: write a loop.")
+    frame = Frame(context, found, outer, caller, found.locals, names | FLAGS, set(names))
+
+    def fall_off_the_end() -> None:
+        frame.names[RESULT] = None
+        frame.leave(End.RETURN)
+
+    context.calls.append(function)
+    context.run(frame, found.body)
+    frame.at(found.body[-1])
+    unless_left(frame, fall_off_the_end, frozenset())
+    context.calls.pop()
+    result = frame.names.get(RESULT)
+    if isinstance(result, Unusable):
+        result = None  # the function never returns
+    if caller:
+        frame.resume(caller)
+    return result

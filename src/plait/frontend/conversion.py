@@ -1,0 +1,290 @@
+"""Turn a value into what an operation needs: a vector, another element type, a truth value or a constant."""
+
+import enum
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from plait import ops
+from plait.frontend import limits
+from plait.frontend.diagnostics import Refusal, Restart
+from plait.frontend.emitter import emitter, known
+from plait.frontend.fieldref import FieldRef
+from plait.frontend.promotion import INDEX, WEAK_BOOL, Element, promote
+from plait.frontend.values import NOTHING, Builtin, Grid, Host, Method, Num, Range, Text, literal, rebuilt, together
+from plait.ir import Value
+from plait.ops import DType, Shape, Vector
+from plait.storage import as_dtype
+
+
+def derived(data: Vector, weak: bool, *operands: Num) -> Num:
+    """The value that is computed from these operands alone."""
+    if data.shape:
+        limits.check_size(data.shape)
+    if isinstance(data, Value) and data.constant is not None:
+        data = data.constant[()]
+    return Num(data, weak, together(*(operand.depends for operand in operands)))
+
+
+def describe(value: Any) -> str:
+    """A value's type, for a message."""
+    match value:
+        case Num(shape=()):
+            return f"{'an' if str(value.element)[0] == 'i' else 'a'} {value.element}"
+        case Num():
+            return f"a vector of {value.element} with shape {value.shape}"
+        case FieldRef():
+            return f"the field `{value.name}`"
+        case tuple() | list():
+            return f"a {type(value).__name__} of {len(value)}"
+        case str() | Text():
+            return "a string"
+        case Range() | Grid():
+            return f"a {type(value).__name__.lower()}"
+        case Method() | Builtin():
+            return "a function"
+        case Host():
+            return describe(value.object) if callable(value.object) else f"a {type(value.object).__name__} object"
+        case None:
+            return "None"
+    return f"`{value.__name__}`" if hasattr(value, "__name__") else f"a {type(value).__name__} object"
+
+
+def is_numeric(value: Any) -> bool:
+    if isinstance(value, tuple | list):
+        return all(map(is_numeric, value))
+    return isinstance(value, Num | FieldRef | Range | int | float)
+
+
+def as_num(value: Any) -> Num:
+    """A sequence is stacked, and an array is read whole."""
+    match value:
+        case Num():
+            return value
+        case tuple() | list():
+            return stacked([as_num(item) for item in value])
+        case FieldRef():
+            return _whole(value)
+        case Range():
+            return as_num([literal(item) for item in constant_range(value)])
+        case int() | float():
+            return literal(value.value if isinstance(value, enum.Enum) else value)
+    hint = "A function without `return` gives None." if value is None else "Compute with numbers, vectors and arrays."
+    raise Refusal(f"expected a number or a vector, not {describe(value)}", hint)
+
+
+def stacked(items: Sequence[Num]) -> Num:
+    if not items:
+        return Num(np.zeros(0), True, NOTHING)
+    if len(shapes := list(dict.fromkeys(item.shape for item in items))) > 1:
+        raise Refusal(f"cannot make one vector of shapes {shapes[0]} and {shapes[1]}", "Give every item one shape.")
+    element, data = common(*items)
+    return derived(ops.stack(data), element.weak, *items)
+
+
+def _whole(field: FieldRef) -> Num:
+    shape = field.fixed_extents(range(field.rank))
+    offsets = np.indices(shape, np.int64)
+    return Num(ops.load(field, [ops.add(field.origin(axis).data, offset) for axis, offset in enumerate(offsets)]))
+
+
+def common(*operands: Num) -> tuple[Element, list[Vector]]:
+    """The type in which the operands meet, and each of them in it."""
+    element = promote(*(operand.element for operand in operands))
+    return element, [converted(operand, element) for operand in operands]
+
+
+def converted(value: Num, element: Element) -> Vector:
+    """Convert as `astype` does, except that a weak integer must fit."""
+    if value.dtype == element.dtype:
+        return value.data
+    if value.weak and value.element.is_integer and element.is_integer and not element.weak:
+        _check_fit(value, element.dtype)
+    return ops.cast(value.data, to=element.dtype)
+
+
+def to_element(value: Num, element: Element) -> Num:
+    if value.element == element:
+        return value
+    return replace(derived(converted(value, element), element.weak, value), coord=value.coord)
+
+
+def _check_fit(value: Num, dtype: DType) -> None:
+    own, other = np.iinfo(value.dtype), np.iinfo(dtype)
+    low, high = max(own.min, other.min), min(own.max, other.max)
+
+    def message(numbers: Any) -> str:
+        number = next(number for number in np.ravel(numbers).tolist() if not low <= number <= high)
+        return f"the integer {number} does not fit in {dtype}"
+
+    fits = every(ops.and_(ops.le(low, value.data), ops.le(value.data, high)))
+    if value.is_constant and not fits:
+        raise Refusal(message(value.data), "Cast the other operand to a wider type, as in np.int64(...).")
+    emitter().check(fits, lambda numbers: OverflowError(message(numbers)), value.data)
+
+
+def every(flags: Vector) -> Vector:
+    """Whether all elements hold."""
+    if (constant := known(flags)) is not None:
+        return constant.all()
+    return reduce(ops.and_, (flags[position] for position in np.ndindex(flags.shape)), np.True_)
+
+
+def broadcast_shape(*shapes: Shape) -> Shape:
+    if all(shape == shapes[0] for shape in shapes):
+        return shapes[0]
+    try:
+        shape = np.broadcast_shapes(*shapes)
+    except ValueError:
+        listed = " and ".join(map(str, dict.fromkeys(shapes)))
+        raise Refusal(f"shapes {listed} do not broadcast", "Make the last axes equal, or of length 1.") from None
+    limits.check_size(shape)
+    return shape
+
+
+def stored(value: Num, dtype: DType, shape: Shape, name: str) -> Vector:
+    """The value as it is assigned to elements of `name` that have this dtype and shape."""
+    if value.element.is_float and dtype.kind in "iu":
+        raise Refusal(
+            f"cannot store {value.element} in `{name}`, which holds {dtype}",
+            "Write int(...) to truncate, or round(...) to round."
+            if value.shape == ()
+            else f"Write (...).astype(np.{dtype}) to truncate.",
+        )
+    data = converted(value, Element(dtype))
+    while len(data.shape) > len(shape) and data.shape[0] == 1:
+        data = data[0]
+    padded = (1,) * (len(shape) - len(data.shape)) + data.shape
+    if len(padded) > len(shape) or any(have not in (1, want) for have, want in zip(padded, shape, strict=True)):
+        raise Refusal(
+            f"cannot store shape {value.shape} in `{name}`, where the index selects shape {shape}",
+            "Check the number of indices: an array with fewer indices than axes gives a vector.",
+        )
+    return ops.broadcast(data, shape)
+
+
+def as_index(value: Any, what: str = "an index") -> Num:
+    """An integer scalar or vector, in int64."""
+    if not is_numeric(value):
+        raise Refusal(f"{what} must be an integer, not {describe(value)}")
+    number = as_num(value)
+    if not number.element.is_integer and number.element != WEAK_BOOL and 0 not in number.shape:
+        hint = "Write // for a quotient, or int(...) to truncate." if number.element.is_float else "Write int(...)."
+        raise Refusal(f"{what} must be an integer, not {describe(number)}", hint)
+    if number.element == Element(ops.UINT64):
+        # Saturate, so that a huge index stays out of bounds instead of becoming a negative one that is inside.
+        number = derived(ops.minimum(number.data, 2**63 - 1), False, number)
+    return to_element(number, INDEX)
+
+
+def as_scalar_index(value: Any, what: str) -> Num:
+    number = as_index(value, what)
+    if number.shape:
+        raise Refusal(f"{what} must be one integer, not {describe(value)}", "Take one element, as in p[0].")
+    return number
+
+
+def nonzero(value: Num) -> Num:
+    if value.element.is_bool:
+        return value
+    return derived(ops.ne(value.data, 0), value.weak and not value.shape, value)
+
+
+def truth(value: Any) -> Num:
+    """What `if value:` tests."""
+    match value:
+        case Num() | FieldRef():
+            number = as_num(value)
+            if any(extent != 1 for extent in number.shape):
+                raise Refusal(f"the truth of {describe(number)} is ambiguous", "Write (...).any() or (...).all().")
+            if number.shape:
+                number = derived(number.data[(0,) * len(number.shape)], number.weak, number)
+            return nonzero(number)
+        case Host(object=object) if hasattr(object, "__bool__") or hasattr(object, "__len__"):
+            raise Refusal(f"cannot test the truth of {describe(value)}", "Write `is None`, or test an attribute.")
+        case Range():
+            return literal(bool(constant_range(value)))
+        case Text():
+            raise Refusal("cannot test a string that is made at run time", "Test the numbers in it.")
+    return literal(bool(value))
+
+
+def constant(value: Any, what: str) -> Any:
+    """The Python object that a value is. The inputs that it is computed from are compiled in."""
+    if pins := _unpinned(value, what):
+        raise Restart(pins)
+    match value:
+        case Num():
+            if value.coord:
+                return value.coord(value.data.tolist())
+            return value.data.item() if value.weak and not value.shape else value.data
+        case tuple() | list():
+            return rebuilt(value, [constant(item, what) for item in value])
+        case slice():
+            return slice(*constant((value.start, value.stop, value.step), what))
+        case Range():
+            return constant_range(value)
+    return value
+
+
+def _unpinned(value: Any, what: str) -> frozenset[Any]:
+    match value:
+        case tuple() | list():
+            return NOTHING.union(*(_unpinned(item, what) for item in value))
+        case Num(depends=frozenset() as depends):
+            return depends
+        case Num() | FieldRef() | Text():
+            raise Refusal(
+                f"{what} must be known when the kernel compiles, but this is computed at run time",
+                "Build it from literals, arguments, globals and extents, or loop over a tuple to unroll.",
+            )
+    return NOTHING
+
+
+def constant_range(value: Range) -> range:
+    start, stop, step = constant((value.start, value.stop, value.step), "the range of an unrolled loop")
+    if step == 0:
+        raise Refusal("the step of a range must not be zero")
+    items = range(start, stop, step)
+    limits.check_unrolling(len(items))
+    return items
+
+
+def constant_int(value: Any, what: str) -> int:
+    return int(constant(as_scalar_index(value, what), what))
+
+
+def constant_shape(value: Any) -> Shape:
+    shape = tuple(np.ravel(constant(as_index(value, "an extent"), "the shape of a vector")).tolist())
+    if any(extent < 0 for extent in shape):
+        raise Refusal(f"the shape {shape} has a negative extent")
+    limits.check_size(shape)
+    return shape
+
+
+def constant_dtype(value: Any) -> DType:
+    if isinstance(value, Num | FieldRef | Host | tuple | list):
+        raise Refusal(f"expected a dtype, not {describe(value)}", "Write np.float32, or x.dtype.")
+    try:
+        return as_dtype(value)
+    except (TypeError, ValueError) as error:
+        raise Refusal(str(error)) from None
+
+
+def lifted(object: Any) -> Any:
+    """A constant Python object as a value: the inverse of `constant`."""
+    match object:
+        case enum.Enum():
+            return object
+        case bool() | int() | float() | np.generic() if not isinstance(object, str):
+            return literal(object)
+        case np.ndarray():
+            return derived(object[()], False)
+        case tuple() | list():
+            return rebuilt(object, [lifted(item) for item in object])
+        case range():
+            return Range(*(as_index(bound) for bound in (object.start, object.stop, object.step)))
+    return object

@@ -1,0 +1,52 @@
+"""The two ways in which a translation stops early, and how a message shows the user's line."""
+
+import os
+from collections.abc import Hashable, Iterable
+
+from plait.ir import Site
+
+
+class Refusal(Exception):
+    """The program is outside the language. It becomes a CompileError at the place that was being translated."""
+
+    def __init__(self, message: str, hint: str = "", site: Site | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.hint = hint
+        self.site = site
+
+
+class Restart(Exception):
+    """Translation must begin again with these facts pinned, such as an argument that turned out to be a shape."""
+
+    def __init__(self, pins: Iterable[Hashable]) -> None:
+        super().__init__()
+        self.pins = frozenset(pins)
+
+
+def report(message: str, site: Site | None, hint: str = "") -> str:
+    """The message, then the marked line, then each call that led to it, then what to do."""
+    lines = [message]
+    lead = ""
+    while site:
+        text = site.text.lstrip()
+        indent = len(site.text) - len(text)
+        lines.append(f"  {lead}{_shortened(site.file)}:{site.line}, in {site.function}")
+        lines.append(f"    {text}")
+        lines.append(f"    {' ' * (site.start - indent)}{'^' * max(site.end - site.start, 1)}")
+        site, lead = site.caller, "called from "
+    if hint:
+        lines.append(f"  {hint}")
+    return "\n".join(lines)
+
+
+def counted(count: int, one: str, many: str = "") -> str:
+    return f"{count} {one if count == 1 else many or one + 's'}"
+
+
+def _shortened(file: str) -> str:
+    try:
+        here = os.path.join(os.getcwd(), "")
+    except OSError:
+        return file
+    return file.removeprefix(here)

@@ -1,0 +1,203 @@
+"""The builder that the front end emits into. It folds what is trivial, and knows which loops a value varies in."""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from plait import ops
+from plait.frontend import limits
+from plait.ir import Builder, Op, Region, Site, Type, Value, types_of
+from plait.ops import DType, Primitive, Vector
+
+_CHEAP_BRANCH = 6
+"""A branch of up to so many pure operations is computed always, and its results selected."""
+_SPECULABLE = frozenset(ops.PRIMITIVES) - {"div", "sqrt", "floordiv", "mod"}
+_FREE = frozenset({"const", "shuffle", "extent", "origin"})
+_NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "floordiv": 1, "or": 0, "xor": 0}
+
+_current: ContextVar["Emitter"] = ContextVar("emitter")
+emitter: Callable[[], "Emitter"] = _current.get
+
+
+@dataclass(eq=False)
+class ParallelLoop:
+    site: Site | None
+    depth: int
+    """The loops that are open in its body, itself included."""
+    indices: list[Vector] = field(default_factory=list)
+    updates: dict[Op, Hashable] = field(default_factory=dict)
+    """The loads and stores that make up its ordinary updates, each with the shifts of its index."""
+
+
+class Emitter(Builder):
+    def __init__(self, pins: frozenset[Hashable]) -> None:
+        super().__init__()
+        self.pins = pins
+        self.parallel_loops: list[ParallelLoop] = []
+        self.nonnegative: set[Value] = set()
+        self._depth = 0
+        self._depths: dict[Value, int] = {}
+        self._copies = 1
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Make this what `emitter()` gives."""
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+
+    @contextmanager
+    def looping(self, region: Region) -> Iterator[int]:
+        """Append to the body of a run-time loop. Gives the number of loops that are then open."""
+        self._depth += 1
+        self._depths.update(dict.fromkeys(region.args, self._depth))
+        try:
+            with self.inside(region):
+                yield self._depth
+        finally:
+            self._depth -= 1
+
+    @contextmanager
+    def unrolling(self, count: int) -> Iterator[None]:
+        outer = self._copies
+        limits.check_unrolling(outer * count)
+        self._copies *= count
+        try:
+            yield
+        finally:
+            self._copies = outer
+
+    def depth_of(self, value: Value) -> int:
+        """The depth of the innermost loop that may change the value, or 0."""
+        return self._depths.get(value, 0)
+
+    @property
+    def last(self) -> Op:
+        return self._open[-1].ops[-1]
+
+    def _make(
+        self,
+        name: str,
+        operands: tuple[Value, ...],
+        types: Sequence[Type],
+        regions: Sequence[Region],
+        attrs: Mapping[str, Any],
+    ) -> Op:
+        op = super()._make(name, operands, types, regions, attrs)
+        depth = self._depth if regions or name == "atomic" else max(map(self.depth_of, operands), default=0)
+        if depth:
+            self._depths.update(dict.fromkeys(op.results, depth))
+        return op
+
+    def apply(self, primitive: Primitive, operands: Sequence[Vector], dtype: DType) -> Value:
+        simpler = _simplified(primitive.name, operands, dtype)
+        return super().apply(primitive, operands, dtype) if simpler is None else self.value(simpler)
+
+    def shuffle(self, sources: Sequence[Vector], picks: NDArray[np.intp]) -> Value:
+        if picks.shape == ():
+            source, position = element_of(sources, int(picks))
+            if (constant := known(source)) is not None:
+                return self.value(constant.flat[position])
+            sources, picks = [source], np.array(position, np.intp)
+        if picks.shape == sources[0].shape and np.array_equal(picks, ops.positions(picks.shape)):
+            return self.value(sources[0])
+        return super().shuffle(sources, picks)
+
+    def check(self, condition: Vector, error: Callable[..., Exception], *values: Vector) -> None:
+        if not _everywhere(condition, True):
+            super().check(condition, error, *values)
+
+    def choose(self, condition: Vector, regions: Sequence[Region], results: Sequence[Sequence[Vector]]) -> list[Vector]:
+        """Run one of two regions, and give its results. Only what truly differs becomes a result of an `if`."""
+        if (taken := known(condition)) is not None:
+            self._open[-1].ops += regions[0 if taken else 1].ops
+            return list(results[0 if taken else 1])
+        if all(map(_is_cheap, regions)):
+            self._open[-1].ops += regions[0].ops + regions[1].ops
+            return [ops.select(condition, a, b) for a, b in zip(*results, strict=True)]
+        pairs = {(id(a), id(b)): (a, b) for a, b in zip(*results, strict=True)}
+        merged = {key: ops.select(condition, *pair) for key, pair in pairs.items() if _are_flags(*pair)}
+        differing = [key for key in pairs if key not in merged]
+        for side, region in enumerate(regions):
+            with self.inside(region):
+                region.results = self.values([pairs[key][side] for key in differing])
+        merged.update(zip(differing, self.emit("if", [condition], types_of(regions[0].results), regions), strict=True))
+        return [merged[id(a), id(b)] for a, b in zip(*results, strict=True)]
+
+
+def known(vector: Vector) -> NDArray[Any] | None:
+    """The elements, if they are folded."""
+    return vector.constant if isinstance(vector, Value) else np.asarray(vector)  # type: ignore[no-any-return]
+
+
+def element_of(sources: Sequence[Vector], position: int) -> tuple[Vector, int]:
+    """Follow one element of a shuffle's sources back to the vector that computes it, and its position there."""
+    while True:
+        for source in sources:
+            size = int(np.prod(source.shape)) if source.shape else 1
+            if position < size:
+                break
+            position -= size
+        if not (isinstance(source, Value) and source.op and source.op.name == "shuffle"):
+            return source, position
+        sources, position = source.op.operands, int(source.op.attrs["picks"].flat[position])
+
+
+def _everywhere(vector: Vector, value: int) -> bool:
+    constant = known(vector)
+    return constant is not None and bool((constant == value).all())
+
+
+def _are_flags(a: Vector, b: Vector) -> bool:
+    return a.dtype == ops.BOOL and known(a) is not None and known(b) is not None
+
+
+def _is_cheap(region: Region) -> bool:
+    names = [op.name for op in region.ops if op.name not in _FREE]
+    return len(names) <= _CHEAP_BRANCH and _SPECULABLE.issuperset(names)
+
+
+def _simplified(name: str, operands: Sequence[Vector], dtype: DType) -> Vector | None:
+    """An equal value that takes less work, if there is one. Float arithmetic is left as written."""
+    first, last = operands[0], operands[-1]
+    if name == "select":
+        return _simplified_select(*operands)
+    if name in ("cast", "bitcast"):
+        return first if first.dtype == dtype else None
+    if ops.kind(dtype) == "f":
+        return None
+    if dtype == ops.BOOL and name in ("and", "or"):
+        for constant, other in ((first, last), (last, first)):
+            if _everywhere(constant, name == "and"):
+                return other
+            if _everywhere(constant, name == "or"):
+                return constant
+    elif name in _NEUTRAL:
+        if _everywhere(last, _NEUTRAL[name]):
+            return first
+        if name not in ("sub", "floordiv") and _everywhere(first, _NEUTRAL[name]):
+            return last
+    return None
+
+
+def _simplified_select(condition: Vector, a: Vector, b: Vector) -> Vector | None:
+    if a is b or _everywhere(condition, True):
+        return a
+    if _everywhere(condition, False):
+        return b
+    if a.dtype != ops.BOOL:
+        return None
+    if _everywhere(a, True):
+        return ops.or_(condition, b)
+    if _everywhere(b, False):
+        return ops.and_(condition, a)
+    if _everywhere(a, False):
+        return ops.and_(ops.not_(condition), b)
+    return None

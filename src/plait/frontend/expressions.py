@@ -1,0 +1,231 @@
+"""Evaluate an expression: walk its syntax, and leave each operation to the module that knows its types."""
+
+import ast
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from plait.frontend import calls, liveness, operators, printing, reductions
+from plait.frontend.attributes import attribute
+from plait.frontend.branching import choose
+from plait.frontend.conversion import constant, describe, truth
+from plait.frontend.diagnostics import Refusal
+from plait.frontend.emitter import emitter
+from plait.frontend.fieldref import FieldRef
+from plait.frontend.frame import Closure, Frame
+from plait.frontend.places import Place
+from plait.frontend.ranges import items_of
+from plait.frontend.source import Definition
+from plait.frontend.subscripts import subscript
+from plait.frontend.unpacking import unpack, values_of
+from plait.frontend.unsupported import refuse
+from plait.frontend.values import FALSE, TRUE, Host, Num, Share, literal
+
+
+def evaluate(frame: Frame, node: ast.expr) -> Any:
+    value = _evaluate(frame, node)
+    if isinstance(value, Place):
+        return value.load()
+    return value
+
+
+def condition(frame: Frame, node: ast.expr) -> Num:
+    """The truth of an expression. Here `and` and `or` need not give operands of one type."""
+    if isinstance(node, ast.BoolOp):
+        return _short_circuit(frame, node, node.values, as_truth=True)  # type: ignore[no-any-return]
+    value = evaluate(frame, node)
+    frame.at(node)
+    return truth(value)
+
+
+def _evaluate(frame: Frame, node: ast.expr) -> Any:
+    match node:
+        case ast.Name():
+            frame.at(node)
+            return _named(frame.lookup(node.id), node)
+        case ast.Constant(value=bool() | int() | float() as number):
+            frame.at(node)
+            return literal(number)
+        case ast.Constant() if not isinstance(node.value, bytes | complex):
+            return node.value
+        case ast.BinOp():
+            return _chain(frame, node)
+        case ast.Subscript():
+            owner, key = _evaluate(frame, node.value), evaluate(frame, node.slice)
+            frame.at(node)
+            return _named(subscript(frame.context.inputs, owner, key), node)
+        case ast.Attribute():
+            owner = evaluate(frame, node.value)
+            frame.at(node)
+            return _named(attribute(frame, owner, node.attr), node)
+        case ast.Call():
+            return _call(frame, node)
+        case ast.Tuple():
+            return tuple(_spread(frame, node.elts))
+        case ast.List():
+            return _spread(frame, node.elts)
+        case ast.Slice():
+            return slice(*(part and evaluate(frame, part) for part in (node.lower, node.upper, node.step)))
+        case ast.UnaryOp(op=ast.Not()):
+            return operators.negated(condition(frame, node.operand))
+        case ast.UnaryOp():
+            operand = evaluate(frame, node.operand)
+            frame.at(node)
+            return operators.unary(node.op, operand)
+        case ast.Compare():
+            return _comparison(frame, node, evaluate(frame, node.left), 0)
+        case ast.BoolOp():
+            return _short_circuit(frame, node, node.values, as_truth=False)
+        case ast.IfExp():
+            test = condition(frame, node.test)
+            frame.at(node)
+            return choose(test, lambda: _guarded(frame, node.body, test), lambda: _guarded(frame, node.orelse, test))
+        case ast.ListComp() | ast.GeneratorExp():
+            return _comprehension(frame, node)
+        case ast.Lambda():
+            return closure(frame, node)
+        case ast.NamedExpr():
+            return _named_expression(frame, node)
+        case ast.JoinedStr():
+            return printing.text(lambda *parts: "".join(parts), *(evaluate(frame, part) for part in node.values))
+        case ast.FormattedValue(conversion=conversion):
+            value, spec = evaluate(frame, node.value), evaluate(frame, node.format_spec) if node.format_spec else ""
+            frame.at(node.value)
+            return printing.text(lambda value, spec: printing.formatted(value, conversion, spec), value, spec)
+    refuse(frame, node)
+
+
+def _named(value: Any, node: ast.expr) -> Any:
+    if isinstance(value, FieldRef):
+        return value.named(node.id if isinstance(node, ast.Name) else ast.unparse(node))
+    return value
+
+
+def _chain(frame: Frame, node: ast.BinOp) -> Any:
+    """A sum of a thousand terms leans left, so walk down that side without recursion."""
+    spine = [node]
+    while isinstance(spine[-1].left, ast.BinOp):
+        spine.append(spine[-1].left)
+    value = evaluate(frame, spine[-1].left)
+    for link in reversed(spine):
+        right = evaluate(frame, link.right)
+        frame.at(link)
+        value = operators.binary(operators.BINARY[type(link.op)], value, right)
+    return value
+
+
+def _spread(frame: Frame, nodes: Sequence[ast.expr]) -> list[Any]:
+    items = []
+    for node in nodes:
+        items += values_of(evaluate(frame, node.value)) if isinstance(node, ast.Starred) else [evaluate(frame, node)]
+    return items
+
+
+def _call(frame: Frame, node: ast.Call) -> Any:
+    function, arguments = evaluate(frame, node.func), _spread(frame, node.args)
+    keywords: dict[str, Any] = {}
+    for keyword in node.keywords:
+        value = evaluate(frame, keyword.value)
+        if keyword.arg:
+            value = {keyword.arg: value}
+        elif isinstance(value, Host) and isinstance(value.object, dict):
+            value = frame.context.inputs.items(value, ast.unparse(keyword.value))
+        elif not isinstance(value, dict):
+            raise Refusal(f"`**` takes a dictionary, not {describe(value)}")
+        if repeated := value.keys() & keywords.keys():
+            raise Refusal(f"the argument `{repeated.pop()}` is given twice")
+        keywords |= value
+    frame.at(node)
+    return calls.call(frame, function, arguments, keywords)
+
+
+def _guarded(frame: Frame, node: ast.expr, test: Num, *, as_truth: bool = False) -> Any:
+    """An operand that is evaluated only if a test allows."""
+    before = frame.names
+    frame.names = before if test.is_constant else dict(before)
+    value = condition(frame, node) if as_truth else evaluate(frame, node)
+    if any(new is not before.get(name, frame) for name, new in frame.names.items()):
+        frame.at(node)
+        raise Refusal("`:=` cannot stand in an operand that is evaluated only sometimes", "Write an `if` statement.")
+    frame.names = before
+    return value
+
+
+def _comparison(frame: Frame, node: ast.Compare, left: Any, link: int) -> Any:
+    right = evaluate(frame, node.comparators[link])
+    frame.at(node)
+    holds = operators.compare(frame.context.inputs, node.ops[link], left, right)
+    if link + 1 == len(node.ops):
+        return holds
+    return choose(truth(holds), lambda: _comparison(frame, node, right, link + 1), lambda: FALSE)
+
+
+def _short_circuit(frame: Frame, node: ast.BoolOp, operands: Sequence[ast.expr], *, as_truth: bool) -> Any:
+    is_and = isinstance(node.op, ast.And)
+    value = condition(frame, operands[0]) if as_truth else evaluate(frame, operands[0])
+    for operand in operands[1:]:
+        frame.at(node)
+        test = truth(value)
+        if isinstance(value, Num) and value.element.is_bool and not value.shape and not value.is_constant:
+            value = replace(FALSE if is_and else TRUE, weak=value.weak)
+
+        def following(operand: ast.expr = operand, test: Num = test) -> Any:
+            return _guarded(frame, operand, test, as_truth=as_truth)
+
+        def decided(value: Any = value) -> Any:
+            return value
+
+        value = choose(test, following, decided) if is_and else choose(test, decided, following)
+    return value
+
+
+def _comprehension(frame: Frame, node: ast.ListComp | ast.GeneratorExp) -> list[Any]:
+    own = frozenset(liveness.bound(generator.target for generator in node.generators))
+    inner = Frame(frame.context, frame.definition, frame, frame.caller, own, {})
+
+    def unroll(generators: Sequence[ast.comprehension], scope: Frame) -> Iterator[Any]:
+        if not generators:
+            yield evaluate(inner, node.elt)
+            return
+        generator = generators[0]
+        source = evaluate(scope, generator.iter)
+        frame.at(generator.iter)
+        items = items_of(source)
+        with emitter().unrolling(len(items)):
+            for item in items:
+                _bind(inner, generator.target, item)
+                if all(constant(condition(inner, test), "the `if` of a comprehension") for test in generator.ifs):
+                    yield from unroll(generators[1:], inner)
+
+    return list(unroll(node.generators, frame))
+
+
+def _bind(frame: Frame, target: ast.expr, value: Any) -> None:
+    if isinstance(target, ast.Tuple | ast.List):
+        unpack(frame, target, value, _bind)
+    elif isinstance(target, ast.Name) and target.id in frame.locals:
+        if isinstance(share := frame.names.get(target.id), Share):
+            reductions.refuse_assignment(share)
+        frame.names[target.id] = value
+        frame.borrowed.discard(target.id)
+    else:
+        frame.at(target)
+        raise Refusal("a comprehension can assign only its own loop variables", "Write a `for` statement.")
+
+
+def _named_expression(frame: Frame, node: ast.NamedExpr) -> Any:
+    value = evaluate(frame, node.value)
+    frame.at(node)
+    _bind(frame, node.target, value)
+    return value
+
+
+def closure(frame: Frame, node: ast.FunctionDef | ast.Lambda) -> Closure:
+    arguments = node.args
+    positional = [*arguments.posonlyargs, *arguments.args]
+    given = [
+        *zip(positional[len(positional) - len(arguments.defaults) :], arguments.defaults, strict=True),
+        *zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True),
+    ]
+    defaults = {parameter.arg: evaluate(frame, default) for parameter, default in given if default}
+    return Closure(Definition(node, frame.definition.source, frame.definition.owner), frame, defaults)

@@ -1,0 +1,85 @@
+"""A field as a kernel names it: its shape as numbers, and the operations that reach its memory."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+
+from plait.frontend import limits
+from plait.frontend.diagnostics import Refusal, Restart, counted
+from plait.frontend.emitter import emitter
+from plait.frontend.values import NOTHING, Num
+from plait.ir import FieldParam, Type
+from plait.ops import INT64, Shape, TracedField, Vector
+from plait.storage import Field
+
+
+class Bound(NamedTuple):
+    """A pin: the extent or the origin of one axis of a field is compiled in."""
+
+    position: int
+    word: Literal["extent", "origin"]
+    axis: int
+
+
+@dataclass(eq=False)
+class FieldRef(TracedField):
+    param: FieldParam
+    name: str
+    example: Field
+    """The field of the call that is being compiled. Only what is pinned or in its type may shape the code."""
+
+    def __post_init__(self) -> None:
+        type = self.param.type
+        self.dtype, self.ndim, self.cell, self.tracer = type.dtype, type.ndim, type.cell, emitter()
+
+    @property
+    def rank(self) -> int:
+        """The number of axes, the cell's included."""
+        return self.param.type.rank
+
+    @property
+    def is_small(self) -> bool:
+        """Whether all of it would fit in a vector."""
+        return math.prod(self.example.shape + self.cell) <= limits.VECTOR_ELEMENTS
+
+    def named(self, name: str) -> Self:
+        return self if name == self.name else replace(self, name=name)
+
+    def extent(self, axis: int) -> Num:
+        return self._bound("extent", axis, self.param.type.extents[axis])
+
+    def origin(self, axis: int) -> Num:
+        return self._bound("origin", axis, self.param.type.origin[axis])
+
+    def _bound(self, word: Literal["extent", "origin"], axis: int, static: int | None) -> Num:
+        # That a layout happens to fix a bound must not change what the program means, so it still depends on a pin.
+        bound = Bound(self.param.position, word, axis)
+        depends = NOTHING if axis >= self.ndim or bound in emitter().pins else frozenset([bound])
+        if static is not None:
+            return Num(np.int64(static), False, depends)
+        return Num(emitter().emit(word, (), [Type(INT64)], field=self.param, axis=axis)[0], False, depends)
+
+    def fixed_extents(self, axes: Sequence[int]) -> Shape:
+        """The extents of axes that are to be one vector, which are therefore compiled in."""
+        shape = tuple((*self.example.shape, *self.cell)[axis] for axis in axes)
+        if math.prod(shape) > limits.VECTOR_ELEMENTS:
+            given = self.rank - len(axes)
+            raise Refusal(
+                f"`{self.name}` has {counted(self.rank, 'axis', 'axes')}, and with {counted(given, 'index', 'indices')}"
+                f" it is a vector of shape {shape}: the limit is {limits.VECTOR_ELEMENTS} elements",
+                f"Give an index for each axis, as in `for p in {self.name}: {self.name}[p]`.",
+            )
+        if open_axes := [axis for axis in axes if self.param.type.extents[axis] is None]:
+            raise Restart(Bound(self.param.position, "extent", axis) for axis in open_axes)
+        return shape
+
+    def load(self, index: Sequence[Vector], mask: Vector, fill: Vector, *, clip: bool, tile: bool) -> Vector:
+        types = [Type(self.dtype, mask.shape)]
+        operands = (mask, fill, *index)
+        return emitter().emit("load", operands, types, field=self.param, name=self.name, clip=clip, tile=tile)[0]
+
+    def store(self, index: Sequence[Vector], mask: Vector, value: Vector, *, clip: bool, tile: bool) -> None:
+        emitter().emit("store", (mask, value, *index), field=self.param, name=self.name, clip=clip, tile=tile)

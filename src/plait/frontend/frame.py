@@ -1,0 +1,158 @@
+"""One call of a Python function under translation: its variables, and the ways in which control may have left."""
+
+import ast
+import builtins
+import enum
+import types
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from plait.frontend.diagnostics import Refusal, Restart
+from plait.frontend.emitter import emitter
+from plait.frontend.inputs import Inputs
+from plait.frontend.liveness import Names
+from plait.frontend.source import Definition
+from plait.frontend.values import FALSE, TRUE, UNASSIGNED, Closed, Host, Perhaps, Share, Unusable
+from plait.ir import Site
+
+
+class End(enum.Enum):
+    """How a stretch of statements can finish."""
+
+    NORMALLY = enum.auto()
+    CONTINUE = enum.auto()
+    BREAK = enum.auto()
+    RETURN = enum.auto()
+
+
+NORMALLY = frozenset({End.NORMALLY})
+
+# Regions have one exit, so leaving early sets these hidden variables, and what follows is guarded by them.
+SKIPPING = "<skipping>"
+"""The rest of the iteration, or of the function, is skipped."""
+STOPPING = "<stopping>"
+"""The innermost loop ends."""
+RETURNING = "<returning>"
+RESULT = "<result>"
+FLAGS = {SKIPPING: FALSE, STOPPING: FALSE, RETURNING: FALSE}
+
+
+@dataclass(eq=False)
+class Context:
+    """What the frames of one translation share."""
+
+    inputs: Inputs
+    run: Callable[["Frame", Sequence[ast.stmt]], None]
+    """Translates a block. Statements hold expressions, and a call holds statements: this ties the knot."""
+    kernel: types.FunctionType
+    calls: list[Any] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Frame:
+    context: Context
+    definition: Definition
+    outer: "Frame | Host"
+    """The enclosing scope: a frame of the kernel, or the Python function with its closure and globals."""
+    caller: Site | None
+    locals: Names
+    names: dict[str, Any]
+    borrowed: set[str] = field(default_factory=set)
+    """The parameters that still hold what the caller passed."""
+    ends: frozenset[End] = NORMALLY
+    exits: dict[End, Names | None] = field(default_factory=lambda: {End.RETURN: frozenset({RESULT})})
+    """What is live where each early exit leads, or None if that would leave a parallel loop."""
+
+    def at(self, node: ast.AST) -> Site:
+        """Attribute the operations and errors that follow to this node."""
+        site = emitter().site = self.definition.source.site(node, self.definition.name, self.caller)
+        return site
+
+    @property
+    def here(self) -> Site | None:
+        return emitter().site
+
+    def resume(self, site: Site | None) -> None:
+        emitter().site = site
+
+    def leave(self, end: End) -> None:
+        self.ends = frozenset({end})
+        self.names[SKIPPING] = TRUE
+        self.names[STOPPING] = FALSE if end is End.CONTINUE else TRUE
+        self.names[RETURNING] = TRUE if end is End.RETURN else FALSE
+
+    def needed(self, live: Names) -> Names:
+        """The variables that may yet be read, given those that are live if control goes on normally."""
+        return frozenset(FLAGS).union(*(live if end is End.NORMALLY else self.exits[end] or () for end in self.ends))
+
+    @contextmanager
+    def in_loop(self, loop: ast.For | ast.While, *, parallel: bool = False) -> Iterator[None]:
+        outer, liveness = self.exits, self.definition.liveness
+        self.exits = {
+            End.CONTINUE: liveness.between[loop],
+            End.BREAK: None if parallel else liveness.after[loop],
+            End.RETURN: None if parallel else outer[End.RETURN],
+        }
+        try:
+            yield
+        finally:
+            self.exits = outer
+
+    def lookup(self, name: str) -> Any:
+        if name in self.locals:
+            return _usable(name, self.names.get(name, UNASSIGNED))
+        if isinstance(self.outer, Frame):
+            return self.outer.lookup(name)
+        return _nonlocal(self.context.inputs, self.outer, name)
+
+
+@dataclass(frozen=True, eq=False)
+class Closure(Closed):
+    """A `def` or lambda inside a kernel."""
+
+    definition: Definition
+    frame: Frame
+    defaults: dict[str, Any]
+
+    @property
+    def __name__(self) -> str:
+        return self.definition.name
+
+
+def _usable(name: str, value: Any) -> Any:
+    match value:
+        case Unusable():
+            if value.depends:
+                raise Restart(value.depends)
+            raise Refusal(value.message.replace("{}", name), value.hint)
+        case Perhaps():
+            message = f"`{name}` has no value, because the loop that assigns it did not run"
+            emitter().check(value.assigned.data, lambda: UnboundLocalError(message))
+            return value.value
+        case Share():
+            raise Refusal(
+                f"cannot read `{name}` inside the parallel loop that reduces it",
+                f"Only update it there, as in `{name} += ...` or `{name} = max({name}, ...)`, and read it after the "
+                "loop. For a running value, loop over range(...).",
+            )
+    return value
+
+
+def _nonlocal(inputs: Inputs, owner: Host, name: str) -> Any:
+    function, path = owner.object, owner.path
+    if name in function.__code__.co_freevars:
+        position = function.__code__.co_freevars.index(name)
+        try:
+            value = function.__closure__[position].cell_contents
+        except ValueError:
+            raise Refusal(f"`{name}` has no value yet", "Assign it before the kernel is called.") from None
+        return inputs.read(value, path.attribute("__closure__").item(position).attribute("cell_contents"), name)
+    path = path.attribute("__globals__")
+    if name in function.__globals__:
+        return inputs.read(function.__globals__[name], path.item(name), name)
+    if not hasattr(builtins, name):
+        raise Refusal(f"name `{name}` is not defined", "Define or import it before the kernel is called.")
+    inputs.guard(path, "lacks", name)
+    return getattr(builtins, name)

@@ -1,0 +1,190 @@
+"""Bring Python objects into a translation, and record a guard for everything that is assumed of them."""
+
+import enum
+import functools
+import types
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from plait.frontend.conversion import as_num, lifted
+from plait.frontend.diagnostics import Refusal
+from plait.frontend.emitter import emitter
+from plait.frontend.fieldref import Bound, FieldRef
+from plait.frontend.guards import Guard, Path, Test
+from plait.frontend.values import Host, Method, Num, Range, literal, rebuilt, weak_element
+from plait.ir import FieldParam, Region, Type, Value
+from plait.layout import Layout, Swizzle, Tensor4DCoord, Tensor5DCoord
+from plait.storage import Field, as_dtype, asfield
+
+_COMPARED = (str, bool, np.bool_, np.dtype, Layout, Swizzle, slice, np.finfo, np.iinfo)
+_LIBRARIES = frozenset({"builtins", "cmath", "itertools", "math", "ml_dtypes", "numpy", "_functools", "_operator"})
+_LANGUAGE = ("plait.frontend", "plait.layout", "plait.prelude", "plait.vector", "plait.storage")
+
+
+class History:
+    """The numbers that earlier translations of a kernel read. One is folded into the code until it first changes."""
+
+    def __init__(self) -> None:
+        self._first: dict[Path, str | None] = {}
+
+    def is_steady(self, path: Path, number: Any) -> bool:
+        if path.is_argument:
+            return False
+        if self._first.setdefault(path, repr(number)) != repr(number):
+            self._first[path] = None
+        return self._first[path] is not None
+
+
+class Inputs:
+    def __init__(self, history: History) -> None:
+        self.guards: list[Guard] = []
+        self.fields: dict[Path, FieldRef] = {}
+        self.numbers: dict[Path, Value] = {}
+        self.examples: list[Any] = []
+        """What the numbers are in the call that is being compiled."""
+        self.prologue = Region(())
+        self._history = history
+        self._values: dict[Path, Any] = {}
+        self._arrays: list[tuple[Any, Path]] = []
+        self._guarded: set[tuple[Path, Test, Hashable]] = set()
+
+    def guard(self, path: Path, test: Test, expected: Any) -> None:
+        key = (path, test, expected if test in ("lacks", "alias", "differs", "extent", "origin") else None)
+        if key not in self._guarded:
+            self._guarded.add(key)
+            self.guards.append(Guard(path, test, expected))
+
+    def read(self, object: Any, path: Path, name: str, *, pinned: bool = False) -> Any:
+        """The value of the object that is found at a path. With `pinned`, its numbers are compiled in."""
+        if path not in self._values:
+            # The value outlives the branch or loop that reads it first, so what computes it goes before them all.
+            with emitter().inside(self.prologue):
+                self._values[path] = self._classify(object, path, name, pinned)
+        return self._values[path]
+
+    def _classify(self, object: Any, path: Path, name: str, pinned: bool) -> Any:
+        if object is None or object is Ellipsis or isinstance(object, enum.Enum) or is_library(object):
+            self.guard(path, "is", object)
+            return object
+        if isinstance(object, _COMPARED):
+            self.guard(path, "equal", object)
+            return lifted(object)
+        self.guard(path, "type", type(object))
+        match object:
+            case int() | float() | np.generic() | complex():
+                return self._number(object, path, name, pinned)
+            case tuple() | list():
+                self.guard(path, "length", len(object))
+                items = [self.read(item, path.item(k), f"{name}[{k}]", pinned=pinned) for k, item in enumerate(object)]
+                if isinstance(object, Tensor4DCoord | Tensor5DCoord):
+                    return replace(as_num(items), coord=type(object))
+                return rebuilt(object, items)
+            case range():
+                return Range(*(self.attribute(Host(object, path), part, name) for part in ("start", "stop", "step")))
+            case types.MethodType():
+                function = self.attribute(Host(object, path), "__func__", name)
+                return Method(function, (self.attribute(Host(object, path), "__self__", "self"),))
+            case functools.partial():
+                function, arguments, keywords = (
+                    self.attribute(Host(object, path), part, name) for part in ("func", "args", "keywords")
+                )
+                return Method(function, arguments, tuple(self.items(keywords, name).items()))
+            case type() | types.ModuleType():
+                self.guard(path, "is", object)
+            case _ if _is_array(object):
+                return self._field(object, path, name)
+        return Host(object, path)
+
+    def attribute(self, owner: Host, attribute: str, name: str) -> Any:
+        return self.read(getattr(owner.object, attribute), owner.path.attribute(attribute), name)
+
+    def items(self, mapping: Host, name: str) -> dict[Any, Any]:
+        self.guard(mapping.path, "keys", tuple(mapping.object))
+        return {
+            key: self.read(item, mapping.path.item(key), f"{name}[{key!r}]") for key, item in mapping.object.items()
+        }
+
+    def _number(self, number: Any, path: Path, name: str, pinned: bool) -> Num:
+        if isinstance(number, np.generic | complex):
+            try:
+                dtype, weak = as_dtype(np.asarray(number).dtype), False
+            except (TypeError, ValueError) as error:
+                raise Refusal(f"cannot use `{name}`: {error}") from None
+        elif isinstance(number, int) and not -(2**63) <= number < 2**64:
+            raise OverflowError(f"`{name}` is {number}, which does not fit in 64 bits")
+        else:
+            dtype, weak = weak_element(number).dtype, True
+        if pinned or path in emitter().pins:
+            self.guard(path, "equal", number)
+            return literal(number)
+        if self._history.is_steady(path, number):
+            self.guard(path, "equal", number)
+            return Num(dtype.type(number), weak, frozenset([path]))
+        if isinstance(number, int):
+            self.guard(path, "within", range(-(2**63), 2**63) if number < 2**63 else range(2**63, 2**64))
+        self.examples.append(number)
+        self.numbers[path] = Value(emitter(), Type(dtype))
+        return Num(self.numbers[path], weak, frozenset([path]))
+
+    def _field(self, array: Any, path: Path, name: str) -> FieldRef:
+        for other, first in self._arrays:
+            if other is array:
+                self.guard(path, "alias", first)
+                return self.fields[first].named(name)
+        field = field_of(array, name)
+        self._arrays.append((array, path))
+        self.guard(path, "field", field._type)
+        position = len(self.fields)
+        bounds = {"extent": list(field._type.extents), "origin": list(field._type.origin)}
+        for pin in emitter().pins:
+            if isinstance(pin, Bound) and pin.position == position and bounds[pin.word][pin.axis] is None:
+                bounds[pin.word][pin.axis] = (field.shape if pin.word == "extent" else field.origin)[pin.axis]
+                self.guard(path, pin.word, (pin.axis, bounds[pin.word][pin.axis]))
+        type = replace(field._type, extents=tuple(bounds["extent"]), origin=tuple(bounds["origin"]))
+        tree = tree_numbers([*(other.example for other in self.fields.values()), field])[-1]
+        self.fields[path] = FieldRef(FieldParam(position, name, type, tree), name, field)
+        return self.fields[path]
+
+
+def field_of(array: Any, name: str) -> Field:
+    """`asfield`, with the kernel's name for the array in its refusal."""
+    try:
+        return asfield(array)
+    except (TypeError, ValueError, BufferError) as error:
+        raise type(error)(f"cannot use `{name}` in a kernel: {error}") from None
+
+
+def tree_numbers(fields: list[Field]) -> tuple[int | None, ...]:
+    """For each sparse field, a number that it shares with its siblings."""
+    numbers: dict[int, int] = {}
+    return tuple(
+        None if field._nodes is None else numbers.setdefault(id(field._nodes), len(numbers)) for field in fields
+    )
+
+
+def is_library(object: Any) -> bool:
+    """Whether this is a module, function or class that the language gives a meaning, rather than the user's code."""
+    if isinstance(object, types.ModuleType):
+        module = object.__name__
+        if module == "plait":
+            return True
+    elif isinstance(object, np.ufunc | types.BuiltinFunctionType):
+        return isinstance(getattr(object, "__self__", None), types.ModuleType | None)
+    elif isinstance(object, type | types.FunctionType | type(np.sum)):
+        module = getattr(object, "__module__", None) or ""
+    else:
+        return False
+    return module.partition(".")[0] in _LIBRARIES or module.startswith(_LANGUAGE)
+
+
+def _is_array(object: Any) -> bool:
+    if isinstance(object, np.ndarray | Field) or hasattr(type(object), "__dlpack__"):
+        return True
+    try:
+        memoryview(object).release()
+    except TypeError:
+        return False
+    return True

@@ -1,0 +1,26 @@
+"""The stated sizes past which a kernel is refused, because its code would grow with them."""
+
+import math
+
+from plait.frontend.diagnostics import Refusal
+from plait.ops import Shape
+
+VECTOR_ELEMENTS = 1024
+UNROLLED_COPIES = 4096
+"""Of one statement: the lengths of nested unrolled loops multiply."""
+
+
+def check_size(shape: Shape) -> None:
+    if math.prod(shape) > VECTOR_ELEMENTS:
+        raise Refusal(
+            f"a vector of shape {shape} is too large: the limit is {VECTOR_ELEMENTS} elements",
+            "Keep large data in an array or a field, pass it in, and loop over it.",
+        )
+
+
+def check_unrolling(copies: int) -> None:
+    if copies > UNROLLED_COPIES:
+        raise Refusal(
+            f"this would be unrolled {copies} times: the limit is {UNROLLED_COPIES}",
+            "Write a `for` statement over range(...) or pt.grid(...), which is not unrolled.",
+        )

@@ -1,0 +1,157 @@
+"""Which variables a stretch of source assigns, and which are still needed after each statement.
+
+Only live variables are merged after a branch or carried round a loop, so a name can be reused with another type.
+"""
+
+import ast
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeAlias
+
+Names: TypeAlias = frozenset[str]
+Loop: TypeAlias = ast.For | ast.While
+
+LIST_MUTATORS = ("append", "extend")
+_SCOPES = (ast.FunctionDef, ast.Lambda, ast.ClassDef)
+_COMPREHENSIONS = (ast.ListComp, ast.GeneratorExp, ast.SetComp, ast.DictComp)
+
+
+def _walk(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    """The nodes of one scope, in source order, without the targets of comprehensions."""
+    pending = list(nodes)[::-1]
+    while pending:
+        yield (node := pending.pop())
+        if isinstance(node, ast.comprehension):
+            pending += [*node.ifs, node.iter]
+        elif not isinstance(node, _SCOPES):
+            pending += list(ast.iter_child_nodes(node))[::-1]
+
+
+def bound(nodes: Iterable[ast.AST]) -> list[str]:
+    """The names that the nodes give a new value."""
+    names = []
+    for node in _walk(nodes):
+        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+            names.append(node.id)
+        elif isinstance(node, ast.FunctionDef):
+            names.append(node.name)
+    return list(dict.fromkeys(names))
+
+
+def changed(nodes: Sequence[ast.AST]) -> list[str]:
+    """The names that the nodes bind, or whose elements they assign."""
+    names = bound(nodes)
+    for node in _walk(nodes):
+        match node:
+            case ast.Subscript(ctx=ast.Store(), value=owner):
+                pass
+            case ast.Call(func=ast.Attribute(value=owner, attr=method)) if method in LIST_MUTATORS:
+                pass
+            case _:
+                continue
+        while isinstance(owner, ast.Subscript):
+            owner = owner.value
+        if isinstance(owner, ast.Name):
+            names.append(owner.id)
+    return list(dict.fromkeys(names))
+
+
+def parameters(arguments: ast.arguments) -> list[ast.arg]:
+    listed = [*arguments.posonlyargs, *arguments.args, arguments.vararg, *arguments.kwonlyargs, arguments.kwarg]
+    return [parameter for parameter in listed if parameter]
+
+
+def always_leaves(block: Sequence[ast.stmt]) -> bool:
+    """Whether the end of the block is never reached."""
+    last = block[-1] if block else None
+    if isinstance(last, ast.If):
+        return always_leaves(last.body) and always_leaves(last.orelse)
+    return isinstance(last, ast.Break | ast.Continue | ast.Return)
+
+
+def _read(root: ast.AST) -> set[str]:
+    names: set[str] = set()
+    pending = [root]
+    while pending:
+        node = pending.pop()
+        children = list(ast.iter_child_nodes(node))
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+            names.add(node.id)
+        elif isinstance(node, ast.FunctionDef | ast.Lambda):
+            own = {parameter.arg for parameter in parameters(node.args)} | set(bound(children))
+            names |= set().union(*map(_read, children)) - own | _read(node.args)
+        elif isinstance(node, _COMPREHENSIONS):
+            own = set(bound(generator.target for generator in node.generators))
+            names |= set().union(*map(_read, children)) - own | _read(node.generators[0].iter)
+        else:
+            pending += children
+    return names
+
+
+class _Exits(NamedTuple):
+    on_continue: Names = frozenset()
+    on_break: Names = frozenset()
+
+
+class Liveness:
+    def __init__(self, body: Sequence[ast.stmt]) -> None:
+        self.after: dict[ast.stmt, Names] = {}
+        self.between: dict[Loop, Names] = {}
+        """Live from one iteration of a loop to the next, or to its end."""
+        # A nested function reads its free variables when it is called, so naming it counts as reading them.
+        self._captured: dict[str, set[str]] = {}
+        for node in _walk(body):
+            if isinstance(node, ast.FunctionDef):
+                self._captured.setdefault(node.name, set()).update(_read(node))
+            elif isinstance(node, ast.Assign) and any(isinstance(part, ast.Lambda) for part in _walk([node.value])):
+                for name in bound(node.targets):
+                    self._captured.setdefault(name, set()).update(_read(node.value))
+        self._reads: dict[ast.AST, Names] = {}
+        self._block(body, frozenset(), _Exits())
+
+    def _read(self, node: ast.AST) -> Names:
+        if node not in self._reads:
+            names = _read(node)
+            while more := set().union(*(self._captured.get(name, ()) for name in names)) - names:
+                names |= more
+            self._reads[node] = frozenset(names)
+        return self._reads[node]
+
+    def _block(self, block: Sequence[ast.stmt], live: Names, exits: _Exits) -> Names:
+        for statement in reversed(block):
+            self.after[statement] = live
+            live = self._before(statement, live, exits)
+        return live
+
+    def _before(self, node: ast.stmt, live: Names, exits: _Exits) -> Names:
+        match node:
+            case ast.Break():
+                return exits.on_break
+            case ast.Continue():
+                return exits.on_continue
+            case ast.Return():
+                return self._read(node)
+            case ast.If():
+                return (
+                    self._read(node.test) | self._block(node.body, live, exits) | self._block(node.orelse, live, exits)
+                )
+            case ast.For():
+                return self._read(node.iter) | self._loop(node, self._block(node.orelse, live, exits), live)
+            case ast.While():
+                endless = isinstance(node.test, ast.Constant) and node.test.value
+                finished = self._block(node.orelse, live, exits)
+                return self._loop(node, frozenset() if endless else self._read(node.test) | finished, live)
+            case ast.Assign():
+                return live.difference(bound(node.targets)) | self._read(node)
+            case ast.AnnAssign(value=ast.expr()):
+                return live.difference(bound([node.target])) | self._read(node)
+            case ast.AugAssign():
+                return live.union(bound([node.target])) | self._read(node)
+        return live | self._read(node)
+
+    def _loop(self, node: Loop, finished: Names, after: Names) -> Names:
+        targets = bound([node.target]) if isinstance(node, ast.For) else []
+        between = self.between.get(node, frozenset()) | finished
+        while not (entry := self._block(node.body, between, _Exits(between, after)).difference(targets)) <= between:
+            between |= entry
+        self.between[node] = between
+        return between

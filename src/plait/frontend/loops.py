@@ -1,0 +1,221 @@
+"""Serial loops: unrolled ones, and run-time ones, whose body is translated until the types that it carries settle."""
+
+import ast
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from plait import ops
+from plait.frontend import liveness, merging, ranges
+from plait.frontend.assignment import assign
+from plait.frontend.branching import DISCARDED, branch, choose, mismatched_returns, unless_left
+from plait.frontend.conversion import derived, truth
+from plait.frontend.diagnostics import Refusal
+from plait.frontend.emitter import emitter, known
+from plait.frontend.expressions import evaluate
+from plait.frontend.frame import FLAGS, NORMALLY, RESULT, RETURNING, SKIPPING, STOPPING, End, Frame
+from plait.frontend.liveness import Loop
+from plait.frontend.merging import IRRELEVANT, Mismatch
+from plait.frontend.values import FALSE, UNASSIGNED, Num, Perhaps, Range, Unusable
+from plait.ir import Region, Type, Value, types_of
+from plait.ops import INT64, Vector
+
+_STOPS = frozenset({End.BREAK, End.RETURN})
+
+
+def unrolled(frame: Frame, node: ast.For, items: Sequence[Any]) -> None:
+    def iteration(item: Any) -> None:
+        assign(frame, node.target, item)
+        frame.context.run(frame, node.body)
+        _end_iteration(frame)
+
+    with frame.in_loop(node), emitter().unrolling(len(items)):
+        for item in items:
+            frame.at(node.iter)
+            unless_left(frame, lambda: iteration(item), frame.definition.liveness.between[node])  # noqa: B023
+    _finish(frame, node)
+
+
+def over_range(frame: Frame, node: ast.For, axis: Range) -> None:
+    start, stop = ranges.counter_bounds(axis)
+
+    def iteration(counter: Value) -> None:
+        assign(frame, node.target, ranges.index_at(axis, counter))
+        frame.context.run(frame, node.body)
+
+    body = _settle(frame, node, iteration, counted=True)
+    runs = ops.lt(start, stop)
+    if frame.ends & _STOPS:
+        with emitter().looping(body.region):
+            following = ops.add(body.region.args[0], 1)
+            again = ops.and_(ops.not_(frame.names[STOPPING].data), ops.lt(following, stop))
+        results = body.emit("while", [runs, start], [again, following], [Type(INT64)])[1:]
+    else:
+        results = body.emit("for", [start, stop], [], [])
+    body.leave(frame, results, derived(runs, False))
+    _finish(frame, node)
+
+
+def while_loop(frame: Frame, node: ast.While) -> None:
+    def test() -> Num:
+        value = evaluate(frame, node.test)
+        frame.at(node.test)
+        return truth(value)
+
+    with emitter().inside(emitter().region()):
+        first = test()
+    if first.is_constant and not first.data:
+        _finish(frame, node)
+        return
+    body = _settle(frame, node, lambda: frame.context.run(frame, node.body), counted=False)
+    ends = frame.ends
+    with emitter().looping(body.region):
+        # Both tests see the variables in their settled types, as the body does.
+        stopping = frame.names[STOPPING]
+        frame.names = body.names_with(body.final)
+        again = choose(stopping, lambda: FALSE, test) if ends - _STOPS else FALSE
+    frame.names = body.names_with(body.initial)
+    runs = test()
+    frame.at(node.test)
+    results = body.emit("while", [runs.data], [again.data], [])
+    frame.ends = ends
+    body.leave(frame, results, runs, endless=runs.is_constant)
+    _finish(frame, node)
+
+
+@dataclass
+class _Body:
+    """The translated body of a run-time loop, before the loop is emitted."""
+
+    region: Region
+    before: dict[str, Any]
+    """The variables as the body finds them, apart from those that it carries."""
+    forms: dict[str, Any]
+    initial: list[Vector]
+    final: list[Vector]
+    fresh: set[str]
+    """The carried variables that had no value before the loop."""
+
+    def names_with(self, state: Sequence[Vector]) -> dict[str, Any]:
+        carried = zip(self.forms, merging.fill(list(self.forms.values()), iter(state)), strict=True)
+        return self.before | dict(carried)
+
+    def emit(self, name: str, operands: list[Vector], results: list[Vector], types: list[Type]) -> Sequence[Value]:
+        """Emit the loop, with its own operands and results ahead of the variables."""
+        with emitter().inside(self.region):
+            self.region.results = emitter().values([*results, *self.final])
+        state = emitter().values(self.initial)
+        return emitter().emit(name, [*operands, *state], [*types, *types_of(state)], [self.region])
+
+    def leave(self, frame: Frame, state: Sequence[Vector], ran: Num, *, endless: bool = False) -> None:
+        frame.names = self.names_with(state)
+        if not known(ran.data):
+            frame.names.update({name: _perhaps(frame.names[name], ran) for name in self.fresh})
+        frame.ends = frame.ends & _STOPS | (frozenset() if endless else NORMALLY)
+        frame.names[SKIPPING] = frame.names[STOPPING]
+
+
+def _settle(frame: Frame, node: Loop, iteration: Callable[..., None], *, counted: bool) -> _Body:
+    """Translate the body until it gives each variable the form in which it took it. The frame is left at its end."""
+    site, entry, live = emitter().site, frame.names, frame.definition.liveness
+    changed = liveness.changed([node.target, *node.body] if isinstance(node, ast.For) else node.body)
+    before = entry | dict.fromkeys((name for name in changed if name in entry), DISCARDED)
+    initial = {name: entry.get(name, UNASSIGNED) for name in changed if name in live.between[node] | live.after[node]}
+    before |= {name: value for name, value in initial.items() if isinstance(value, Unusable)}
+    fresh = {name for name, value in initial.items() if isinstance(value, Unusable)}
+    initial |= dict.fromkeys([*fresh, RESULT], IRRELEVANT) | {STOPPING: FALSE, RETURNING: FALSE}
+    forms = {name: value if name in FLAGS else merging.loosened(value) for name, value in initial.items()}
+    first_pass = True
+    while True:
+        region = emitter().region(*[Type(INT64)] * counted, *(slot.type for slot in merging.slots([*forms.values()])))
+        body = _Body(region, before, forms, [], [], fresh)
+        taken = body.names_with(region.args[counted:])
+        frame.names = taken | FLAGS | {name: before.get(name, UNASSIGNED) for name in fresh}
+        frame.ends = NORMALLY
+        with frame.in_loop(node), emitter().looping(region):
+            iteration(*region.args[:counted])
+            needed = frame.needed(live.between[node])
+        emitter().site = site
+        given = {name: frame.names[name] if name in needed else IRRELEVANT for name in forms}
+        if not node.orelse:
+            given[STOPPING] = FALSE
+        settled = {name: _carried_form(name, forms[name], given[name]) for name in forms}
+        if first_pass:
+            settled |= {name: initial[name] for name in forms if frame.names[name] is taken[name] and name not in fresh}
+        if _equal(settled, forms):
+            settled = {name: merging.with_indices(form) for name, form in forms.items()}
+            if _equal(settled, forms):
+                break
+        forms, first_pass = settled, False
+    with emitter().looping(region):
+        body.final = merging.flatten([*forms.values()], [*given.values()])
+    body.initial = merging.flatten([*forms.values()], [*initial.values()])
+    body.forms = {name: DISCARDED if form is IRRELEVANT else form for name, form in forms.items()}
+    return body
+
+
+def _carried_form(name: str, form: Any, value: Any) -> Any:
+    if isinstance(form, Unusable):
+        return form
+    if isinstance(value, Unusable):
+        return value
+    try:
+        joined = merging.join(form, value)
+    except Mismatch as mismatch:
+        if name == RESULT:
+            raise mismatched_returns(mismatch) from None
+        message = f"`{name}` is {mismatch.first} before this loop, and {mismatch.second} after its body"
+        raise Refusal(message, mismatch.hint) from None
+    if form is IRRELEVANT and name != RESULT:
+        return merging.loosened(joined)
+    return merging.transform(joined, lambda leaf: merging.loosened(leaf) if isinstance(leaf, merging.Slot) else leaf)
+
+
+def _equal(a: dict[str, Any], b: dict[str, Any]) -> bool:
+    return all(merging.leaves(a[name]) == merging.leaves(b[name]) for name in a)
+
+
+def _perhaps(value: Any, ran: Num) -> Any:
+    if isinstance(value, Unusable):
+        return value
+    if isinstance(value, Perhaps):
+        return Perhaps(value.value, Num(ops.and_(ran.data, value.assigned.data)))
+    return Perhaps(value, Num(ran.data))
+
+
+def _end_iteration(frame: Frame) -> None:
+    """The paths that met `continue` join those that reached the end."""
+    if End.CONTINUE in frame.ends:
+        frame.ends = frame.ends - {End.CONTINUE} | NORMALLY
+        frame.names[SKIPPING] = frame.names[STOPPING]
+
+
+def _finish(frame: Frame, node: Loop) -> None:
+    """Run the `else` clause on the paths that did not stop, and let those that met `break` go on."""
+    after = frame.definition.liveness.after[node]
+
+    def resume() -> None:
+        if End.BREAK in frame.ends:
+            frame.ends = frame.ends - {End.BREAK} | NORMALLY
+        frame.names[SKIPPING] = frame.names[STOPPING] = frame.names[RETURNING]
+
+    if not node.orelse or not frame.ends & _STOPS:
+        resume()
+        if End.NORMALLY in frame.ends:
+            frame.context.run(frame, node.orelse)
+        return
+    ends, stopping = frame.ends, frame.names[STOPPING]
+
+    def stopped() -> None:
+        frame.ends = ends & _STOPS
+        resume()
+
+    def exhausted() -> None:
+        frame.ends = NORMALLY
+        frame.names.update(FLAGS)
+        frame.context.run(frame, node.orelse)
+
+    if End.NORMALLY in ends:
+        branch(frame, stopping, stopped, exhausted, after)
+    else:
+        stopped()

@@ -1,0 +1,192 @@
+"""Give one form to the values that reach a point by different paths.
+
+A form is a value in which each part that differs between the paths is a `Slot`. `join` finds the form, `flatten` gives
+the vectors that one path puts in its slots, and `fill` makes a value of the form from what arrives.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from plait import ops
+from plait.frontend.conversion import as_num, converted, derived, describe
+from plait.frontend.fieldref import FieldRef
+from plait.frontend.promotion import Element, hardened, promote
+from plait.frontend.values import TRUE, Closed, Depends, Host, Num, Perhaps, Share, rebuilt, together
+from plait.ir import Type
+from plait.ops import Shape, Vector
+
+
+@dataclass(frozen=True)
+class Slot:
+    element: Element
+    shape: Shape
+    depends: Depends = None
+    coord: type | None = None
+    chosen: bool = False
+
+    @property
+    def type(self) -> Type:
+        return Type(self.element.dtype, self.shape)
+
+
+class Mismatch(Exception):
+    """No one form holds both values."""
+
+    def __init__(self, a: Any, b: Any) -> None:
+        super().__init__()
+        self.first, self.second = _described(a), _described(b)
+        if isinstance(a, FieldRef) and isinstance(b, FieldRef):
+            self.hint = "A field cannot be chosen at run time: pass each to a function, or swap them between calls."
+        else:
+            self.hint = "Give it the same shape on every path, or use another name."
+
+
+IRRELEVANT: Any = object()
+"""What a variable holds on a path that will never read it."""
+
+
+def transform(value: Any, change: Callable[[Any], Any]) -> Any:
+    """Apply a function to every leaf, in a fixed order."""
+    match value:
+        case tuple() | list():
+            return rebuilt(value, [transform(item, change) for item in value])
+        case Perhaps():
+            return Perhaps(transform(value.value, change), change(value.assigned))
+        case Share():
+            return Share(value.reduction, change(value.value))
+    return change(value)
+
+
+def leaves(value: Any) -> list[Any]:
+    found: list[Any] = []
+    transform(value, found.append)
+    return found
+
+
+def slots(form: Any) -> list[Slot]:
+    return [leaf for leaf in leaves(form) if isinstance(leaf, Slot)]
+
+
+def loosened(value: Any) -> Any:
+    """The form in which every number may change at run time."""
+    return transform(value, lambda leaf: replace(_slot(leaf), depends=None) if isinstance(leaf, Num | Slot) else leaf)
+
+
+def with_indices(form: Any) -> Any:
+    """The form in which the weak integers that change are int64."""
+    return transform(
+        form, lambda leaf: replace(leaf, element=hardened(leaf.element)) if isinstance(leaf, Slot) else leaf
+    )
+
+
+def join(a: Any, b: Any) -> Any:
+    """The form of two values, either of which may itself be a form."""
+    if a is b or _same(a, b):
+        return a
+    if a is IRRELEVANT or b is IRRELEVANT:
+        return transform(b if a is IRRELEVANT else a, _portable)
+    if isinstance(a, Perhaps) or isinstance(b, Perhaps):
+        a, b = _perhaps(a), _perhaps(b)
+        return Perhaps(join(a.value, b.value), join(a.assigned, b.assigned))
+    if isinstance(a, Share) and isinstance(b, Share):
+        return Share(a.reduction, join(a.value, b.value))
+    if isinstance(a, tuple | list) and isinstance(b, tuple | list):
+        if len(a) != len(b):
+            raise Mismatch(a, b)
+        return rebuilt(a, [join(*pair) for pair in zip(a, b, strict=True)])
+    if isinstance(a, FieldRef) and isinstance(b, FieldRef) and not (a.is_small and b.is_small):
+        raise Mismatch(a, b)
+    first, second = _slot(a), _slot(b)
+    if first is None or second is None:
+        raise Mismatch(a, b)
+    # A Python number may grow into a vector, as in `total = 0` followed by `total += v`.
+    shapes = {slot.shape for slot in (first, second) if slot.shape or not slot.element.weak}
+    if len(shapes) > 1:
+        raise Mismatch(a, b)
+    return Slot(
+        promote(first.element, second.element),
+        shapes.pop() if shapes else (),
+        together(first.depends, second.depends),
+        first.coord if first.coord is second.coord else None,
+        first.chosen or second.chosen,
+    )
+
+
+def flatten(form: Any, value: Any) -> list[Vector]:
+    """What the value puts in each slot of the form, converted."""
+    if value is IRRELEVANT:
+        return [np.zeros(slot.shape, slot.element.dtype)[()] for slot in slots(form)]
+    match form:
+        case Slot():
+            return [ops.broadcast(converted(as_num(value), form.element), form.shape)]
+        case tuple() | list():
+            return [vector for pair in zip(form, value, strict=True) for vector in flatten(*pair)]
+        case Perhaps():
+            return flatten(form.value, _perhaps(value).value) + flatten(form.assigned, _perhaps(value).assigned)
+        case Share():
+            return flatten(form.value, value.value)
+    return []
+
+
+def fill(form: Any, vectors: Iterator[Vector], depends: Depends = None) -> Any:
+    """The value of a form with these vectors in its slots. `depends` is that of the choice between the paths."""
+
+    def filled(leaf: Any) -> Any:
+        if not isinstance(leaf, Slot):
+            return leaf
+        data = derived(next(vectors), False).data
+        return Num(data, leaf.element.weak, together(leaf.depends, depends), leaf.coord, leaf.chosen)
+
+    return transform(form, filled)
+
+
+def _same(a: Any, b: Any) -> bool:
+    match a, b:
+        case Num(), Num():
+            if (a.element, a.shape, a.depends, a.coord, a.chosen) != (b.element, b.shape, b.depends, b.coord, b.chosen):
+                return False
+            return a.is_constant and a.data.tobytes() == b.data.tobytes()
+        case FieldRef(), FieldRef():
+            return a.param is b.param
+        case Host(), Host():
+            return a.path == b.path
+    return type(a) is type(b) and isinstance(a, str | np.dtype) and a == b
+
+
+def _portable(leaf: Any) -> Any:
+    """A leaf as it can leave the region that computes it."""
+    if isinstance(leaf, Num) and not leaf.is_constant:
+        return _slot(leaf)
+    if isinstance(leaf, Closed | slice | dict):
+        raise Mismatch(leaf, None)
+    return leaf
+
+
+def _perhaps(value: Any) -> Perhaps:
+    return value if isinstance(value, Perhaps) else Perhaps(value, TRUE)
+
+
+def _slot(value: Any) -> Any:
+    match value:
+        case Slot():
+            return value
+        case Num():
+            return Slot(value.element, value.shape, value.depends, value.coord, value.chosen)
+        case FieldRef():
+            return Slot(Element(value.dtype), value.fixed_extents(range(value.rank)), chosen=True)
+        case tuple() | list() if value:
+            items = [_slot(item) for item in value]
+            if None in items or len({item.shape for item in items}) > 1:
+                return None
+            element = promote(*(item.element for item in items))
+            return Slot(element, (len(items), *items[0].shape), together(*(item.depends for item in items)))
+    return None
+
+
+def _described(value: Any) -> str:
+    if isinstance(value, Slot):
+        return describe(Num(np.zeros(value.shape, value.element.dtype), value.element.weak))
+    return repr(value) if isinstance(value, str) else describe(value)

@@ -1,0 +1,161 @@
+"""What each of Python's operators means, on sequences, strings and other objects as well as on numbers."""
+
+import ast
+from functools import reduce
+from typing import Any
+
+from plait.frontend import arithmetic, limits
+from plait.frontend.arithmetic import Operator
+from plait.frontend.conversion import (
+    constant_int,
+    derived,
+    describe,
+    every,
+    is_numeric,
+    truth,
+)
+from plait.frontend.diagnostics import Refusal
+from plait.frontend.fieldref import FieldRef
+from plait.frontend.inputs import Inputs
+from plait.frontend.printing import text
+from plait.frontend.unpacking import values_of
+from plait.frontend.values import FALSE, TRUE, Host, Num, Range, Text, literal
+
+BINARY: dict[type[ast.operator], Operator] = {
+    ast.Add: arithmetic.add,
+    ast.Sub: arithmetic.subtract,
+    ast.Mult: arithmetic.multiply,
+    ast.Div: arithmetic.divide,
+    ast.FloorDiv: arithmetic.floor_divide,
+    ast.Mod: arithmetic.remainder,
+    ast.Pow: arithmetic.power,
+    ast.MatMult: arithmetic.matmul,
+    ast.BitAnd: arithmetic.bitwise_and,
+    ast.BitOr: arithmetic.bitwise_or,
+    ast.BitXor: arithmetic.bitwise_xor,
+    ast.LShift: arithmetic.left_shift,
+    ast.RShift: arithmetic.right_shift,
+}
+_ORDERINGS: dict[type[ast.cmpop], Operator] = {
+    ast.Lt: arithmetic.less,
+    ast.LtE: arithmetic.less_equal,
+    ast.Gt: arithmetic.greater,
+    ast.GtE: arithmetic.greater_equal,
+}
+
+
+def binary(operator: Operator, a: Any, b: Any) -> Any:
+    """Between two tuples or lists, or with a count, `+` and `*` are Python's. Beside a vector they are vectors."""
+    if isinstance(a, str | Text) and operator is arithmetic.remainder:
+        return text(lambda template, values: template % values, a, b)
+    if isinstance(a, str | Text) and isinstance(b, str | Text) and operator is arithmetic.add:
+        return text(lambda *parts: "".join(parts), a, b)
+    for sequence, other in ((a, b), (b, a)):
+        if not isinstance(sequence, tuple | list | str):
+            continue
+        if operator is arithmetic.add and isinstance(other, tuple | list) and not isinstance(sequence, str):
+            return [*a, *b] if isinstance(a, list) else (*a, *b)
+        if operator is arithmetic.multiply and isinstance(other, Num) and other.element.is_integer and not other.shape:
+            times = constant_int(other, "the count by which a sequence is repeated")
+            limits.check_unrolling(times * len(sequence))
+            return sequence * times
+    return operator(a, b)
+
+
+def unary(op: ast.unaryop, value: Any) -> Num:
+    match op:
+        case ast.Not():
+            return negated(truth(value))
+        case ast.USub():
+            return arithmetic.negative(value)
+        case ast.Invert():
+            return arithmetic.invert(value)
+    return arithmetic.positive(value)
+
+
+def negated(flag: Num) -> Num:
+    """`not`, which gives a Python bool."""
+    return derived(arithmetic.invert(flag).data, True, flag)
+
+
+def compare(inputs: Inputs, op: ast.cmpop, a: Any, b: Any) -> Num:
+    if isinstance(a, Host) and isinstance(b, Host):
+        inputs.guard(a.path, "alias" if a.object is b.object else "differs", b.path)
+    return _compare(op, a, b)
+
+
+def _compare(op: ast.cmpop, a: Any, b: Any) -> Num:
+    match op:
+        case ast.Is() | ast.IsNot():
+            return literal(_identical(a, b) == isinstance(op, ast.Is))
+        case ast.In():
+            return _contains(b, a)
+        case ast.NotIn():
+            return negated(_contains(b, a))
+        case ast.Eq():
+            return _equal(a, b)
+        case ast.NotEq():
+            return arithmetic.invert(_equal(a, b))
+    if isinstance(a, tuple | list) and isinstance(b, tuple | list):
+        return _lexicographic(op, a, b)
+    return _ORDERINGS[type(op)](a, b)
+
+
+def _identical(a: Any, b: Any) -> bool:
+    match a, b:
+        case FieldRef(), FieldRef():
+            return a.param is b.param
+        case Num(), Num():
+            if not all(flag.is_constant and flag.element == TRUE.element for flag in (a, b)):
+                raise Refusal("cannot compare numbers with `is`", "Write ==.")
+            return bool(a.data == b.data)
+        case Host(), Host():
+            return a.object is b.object
+    return a is b
+
+
+def _equal(a: Any, b: Any) -> Num:
+    if isinstance(a, tuple | list) and isinstance(b, tuple | list):
+        if len(a) != len(b) or isinstance(a, list) != isinstance(b, list):
+            return FALSE
+        return reduce(arithmetic.bitwise_and, (truth(_equal(*pair)) for pair in zip(a, b, strict=True)), TRUE)
+    if is_numeric(a) and is_numeric(b):
+        flags = arithmetic.equal(a, b)
+        is_coord = any(isinstance(side, Num) and side.coord for side in (a, b))
+        return derived(every(flags.data), True, flags) if is_coord else flags
+    if isinstance(a, Host) and isinstance(b, Host) and type(a.object).__eq__ is object.__eq__:
+        return literal(a.object is b.object)
+    for side in (a, b):
+        if isinstance(side, Text) or (isinstance(side, Host) and type(side.object).__eq__ is not object.__eq__):
+            raise Refusal(f"cannot compare {describe(side)}", "Compare numbers, vectors, constant strings or dtypes.")
+    if any(isinstance(side, Num | FieldRef | Host | tuple | list) for side in (a, b)):
+        return FALSE
+    return literal(bool(a == b))
+
+
+def _contains(container: Any, item: Any) -> Num:
+    match container:
+        case Range() if isinstance(item, Num) and not item.shape:
+            offset = arithmetic.subtract(item, container.start)
+            aligned = arithmetic.equal(arithmetic.remainder(offset, container.step), 0)
+            up = arithmetic.bitwise_and(
+                arithmetic.less_equal(container.start, item), arithmetic.less(item, container.stop)
+            )
+            down = arithmetic.bitwise_and(
+                arithmetic.less(container.stop, item), arithmetic.less_equal(item, container.start)
+            )
+            return arithmetic.bitwise_and(aligned, arithmetic.where(arithmetic.less(0, container.step), up, down))
+        case _ if isinstance(item, Host):
+            raise Refusal(f"cannot look for {describe(item)} in a sequence", "Compare it with `is`, or use a string.")
+        case str():
+            return literal(isinstance(item, str) and item in container)
+        case FieldRef():
+            raise Refusal("`in` on a field is ambiguous", "Compare the coordinate with its shape, or loop over it.")
+    return reduce(arithmetic.bitwise_or, (truth(_equal(item, other)) for other in values_of(container)), FALSE)
+
+
+def _lexicographic(op: ast.cmpop, a: Any, b: Any) -> Num:
+    result = _ORDERINGS[type(op)](len(a), len(b))
+    for left, right in reversed(list(zip(a, b, strict=False))):
+        result = arithmetic.where(truth(_equal(left, right)), result, _compare(op, left, right))
+    return result

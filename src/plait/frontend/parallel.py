@@ -1,0 +1,123 @@
+"""Parallel loops: the variables that an iteration owns, and those that the loop reduces."""
+
+import ast
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from plait import ops
+from plait.frontend import liveness, merging, ranges, reductions, updates
+from plait.frontend.assignment import assign
+from plait.frontend.diagnostics import Refusal, counted
+from plait.frontend.emitter import ParallelLoop, emitter
+from plait.frontend.fieldref import FieldRef
+from plait.frontend.frame import NORMALLY, Frame
+from plait.frontend.merging import Slot
+from plait.frontend.values import UNASSIGNED, Grid, Num, Perhaps, Range, Reduction, Share, Unusable
+from plait.ir import Region, Type
+
+_PRIVATE = Unusable(
+    "`{}` belongs to one iteration of the parallel loop that assigns it, and is undefined after that loop",
+    "Store it in a field, or give it a value before the loop and update it with +=, min or max.",
+)
+
+
+def parallel_loop(frame: Frame, node: ast.For, source: FieldRef | Grid) -> None:
+    site, entry, live = frame.at(node.iter), frame.names, frame.definition.liveness
+    axes = (ranges.box_of(source) if isinstance(source, FieldRef) else source).axes
+    _check_target(frame, node, len(axes))
+    box = axes or (ranges.make_range(1),)  # a field without axes has one cell
+    bounds = [ranges.counter_bounds(axis) for axis in box]
+
+    rebound = liveness.bound([node.target, *node.body])
+    needed = (live.between[node] | live.after[node]).difference(liveness.bound([node.target]))
+    shared = {
+        name: entry[name]
+        for name in liveness.changed(node.body)
+        if name in needed and name in entry and not isinstance(entry[name], Unusable | Perhaps)
+    }
+    private = [name for name in rebound if name not in shared]
+    reduced = {
+        name: value if isinstance(value, Share) else Share(Reduction(name), value)
+        for name, value in shared.items()
+        if isinstance(value, Num | Share)
+    }
+    forms = {name: merging.loosened(share.value) for name, share in reduced.items()}
+    while True:
+        reducers = {name: share.reduction.reducer for name, share in reduced.items()}
+        starts = {name: Share(reduced[name].reduction, _identity(reducers[name], forms[name])) for name in reduced}
+        frame.names = entry | dict.fromkeys(private, UNASSIGNED) | starts
+        region, loop = _iteration(frame, node, box, len(axes))
+        emitter().site = site
+        _check_unchanged(frame, {name: value for name, value in shared.items() if name not in reduced})
+        if untouched := [name for name in reduced if frame.names[name] is starts[name]]:
+            reduced = {name: share for name, share in reduced.items() if name not in untouched}
+        settled = {name: reductions.joined(name, forms[name], frame.names[name]) for name in reduced}
+        if all(settled[name] == forms[name] for name in reduced):
+            settled = {name: merging.with_indices(form) for name, form in settled.items()}
+        if all((settled[name], reduced[name].reduction.reducer) == (forms[name], reducers[name]) for name in reduced):
+            break
+        forms = settled
+    updates.check_scatters(region, loop, len(emitter().parallel_loops))
+
+    with emitter().inside(region):
+        region.results = emitter().values(
+            [merging.flatten(forms[name], frame.names[name].value)[0] for name in reduced]
+        )
+    primitives = [reductions.primitive(reducers[name], forms[name].element) for name in reduced]
+    trees = emitter().emit(
+        "parallel",
+        [start for start, _ in bounds] + [stop for _, stop in bounds],
+        [forms[name].type for name in reduced],
+        [region],
+        field=source.param if isinstance(source, FieldRef) and axes else None,
+        reducers=tuple(primitive.name for primitive in primitives),
+    )
+    frame.names, frame.ends = entry | dict.fromkeys(private, _PRIVATE), NORMALLY
+    for (name, share), primitive, tree in zip(reduced.items(), primitives, trees, strict=True):
+        total = Num(primitive(*merging.flatten(forms[name], share.value), tree), forms[name].element.weak)
+        frame.names[name] = Share(share.reduction, total) if isinstance(entry[name], Share) else total
+    frame.context.run(frame, node.orelse)
+
+
+def _iteration(frame: Frame, node: ast.For, box: Sequence[Range], rank: int) -> tuple[Region, ParallelLoop]:
+    region = emitter().region(*[Type(ops.INT64)] * len(box))
+    frame.ends = NORMALLY
+    with frame.in_loop(node, parallel=True), emitter().looping(region) as depth:
+        indices = [ranges.index_at(axis, counter) for axis, counter in zip(box, region.args, strict=True)][:rank]
+        loop = ParallelLoop(frame.at(node.iter), depth, [index.data for index in indices])
+        emitter().parallel_loops.append(loop)
+        assign(frame, node.target, ranges.coordinate(indices) if isinstance(node.target, ast.Name) else indices)
+        frame.context.run(frame, node.body)
+        emitter().parallel_loops.pop()
+    return region, loop
+
+
+def _identity(reducer: str | None, form: Slot) -> Num:
+    """What an iteration starts from. Until the operator is known, any value of the right type will do."""
+    dtype = form.element.dtype
+    identity = ops.identity(reductions.primitive(reducer, form.element).name, dtype)
+    return Num(np.full(form.shape, identity, dtype)[()], form.element.weak)
+
+
+def _check_target(frame: Frame, node: ast.For, rank: int) -> None:
+    target = node.target
+    if not isinstance(target, ast.Tuple | ast.List) or any(isinstance(name, ast.Starred) for name in target.elts):
+        return
+    if len(target.elts) != rank:
+        frame.at(target)
+        raise Refusal(
+            f"`{ast.unparse(node.iter)}` has {counted(rank, 'axis', 'axes')}, "
+            f"but the loop names {counted(len(target.elts), 'index', 'indices')}",
+            "Write one name for each axis, or a single name for the whole coordinate.",
+        )
+
+
+def _check_unchanged(frame: Frame, shared: dict[str, Any]) -> None:
+    for name, value in shared.items():
+        if frame.names[name] is not value:
+            raise Refusal(
+                f"this parallel loop changes `{name}`, which all its iterations share",
+                "Use another name inside the loop, or make it a number or an np.array and reduce it with +=.",
+            )

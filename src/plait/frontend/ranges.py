@@ -1,0 +1,114 @@
+"""What a loop can run over: ranges, boxes of them, and sequences that are unrolled."""
+
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+
+from plait import ops
+from plait.frontend import lanes, limits
+from plait.frontend.conversion import (
+    as_index,
+    as_num,
+    as_scalar_index,
+    constant,
+    constant_range,
+    derived,
+    describe,
+    lifted,
+    stacked,
+)
+from plait.frontend.diagnostics import Refusal
+from plait.frontend.emitter import emitter, known
+from plait.frontend.fieldref import FieldRef
+from plait.frontend.values import Grid, Num, Range, literal
+from plait.ir import Value
+from plait.ops import Vector
+
+
+def make_range(first: Any, second: Any = None, step: Any = 1, /) -> Range:
+    start, stop = (0, first) if second is None else (first, second)
+    result = Range(*(as_scalar_index(bound, "the bound of a range") for bound in (start, stop, step)))
+    if result.step.is_constant and not result.step.data:
+        raise Refusal("the step of a range must not be zero")
+    emitter().check(ops.ne(result.step.data, 0), lambda: ValueError("the step of a range must not be zero"))
+    return result
+
+
+def make_grid(*axes: Any) -> Grid:
+    if len(axes) == 1 and not isinstance(axes[0], Range):
+        if isinstance(axes[0], FieldRef):
+            name = axes[0].name
+            raise Refusal(
+                "pt.grid takes extents and ranges, not a field", f"Loop over `{name}` or pt.grid({name}.shape)."
+            )
+        if isinstance(axes[0], tuple | list) or as_num(axes[0]).shape:
+            axes = tuple(items_of(axes[0]))
+    return Grid(tuple(axis if isinstance(axis, Range) else make_range(axis) for axis in axes))
+
+
+def box_of(field: FieldRef) -> Grid:
+    axes = []
+    for axis in range(field.ndim):
+        origin, extent = field.origin(axis), field.extent(axis)
+        axes.append(Range(origin, derived(ops.add(origin.data, extent.data), False, origin, extent), as_index(1)))
+    return Grid(tuple(axes))
+
+
+def length(axis: Range) -> Num:
+    start, stop, step = axis.start.data, axis.stop.data, axis.step.data
+    rounded_up = ops.neg(ops.floordiv(ops.sub(start, stop), step))
+    return derived(ops.maximum(rounded_up, 0), False, axis.start, axis.stop, axis.step)
+
+
+def reversed_range(axis: Range) -> Range:
+    parts = axis.start, axis.stop, axis.step
+    before = ops.sub(axis.start.data, axis.step.data)
+    last = ops.add(before, ops.mul(length(axis).data, axis.step.data))
+    return Range(*(derived(data, False, *parts) for data in (last, before, ops.neg(axis.step.data))))
+
+
+def counter_bounds(axis: Range) -> tuple[Vector, Vector]:
+    """Where a counter that goes up by one starts and stops."""
+    return (axis.start.data, axis.stop.data) if known(axis.step.data) == 1 else (np.int64(0), length(axis).data)
+
+
+def index_at(axis: Range, counter: Value) -> Num:
+    start, step = known(axis.start.data), known(axis.step.data)
+    index = counter if step == 1 else ops.add(axis.start.data, ops.mul(axis.step.data, counter))
+    if start is not None and step is not None and start >= 0 and step > 0:
+        emitter().nonnegative.add(index)
+    return Num(index)
+
+
+def coordinate(indices: list[Num]) -> Num:
+    """What one name holds in a loop over these axes."""
+    if len(indices) == 1:
+        return indices[0]
+    return as_index(stacked(indices))
+
+
+def items_of(value: Any) -> list[Any]:
+    """The items of something that is iterated when the kernel compiles."""
+    match value:
+        case tuple() | list():
+            return list(value)
+        case Num(chosen=False):
+            return lanes.elements(value)
+        case Num():
+            raise Refusal("cannot loop over an array that is chosen at run time", "Put a loop in each branch.")
+        case Range():
+            return [literal(item) for item in constant_range(value)]
+        case str() | dict():
+            return list(value)
+        case FieldRef() if not value.param.type.sparse:
+            return items_of(box_of(value))
+        case Grid():
+            axes = constant(value.axes, "the range of an unrolled loop")
+            limits.check_unrolling(math.prod(map(len, axes)))
+            return [coordinate(lifted([*map(np.int64, point)])) for point in itertools.product(*axes)]
+    hint = "Loop over a field, pt.grid(...), range(...), a tuple or a vector."
+    if isinstance(value, FieldRef):
+        hint = "The cells of a sparse field can be visited only by a `for` statement."
+    raise Refusal(f"cannot unroll a loop over {describe(value)}", hint)

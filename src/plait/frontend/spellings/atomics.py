@@ -1,0 +1,44 @@
+"""`pt.atomic_add` and its relatives."""
+
+from typing import Any
+
+import numpy as np
+
+from plait import ops
+from plait.frontend import language
+from plait.frontend.conversion import as_num, describe, stored
+from plait.frontend.diagnostics import Refusal, counted
+from plait.frontend.emitter import emitter
+from plait.frontend.fieldref import FieldRef
+from plait.frontend.places import Place, spliced
+from plait.frontend.values import Num
+from plait.ir import Type
+
+
+def _atomic(reducer: str, field: Any, key: Any, value: Any, expected: Any = False) -> Num:
+    """On a vector cell or a row, each element is updated on its own."""
+    if not isinstance(field, FieldRef):
+        hint = "Pass the field and the index separately, as in pt.atomic_add(x, (i, j), v)."
+        raise Refusal(f"an atomic acts on a field or an array, not on {describe(field)}", hint)
+    if field.dtype == ops.BOOL and reducer != "cas":
+        reducer = "and" if reducer == "minimum" else "or"
+    if (given := len(spliced(key))) < field.ndim and not as_num(value).shape:
+        message = f"`{field.name}` has {counted(field.ndim, 'axis', 'axes')}"
+        raise Refusal(f"{message}, but is given {counted(given, 'index', 'indices')}", "Write the index as a tuple.")
+    index, shape = Place.at(field, key).index()
+    operands = [stored(as_num(operand), field.dtype, shape, field.name) for operand in (value, expected)]
+    operands += [ops.broadcast(axis, shape) for axis in index]
+    attributes = {"field": field.param, "name": field.name, "reducer": reducer}
+    olds = [
+        emitter().emit("atomic", [operand[at] for operand in operands], [Type(field.dtype)], (), **attributes)[0]
+        for at in np.ndindex(shape)
+    ]
+    return Num(ops.shuffle(olds, ops.positions(shape)) if olds else np.zeros(shape, field.dtype))
+
+
+TABLE = {
+    language.atomic_add: lambda x, q, v: _atomic("add", x, q, v),
+    language.atomic_min: lambda x, q, v: _atomic("minimum", x, q, v),
+    language.atomic_max: lambda x, q, v: _atomic("maximum", x, q, v),
+    language.atomic_cas: lambda x, q, old, new: _atomic("cas", x, q, new, old),
+}

@@ -1,0 +1,107 @@
+"""Call `plait.vector` and the prelude, which are plain Python over the primitives, under the type rules of kernels."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from plait import vector
+from plait.frontend import merging
+from plait.frontend.conversion import as_num, constant, constant_dtype, constant_shape, converted, derived, describe
+from plait.frontend.diagnostics import Refusal
+from plait.frontend.fieldref import FieldRef
+from plait.frontend.natives import traced
+from plait.frontend.promotion import Element, promote
+from plait.frontend.values import Num, Range
+from plait.prelude import linalg, philox
+
+_OPTIONS = frozenset({
+    "UPLO", "axis", "axis1", "axis2", "axisa", "axisb", "axisc", "compute_uv", "dim", "dims", "einsum", "full_matrices",
+    "hermitian", "inclusive", "keepdims", "kind", "offset", "offsets", "ord", "permutation", "strides",
+})  # fmt: skip
+"""The parameters that must be constants, beside a shape and a dtype."""
+_INDICES = frozenset({"at", "counters", "exponent", "index", "indices", "lanes", "mask", "position", "seed", "sizes"})
+"""The parameters that keep their own types. All others are operands, and meet in one type."""
+_MEMORY = (vector.load, vector.store, vector.gather, vector.scatter, vector.expandload, vector.compressstore)
+
+
+def bridged(function: Callable[..., Any]) -> Callable[..., Any]:
+    signature = inspect.signature(function)
+
+    @functools.wraps(function)
+    def translate(*arguments: Any, **keywords: Any) -> Any:
+        bound = signature.bind(*arguments, **keywords)
+        given = {name: value for name, value in bound.arguments.items() if value is not None}
+        field = _field(function, given.pop("x", None)) if function in _MEMORY else None
+        operands: dict[str, Num] = {}
+        sources: list[Num] = []
+        for name, value in given.items():
+            if name == "shape":
+                bound.arguments[name] = constant_shape(value)
+            elif name == "dtype":
+                bound.arguments[name] = constant_dtype(value)
+            elif name in _OPTIONS or (name == "sizes" and function is vector.extract_strided_slice):
+                bound.arguments[name] = constant(value, f"`{name}`")
+            elif name in _INDICES:
+                bound.arguments[name] = _indices(value, sources, nested=name in ("at", "counters", "lanes", "sizes"))
+            else:
+                operands[name] = as_num(value)
+        element = _common(operands, field)
+        for name, operand in operands.items():
+            # The function itself refuses to put a float among integers.
+            keeps = element is None or (operand.element.is_float and not element.is_float)
+            bound.arguments[name] = operand.data if element is None or keeps else converted(operand, element)
+        result = traced(function, *bound.args, **bound.kwargs)
+
+        def wrapped(data: Any) -> Num | None:
+            if data is None or field:
+                return None if data is None else Num(data)
+            weak = element is not None and "dtype" not in given and _is_weak(element, Element(data.dtype))
+            return derived(data, weak, *operands.values(), *sources)
+
+        return merging.transform(result, wrapped)
+
+    return translate
+
+
+def _field(function: Callable[..., Any], value: Any) -> FieldRef:
+    if not isinstance(value, FieldRef):
+        message = f"vector.{function.__name__} takes a field or an array from outside the kernel, not {describe(value)}"
+        raise Refusal(message, "Index a vector, or use vector.extract and vector.insert.")
+    return value
+
+
+def _indices(value: Any, sources: list[Num], *, nested: bool) -> Any:
+    if nested and isinstance(value, tuple):
+        return tuple(_indices(item, sources, nested=False) for item in value)
+    if isinstance(value, tuple | list | Range) and not value:
+        return ()
+    sources.append(as_num(value))
+    return sources[-1].data
+
+
+def _common(operands: dict[str, Num], field: FieldRef | None) -> Element | None:
+    if field:
+        return Element(field.dtype)
+    if "dest" in operands and not operands["dest"].weak:
+        return operands["dest"].element
+    return promote(*(operand.element for operand in operands.values())) if operands else None
+
+
+def _is_weak(operands: Element, result: Element) -> bool:
+    return not result.is_bool and (operands.weak or (result.is_float and not operands.is_float))
+
+
+TABLE = {
+    **{function: bridged(function) for function in (getattr(vector, name) for name in vector.__all__)},
+    **{getattr(np, name): bridged(getattr(linalg, name)) for name in ("dot", "outer", "cross", "trace")},
+    **{
+        getattr(np.linalg, name): bridged(getattr(linalg, name))
+        for name in ("norm", "det", "inv", "solve", "svd", "eigh", "matmul", "outer", "cross")
+    },
+    np.linalg.eigvalsh: lambda a, UPLO="L": bridged(linalg.eigh)(a, UPLO)[0],
+    np.linalg.svdvals: lambda x: bridged(linalg.svd)(x)[1],
+    philox.random: bridged(philox.random),
+}

@@ -1,0 +1,80 @@
+"""The attributes and methods of a vector. An array has them too, and is then used whole."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from plait import vector
+from plait.frontend import arithmetic, lanes
+from plait.frontend.conversion import as_index, as_num, describe, lifted
+from plait.frontend.diagnostics import Refusal
+from plait.frontend.fieldref import FieldRef
+from plait.frontend.spellings import creation, elementwise, library, reshaping, totals
+from plait.frontend.values import Builtin, Method, Num
+from plait.storage import Field
+
+_NUMPY = {**elementwise.TABLE, **library.TABLE, **reshaping.TABLE, **totals.TABLE}
+
+
+def size(field: FieldRef) -> Num:
+    return reduce(arithmetic.multiply, map(field.extent, range(field.ndim)), as_index(1))
+
+
+def _gathering(translate: Callable[..., Num]) -> Callable[..., Num]:
+    """The method takes a tuple of integers, or the integers themselves."""
+    return lambda self, *items: translate(self, *(items if len(items) < 2 else [items]))
+
+
+def _item(self: Any) -> Num:
+    value = elementwise.scalar(_NUMPY[np.squeeze](self), "item")
+    return creation.array(value) if not value.element.is_integer else elementwise.integer(value)
+
+
+_PROPERTIES: dict[str, Callable[[Num], Any]] = {
+    "shape": lambda value: lifted(value.shape),
+    "ndim": lambda value: lifted(len(value.shape)),
+    "size": lambda value: lifted(math.prod(value.shape)),
+    "dtype": lambda value: value.dtype,
+    "T": _NUMPY[np.transpose],
+    "mT": _NUMPY[np.matrix_transpose],
+}
+_NAMESAKES = "all any argmax argmin clip diagonal dot max mean min prod ravel repeat round squeeze sum swapaxes trace"
+_METHODS: dict[str, Callable[..., Any]] = {
+    **{name: _NUMPY[getattr(np, name)] for name in _NAMESAKES.split()},
+    "astype": creation.astype,
+    "copy": lambda self: replace(as_num(self), chosen=False),
+    "flatten": _NUMPY[np.ravel],
+    "item": _item,
+    "reshape": _gathering(_NUMPY[np.reshape]),
+    "transpose": _gathering(_NUMPY[np.transpose]),
+    "view": library.TABLE[vector.bitcast],
+}
+_COORD_METHODS: dict[str, Callable[..., Any]] = {
+    "product": totals.product,
+    "dot": lambda self, other: totals.total(arithmetic.multiply(self, other)),
+    "clamp": lambda self, high, low=0: arithmetic.maximum(arithmetic.minimum(self, high), low),
+}
+
+
+def vector_attribute(owner: Num | FieldRef, name: str) -> Any:
+    methods = _METHODS
+    if isinstance(owner, Num) and owner.coord:
+        members: tuple[str, ...] = owner.coord._fields  # type: ignore[attr-defined]
+        if name in members:
+            return lanes.elements(owner)[members.index(name)]
+        methods = _METHODS | _COORD_METHODS
+    if name in _PROPERTIES:
+        return _PROPERTIES[name](as_num(owner))
+    if name in methods:
+        return Method(Builtin(name, methods[name]), (owner,))
+    if isinstance(owner, FieldRef) and hasattr(Field, name):
+        hint = "Use it outside the kernel, or loop over the field."
+    elif name in ("x", "y", "z", "w"):
+        hint = "Index it, as in v[0]."
+    else:
+        hint = f"A vector has {', '.join(sorted([*_PROPERTIES, *methods], key=str.lower))}."
+    raise Refusal(f"{describe(owner)} has no attribute `{name}` in a kernel", hint)

@@ -1,0 +1,187 @@
+"""Python's built-in functions, and the parts of `itertools` and `functools` that unroll."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from plait.frontend import arithmetic, limits, printing, ranges
+from plait.frontend.conversion import (
+    as_num,
+    constant,
+    constant_int,
+    derived,
+    describe,
+    lifted,
+    to_element,
+    truth,
+)
+from plait.frontend.diagnostics import Refusal
+from plait.frontend.fieldref import FieldRef
+from plait.frontend.natives import traced
+from plait.frontend.promotion import WEAK_FLOAT
+from plait.frontend.spellings.elementwise import integer, round_to, scalar
+from plait.frontend.unpacking import values_of
+from plait.frontend.values import FALSE, TRUE, ZERO, Host, Num, Range, literal
+from plait.storage import Field
+
+ON_CONSTANTS = frozenset({
+    chr, ord, np.dtype, np.finfo, np.iinfo, np.issubdtype, np.promote_types, ml_dtypes.finfo,
+    math.comb, math.factorial, math.gcd, math.isqrt, math.lcm, math.perm,
+})  # fmt: skip
+"""The functions that are simply called, when the kernel compiles."""
+
+
+def _length(value: Any, /) -> Num:
+    match value:
+        case FieldRef() if value.ndim:
+            return value.extent(0)
+        case Num() if value.shape:
+            return literal(value.shape[0])
+        case Range():
+            return ranges.length(value)
+        case tuple() | list() | str() | dict():
+            return literal(len(value))
+    raise Refusal(f"{describe(value)} has no len()")
+
+
+def _int(x: Any = 0, /) -> Num:
+    return literal(traced(int, x)) if isinstance(x, str) else integer(scalar(x, "int"))
+
+
+def _float(x: Any = 0.0, /) -> Num:
+    return literal(traced(float, x)) if isinstance(x, str) else to_element(scalar(x, "float"), WEAK_FLOAT)
+
+
+def _bool(x: Any = FALSE, /) -> Num:
+    flag = truth(x)
+    return derived(flag.data, True, flag)
+
+
+def _round(number: Any, ndigits: Any = None) -> Num:
+    return integer(round_to(scalar(number, "round"))) if ndigits is None else round_to(number, ndigits)
+
+
+def _extreme(operator: arithmetic.Operator) -> Callable[..., Num]:
+    def translate(first: Any, /, *others: Any) -> Num:
+        items = [first, *others] if others else values_of(first)
+        if not items:
+            raise Refusal("an empty sequence has no least or greatest item")
+        if any(isinstance(item, tuple | list) for item in items):
+            raise Refusal("min and max do not compare tuples in a kernel", "Use np.minimum or np.maximum, or an `if`.")
+        return functools.reduce(operator, items[1:], as_num(items[0]))
+
+    return translate
+
+
+def _accumulated(operator: arithmetic.Operator, items: Any, start: Any) -> Num:
+    """As a loop with `+=` or `*=` would, from left to right."""
+    total = as_num(start)
+    for item in values_of(items):
+        total = operator(total, item) if total.shape else arithmetic.updated(operator, total, item, "the total")
+    return total
+
+
+def _logical(operator: arithmetic.Operator, start: Num) -> Callable[[Any], Num]:
+    return lambda iterable, /: _bool(functools.reduce(operator, map(truth, values_of(iterable)), start))
+
+
+def _enumerate(iterable: Any, start: Any = ZERO) -> list[Any]:
+    return [(arithmetic.add(start, k), item) for k, item in enumerate(ranges.items_of(iterable))]
+
+
+def _zip(*iterables: Any, strict: Any = FALSE) -> list[Any]:
+    return traced(list, zip(*map(ranges.items_of, iterables), strict=constant(strict, "`strict`")))  # type: ignore[no-any-return]
+
+
+def _reversed(sequence: Any, /) -> Any:
+    return ranges.reversed_range(sequence) if isinstance(sequence, Range) else ranges.items_of(sequence)[::-1]
+
+
+def _unrolled(items: Iterable[Any]) -> list[Any]:
+    listed = list(itertools.islice(items, 16 * limits.UNROLLED_COPIES))
+    limits.check_unrolling(len(listed))
+    return listed
+
+
+def _ndindex(*shape: Any) -> list[Any]:
+    extents = constant(shape[0] if len(shape) == 1 else shape, "the shape of np.ndindex")
+    extents = np.ravel(extents).tolist()
+    limits.check_unrolling(math.prod(extents))
+    return lifted(traced(lambda: list(np.ndindex(*extents))))  # type: ignore[no-any-return]
+
+
+def _product(*iterables: Any, repeat: Any = 1) -> list[Any]:
+    return _unrolled(
+        traced(itertools.product, *map(ranges.items_of, iterables), repeat=constant_int(repeat, "`repeat`"))
+    )
+
+
+def _selections(select: Callable[..., Iterable[Any]]) -> Callable[..., list[Any]]:
+    return lambda iterable, r=None: _unrolled(traced(select, ranges.items_of(iterable), constant(r, "`r`")))
+
+
+def _map(function: Any, /, *iterables: Any, apply: Callable[..., Any]) -> list[Any]:
+    return [apply(function, *items) for items in _zip(*iterables)]
+
+
+def _reduce(function: Any, sequence: Any, /, *initial: Any, apply: Callable[..., Any]) -> Any:
+    if not (items := [*initial, *values_of(sequence)]):
+        raise Refusal("cannot reduce an empty sequence without an initial value")
+    return functools.reduce(functools.partial(apply, function), items)
+
+
+def _isinstance(value: Any, classes: Any, /) -> Num:
+    def unwrapped(cls: Any) -> Any:
+        return tuple(map(unwrapped, cls)) if isinstance(cls, tuple) else cls.object if isinstance(cls, Host) else cls
+
+    match value:
+        case Num(shape=()):
+            kinds = [type(value.dtype.type(0).item()) if value.weak else value.dtype.type]
+        case Num():
+            kinds = [value.coord or np.ndarray]
+        case FieldRef():
+            kinds = [np.ndarray, Field]  # a kernel does not tell them apart
+        case _:
+            kinds = [range if isinstance(value, Range) else type(value.object if isinstance(value, Host) else value)]
+    return literal(any(traced(issubclass, kind, unwrapped(classes)) for kind in kinds))
+
+
+TABLE: dict[Any, Callable[..., Any]] = {
+    abs: arithmetic.absolute,
+    all: _logical(arithmetic.bitwise_and, TRUE),
+    any: _logical(arithmetic.bitwise_or, FALSE),
+    bool: _bool,
+    divmod: lambda x, y, /: (arithmetic.floor_divide(x, y), arithmetic.remainder(x, y)),
+    enumerate: _enumerate,
+    float: _float,
+    format: lambda value, spec="", /: printing.text(lambda v, s: printing.formatted(v, -1, s), value, spec),
+    int: _int,
+    isinstance: _isinstance,
+    len: _length,
+    list: lambda iterable=(), /: values_of(iterable),
+    map: _map,
+    max: _extreme(arithmetic.maximum),
+    min: _extreme(arithmetic.minimum),
+    pow: lambda base, exp: arithmetic.power(base, exp),
+    print: printing.print_values,
+    range: ranges.make_range,
+    repr: lambda value, /: printing.text(repr, value),
+    reversed: _reversed,
+    round: _round,
+    slice: lambda *bounds: traced(slice, *bounds),
+    str: lambda value="", /: printing.text(str, value),
+    sum: lambda iterable, /, start=0: _accumulated(arithmetic.add, iterable, start),
+    tuple: lambda iterable=(), /: tuple(values_of(iterable)),
+    zip: _zip,
+    math.prod: lambda iterable, /, *, start=1: _accumulated(arithmetic.multiply, iterable, start),
+    functools.reduce: _reduce,
+    itertools.product: _product,
+    itertools.combinations: _selections(itertools.combinations),
+    itertools.permutations: _selections(itertools.permutations),
+    np.ndindex: _ndindex,
+}

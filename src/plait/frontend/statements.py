@@ -1,0 +1,155 @@
+"""Run a block of statements. What follows an early exit is nested under the branch that did not take it."""
+
+import ast
+from collections.abc import Sequence
+
+from plait.frontend import liveness, loops, printing
+from plait.frontend.assignment import assign, change, check_owned
+from plait.frontend.branching import branch, choose, unless_left
+from plait.frontend.diagnostics import Refusal
+from plait.frontend.expressions import closure, condition, evaluate
+from plait.frontend.fieldref import FieldRef
+from plait.frontend.frame import NORMALLY, RESULT, End, Frame
+from plait.frontend.operators import BINARY
+from plait.frontend.parallel import parallel_loop
+from plait.frontend.ranges import items_of
+from plait.frontend.spellings import EXTREMES
+from plait.frontend.unpacking import values_of
+from plait.frontend.unsupported import refuse
+from plait.frontend.values import FALSE, Grid, Range, Share
+
+
+def run(frame: Frame, block: Sequence[ast.stmt]) -> None:
+    for position, node in enumerate(block):
+        if frame.ends != NORMALLY:
+            after = frame.definition.liveness.after[block[-1]]
+            unless_left(frame, lambda: run(frame, block[position:]), after)  # noqa: B023
+            return
+        if not isinstance(node, ast.If):
+            _execute(frame, node)
+        elif _conditional(frame, node, block[position + 1 :]):
+            return
+
+
+def _conditional(frame: Frame, node: ast.If, rest: Sequence[ast.stmt]) -> bool:
+    """Says whether the rest of the block has been run too, as part of the only side that reaches it."""
+    test = condition(frame, node.test)
+    leaving = [liveness.always_leaves(side) for side in (node.body, node.orelse)]
+    if test.is_constant or not any(leaving):
+        rest = ()
+    then, otherwise = (
+        side if leaves else [*side, *rest] for side, leaves in zip((node.body, node.orelse), leaving, strict=True)
+    )
+    after = frame.definition.liveness.after[rest[-1] if rest else node]
+    frame.at(node.test)
+    branch(frame, test, lambda: run(frame, then), lambda: run(frame, otherwise), after)
+    return bool(rest)
+
+
+def _execute(frame: Frame, node: ast.stmt) -> None:
+    match node:
+        case ast.Assign(targets=[target]) if _reduces_extreme(frame, target, node.value):
+            pass
+        case ast.Assign():
+            value = evaluate(frame, node.value)
+            for target in node.targets:
+                frame.at(node.value)
+                assign(frame, target, value)
+        case ast.AnnAssign(value=ast.expr() as source):
+            assign(frame, node.target, evaluate(frame, source))
+        case ast.AugAssign():
+            value = evaluate(frame, node.value)
+            frame.at(node)
+            change(frame, node.target, BINARY[type(node.op)], value)
+        case ast.Expr(value=ast.Call() as call) if _grows_list(frame, call):
+            pass
+        case ast.Expr():
+            evaluate(frame, node.value)
+        case ast.For():
+            _for(frame, node)
+        case ast.While():
+            loops.while_loop(frame, node)
+        case ast.Return():
+            _check_exit(frame, node, End.RETURN)
+            frame.names[RESULT] = node.value and evaluate(frame, node.value)
+            frame.leave(End.RETURN)
+        case ast.Break():
+            _check_exit(frame, node, End.BREAK)
+            frame.leave(End.BREAK)
+        case ast.Continue():
+            frame.leave(End.CONTINUE)
+        case ast.Assert():
+            _assert(frame, node)
+        case ast.FunctionDef(decorator_list=[]):
+            frame.names[node.name] = closure(frame, node)
+        case ast.Pass() | ast.AnnAssign():
+            pass
+        case _:
+            refuse(frame, node)
+
+
+def _for(frame: Frame, node: ast.For) -> None:
+    source = evaluate(frame, node.iter)
+    frame.at(node.iter)
+    if isinstance(source, FieldRef | Grid):
+        parallel_loop(frame, node, source)
+    elif isinstance(source, Range):
+        loops.over_range(frame, node, source)
+    else:
+        loops.unrolled(frame, node, items_of(source))
+
+
+def _check_exit(frame: Frame, node: ast.stmt, end: End) -> None:
+    if frame.exits[end] is None:
+        frame.at(node)
+        raise Refusal(
+            f"cannot {end.name.lower()} out of a parallel loop, whose iterations have no order",
+            "Write `continue` to skip one iteration, reduce a flag with |=, or loop over range(...).",
+        )
+
+
+def _assert(frame: Frame, node: ast.Assert) -> None:
+    test = condition(frame, node.test)
+
+    def fail() -> None:
+        message = evaluate(frame, node.msg) if node.msg else "assertion failed"
+        frame.at(node.test)
+        printing.fail_unless(FALSE, message)
+
+    if node.msg is None or isinstance(node.msg, ast.Constant):
+        frame.at(node.test)
+        printing.fail_unless(test, evaluate(frame, node.msg) if node.msg else "assertion failed")
+    else:
+        choose(test, lambda: None, fail)
+
+
+def _reduces_extreme(frame: Frame, target: ast.expr, value: ast.expr) -> bool:
+    """Translate `m = max(m, ...)`, if that is what this is and `m` is being reduced."""
+    root = target
+    while isinstance(root, ast.Subscript):
+        root = root.value
+    if not (isinstance(root, ast.Name) and isinstance(frame.names.get(root.id), Share) and isinstance(value, ast.Call)):
+        return False
+    others = [argument for argument in value.args if ast.unparse(argument) != ast.unparse(target)]
+    if value.keywords or not others or len(others) != len(value.args) - 1:
+        return False
+    function = evaluate(frame, value.func)
+    operator = next((operator for spelling, operator in EXTREMES if spelling is function), None)
+    for argument in others if operator else ():
+        operand = evaluate(frame, argument)
+        frame.at(value)
+        change(frame, target, operator, operand)
+    return operator is not None
+
+
+def _grows_list(frame: Frame, call: ast.Call) -> bool:
+    """Translate `items.append(...)` or `items.extend(...)`, if that is what this is, as an assignment."""
+    match call:
+        case ast.Call(func=ast.Attribute(value=ast.Name(id=name), attr=method), args=[argument], keywords=[]):
+            if method in liveness.LIST_MUTATORS and isinstance(frame.names.get(name), list):
+                value = evaluate(frame, argument)
+                frame.at(call)
+                check_owned(frame, name, frame.names[name])
+                frame.names[name] = frame.names[name] + ([value] if method == "append" else values_of(value))
+                return True
+    return False

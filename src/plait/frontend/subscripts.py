@@ -1,0 +1,68 @@
+"""Read `owner[key]`, for every kind of owner."""
+
+from dataclasses import replace
+from typing import Any
+
+from plait.frontend import lanes, merging
+from plait.frontend.conversion import as_num, as_scalar_index, constant, describe, is_numeric, lifted
+from plait.frontend.diagnostics import Refusal, Restart, counted
+from plait.frontend.fieldref import FieldRef
+from plait.frontend.inputs import Inputs
+from plait.frontend.places import Place
+from plait.frontend.values import Host, Num, Range, rebuilt
+from plait.layout import Layout
+
+
+def subscript(inputs: Inputs, owner: Any, key: Any) -> Any:
+    """A subscript of a field gives a `Place`, which the caller loads or subscripts further."""
+    match owner:
+        case FieldRef():
+            return Place.at(owner, key)
+        case Place():
+            return owner.subscript(key)
+        case Num():
+            return lanes.read(owner, key)
+        case tuple() | list():
+            return _item(owner, key)
+        case Host(object=dict()) | dict():
+            return _entry(inputs, owner, constant(key, "the key of a dictionary"))
+        case str() | Layout() | Range():
+            try:
+                return lifted(constant(owner, "a range that is indexed")[constant(key, "this index")])
+            except (IndexError, TypeError) as error:
+                raise Refusal(str(error)) from None
+    raise Refusal(f"cannot index {describe(owner)}", "Index a field, a vector or a tuple.")
+
+
+def _item(items: tuple[Any, ...] | list[Any], key: Any) -> Any:
+    if isinstance(key, slice):
+        part = items[constant(key, "the bound of a slice")]
+        return part if isinstance(items, list) else rebuilt((), part)
+    if isinstance(key, tuple) or (isinstance(key, Num) and key.shape):
+        raise Refusal(f"{describe(items)} takes one index", "Write [i][j], or make it a vector with np.array(...).")
+    index = as_scalar_index(key, "an index")
+    if index.is_constant:
+        if not -len(items) <= index.data < len(items):
+            raise Refusal(f"index {index.data} is out of range for {counted(len(items), 'item')}")
+        return items[index.data]
+    arrays = any(isinstance(leaf, FieldRef) for leaf in merging.leaves(items))
+    try:
+        if is_numeric(items) and not (arrays and index.depends):
+            return replace(lanes.read(as_num(items), index), chosen=arrays)
+    except Refusal:
+        pass
+    if index.depends:
+        raise Restart(index.depends)
+    raise Refusal(
+        "a run-time index can choose only among numbers or vectors of one shape",
+        "Loop over the tuple itself, or over enumerate(...) of it, which is unrolled.",
+    )
+
+
+def _entry(inputs: Inputs, mapping: Host | dict[Any, Any], key: Any) -> Any:
+    entries = mapping.object if isinstance(mapping, Host) else mapping
+    if isinstance(key, list | slice) or key not in entries:
+        raise Refusal(f"the dictionary has no key {key!r}")
+    if isinstance(mapping, Host):
+        return inputs.read(entries[key], mapping.path.item(key), str(key))
+    return entries[key]

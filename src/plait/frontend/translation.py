@@ -1,0 +1,108 @@
+"""Translate one call of a kernel: from its function and arguments to IR, and the guards under which that is right."""
+
+import types
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from plait.errors import CompileError
+from plait.frontend import calls, merging, statements
+from plait.frontend.conversion import as_num, describe, is_numeric
+from plait.frontend.diagnostics import Refusal, Restart, report
+from plait.frontend.emitter import Emitter
+from plait.frontend.frame import Context
+from plait.frontend.guards import ARGUMENTS, FUNCTION, Guard, Path
+from plait.frontend.inputs import History, Inputs
+from plait.frontend.language import const_parameters
+from plait.frontend.values import Host, rebuilt
+from plait.ir import Function, Region, Site
+from plait.ops import Vector
+from plait.storage import Field
+
+Operands: TypeAlias = tuple[Sequence[Field], Sequence[Any]]
+"""The fields and the run-time values of one call."""
+
+_WRITES = ("store", "scatter", "atomic")
+
+
+@dataclass(frozen=True)
+class Translation:
+    function: Function
+    guards: tuple[Guard, ...]
+    fields: tuple[Path, ...]
+    """Where each of the function's fields is found."""
+    numbers: tuple[Path, ...]
+    """Where each of its run-time values is found."""
+    writes: dict[int, tuple[str, Site | None]]
+    """For the position of each field that it writes, the name and place of the first write."""
+    returned: Any
+    """What the kernel returns: None, the position of one of the function's results, or a tuple of such."""
+
+    def package(self, results: Sequence[Vector]) -> Any:
+        return merging.transform(self.returned, lambda k: None if k is None else np.array(results[k])[()])
+
+
+def translate(
+    function: types.FunctionType, arguments: Sequence[Any], history: History, fastmath: bool
+) -> tuple[Translation, Operands]:
+    """`arguments` has one item for each parameter. Also gives this call's operands. Raises CompileError."""
+    pins: frozenset[Hashable] = frozenset()
+    first_error: CompileError | None = None
+    while True:
+        emitter, inputs = Emitter(pins), Inputs(history)
+        try:
+            with emitter.active():
+                translation = _translate(Context(inputs, statements.run, function), emitter, arguments, fastmath)
+            return translation, ([field.example for field in inputs.fields.values()], inputs.examples)
+        except Restart as restart:
+            assert not restart.pins <= pins, "a restart must pin something new"
+            pins |= restart.pins
+        except Refusal as refusal:
+            error = CompileError(report(refusal.message, refusal.site or emitter.site, refusal.hint))
+            # An integer that is left to run time can hide what is plain once it is known, such as a slice's length.
+            integers = {path for path, value in inputs.numbers.items() if value.dtype.kind in "iu"}
+            if first_error or not integers:
+                raise first_error or error from None
+            first_error, pins = error, pins | integers
+        except RecursionError:
+            hint = "Split it into several statements, or replace a long chain of branches by a loop."
+            raise CompileError(report("this is nested too deeply to compile", emitter.site, hint)) from None
+
+
+def _translate(context: Context, emitter: Emitter, arguments: Sequence[Any], fastmath: bool) -> Translation:
+    inputs, function = context.inputs, context.kernel
+    host, body = Host(function, FUNCTION), emitter.region()
+    with emitter.inside(body):
+        found = calls.definition(context, host)
+        emitter.site = found.source.site(found.node, found.name, None)
+        pinned, names = const_parameters(function), {}
+        for position, (parameter, argument) in enumerate(zip(found.parameters, arguments, strict=True)):
+            emitter.site = found.source.site(parameter, found.name, None)
+            value = inputs.read(argument, ARGUMENTS.item(position), parameter.arg, pinned=parameter.arg in pinned)
+            names[parameter.arg] = value
+        results: list[Vector] = []
+        returned = _returned(calls.inline(context, function, found, host, names, None), results)
+        values = emitter.values(results)
+    region = Region(tuple(inputs.numbers.values()), inputs.prologue.ops + body.ops, values)
+    writes: dict[int, tuple[str, Site | None]] = {}
+    for op in region.walk():
+        if op.name in _WRITES:
+            writes.setdefault(op.attrs["field"].position, (op.attrs["name"], op.site))
+    fields = tuple(field.param for field in inputs.fields.values())
+    compiled = Function(found.name, fields, region, fastmath)
+    return Translation(compiled, tuple(inputs.guards), tuple(inputs.fields), tuple(inputs.numbers), writes, returned)
+
+
+def _returned(value: Any, results: list[Vector]) -> Any:
+    if value is None:
+        return None
+    if isinstance(value, tuple):
+        return rebuilt(value, [_returned(item, results) for item in value])
+    if isinstance(value, list):
+        return [_returned(item, results) for item in value]
+    if not is_numeric(value):
+        raise Refusal(f"a kernel cannot return {describe(value)}", "Return numbers, vectors or a tuple of them.")
+    results.append(as_num(value).data)
+    return len(results) - 1

@@ -1,0 +1,176 @@
+"""What a name can hold while a kernel is translated.
+
+Beside the classes here, that is a `FieldRef`, a tuple or list of values, or an immutable Python object such as a
+string, a dtype or None, which stands for itself.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from plait.frontend.diagnostics import Refusal
+from plait.frontend.guards import Path
+from plait.frontend.promotion import WEAK_BOOL, WEAK_FLOAT, WEAK_INT, WEAK_LARGE_INT, Element
+from plait.ops import DType, Shape, Vector
+
+Depends: TypeAlias = frozenset[Hashable] | None
+"""The inputs that would have to be compiled in to make a value constant, or None if it is computed from data."""
+
+NOTHING: frozenset[Hashable] = frozenset()
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Num:
+    """A number or an n-D vector.
+
+    What a program means is decided by `depends` alone. Whether `data` is folded to a NumPy value or left to run time
+    changes only the code, so a global gives the same bits before and after it starts to vary.
+    """
+
+    data: Vector
+    weak: bool = False
+    depends: Depends = None
+    coord: type | None = None
+    """Tensor4DCoord or Tensor5DCoord, if the elements have those names."""
+    chosen: bool = False
+    """Whether this is the copy of an array that was chosen at run time, and so must not be taken for the array."""
+
+    @property
+    def dtype(self) -> DType:
+        return self.data.dtype  # type: ignore[no-any-return]
+
+    @property
+    def shape(self) -> Shape:
+        return self.data.shape  # type: ignore[no-any-return]
+
+    @property
+    def element(self) -> Element:
+        return Element(self.data.dtype, self.weak)
+
+    @property
+    def is_constant(self) -> bool:
+        return self.depends == NOTHING
+
+
+def literal(number: bool | int | float | np.generic) -> Num:
+    if isinstance(number, np.generic):
+        return Num(number, False, NOTHING)
+    if isinstance(number, int) and not -(2**63) <= number < 2**64:
+        raise Refusal(f"the integer {number} does not fit in 64 bits", "Write it as a float.")
+    return Num(weak_element(number).dtype.type(number), True, NOTHING)
+
+
+def weak_element(number: float) -> Element:
+    if isinstance(number, bool):
+        return WEAK_BOOL
+    if isinstance(number, int):
+        return WEAK_INT if number < 2**63 else WEAK_LARGE_INT
+    return WEAK_FLOAT
+
+
+TRUE, FALSE = literal(True), literal(False)
+ZERO, ONE = literal(0), literal(1)
+
+
+def together(*parts: Depends) -> Depends:
+    total = NOTHING
+    for part in parts:
+        if part is None:
+            return None
+        total |= part
+    return total
+
+
+@dataclass(frozen=True, eq=False)
+class Host:
+    """An object from outside whose attributes may change between calls, and the way that leads to it."""
+
+    object: Any
+    path: Path
+
+
+class Closed:
+    """A value that may hold numbers, but cannot be taken apart to be merged after a branch."""
+
+
+@dataclass(frozen=True, eq=False)
+class Method(Closed):
+    """A callable with its first arguments, and perhaps some keywords, already given."""
+
+    function: Any
+    arguments: tuple[Any, ...]
+    keywords: tuple[tuple[str, Any], ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Builtin:
+    """A function of the front end that a kernel can call, such as a method of vectors."""
+
+    name: str
+    translate: Callable[..., Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Range(Closed):
+    start: Num
+    stop: Num
+    step: Num
+
+
+@dataclass(frozen=True, eq=False)
+class Grid(Closed):
+    axes: tuple[Range, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Text(Closed):
+    """A string that is made at run time, as `compose(*parts)`."""
+
+    compose: Callable[..., str]
+    parts: tuple[Any, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Unusable:
+    """Stands in a variable that cannot be read, and says why. `{}` in the message is the variable's name."""
+
+    message: str
+    hint: str
+    depends: Depends = None
+    """Pinning these would remove the branch that is to blame."""
+
+
+UNASSIGNED = Unusable("`{}` is read before it is assigned", "Give it a value first, before any loop that updates it.")
+
+
+@dataclass(frozen=True, eq=False)
+class Perhaps:
+    """A variable that was first assigned in a serial loop, which may not have run."""
+
+    value: Any
+    assigned: Any
+
+
+@dataclass(eq=False)
+class Reduction:
+    """A variable that a parallel loop reduces. Its operator is known once an update has been seen."""
+
+    name: str
+    reducer: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Share:
+    """What the current iteration has contributed to a reduction so far."""
+
+    reduction: Reduction
+    value: Any
+
+
+def rebuilt(sequence: Sequence[Any], items: Sequence[Any]) -> Any:
+    """A list, tuple or named tuple like `sequence`, of other items."""
+    if isinstance(sequence, list):
+        return list(items)
+    return tuple.__new__(type(sequence), items) if hasattr(sequence, "_fields") else tuple(items)

@@ -1,0 +1,146 @@
+"""`@pt.kernel`: find or make the specialisation that fits a call, and launch it."""
+
+import functools
+import os
+import threading
+import types
+from collections.abc import Callable
+from typing import Any, Self, overload
+
+from plait.errors import CompileError
+from plait.frontend import History, Inlined, Operands, capture, remember, translate
+from plait.ir import Fault
+from plait.runtime import targets, transport
+from plait.runtime.inspection import Inspection
+from plait.runtime.matching import binder
+from plait.runtime.specialisation import Specialisation, user_error
+
+_KEPT = 256
+"""A kernel forgets its least recently compiled specialisations beyond this many."""
+
+_compiling = threading.RLock()
+
+
+def _unlock_in_child() -> None:
+    """The thread that was compiling during a fork does not exist in the child."""
+    global _compiling
+    _compiling = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock_in_child)
+
+
+class Kernel(Inlined):
+    """A Python function that is compiled, at its first call, for the dtypes and layouts of its arguments."""
+
+    def __init__(self, function: types.FunctionType, fastmath: bool) -> None:
+        functools.update_wrapper(self, function)
+        self._function = function
+        self._fastmath = fastmath
+        remember(function, capture(function))
+        self._bind = binder(function)
+        self._history = History()
+        self._specialisations: tuple[Specialisation, ...] = ()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        try:
+            specialisation, (fields, values) = self._specialise(self._bind(*args, **kwargs))
+            target = targets.current()
+            run = specialisation.runners.get(target) or _compile(specialisation, target)
+            return specialisation.launch(run, fields, values)
+        except Fault as fault:
+            error = user_error(fault)
+        except CompileError as refusal:
+            error = refusal.with_traceback(None)
+        try:
+            raise error from None
+        finally:
+            del error  # or its traceback would keep the arguments alive in a cycle
+
+    def inspect(self, /, *args: Any, target: str | None = None, **kwargs: Any) -> Inspection:
+        """Compile for these arguments without running. The result has the strings `mlir`, `llvm`, `asm` and `report`.
+
+        `target` takes the values of PLAIT_TARGET, and the names of other machines such as "aarch64".
+        """
+        try:
+            specialisation, _ = self._specialise(self._bind(*args, **kwargs))
+        except CompileError as refusal:
+            raise refusal.with_traceback(None) from None
+        return Inspection(specialisation.translation.function, targets.current() if target is None else target)
+
+    def _specialise(self, arguments: tuple[Any, ...]) -> tuple[Specialisation, Operands]:
+        for specialisation in (known := self._specialisations):
+            if operands := specialisation.match(self._function, arguments):
+                return specialisation, operands
+        with _compiling:
+            if known is not self._specialisations:
+                return self._specialise(arguments)
+            translation, operands = translate(self._function, arguments, self._history, self._fastmath)
+            specialisation = Specialisation(translation)
+            self._specialisations = (specialisation, *known[: _KEPT - 1])
+        return specialisation, operands
+
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+    @overload
+    def __get__(self, instance: object, owner: type | None = None) -> "BoundKernel": ...
+    def __get__(self, instance: object, owner: type | None = None) -> "Self | BoundKernel":
+        return self if instance is None else BoundKernel(self, instance)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        if transport.is_importable(self):
+            return self._function.__qualname__
+        return Kernel, (transport.Packed(self._function), self._fastmath)
+
+    def __repr__(self) -> str:
+        return f"<kernel {self._function.__qualname__}>"
+
+
+class BoundKernel(functools.partial[Any]):
+    """A kernel that is a method, with its `self`."""
+
+    def inspect(self, /, *args: Any, **kwargs: Any) -> Inspection:
+        """As `Kernel.inspect`."""
+        return self.func.inspect(*self.args, *args, **kwargs)  # type: ignore[attr-defined, no-any-return]
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("__name__", "__qualname__"):
+            return getattr(self.func, name)
+        raise AttributeError(f"a kernel has no attribute {name!r}")
+
+    @property
+    def __doc__(self) -> str | None:  # type: ignore[override]
+        return self.func.__doc__
+
+
+def _compile(specialisation: Specialisation, target: str) -> targets.Runner:
+    with _compiling:
+        if target not in specialisation.runners:
+            specialisation.runners[target] = targets.runner(specialisation.translation.function, target)
+        return specialisation.runners[target]
+
+
+@overload
+def kernel(function: Callable[..., Any], /, *, fastmath: bool = False) -> Kernel: ...
+@overload
+def kernel(*, fastmath: bool = False) -> Callable[[Callable[..., Any]], Kernel]: ...
+def kernel(function: Any = None, /, *, fastmath: bool = False) -> Any:
+    """Make a kernel of a function or a method: `@pt.kernel` or `@pt.kernel(fastmath=True)`.
+
+    With `fastmath`, float arithmetic may be reassociated and fused, so its bits may depend on the layout and machine.
+    """
+    if fastmath not in (True, False):
+        raise TypeError(f"fastmath must be True or False, not {fastmath!r}")
+    if function is None:
+        return functools.partial(kernel, fastmath=fastmath)
+    if isinstance(function, Kernel):
+        return Kernel(function._function, bool(fastmath))
+    if isinstance(function, staticmethod | classmethod):
+        return type(function)(kernel(function.__func__, fastmath=fastmath))
+    if isinstance(function, types.MethodType):
+        return BoundKernel(kernel(function.__func__, fastmath=fastmath), function.__self__)
+    if not isinstance(function, types.FunctionType):
+        raise TypeError(f"pt.kernel takes a function that is written in Python, not {function!r}")
+    return Kernel(function, bool(fastmath))
