@@ -5,6 +5,7 @@ Between passes:
     lanes(mask, *index) {body}            runs the 0-D `body(*index)` in each lane of the mask; gives its results
     assume(value) [low, high]             the value, which at this place is known to lie in the closed interval
     parallel(...) [walk]                  planned; see `plait.passes.plan`, and `plait.passes.bounds` for its interior
+    bind(address, *strides) [field]       places a view; see `plait.passes.views`
     load, store, ... [proved]             the axes whose index is known to be in bounds
 
 For a back end, on 0-D and 1-D values. An address is an int64; an access is at `base + offset * unit` bytes:
@@ -16,14 +17,15 @@ For a back end, on 0-D and 1-D values. An address is an int64; an access is at `
     spread(base, offsets, value, mask) [unit]     its opposite, in lane order
     lookup(base, offsets) [unit]          a `read` or `gather` of memory that the launch around it does not change
     exchange(base, offset, value, expected) [unit, reducer]     one atomic update, giving the old value
-    activate(header, entry) [hop]         the slot at a table entry, taking a new node if it has none; 0 if none is left
+    activate(header, entry) [hop, is_last]     the slot at a table entry, taking a new node if it has none; 0 if none is left
     prefetch(base, offset) [unit]
     any(mask), all(mask)
-    quotient(a, b), remainder(a, b)       truncating, and never by 0 or with overflow
+    fence(value)                          the value, which the code generator must not merge into its user
+    quotient(a, b)                        truncating, and never by 0 or with overflow
     share(work) [most]                    into how many tasks to cut this much work, with at most `most` a thread
     launch(tasks) {body}                  runs `body(task)` for each task, on any threads
     scratch(bytes) {body}                 gives the results of `body(address)`; the address is 0 if memory is short
-    local() [bytes]                       the address of room that is private to this task
+    call(*arguments) [routine]            runs a `Function` that has no fields and cannot fail
 
 An `if` may have the attribute `likely`; its other branch is cold. A `check` may have the attribute `field`, and its
 `error` is then called with that field first. Once lowered, a shift's count is in range, and so is a float that is cast
@@ -34,19 +36,19 @@ from plait.ir.nodes import Op
 from plait.ops import PRIMITIVES
 
 PURE = frozenset(
-    {*PRIMITIVES, "const", "shuffle", "extent", "origin", "word", "lookup", "any", "all", "quotient", "remainder"}
+    {*PRIMITIVES, "const", "shuffle", "extent", "origin", "word", "lookup", "any", "all", "quotient", "fence"}
 )
 """Functions of their operands alone, which may run anywhere that those are defined."""
 
 READS = frozenset({"load", "read", "gather"})
 """Functions of their operands and of memory."""
 
-WRITES = frozenset({"store", "scatter", "atomic", "write", "spread", "exchange", "activate"})
+WRITES = frozenset({"store", "scatter", "atomic", "write", "spread", "exchange", "activate", "call"})
 
 ACCESSES = frozenset({"load", "store", "scatter", "atomic"})
 """In logical coordinates. The index starts at the third operand."""
 
-_HARMLESS = PURE | READS | {"assume", "share", "local", "if", "for", "parallel", "lanes", "scratch", "launch"}
+_HARMLESS = PURE | READS | {"assume", "share", "if", "for", "parallel", "lanes", "scratch", "launch"}
 
 
 def has_effect(op: Op) -> bool:

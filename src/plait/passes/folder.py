@@ -52,6 +52,10 @@ class Folder(Builder):
         """The depth of the region that defines a value."""
         return self._places[value][0]
 
+    def place(self, value: Value) -> tuple[int, int]:
+        """Sorts values from the outermost inward, and the same way in every run."""
+        return self._places[value]
+
     def nest(self, kind: Kind, types: Sequence[Type], body: Body, intervals: Sequence[Interval] = ()) -> Region:
         """Make a region from `body(*arguments)`. The first arguments lie in `intervals`."""
         region = self.region(*types)
@@ -67,6 +71,7 @@ class Folder(Builder):
     def emit(
         self,
         name: str,
+        /,
         operands: Sequence[Vector] = (),
         types: Sequence[Type] = (),
         regions: Sequence[Region] = (),
@@ -75,7 +80,10 @@ class Folder(Builder):
         values = self.values(operands)
         if name in PURE:
             simpler = simplify(self, name, values, types[0], attrs) if values else None
-            return (self.pure(name, values, types[0], **attrs) if simpler is None else self.value(simpler),)
+            result = self.pure(name, values, types[0], **attrs) if simpler is None else self.value(simpler)
+            if result.constant is None and (number := self.facts.number(result)) is not None:
+                result = self.value(np.full(result.shape, number, result.dtype))
+            return (result,)
         if name in READS:
             key = (self._epoch, *_key(name, values, types[0], attrs))
             return self.remember(key, lambda: self._append(self.level, name, values, types, (), attrs))
@@ -86,7 +94,7 @@ class Folder(Builder):
         self._epoch += name in WRITES
         return self._append(self.level, name, values, types, regions, attrs)
 
-    def pure(self, name: str, operands: tuple[Value, ...], type: Type, **attrs: Any) -> Value:
+    def pure(self, name: str, operands: tuple[Value, ...], type: Type, /, **attrs: Any) -> Value:
         """Emit a pure operation as it stands, once, before the outermost loop that does not change it."""
         key = _key(name, operands, type, attrs)
         if key not in self._known:

@@ -1,6 +1,6 @@
 """Compute float16 and bfloat16 in wider floats, and convert them with integer code.
 
-Assumes the front end's IR. Guarantees that a 16-bit float is only ever moved, selected or bitcast, so a back end can
+Assumes that no reduction or scatter is left. Guarantees that a 16-bit float is only ever moved, selected or bitcast, so a back end can
 hold it as an integer and needs no conversion instruction or library call.
 
 A float32 has more than twice the precision of either, so a sum, product, quotient or root rounded to it and then to
@@ -13,7 +13,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from plait import ops
-from plait.ir import Function, Op, Type, Value, types_of
+from plait.ir import Function, Op, Value
 from plait.ops import FLOAT32, FLOAT64, INT32, DType, Vector, kind
 from plait.passes.rewrite import Rewriter
 
@@ -35,21 +35,10 @@ def widen_halves(function: Function) -> Function:
 
 class _Widener(Rewriter):
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
-        if any(_is_half(value.dtype) for value in (*operands, *op.results)):
-            if op.name == "parallel":
-                return self.reduce_widely(op, operands)
-            if op.name in ops.PRIMITIVES and op.name not in _MOVES:
-                return [_compute(op.name, operands, op.results[0].dtype)]
+        is_computed = op.name in ops.PRIMITIVES and op.name not in _MOVES
+        if is_computed and any(_is_half(value.dtype) for value in (*operands, *op.results)):
+            return [_compute(op.name, operands, op.results[0].dtype)]
         return self.copy(op, operands)
-
-    def reduce_widely(self, op: Op, bounds: list[Value]) -> Sequence[Vector]:
-        """Exact for a minimum or a maximum. A sum or a product is accumulated in float32 and rounded once."""
-        old, rank = op.regions[0], len(bounds) // 2
-        intervals = [self.b.counter(bounds[axis], bounds[rank + axis]) for axis in range(rank)]
-        body = self.b.nest("loop", types_of(old.args), lambda *at: [*map(_widen, self.inline(old, *at))], intervals)
-        types = [Type(FLOAT32, value.shape) if _is_half(value.dtype) else value.type for value in op.results]
-        totals = zip(self.b.emit("parallel", bounds, types, [body], **op.attrs), op.results, strict=True)
-        return [_narrow(total, value.dtype) if _is_half(value.dtype) else total for total, value in totals]
 
 
 def _is_half(dtype: DType) -> bool:

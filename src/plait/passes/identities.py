@@ -22,9 +22,7 @@ def simplify(b: "Folder", name: str, operands: tuple[Value, ...], type: Type, at
     if name == "shuffle":
         return _shuffle(b, operands, attrs["picks"])
     if name in ("any", "all"):
-        mask = splat_of(operands[0])
-        known = operands[0].constant
-        return mask if known is None else getattr(known, name)()
+        return _vote(b, name, operands[0])
     if name not in PRIMITIVES:
         return None
     primitive = PRIMITIVES[name]
@@ -62,6 +60,16 @@ def _made_by(value: Value, name: str) -> Op | None:
     return value.op if value.op and value.op.name == name else None
 
 
+def _vote(b: "Folder", name: str, mask: Value) -> Vector:
+    if mask.constant is not None:
+        return getattr(mask.constant, name)()
+    if (copy := _made_by(mask, "shuffle")) and mask.shape and len(copy.operands) == 1:
+        source = copy.operands[0]
+        if len(set(copy.attrs["picks"].flat)) == prod(source.shape):
+            return b.emit(name, [source], [Type(ops.BOOL)])[0]
+    return None if mask.shape else mask
+
+
 def _shuffle(b: "Folder", sources: tuple[Value, ...], picks: NDArray[np.intp]) -> Vector:
     """Pick from the sources' own sources where that is free, and name only those that are used."""
     if not picks.size:
@@ -71,7 +79,7 @@ def _shuffle(b: "Folder", sources: tuple[Value, ...], picks: NDArray[np.intp]) -
     starts = np.cumsum([0, *(prod(source.shape) for source in sources)])
     owners = np.searchsorted(starts, picks.ravel(), "right") - 1
     elements = [
-        _origin(sources[owner], lane, deep=not picks.shape)
+        _origin(sources[owner], lane, picks.shape)
         for owner, lane in zip(owners.tolist(), (picks.ravel() - starts[owners]).tolist(), strict=True)
     ]
     places: dict[Value, int] = {}
@@ -91,9 +99,11 @@ def _shuffle(b: "Folder", sources: tuple[Value, ...], picks: NDArray[np.intp]) -
     return b.pure("shuffle", used, Type(used[0].dtype, picks.shape), picks=picks)
 
 
-def _origin(source: Value, lane: int, *, deep: bool) -> tuple[Value, int]:
-    """Where an element was copied from: through any shuffle if `deep`, else only through a broadcast."""
-    while (op := _made_by(source, "shuffle")) and source.shape and (deep or splat_of(source) is not None):
+def _origin(source: Value, lane: int, shape: ops.Shape) -> tuple[Value, int]:
+    """Where an element was copied from. Shuffles of one width are stages that their author chose, and are kept."""
+    while (op := _made_by(source, "shuffle")) and source.shape:
+        if source.shape == shape and splat_of(source) is None:
+            break
         lane = int(op.attrs["picks"].flat[lane])
         for source in op.operands:
             if lane < prod(source.shape):

@@ -45,7 +45,9 @@ class Form(NamedTuple):
             terms = frozenset(term for term in sums.items() if term[1])
         steps = self.steps
         if other.steps:
-            steps = tuple(wrap(a + factor * b) for a, b in zip(steps or [0] * len(other.steps), other.steps, strict=True))
+            steps = tuple(
+                wrap(a + factor * b) for a, b in zip(steps or [0] * len(other.steps), other.steps, strict=True)
+            )
         return Form(terms, wrap(self.constant + factor * other.constant), steps if any(steps) else ())
 
     def times(self, factor: int) -> "Form":

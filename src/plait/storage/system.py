@@ -6,6 +6,7 @@ import itertools
 import mmap
 import os
 import sys
+import threading
 from collections.abc import Callable
 from functools import cache
 
@@ -94,6 +95,12 @@ def after_fork(repair: Callable[[], None]) -> None:
     """Have `repair` run in each child that a fork makes."""
     if sys.platform != "win32":
         os.register_at_fork(after_in_child=repair)
+
+
+def before_fork(lock: "threading.RLock") -> None:
+    """Have a fork wait for a lock, so that the child never inherits it, or what it guards, in mid-use."""
+    if sys.platform != "win32":
+        os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
 
 def _map(size: int) -> mmap.mmap:

@@ -1,0 +1,1 @@
+"""Lowered IR to machine code. The only users of llvmlite."""

@@ -1,0 +1,50 @@
+"""The block of 8-byte words through which Python and a compiled kernel talk.
+
+the `Call` header | each field's words | arguments | results | the values of a failed check
+"""
+
+from collections.abc import Sequence
+from enum import IntEnum
+from itertools import accumulate
+from math import prod
+
+import numpy as np
+
+from plait.ir import Function, Type
+from plait.ops import Vector
+from plait.storage.fieldtype import Word
+
+WORD = 8
+
+
+class Call(IntEnum):
+    LOCK = 0
+    TASK = 1
+    """The lowest task that failed, or -1."""
+    SITE = 2
+    """Which check that was."""
+    RECORD = 3
+    """The byte at which its values start."""
+    PRINTER = 4
+
+
+class Frame:
+    """The positions, in words, of the parts of one function's block."""
+
+    def __init__(self, function: Function) -> None:
+        sizes = (Word.EXTENT.of(field.type.rank) for field in function.fields)
+        *self.fields, self.arguments = accumulate(sizes, initial=len(Call))
+        self.results = self.arguments + len(function.body.args)
+        self.record = self.results + len(function.body.results)
+
+
+def places(types: Sequence[Type]) -> list[int]:
+    """The byte at which each of some values is recorded, and then the end."""
+    return list(accumulate((-(-prod(t.shape) * t.dtype.itemsize // WORD) * WORD for t in types), initial=0))
+
+
+def unpack(data: bytes, types: Sequence[Type]) -> list[Vector]:
+    return [
+        np.frombuffer(data, type.dtype, prod(type.shape), place).reshape(type.shape)[()]
+        for type, place in zip(types, places(types), strict=False)
+    ]

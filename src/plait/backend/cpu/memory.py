@@ -1,0 +1,143 @@
+"""The LLVM for each operation on memory. Nothing is assumed aligned, and a bool is a byte."""
+
+from plait.backend.cpu.arithmetic import Lowering
+from plait.backend.cpu.writer import Writer, element_type, suffix, type_of, vector_type
+from plait.ir import Op, Value
+from plait.ops import BOOL
+from plait.storage.fieldtype import Header
+
+
+def stored_type(value: Value) -> str:
+    return vector_type("i8" if value.dtype == BOOL else element_type(value.dtype), value.shape)
+
+
+def load(w: Writer, value: Value, pointer: str) -> None:
+    _receive(w, value, w.let(f"load {stored_type(value)}, ptr {pointer}, align 1"))
+
+
+def store(w: Writer, value: Value, pointer: str) -> None:
+    w.do(f"store {stored_type(value)} {_send(w, value)}, ptr {pointer}, align 1")
+
+
+def _receive(w: Writer, value: Value, text: str) -> None:
+    w.set(value, w.let(f"icmp ne {stored_type(value)} {text}, zeroinitializer") if value.dtype == BOOL else text)
+
+
+def _send(w: Writer, value: Value) -> str:
+    type, text = w.typed(value)
+    return w.let(f"zext {type} {text} to {stored_type(value)}") if value.dtype == BOOL else text
+
+
+def _pointer(w: Writer, address: Value) -> str:
+    return w.let(f"inttoptr i64 {w.get(address)} to ptr")
+
+
+def _element(w: Writer, op: Op, base: str, type: str, offset: str) -> str:
+    return w.let(f"getelementptr [{op.attrs['unit']} x i8], ptr {base}, {type} {offset}")
+
+
+def _address(w: Writer, op: Op) -> str:
+    return _element(w, op, _pointer(w, op.operands[0]), *w.typed(op.operands[1]))
+
+
+def _masked(w: Writer, verb: str, value: Value, pointer: str, mask: Value, data: str) -> str:
+    """Where the CPU has no such instruction, LLVM spells it lane by lane; so that is done once, out of line."""
+    type, name = stored_type(value), f"masked.{verb}.{suffix(stored_type(value))}"
+    result = type if verb == "load" else "void"
+
+    def access(w: Writer, pointer: str, lanes: str, data: str) -> str:
+        arguments = [("ptr", pointer), ("i32", "1"), (type_of(mask), lanes)]
+        arguments.insert(3 if verb == "load" else 0, (type, data))
+        return w.call(f"llvm.{name}.p0", result, arguments)
+
+    if w.module.target.has_masked_access(value.dtype.itemsize):
+        return access(w, pointer, w.get(mask), data)
+    bits = f"i{mask.shape[0]}"
+    if name not in w.module.definitions:
+        inner = Writer(w.module)
+        outcome = access(inner, "%pointer", inner.let(f"bitcast {bits} %mask to {type_of(mask)}"), "%data")
+        inner.do(f"ret {result} {outcome}")
+        w.module.definitions[name] = inner.finish(
+            f"internal {result} @{name}(ptr %pointer, {bits} %mask, {type} %data)"
+        )
+    packed = w.let(f"bitcast {type_of(mask)} {w.get(mask)} to {bits}")
+    return w.call(name, result, [("ptr", pointer), (bits, packed), (type, data)])
+
+
+def _read(w: Writer, op: Op) -> None:
+    (result,) = op.results
+    if op.operands[1].shape:
+        _gather(w, op)
+    elif len(op.operands) == 2:
+        load(w, result, _address(w, op))
+    else:
+        _receive(w, result, _masked(w, "load", result, _address(w, op), op.operands[2], "zeroinitializer"))
+
+
+def _gather(w: Writer, op: Op) -> None:
+    """Lane by lane: on most CPUs a gather instruction is no quicker, and on some it is much slower."""
+    (base, offsets), (result,) = op.operands, op.results
+    pointer, (index, lanes) = _pointer(w, base), w.typed(offsets)
+    type, scalar = stored_type(result), "i8" if result.dtype == BOOL else element_type(result.dtype)
+    whole = "poison"
+    for lane in range(result.shape[0]):
+        offset = w.let(f"extractelement {index} {lanes}, i32 {lane}")
+        element = w.let(f"load {scalar}, ptr {_element(w, op, pointer, element_type(offsets.dtype), offset)}, align 1")
+        whole = w.let(f"insertelement {type} {whole}, {scalar} {element}, i32 {lane}")
+    _receive(w, result, whole)
+
+
+def _write(w: Writer, op: Op) -> None:
+    value, pointer = op.operands[2], _address(w, op)
+    if len(op.operands) == 4:
+        _masked(w, "store", value, pointer, op.operands[3], _send(w, value))
+    elif op.attrs["stream"]:
+        size = value.shape[0] * value.dtype.itemsize
+        w.do(f"store {stored_type(value)} {_send(w, value)}, ptr {pointer}, align {size}, !nontemporal !{{i32 1}}")
+    else:
+        store(w, value, pointer)
+
+
+def _spread(w: Writer, op: Op) -> None:
+    _, _, value, mask = op.operands
+    type, pointers = stored_type(value), vector_type("ptr", value.shape)
+    arguments = [(type, _send(w, value)), (pointers, _address(w, op)), ("i32", "1"), w.typed(mask)]
+    w.call(f"llvm.masked.scatter.{suffix(type)}.v{value.shape[0]}p0", "void", arguments)
+
+
+def _exchange(w: Writer, op: Op) -> None:
+    (_, _, value, expected), pointer, type = op.operands, _address(w, op), type_of(op.results[0])
+    if op.attrs["reducer"] == "cas":
+        pair = w.let(f"cmpxchg ptr {pointer}, {type} {w.get(expected)}, {type} {w.get(value)} seq_cst seq_cst")
+        w.set(op.results[0], w.let(f"extractvalue {{{type}, i1}} {pair}, 0"))
+        return
+    name = op.attrs["reducer"][:3]
+    if name in ("min", "max") and value.dtype.kind == "u":
+        name = f"u{name}"
+    w.set(op.results[0], w.let(f"atomicrmw {name} ptr {pointer}, {type} {w.get(value)} seq_cst"))
+
+
+def _activate(w: Writer, op: Op) -> None:
+    header, entry = (_pointer(w, operand) for operand in op.operands)
+    used, capacity = (
+        w.let(f"getelementptr i64, ptr {header}, i64 {word.of(op.attrs['hop'])}")
+        for word in (Header.USED, Header.CAPACITY)
+    )
+    arguments = [("ptr", pointer) for pointer in (header, entry, used, capacity)]
+    w.set(op.results[0], w.call("plait_activate", "i32", [*arguments, ("i1", str(op.attrs["is_last"]).lower())]))
+
+
+def _prefetch(w: Writer, op: Op) -> None:
+    w.call("llvm.prefetch.p0", "void", [("ptr", _address(w, op)), ("i32", "0"), ("i32", "3"), ("i32", "1")])
+
+
+LOWERINGS: dict[str, Lowering] = {
+    "read": _read,
+    "lookup": _read,
+    "gather": _gather,
+    "write": _write,
+    "spread": _spread,
+    "exchange": _exchange,
+    "activate": _activate,
+    "prefetch": _prefetch,
+}

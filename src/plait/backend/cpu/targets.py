@@ -1,0 +1,72 @@
+"""The instruction sets that code can be made for."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import llvmlite.binding as llvm
+
+from plait.passes.options import Machine
+
+_V2 = ("cx16", "popcnt", "sse3", "sse4.1", "sse4.2", "ssse3")
+_V3 = (*_V2, "avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
+_V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+_LEVELS = {"x86-64-v2": _V2, "x86-64-v3": _V3, "x86-64-v4": _V4}
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    triple: str
+    cpu: str
+    features: frozenset[str]
+    absent: frozenset[str] = frozenset()
+    """Features that the CPU's model has but this machine lacks, as happens under a hypervisor."""
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def has_mask_registers(self) -> bool:
+        return self.features.issuperset(_V4)
+
+    @property
+    def machine(self) -> Machine:
+        return Machine(
+            register_bits=512 if self.has_mask_registers else 256 if "avx2" in self.features else 128,
+            has_ieee_minimum=not self.is_x86,
+            has_saturation=not self.is_x86,
+            has_wide_conversions=self.has_mask_registers or not self.is_x86,
+            has_streaming=self.is_x86,
+        )
+
+    def has_masked_access(self, itemsize: int) -> bool:
+        return self.has_mask_registers or ("avx2" in self.features and itemsize >= 4)
+
+
+@cache
+def host() -> Target:
+    try:
+        flags = dict(llvm.get_host_cpu_features())
+    except RuntimeError:  # LLVM cannot ask every system, and then goes by the CPU's name
+        flags = {}
+    present, absent = (frozenset(name for name, has in flags.items() if has == wanted) for wanted in (True, False))
+    return Target("native", llvm.get_process_triple(), llvm.get_host_cpu_name(), present, absent)
+
+
+@cache
+def find_target(name: str, *, to_run: bool) -> Target:
+    native = host()
+    if name == "native":
+        return native
+    if name in _LEVELS:
+        triple = native.triple if native.is_x86 else "x86_64-unknown-linux-gnu"
+        target = Target(name, triple, name, frozenset(_LEVELS[name]))
+        lacking = sorted(target.features - native.features)
+        if to_run and lacking:
+            raise ValueError(f"this CPU cannot run {name}, as it lacks {', '.join(lacking)}; set PLAIT_TARGET=native")
+        return target
+    if name == "aarch64" and not to_run:
+        return Target(name, "aarch64-unknown-linux-gnu", "generic", frozenset({"neon"}))
+    names = ["native", *_LEVELS, "interpreter" if to_run else "aarch64"]
+    raise ValueError(f"unknown {'PLAIT_TARGET' if to_run else 'target'} {name!r}; use one of {', '.join(names)}")

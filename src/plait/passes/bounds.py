@@ -1,0 +1,170 @@
+"""Split each innermost parallel loop into an interior that needs no checks and an edge that does.
+
+Assumes planned loops whose accesses are in logical coordinates. Gives such a loop a second region, the interior, and
+operands `*lows, *highs` for the half-open box in which that may run. There, an access lists the axes on which it is
+`proved` in bounds. A failed proof only shrinks the box: it never raises, because of `if i > 0: x[i - 1]`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from plait import ops
+from plait.ir import Function, Op, Region, Value, types_of
+from plait.ir.machine import ACCESSES, is_proved
+from plait.ops import INT64, Vector
+from plait.passes.addressing import bounds_of
+from plait.passes.facts import limits
+from plait.passes.linear import Form
+from plait.passes.rewrite import Rewriter
+
+_FAR = 2**61
+"""Sums of a few numbers up to this cannot overflow."""
+
+
+@dataclass
+class _Proof:
+    """The box of one loop, as the conditions on it are collected."""
+
+    level: int
+    """Values defined at this depth or less do not change in the loop."""
+    indices: frozenset[Value]
+    """The old values that become an index, perhaps after clamping."""
+    args: Sequence[Value] = ()
+    lows: list[Vector] = field(default_factory=list)
+    highs: list[Vector] = field(default_factory=list)
+    counters: dict[Value, tuple[Form, Form]] = field(default_factory=dict)
+    """The first and last value of the serial loops inside."""
+
+
+def split_interior(function: Function) -> Function:
+    return _Splitter().run(function)
+
+
+class _Splitter(Rewriter):
+    def __init__(self) -> None:
+        super().__init__()
+        self.proof: _Proof | None = None
+
+    def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
+        if op.name == "parallel" and not any(inner.name == "parallel" for inner in op.regions[0].walk()):
+            return self.split(op, operands)
+        proof = self.proof
+        if proof is None:
+            return self.copy(op, operands)
+        if op.name in ACCESSES and not is_proved(op):
+            ranges = enumerate(bounds_of(self.b, op.attrs["field"]))
+            proved = [axis for axis, (low, size) in ranges if self.require(proof, operands[2 + axis], low, low + size)]
+            return self.copy(op, operands, proved=frozenset(proved))
+        if op.name == "for":
+            return self.serial(proof, op, operands)
+        if op.name in ("mod", "minimum", "maximum") and op.results[0] in proof.indices:
+            if (index := self.unwrapped(proof, op.name, *operands)) is not None:
+                return [index]
+        return self.copy(op, operands)
+
+    def split(self, op: Op, bounds: list[Value]) -> Sequence[Value]:
+        b, old = self.b, op.regions[0]
+        rank = len(old.args)
+        edge = self.loop_body(bounds, old)
+        everything = limits(INT64)
+        proof = self.proof = _Proof(b.level, _indices(old), (), [everything.low] * rank, [everything.high] * rank)
+
+        def body(*args: Value) -> list[Value]:
+            proof.args = args
+            return self.inline(old, *args)
+
+        interior = b.nest("loop", types_of(old.args), body, [b.facts.interval(arg) for arg in edge.args])
+        self.proof = None
+        operands = [*bounds, *proof.lows, *proof.highs]
+        return b.emit("parallel", operands, types_of(op.results), [edge, interior], **op.attrs)
+
+    def serial(self, proof: _Proof, op: Op, operands: list[Value]) -> Sequence[Value]:
+        b, (start, stop, *state) = self.b, operands
+
+        def body(counter: Value, *carried: Value) -> list[Value]:
+            if counter.op is None and max(b.depth(start), b.depth(stop)) <= proof.level < b.depth(counter):
+                proof.counters[counter] = b.facts.scalar_form(start), b.facts.scalar_form(stop).shifted(-1)
+            return self.inline(op.regions[0], counter, *carried)
+
+        return b.count(start, stop, state, body)
+
+    def unwrapped(self, proof: _Proof, name: str, x: Value, y: Value) -> Value | None:
+        """In the interior, `(i + 1) % n`, `min(i + 1, n)` and `max(i - 1, 0)` are simply neighbours."""
+        if name != "mod" and self.b.depth(x) <= proof.level:
+            x, y = y, x
+        form = self.b.facts.form(x)
+        if form is None or x.shape or self.b.depth(y) > proof.level or len(form.terms) + bool(form.constant) < 2:
+            return None
+        if not any((arg, 1) in form.terms for arg in proof.args):
+            return None
+        if name == "mod" and self.b.facts.interval(y).high < 16:  # a pattern, rather than a boundary
+            return None
+        limit = _clamp(y)
+        low, high = {"mod": (0, limit), "minimum": (-_FAR, limit + 1), "maximum": (limit, _FAR)}[name]
+        return x if self.require(proof, x, low, high) else None
+
+    def require(self, proof: _Proof, index: Value, low: Vector, high: Vector) -> bool:
+        """Shrink the box until `low <= index < high` holds in it, if the index is simple enough."""
+        b = self.b
+        form = b.facts.form(index)
+        if form is None:
+            return False
+        moving = [(atom, factor) for atom, factor in form.terms if atom in proof.args]
+        rest = Form(form.terms.difference(moving), form.constant, form.steps)
+        ends = self.extremes(proof, rest)
+        if ends is None or len(moving) > 1 or any(abs(factor) > 2**16 for _, factor in moving):
+            return self.is_inside(index, low, high)
+        least, most, is_valid = ends
+        axis = proof.args.index(moving[0][0]) if moving else 0
+        if moving:
+            # low - least <= factor * i <= high - 1 - most
+            factor, first, last = moving[0][1], low - least, high - 1 - most
+            if factor < 0:
+                factor, first, last = -factor, -last, -first
+            proof.lows[axis] = ops.maximum(proof.lows[axis], (first + (factor - 1)) // factor)
+            proof.highs[axis] = ops.minimum(proof.highs[axis], last // factor + 1)
+        else:
+            is_valid &= (least >= low) & (most < high)
+        proof.highs[axis] = ops.select(is_valid, b.value(proof.highs[axis]), -2 * _FAR)
+        return True
+
+    def is_inside(self, index: Value, low: Vector, high: Vector) -> bool:
+        return self.b.facts.number((index >= low) & (index < high)) == 1
+
+    def extremes(self, proof: _Proof, form: Form) -> tuple[Value, Value, Value] | None:
+        """The least and the most that a form comes to in the loop, and whether those are free of overflow."""
+        b = self.b
+        least = Form(constant=form.lowest.constant)
+        most = least.shifted(form.span)
+        is_valid = b.value(True)
+        if abs(form.constant) > 2**40 or form.span > 2**40:
+            return None
+        for atom, factor in sorted(form.terms, key=lambda term: b.place(term[0])):
+            if b.depth(atom) <= proof.level:
+                ends = Form.of(atom), Form.of(atom)
+            elif atom in proof.counters and abs(factor) <= 2**16:
+                ends = proof.counters[atom]
+                for end in map(b.compute, ends):
+                    is_valid &= (end >= -(2**40)) & (end <= 2**40)
+            else:
+                return None
+            least, most = least.plus(ends[factor < 0], factor), most.plus(ends[factor > 0], factor)
+        first, last = b.compute(least), b.compute(most)
+        is_valid &= (first >= -_FAR) & (first <= last) & (last <= _FAR)
+        return _clamp(first), _clamp(last), is_valid
+
+
+def _clamp(value: Value) -> Value:
+    clamped: Value = ops.minimum(ops.maximum(value, -_FAR), _FAR)
+    return clamped
+
+
+def _indices(body: Region) -> frozenset[Value]:
+    pending = [index for op in body.walk() if op.name in ACCESSES for index in op.operands[2:]]
+    found = set()
+    while pending:
+        value = pending.pop()
+        if value not in found and value.op and value.op.name in ("minimum", "maximum"):
+            pending += value.op.operands
+        found.add(value)
+    return frozenset(found)

@@ -1,0 +1,45 @@
+"""Which values may differ between the active lanes of a region."""
+
+from collections.abc import Iterable, Sequence
+
+from plait.ir import Op, Region, Value
+
+
+def varying_values(body: Region, varying_args: Iterable[Value]) -> set[Value]:
+    """The counter of a loop that lanes leave at different times is uniform inside it, and varies only afterwards."""
+    varying = set(varying_args)
+    while True:
+        before = len(varying)
+        for op in body.walk():
+            _spread(op, varying)
+        if len(varying) == before:
+            return varying
+
+
+def diverges(op: Op, varying: set[Value]) -> bool:
+    """Whether lanes may take different ways through an `if`, `for` or `while`."""
+    deciders = op.operands[:2] if op.name == "for" else op.operands[:1]
+    return not varying.isdisjoint(deciders + op.regions[0].results[:1] if op.name == "while" else deciders)
+
+
+def _spread(op: Op, varying: set[Value]) -> None:
+    def flow(sources: Sequence[Value], targets: Sequence[Value]) -> None:
+        varying.update(target for source, target in zip(sources, targets, strict=False) if source in varying)
+
+    if not op.regions:
+        if op.name == "atomic" or not varying.isdisjoint(op.operands):
+            varying.update(op.results)
+        return
+    if diverges(op, varying):
+        varying.update(op.results)
+    if op.name == "if":
+        for region in op.regions:
+            flow(region.results, op.results)
+        return
+    body, count = op.regions[0], len(op.results)
+    state = body.args[len(body.args) - count :]
+    flow(op.operands[len(op.operands) - count :], state)
+    flow(body.results[len(body.results) - count :], state)
+    flow(state, op.results)
+    if op.name == "for":
+        flow(op.operands[:1], body.args)

@@ -1,0 +1,215 @@
+"""Two routines that add or multiply floats in memory in the even-odd order. All loops of a kernel share them.
+
+Both may read and write up to `SLACK` bytes past the end of an array, so that they need no masks.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+
+import numpy as np
+
+from plait import ops
+from plait.ir import Function, Type, Value
+from plait.ops import INT64, DType, Vector
+from plait.passes.folder import Folder
+from plait.passes.halves import widen_halves
+from plait.passes.prune import prune
+from plait.passes.scratch import fetch, put
+
+SLACK = 1024
+LAST_KEY = 2**62
+"""Pushing this key merges all that is on a stack into its first entry."""
+
+_KEYS = 66
+_INDEX = Type(INT64)
+
+
+@dataclass(frozen=True)
+class EvenOdd:
+    """The routines for one operation on one dtype."""
+
+    reducer: str
+    dtype: DType
+    register_bits: int
+
+    @property
+    def lanes(self) -> int:
+        return max(self.register_bits // (8 * self.dtype.itemsize), 2)
+
+    def fold(self, b: Folder, data: Value, spare: Value, outer: Vector, length: Vector, inner: Vector) -> Value:
+        """Reduce the middle axis of a packed array. The result is left in one of the two buffers, whose address
+        this gives; both are overwritten."""
+        return b.emit("call", [data, spare, outer, length, inner], [_INDEX], routine=_routine(self, _Fold))[0]
+
+    def push(self, b: Folder, stack: Value, key: Vector, runs: Vector, data: Value, width: int) -> None:
+        """Merge the columns of a `width` x `runs` array into a stack, as subtrees `key`, `key + 1` and so on.
+
+        Keys must rise. Those that are never pushed, the inactive cells, cost nothing.
+        """
+        b.emit("call", [stack, key, runs, data, width], routine=_routine(self, _Push))
+
+    def stack_bytes(self, width: int, largest_key: int) -> int:
+        return self.stack_result(0) + (largest_key.bit_length() + 3) * width * self.dtype.itemsize + SLACK
+
+    @staticmethod
+    def stack_result(stack: Vector) -> Vector:
+        """A stack is its depth, its keys, and then its entries."""
+        return stack + (1 + _KEYS) * INT64.itemsize
+
+
+@cache
+def _routine(tree: EvenOdd, kind: type["_Routine"]) -> Function:
+    b = Folder()
+    body = b.nest("task", [_INDEX] * 5, kind(b, tree).run)
+    prune(body)
+    return widen_halves(Function(f"{kind.__name__[1:].lower()}.{tree.reducer}.{tree.dtype}", (), body))
+
+
+class _Routine:
+    def __init__(self, b: Folder, tree: EvenOdd) -> None:
+        self.b, self.dtype, self.lanes = b, tree.dtype, tree.lanes
+        self.combine = ops.PRIMITIVES[tree.reducer]
+        self.identity = ops.identity(tree.reducer, tree.dtype)
+
+    def run(self, *args: Value) -> Sequence[Value]:
+        raise NotImplementedError
+
+    def one(self, array: Value, offset: Vector) -> Value:
+        return fetch(self.b, array, offset, Type(self.dtype))
+
+    def many(self, array: Value, offset: Vector) -> Value:
+        return fetch(self.b, array, offset, Type(self.dtype, (self.lanes,)))
+
+    def at(self, array: Value, offset: Vector) -> Value:
+        address: Value = array + offset * self.dtype.itemsize
+        return address
+
+    def each(self, count: Vector, body: Callable[[Value], object], step: int = 1) -> None:
+        def turn(number: Value) -> None:
+            body(number * step)
+
+        self.b.count(0, (count + (step - 1)) // step, (), turn)
+
+
+class _Fold(_Routine):
+    def run(self, *args: Value) -> Sequence[Value]:
+        data, spare, outer, length, inner = args
+
+        def level(data: Value, spare: Value, length: Value) -> list[Value]:
+            along = partial(self.along, data, spare, outer, length)
+            (shorter,) = self.b.when(ops.eq(inner, 1), along, partial(self.across, data, spare, outer, length, inner))
+            return [shorter > 1, spare, data, shorter]
+
+        return self.b.repeat(length > 1, [data, spare, length], level)[:1]
+
+    def across(self, data: Value, out: Value, outer: Value, length: Value, inner: Value) -> list[Value]:
+        """One level, with the lanes across the axis."""
+        pairs, shorter = length // 2, (length + 1) // 2
+
+        def plane(number: Value) -> None:
+            source, target = self.at(data, number * length * inner), self.at(out, number * shorter * inner)
+
+            def pair(row: Value) -> None:
+                even, odd, sums = (self.at(*place) for place in ((source, 2 * row * inner), (source, (2 * row + 1) * inner), (target, row * inner)))  # fmt: skip
+                self.each(inner, lambda k: put(self.b, sums, k, self.combine(self.many(even, k), self.many(odd, k))), self.lanes)  # fmt: skip
+
+            self.each(pairs, pair)
+            last, carried = self.at(source, (length - 1) * inner), self.at(target, pairs * inner)
+            self.each(length % 2 * inner, lambda k: put(self.b, carried, k, self.many(last, k)), self.lanes)
+
+        self.each(outer, plane)
+        return [shorter]
+
+    def along(self, data: Value, out: Value, rows: Value, length: Value) -> Sequence[Value]:
+        """As many levels as a register has lanes to the power of two, or else one."""
+        b = self.b
+        suits_wide = ops.eq(length % self.lanes, 0) | (length >= 4 * self.lanes) | ops.eq(rows, 1)
+        pairs = partial(self.levels, 2, data, out, rows, length)
+        short = partial(b.when, ops.eq(length % 2, 0), pairs, partial(self.odd_rows, data, out, rows, length))
+        return b.when(suits_wide, partial(self.levels, self.lanes, data, out, rows, length), short)
+
+    def levels(self, radix: int, data: Value, out: Value, rows: Value, length: Value) -> list[Value]:
+        """Reduce each `radix` neighbours to one. Rows of a multiple of that are as good as one long row."""
+        is_flat = ops.eq(length % radix, 0)
+        rows, size = ops.select(is_flat, 1, rows), ops.select(is_flat, rows * length, length)
+        span, steps = radix * self.lanes, np.arange(self.lanes, dtype=np.int32)
+
+        def row(number: Value) -> None:
+            source, target = self.at(data, number * size), self.at(out, number * ((size + (radix - 1)) // radix))
+
+            def stretch(number: Value, left: Value | None = None) -> None:
+                vectors = [self.many(source, number * span + k * self.lanes) for k in range(radix)]
+                if left is not None:
+                    vectors = [
+                        ops.select(steps + k * self.lanes < left, v, self.identity) for k, v in enumerate(vectors)
+                    ]
+                put(self.b, target, number * self.lanes, self.tree(vectors))
+
+            self.each(size // span, stretch)
+            self.b.when(size % span > 0, lambda: stretch(size // span, ops.cast(size % span, to=np.int32)))
+
+        self.each(rows, row)
+        return [(length + (radix - 1)) // radix]
+
+    def tree(self, vectors: list[Value]) -> Value:
+        """Lane k of the result is the tree of the k-th `len(vectors)` elements.
+
+        Shuffles are cheap inside 128 bits. So a full set of vectors is first reduced there, and only then across.
+        """
+        piece = min(16 // self.dtype.itemsize, self.lanes) if len(vectors) == self.lanes else self.lanes
+        places = np.arange(2 * self.lanes)
+        inside = places.reshape(2, -1, piece // 2, 2).transpose(3, 1, 0, 2).reshape(2, -1)
+        across = places.reshape(-1, 2, piece).transpose(1, 0, 2).reshape(2, -1)
+        reduced = 1
+        while len(vectors) > 1:
+            even, odd = inside if reduced < piece else across
+            pairs = zip(vectors[::2], vectors[1::2], strict=True)
+            vectors = [self.combine(self.apart(ops.shuffle(pair, even)), ops.shuffle(pair, odd)) for pair in pairs]
+            reduced *= 2
+        return vectors[0]
+
+    def apart(self, value: Value) -> Value:
+        return self.b.emit("fence", [value], [value.type])[0]
+
+    def odd_rows(self, data: Value, out: Value, rows: Value, length: Value) -> list[Value]:
+        pairs = length // 2
+
+        def row(number: Value) -> None:
+            source, target = self.at(data, number * length), self.at(out, number * (pairs + 1))
+            self.each(pairs, lambda k: put(self.b, target, k, self.combine(self.one(source, 2 * k), self.one(source, 2 * k + 1))))  # fmt: skip
+            put(self.b, target, pairs, self.one(source, length - 1))
+
+        self.each(rows, row)
+        return [pairs + 1]
+
+
+class _Push(_Routine):
+    def run(self, *args: Value) -> Sequence[Value]:
+        b, (stack, first, runs, data, width) = self.b, args
+        entries = EvenOdd.stack_result(stack)
+
+        def key_at(depth: Value) -> Value:
+            return fetch(b, stack, depth, _INDEX)
+
+        def is_due(depth: Value, key: Value) -> Value:
+            """Whether the top two entries are nearer kin to each other than to the new key."""
+            top, below = key_at(depth), key_at(ops.maximum(depth - 1, 0))
+            result: Value = (depth >= 2) & ((below ^ top) < (top ^ key))
+            return result
+
+        def push(run: Value, depth: Value) -> list[Value]:
+            def merge(depth: Value) -> list[Value]:
+                below, top = self.at(entries, (depth - 2) * width), self.at(entries, (depth - 1) * width)
+                self.each(width, lambda k: put(b, below, k, self.combine(self.many(below, k), self.many(top, k))), self.lanes)  # fmt: skip
+                return [is_due(depth - 1, first + run), depth - 1]
+
+            (depth,) = b.repeat(is_due(depth, first + run), [depth], merge)
+            top = self.at(entries, depth * width)
+            whole = partial(self.each, width, lambda k: put(b, top, k, self.many(data, k)), self.lanes)
+            b.when(ops.eq(runs, 1), whole, lambda: self.each(width, lambda k: put(b, top, k, self.one(data, k * runs + run))))  # fmt: skip
+            put(b, stack, depth + 1, first + run)
+            return [depth + 1]
+
+        put(b, stack, 0, b.count(0, runs, [key_at(b.value(0))], push)[0])
+        return ()

@@ -1,0 +1,91 @@
+"""Compute int64 lanes in 32 bits wherever that gives the same result.
+
+Indices mean int64, but such lanes take twice the registers, and most machines can neither multiply nor convert them.
+An operation is narrowed if its operands are known to fit, or if only the low half of its result is used.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from plait import ops
+from plait.ir import Function, Op, Value
+from plait.ops import INT32, INT64, PRIMITIVES, Vector
+from plait.passes.facts import limits
+from plait.passes.rewrite import Rewriter
+
+_MODULAR = frozenset({"add", "sub", "mul", "neg", "and", "or", "xor", "not"})
+"""The low half of their result follows from the low halves of their operands."""
+_EXACT = frozenset({"mul", "abs", "minimum", "maximum", "floordiv", "mod", "shr"})
+_DEEPEST = 24
+
+
+def narrow(function: Function) -> Function:
+    return _Narrower().run(function)
+
+
+class _Narrower(Rewriter):
+    def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
+        if op.name not in PRIMITIVES or operands[-1].dtype != INT64 or not operands[-1].shape:
+            return self.copy(op, operands)
+        primitive, dtype = PRIMITIVES[op.name], op.results[0].dtype
+        do_fit = all(map(self.fits, operands))
+        if op.name == "cast" and (do_fit or (dtype.kind in "iu" and dtype.itemsize <= 4)):
+            return [ops.cast(self.low(operands[0]), to=dtype)]
+        if primitive.rule == "compare":
+            narrowed = [self.low(operand) for operand in operands] if do_fit else self.relative(*operands)
+            return [primitive(*narrowed)]
+        (result,) = self.copy(op, operands)
+        if op.name in _EXACT and do_fit and self.fits(result) and self.b.facts.form(result) is None:
+            return [ops.cast(primitive(*map(self.low, operands)), to=INT64)]
+        return [result]
+
+    def fits(self, value: Value) -> bool:
+        return value.dtype == INT64 and self.b.facts.interval(value).within(limits(INT32))
+
+    def low(self, value: Value, depth: int = 0) -> Value:
+        """The low half of each element."""
+
+        def make() -> Value:
+            result = self.b.value(self.halve(value, depth))
+            return self.b.assume(result, *self.b.facts.interval(value)) if self.fits(value) else result
+
+        return self.b.remember(("low", value), make)
+
+    def halve(self, value: Value, depth: int) -> Vector:
+        op = value.op
+        if op is None or not value.shape or depth == _DEEPEST:
+            return ops.cast(value, to=INT32)
+
+        def lows(values: Sequence[Value]) -> list[Value]:
+            return [self.low(operand, depth + 1) for operand in values]
+
+        match op.name:
+            case name if name in _MODULAR:
+                return PRIMITIVES[name](*lows(op.operands))
+            case "select":
+                return ops.select(op.operands[0], *lows(op.operands[1:]))
+            case "shuffle":
+                return ops.shuffle(lows(op.operands), op.attrs["picks"])
+            case "assume":
+                return lows(op.operands)[0]
+            case "shl" if (count := self.b.facts.number(op.operands[1])) is not None and 0 <= count < 32:
+                return lows(op.operands[:1])[0] << count
+            case "mod" if (size := self.b.facts.number(op.operands[1]) or 0) > 0 and 2**31 % size == 0:
+                return lows(op.operands[:1])[0] & (size - 1)
+        return ops.cast(value, to=INT32)
+
+    def relative(self, x: Value, y: Value) -> list[Vector]:
+        """Two operands that compare as `x` and `y` do. Lanes at constant distances need only their own difference."""
+        b, facts = self.b, self.b.facts
+        first, second = facts.form(x), facts.form(y)
+        if first is None or second is None:
+            return [x, y]
+        a, c = facts.interval(x), facts.interval(y)
+        difference = first.plus(second, -1)
+        if difference.span >= 2**30 or max(a.high - c.low, c.high - a.low) >= 2**63 - 2**32:
+            return [x, y]
+        reach = difference.span + 1
+        uniform = ops.minimum(ops.maximum(b.compute(difference.lane(0)), -reach), reach)
+        steps = np.array(difference.steps or [0] * x.shape[0], INT32)
+        return [ops.cast(uniform, to=INT32), -steps]

@@ -1,0 +1,39 @@
+"""What the passes know of the machine, and the report that they write for the user."""
+
+from dataclasses import dataclass, field
+
+from plait.ir import Site
+
+
+@dataclass(frozen=True)
+class Machine:
+    register_bits: int
+    has_ieee_minimum: bool
+    """Whether one instruction gives IEEE 754-2019's minimum."""
+    has_saturation: bool
+    """Whether converting floats to integers saturates by itself."""
+    has_wide_conversions: bool
+    """Whether vectors of 64-bit integers convert to floats in one instruction."""
+    has_streaming: bool
+    """Whether stores can go around the caches."""
+
+
+@dataclass
+class Report:
+    """Remarks on the user's lines, each once."""
+
+    remarks: dict[tuple[str, int], dict[str, None]] = field(default_factory=dict)
+    sites: dict[tuple[str, int], Site] = field(default_factory=dict)
+
+    def add(self, site: Site | None, remark: str) -> None:
+        if site is not None:
+            self.sites.setdefault((site.file, site.line), site)
+            self.remarks.setdefault((site.file, site.line), {})[remark] = None
+
+    def __str__(self) -> str:
+        lines = []
+        for place, site in sorted(self.sites.items()):
+            name = site.file.replace("\\", "/").rpartition("/")[2]
+            lines.append(f"{name}:{site.line}  {site.text.strip()}")
+            lines += (f"    {remark}" for remark in self.remarks[place])
+        return "\n".join(lines) or "No parallel loop and no access to a field."

@@ -1,0 +1,27 @@
+"""The passes from the front end's IR to a back end's, in order."""
+
+from plait.ir import Function
+from plait.passes.accesses import lower_accesses
+from plait.passes.bounds import split_interior
+from plait.passes.halves import widen_halves
+from plait.passes.legalise import legalise
+from plait.passes.narrow import narrow
+from plait.passes.options import Machine, Report
+from plait.passes.plan import plan
+from plait.passes.reduce import order_reductions
+from plait.passes.unroll import unroll
+from plait.passes.vectorise import vectorise
+from plait.passes.walk import expand_loops
+
+
+def lower(function: Function, machine: Machine, report: Report) -> Function:
+    function = unroll(function, machine, report)  # n-D values to elements or registers
+    function = plan(function, machine, report)  # boxes and lanes for each parallel loop
+    function = order_reductions(function, machine, report)  # float sums through tiles of scratch
+    function = split_interior(function)  # a version of its body without checks
+    function = expand_loops(function, machine)  # tasks and serial loops
+    function = vectorise(function)  # iterations to lanes, branches to masks
+    function = lower_accesses(function, machine, report)  # coordinates to addresses
+    function = widen_halves(function)  # 16-bit floats to 32
+    function = narrow(function)  # 64-bit lanes to 32 bits
+    return legalise(function, machine)  # total operations to the machine's

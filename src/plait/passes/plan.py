@@ -1,0 +1,279 @@
+"""Choose how each parallel loop walks its cells: in boxes, and inside a box in the storage order of one field.
+
+Assumes unrolled IR. Guarantees that each parallel loop has a `walk` and bounds within `LOOP_LIMIT`, and marks as
+`active` the writes to a cell that its loop knows to be active.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import NamedTuple
+
+from plait.ir import FieldParam, Function, Op, Region, Value, types_of
+from plait.ir.machine import ACCESSES
+from plait.ops import Vector
+from plait.passes.options import Machine, Report
+from plait.passes.rewrite import Rewriter
+from plait.storage import FieldType
+
+LOOP_LIMIT = 2**61
+"""No parallel loop reaches further from zero, so that arithmetic on its boxes cannot overflow."""
+
+_BOX_CELLS = 4096
+_UNROLLED_SIZE = 320
+
+
+class Step(NamedTuple):
+    """One digit of the walk inside a box: `size` values of a loop axis, `stride` apart."""
+
+    axis: int
+    size: int
+    stride: int
+
+
+@dataclass(frozen=True)
+class Walk:
+    """All steps are listed with the fastest first. The lanes, and the `unrolled` steps of them, are a group."""
+
+    order: tuple[int, ...]
+    """The axes along which boxes follow each other."""
+    anchors: tuple[int | None, ...]
+    """For each axis a coordinate at which a box starts, or None for the loop's own start."""
+    lanes: tuple[Step, ...] = ()
+    unrolled: tuple[Step, ...] = ()
+    rolled: tuple[Step, ...] = ()
+
+    @property
+    def width(self) -> int:
+        return prod(step.size for step in self.lanes)
+
+    @property
+    def box(self) -> tuple[int, ...]:
+        return self.extents(self.lanes + self.unrolled + self.rolled)
+
+    @property
+    def group(self) -> tuple[int, ...]:
+        return self.extents(self.lanes + self.unrolled)
+
+    def extents(self, steps: Sequence[Step]) -> tuple[int, ...]:
+        return tuple(prod(step.size for step in steps if step.axis == axis) for axis in range(len(self.order)))
+
+    def offsets(self, steps: Sequence[Step]) -> list[list[int]]:
+        """The coordinates that some steps go through, in order."""
+        points = [[0] * len(self.order)]
+        for axis, size, stride in steps:
+            points = [[*p[:axis], p[axis] + k * stride, *p[axis + 1 :]] for k in range(size) for p in points]
+        return points
+
+
+class _Order(NamedTuple):
+    """How a field lies along the loop's axes: digits of (axis, size), and where its tiles start."""
+
+    digits: tuple[tuple[int, int | None], ...]
+    anchors: tuple[int | None, ...]
+
+
+def plan(function: Function, machine: Machine, report: Report) -> Function:
+    return _Planner(machine, report).run(function)
+
+
+def block_shape(type: FieldType) -> tuple[int, ...]:
+    """The extents of a sparse field's leaf blocks."""
+    above = [digit for hop in type.hops for digit in hop.digits]
+    return tuple(
+        min((digit.divisor for digit in above if digit.axis == axis), default=type.extents[axis] or 1)
+        for axis in range(type.ndim)
+    )
+
+
+class _Planner(Rewriter):
+    def __init__(self, machine: Machine, report: Report) -> None:
+        super().__init__()
+        self.machine, self.report = machine, report
+        self.visiting: list[tuple[int, tuple[Value, ...]]] = []
+        """The tree and the old index of each sparse loop around."""
+
+    def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
+        if op.name in ACCESSES and op.name != "load":
+            field = op.attrs["field"]
+            if (field.tree, op.operands[2 : 2 + field.type.ndim]) in self.visiting:
+                return self.copy(op, operands, active=True)
+        if op.name != "parallel":
+            return self.copy(op, operands)
+        b, field, bounds = self.b, op.attrs["field"], [self.limited(bound) for bound in operands]
+        sparse = field if field and field.type.sparse else None
+        outer = self.visiting
+        self.visiting = [*outer, (sparse.tree, op.regions[0].args)] if sparse else outer
+        body = self.loop_body(bounds, op.regions[0])
+        self.visiting = outer
+        rank = len(body.args)
+        lead, order = (sparse, _order(sparse.type, list(range(rank)), [0] * rank, rank)) if sparse else self.lead(body)
+        counts = [b.trips(bounds[axis], bounds[rank + axis]) for axis in range(rank)]
+        lanes = self.lanes(body) if op.attrs["vectorised"] else 1
+        walk = _walk(order, counts, lanes, sum(1 for _ in body.walk()), is_sparse=bool(sparse))
+        self.report.add(op.site, _describe(op, walk, lead))
+        return b.emit("parallel", bounds, types_of(op.results), [body], **op.attrs, walk=walk)
+
+    def limited(self, bound: Value) -> Value:
+        def error(value: int) -> Exception:
+            return OverflowError(f"a parallel loop cannot reach {value}: its bounds must lie within ±2**61")
+
+        self.b.check((bound >= -LOOP_LIMIT) & (bound <= LOOP_LIMIT), error, bound)
+        return self.b.assume(bound, -LOOP_LIMIT, LOOP_LIMIT)
+
+    def lead(self, body: Region) -> tuple[FieldParam | None, _Order]:
+        """The field whose order suits the most accesses. Going against a write or a tile costs the most."""
+        rank = len(body.args)
+        votes: Counter[_Order] = Counter()
+        voters: dict[_Order, FieldParam] = {}
+        for op in body.walk():
+            if op.name not in ACCESSES:
+                continue
+            axes: list[int | None] = []
+            shifts = []
+            for index in op.operands[2 : 2 + op.attrs["field"].type.rank]:
+                form = self.b.facts.form(index)
+                own = [body.args.index(atom) for atom, _ in form.terms if atom in body.args] if form else []
+                axes.append(own[0] if len(own) == 1 and own[0] not in axes else None)
+                shifts.append(form.constant if form and abs(form.constant) < 2**32 else 0)
+            order = _order(op.attrs["field"].type, axes, shifts, rank)
+            if order.digits:
+                is_tiled = any(anchor is not None for anchor in order.anchors)
+                votes[order] += (2 if op.name == "load" else 5) * (4 if is_tiled else 1)
+                voters.setdefault(order, op.attrs["field"])
+        if not votes:
+            return None, _Order((), (None,) * rank)
+        best = votes.most_common(1)[0][0]
+        return voters[best], best
+
+    def lanes(self, body: Region) -> int:
+        """A register of 32-bit values, or of narrower ones if the loop has no others; two to hide a loop's latency."""
+        inner = list(body.walk())
+        sizes = [op.attrs["field"].type.dtype.itemsize for op in inner if op.name in ACCESSES]
+        sizes += (result.dtype.itemsize for op in inner for result in op.results if result.dtype.kind == "f")
+        lanes = self.machine.register_bits // (8 * min(max(sizes, default=4), 4))
+        loops = [op for op in inner if op.name in ("for", "while")]
+        is_chain = loops and all(len(op.results) <= 6 and sum(1 for _ in op.regions[0].walk()) <= 64 for op in loops)
+        return 2 * lanes if is_chain and lanes * 32 == self.machine.register_bits else lanes
+
+
+def _order(type: FieldType, axes: Sequence[int | None], shifts: Sequence[int], rank: int) -> _Order:
+    """The order of a field that is indexed on each axis by the loop's axis in `axes`, plus a shift."""
+    digits = []
+    anchors: list[int | None] = [None] * rank
+    for digit in type.block.digits:
+        axis = axes[digit.axis] if digit.axis < len(axes) else None
+        if axis is not None and digit.stride != 0:
+            size = digit.size
+            if size is None and type.sparse:
+                size = -(-(type.extents[digit.axis] or 1) // digit.divisor)
+            if size is not None:
+                anchors[axis] = (type.origin[digit.axis] or 0) - shifts[digit.axis]
+            digits.append((axis, size))
+    return _Order(tuple(digits), tuple(anchors))
+
+
+def _walk(order: _Order, counts: Sequence[int | None], lanes: int, size: int, *, is_sparse: bool) -> Walk:
+    rank, anchors = len(counts), list(order.anchors)
+    pending = list(order.digits)
+    if not is_sparse:
+        pending += ((axis, None) for axis in reversed(range(rank)) if (axis, None) not in pending)
+    box = [1] * rank
+
+    def take(count: int) -> Step:
+        """Move `count` values of the next digit into the box."""
+        axis, left = pending.pop(0)
+        if left is None or left > count:
+            pending.insert(0, (axis, left and left // count))
+        box[axis] *= count
+        return Step(axis, count, box[axis] // count)
+
+    def is_bounded() -> bool:
+        return bool(pending) and pending[0][1] is not None
+
+    across: list[Step] = []
+    while lanes > 1 and pending and not _fills(prod(box), lanes):
+        have, (axis, left) = prod(box), pending[0]
+        if is_bounded() and left is not None:
+            count = _best_divisor(left, have, lanes)
+            if is_sparse or count == left or _fills(have * count, lanes):
+                across.append(take(count))
+                if count < left:
+                    break
+                continue
+        elif is_sparse:
+            break
+        whole = counts[axis]
+        if left is None and box[axis] == 1 and whole and (whole <= 4 or have * whole <= lanes):
+            pending[0], anchors[axis] = (axis, whole), None
+            across.append(take(whole))
+            continue
+        pending[0] = axis, None
+        across.append(take(_multiplier(have, lanes)))
+        break
+
+    unrolled: list[Step] = []
+    rolled: list[Step] = []
+    while lanes > 1 and is_bounded():
+        left = pending[0][1] or 1
+        room = min(8, _UNROLLED_SIZE // size) // prod(step.size for step in unrolled)
+        if not rolled and (count := _largest_divisor(left, room)) > 1:
+            unrolled.append(take(count))
+        elif (count := _largest_divisor(left, _BOX_CELLS // prod(box))) > 1:
+            rolled.append(take(count))
+        else:
+            break
+
+    axes = dict.fromkeys([axis for axis, _ in pending] + list(reversed(range(rank))))
+    tiled = tuple(None if a is None or box[axis] == 1 else a for axis, a in enumerate(anchors))
+    return Walk(tuple(axes), tiled, tuple(step for step in across if step.size > 1), tuple(unrolled), tuple(rolled))
+
+
+def _fills(count: int, lanes: int) -> bool:
+    """Whether so many lanes use most of the registers that they take."""
+    return count >= 0.6 * lanes * -(-count // lanes)
+
+
+def _best_divisor(size: int, have: int, lanes: int) -> int:
+    """The part of a digit that best fills the lanes. A sparse block has no other way, so it may be long."""
+    divisors = [count for count in range(1, min(size, 8 * lanes) + 1) if size % count == 0]
+    fitting = [count for count in divisors if have * count <= 4 * lanes]
+    if fitting == [1] and have == 1:
+        return divisors[min(1, len(divisors) - 1)]
+    return max(fitting or [1], key=lambda count: (round(have * count / -(-have * count // lanes)), -count))
+
+
+def _multiplier(have: int, lanes: int) -> int:
+    """The power of two of an unbounded axis that makes whole registers of `have` lanes, or comes near."""
+    count = 1
+    while have * count % lanes and 2 * have * count <= 4 * lanes:
+        count *= 2
+    return count
+
+
+def _largest_divisor(size: int, most: int) -> int:
+    return max((count for count in range(1, min(size, most) + 1) if size % count == 0), default=1)
+
+
+def _describe(loop: Op, walk: Walk, lead: FieldParam | None) -> str:
+    field = loop.attrs["field"]
+    parts = []
+    if field and field.type.sparse:
+        parts.append(f"active blocks of {_cells(block_shape(field.type))}")
+    elif walk.unrolled or walk.rolled:
+        parts.append(f"boxes of {_cells(walk.box)}")
+    if lead:
+        parts.append(f"in the storage order of `{lead.name}`")
+    if walk.lanes:
+        spans = ", ".join(f"{n} along axis {axis}" for axis, n in enumerate(walk.extents(walk.lanes)) if n > 1)
+        parts.append(f"{walk.width} SIMD lanes ({spans})")
+    elif loop.attrs["vectorised"]:
+        parts.append("one lane, as its blocks are too small or of too odd a size")
+    else:
+        parts.append("the lanes go to the loop or the tiles inside")
+    return "parallel loop: " + "; ".join(parts)
+
+
+def _cells(shape: Sequence[int]) -> str:
+    return " x ".join(map(str, shape))

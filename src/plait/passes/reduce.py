@@ -1,0 +1,62 @@
+"""Give float sums and products the even-odd order, whatever the layout, the lanes and the threads.
+
+The order belongs to the coordinates. So the body walks a tile in storage order as ever, and writes what each
+iteration contributes at its logical place in scratch memory, which `even_odd` then folds.
+
+Assumes planned loops. Guarantees that the reducers that are left give the same result in any order.
+"""
+
+from collections.abc import Sequence
+from functools import partial, reduce
+
+from plait import ops
+from plait.ir import Function, Op, Value, types_of
+from plait.ops import Vector
+from plait.passes.even_odd import EvenOdd
+from plait.passes.options import Machine, Report
+from plait.passes.reduce_blocks import reduce_blocks
+from plait.passes.reduce_tiles import reduce_tiles
+from plait.passes.reduction import Reduction
+from plait.passes.rewrite import Rewriter
+from plait.passes.tasks import identities
+from plait.passes.views import Views
+
+
+def order_reductions(function: Function, machine: Machine, report: Report) -> Function:
+    if function.fastmath or not any(_ordered(op) for op in function.body.walk()):
+        return function
+    return _Orderer(machine, report).run(function)
+
+
+def _ordered(op: Op) -> list[int]:
+    """The results of a parallel loop that depend on the order."""
+    pairs = enumerate(zip(op.attrs["reducers"], op.results, strict=True)) if op.name == "parallel" else ()
+    return [slot for slot, (reducer, result) in pairs if reducer in ("add", "mul") and ops.kind(result.dtype) == "f"]
+
+
+class _Orderer(Rewriter):
+    def __init__(self, machine: Machine, report: Report) -> None:
+        super().__init__()
+        self.machine, self.report = machine, report
+        self.views = Views(self.b)
+        self.depth = 0
+
+    def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
+        if op.name != "parallel":
+            return self.copy(op, operands)
+        self.depth += 1
+        results = self.order(op, operands) if _ordered(op) else self.copy(op, operands)
+        self.depth -= 1
+        return results
+
+    def order(self, op: Op, bounds: list[Value]) -> Sequence[Value]:
+        self.report.add(op.site, "float reduction: in the even-odd order, through a tile of scratch memory")
+        groups: dict[EvenOdd, list[int]] = {}
+        for slot in _ordered(op):
+            tree = EvenOdd(op.attrs["reducers"][slot], op.results[slot].dtype, self.machine.register_bits)
+            groups.setdefault(tree, []).append(slot)
+        loop = Reduction(self, self.views, op, bounds, groups, is_nested=self.depth > 1)
+        field = op.attrs["field"]
+        run = partial(reduce_blocks, loop, field) if field and field.type.sparse else partial(reduce_tiles, loop)
+        is_filled = reduce(ops.and_, map(ops.lt, loop.starts, loop.stops))
+        return self.b.when(is_filled, run, partial(identities, op.attrs["reducers"], types_of(op.results)))

@@ -1,0 +1,111 @@
+"""Walk one row of a parallel loop: its interior in a tight loop, and its ends one group at a time.
+
+A ragged end needs a masked group, which costs many times a plain one. Where an iteration may run twice, the last
+group is instead slid back until it fits.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import NamedTuple
+
+from plait import ops
+from plait.ir import FieldParam, Op, Value
+from plait.ir.machine import ACCESSES
+from plait.passes.addressing import bounds_of, stride_of, word
+from plait.passes.folder import Folder
+from plait.passes.tasks import Range
+from plait.passes.views import is_view
+from plait.storage.fieldtype import Word
+
+Visit = Callable[[Value, Sequence[Value]], Sequence[Value]]
+"""Runs the group at a coordinate along the row, from one state of the reductions to the next."""
+
+
+class Row(NamedTuple):
+    corner: Sequence[Value]
+    """The coordinates of group 0."""
+    axis: int
+    size: int
+    """Of a group, along the row."""
+    groups: Range
+    stop: Value
+    low: Value
+    high: Value
+    """The loop's end and the interior's range, as coordinates."""
+
+
+def run_row(
+    b: Folder, loop: Op, row: Row, is_inside: Value, state: Sequence[Value], interior: Visit, edge: Visit
+) -> Sequence[Value]:
+    """`is_inside` says whether the row crosses the interior."""
+    start = row.corner[row.axis]
+    may_slide = row.size > 1 and _is_free(loop)
+    # Counting in whole groups lets the accesses know where their lanes fall in a tile.
+    unit = 1 if may_slide else row.size
+    step = row.size // unit
+    first, end = row.groups[0] * step, row.groups[1] * step
+    lowest, highest = (row.low - start + (unit - 1)) // unit, (row.high - start - row.size) // unit
+    slides = b.value(False)
+    if may_slide:
+        end = ops.minimum(end, row.stop - start)
+        slides = _is_repeatable(b, loop) & ops.eq(row.high, row.stop) & (highest >= lowest)
+    limits = b.facts.interval(first).low - step, b.facts.interval(end).high
+
+    def coordinate(position: Value) -> Value:
+        result: Value = start + b.assume(position, *limits) * unit
+        return result
+
+    def turn(position: Value, *state: Value) -> list[Value]:
+        at = ops.select(slides, ops.minimum(position, highest), position)
+
+        def run() -> list[Value]:
+            count = (ops.minimum(highest, end - 1) - at) // step + 1
+            return [at + count * step, *b.count(0, count, state, lambda k, *s: interior(coordinate(at + k * step), s))]
+
+        def single() -> list[Value]:
+            return [position + step, *edge(coordinate(position), state)]
+
+        following, *results = b.when(is_inside & (at >= lowest) & (at <= highest), run, single, likely=True)
+        return [following < end, following, *results]
+
+    return b.repeat(True, [first, *state], turn)[1:]
+
+
+def _is_free(loop: Op) -> bool:
+    """Whether groups may start anywhere, and the loop does nothing but store what it computes."""
+    inner = list(loop.regions[0].walk())
+    for op in inner:
+        if op.name in ("scatter", "atomic", "print") or (op.name in ACCESSES and not _is_strided(op.attrs["field"])):
+            return False
+        if op.name in ("floordiv", "mod") and op.operands[1].constant is not None:
+            return False
+    written, read = _fields(loop, "store"), _fields(loop, "load")
+    return not loop.results and not any(field is other for field in written for other in read)
+
+
+def _is_strided(field: FieldParam) -> bool:
+    type = field.type
+    return not type.sparse and not type.swizzle and all(digit.size is None for digit in type.block.digits)
+
+
+def _fields(loop: Op, name: str) -> list[FieldParam]:
+    found = (op.attrs["field"] for op in loop.regions[0].walk() if op.name == name and not is_view(op.attrs["field"]))
+    return list({field.position: field for field in found}.values())
+
+
+def _is_repeatable(b: Folder, loop: Op) -> Value:
+    """Whether what the loop writes lies apart from what it reads."""
+    written, read = ([_span(b, field) for field in _fields(loop, name)] for name in ("store", "load"))
+    apart = ((mine[1] <= other[0]) | (other[1] <= mine[0]) for mine in written for other in read)
+    result: Value = reduce(ops.and_, apart, b.value(True))
+    return result
+
+
+def _span(b: Folder, field: FieldParam) -> Range:
+    """The addresses between which a strided field lies."""
+    type, bounds = field.type, bounds_of(b, field)
+    low = high = word(b, field, Word.DATA) + type.offset * type.unit
+    for digit in type.block.digits:
+        reach = (bounds[digit.axis][1] - 1) * stride_of(b, field, digit) * type.unit
+        low, high = low + ops.minimum(reach, 0), high + ops.maximum(reach, 0)
+    return low, high + type.dtype.itemsize

@@ -1,0 +1,257 @@
+"""Turn each parallel loop into tasks, serial loops over its boxes, and `lanes` operations.
+
+Assumes planned loops, split by `bounds`, whose reducers are free of order. Guarantees that no `parallel` is left, that
+every outermost one became a `launch` that knows the trees `growing` in it, and that each cell is visited.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from math import gcd, prod
+
+import numpy as np
+
+from plait import ops
+from plait.ir import FieldParam, Function, Op, Region, Type, Value, types_of
+from plait.ir.machine import ACCESSES
+from plait.ops import Vector
+from plait.passes.facts import Interval
+from plait.passes.options import Machine
+from plait.passes.plan import Step, Walk, block_shape
+from plait.passes.rewrite import Rewriter
+from plait.passes.rows import Row, run_row
+from plait.passes.tasks import Range, identities, launch, work_of
+from plait.passes.trees import Tree
+
+State = Sequence[Value]
+"""The accumulators of a loop's reductions."""
+
+_NARROW = 2**31 - 2**16
+"""The interior's lanes stay below this, so that an index and its neighbours fit 32 bits."""
+_UNBOUNDED = 2**62
+
+
+def expand_loops(function: Function, machine: Machine) -> Function:
+    return _Walker(machine).run(function)
+
+
+class _Walker(Rewriter):
+    def __init__(self, machine: Machine) -> None:
+        super().__init__()
+        self.machine = machine
+        self.growing: frozenset[int] | None = None
+        """The trees in which the outermost loop around activates blocks; None outside any."""
+
+    def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
+        if op.name != "parallel":
+            return self.copy(op, operands)
+        loop = _Loop(self, op, operands)
+        if self.growing is not None:
+            return loop.if_not_empty(loop.nested)
+        inner = list(op.regions[0].walk())
+        self.growing = frozenset(_activated(access) for access in inner if _activated(access) is not None)
+        results = loop.if_not_empty(partial(loop.outermost, inner, self.growing))
+        self.growing = None
+        return results
+
+
+def _activated(op: Op) -> Vector:
+    """The tree in which an operation may activate a block, or None."""
+    if op.name in ACCESSES and op.name != "load" and not op.attrs.get("active"):
+        return op.attrs["field"].tree if op.attrs["field"].type.sparse else None
+    return None
+
+
+def _sparse_field(op: Op) -> FieldParam | None:
+    field: FieldParam | None = op.attrs["field"] if op.name == "parallel" else None
+    return field if field and field.type.sparse else None
+
+
+class _Loop:
+    """One parallel loop. Its ranges count boxes along `walk.order` and then, if it is sparse, listed blocks."""
+
+    def __init__(self, walker: _Walker, op: Op, operands: Sequence[Value]) -> None:
+        self.walker, self.b, self.op = walker, walker.b, op
+        self.walk: Walk = op.attrs["walk"]
+        self.sparse = _sparse_field(op)
+        self.reducers: Sequence[str] = op.attrs["reducers"]
+        rank = len(self.walk.order)
+        self.starts, self.stops, self.lows, self.highs = (list(operands[k * rank : (k + 1) * rank]) for k in range(4))
+        self.anchors = [
+            start if anchor is None else self.b.value(anchor)
+            for start, anchor in zip(self.starts, self.walk.anchors, strict=True)
+        ]
+        self.is_narrowed = [False] * rank
+        if self.lows:
+            self.shrink_interior()
+
+    def shrink_interior(self) -> None:
+        """The interior must also lie inside the loop, wherever a box could stick out of it."""
+        fields = [op.attrs["field"] for op in self.op.regions[0].walk() if op.name in ACCESSES]
+        for axis, lanes in enumerate(self.walk.extents(self.walk.lanes)):
+            low, high = ops.maximum(self.lows[axis], -_UNBOUNDED), ops.minimum(self.highs[axis], _UNBOUNDED)
+            if self.may_stick_out(axis):
+                low, high = ops.maximum(low, self.starts[axis]), ops.minimum(high, self.stops[axis])
+            if lanes > 1 and all(field.type.narrow for field in fields):
+                low, high = ops.maximum(low, -_NARROW), ops.minimum(high, _NARROW)
+                self.is_narrowed[axis] = True
+            self.lows[axis], self.highs[axis] = ops.minimum(low, _UNBOUNDED), ops.maximum(high, -_UNBOUNDED)
+
+    def may_stick_out(self, axis: int) -> bool:
+        return self.walk.box[axis] > 1 or self.sparse is not None
+
+    # The whole loop
+
+    def if_not_empty(self, run: Callable[[], State]) -> State:
+        is_filled = reduce(ops.and_, map(ops.lt, self.starts, self.stops))
+        return self.b.when(is_filled, run, partial(identities, self.reducers, types_of(self.op.results)))
+
+    def outermost(self, inner: Sequence[Op], growing: frozenset[int]) -> State:
+        b = self.b
+        trees = {field.tree: field for op in (self.op, *inner) if (field := _sparse_field(op))}
+        for field in trees.values():
+            Tree(b, field).refresh_list()
+        work = work_of(b, self.op.regions[0], self.walker.new) * (prod(self.walk.box) // self.walk.width)
+        is_uneven = any(op.name in ("while", "for", "parallel") for op in inner)
+        tasks = 0 if any(op.name == "scatter" for op in inner) else 64 if is_uneven else 8
+        types = types_of(self.op.results)
+
+        def run(blocks: Value | None = None, count: Value | None = None) -> State:
+            body = partial(self.run, blocks)
+            start = partial(launch, b, self.ranges(count), work, self.reducers, types, body, tasks, growing)
+            return b.when(count is None or count > 0, start, partial(identities, self.reducers, types))
+
+        return Tree(b, self.sparse).with_list(run, private=False) if self.sparse else run()
+
+    def nested(self) -> State:
+        if self.sparse is None:
+            return self.run(None, self.ranges(None))
+        # A tree that grows may have done so since its own list was made, and that list may be in use.
+        private = self.sparse.tree in (self.walker.growing or ())
+        return Tree(self.b, self.sparse).with_list(lambda at, count: self.run(at, self.ranges(count)), private=private)
+
+    def ranges(self, blocks: Value | None) -> list[Range]:
+        b, box = self.b, self.walk.box
+        if self.sparse is not None and blocks is not None:
+            shape = block_shape(self.sparse.type)
+            counts = [b.value(-(-shape[axis] // box[axis])) for axis in self.walk.order]
+            return [(b.value(0), count) for count in (*counts, blocks)]
+        firsts = [(start - anchor) // n for start, anchor, n in zip(self.starts, self.anchors, box, strict=True)]
+        lasts = [(stop - anchor + (n - 1)) // n for stop, anchor, n in zip(self.stops, self.anchors, box, strict=True)]
+        return [(firsts[axis], lasts[axis]) for axis in self.walk.order]
+
+    def run(self, blocks: Value | None, ranges: Sequence[Range]) -> State:
+        """Visit the boxes in some ranges, and give the results of the reductions over them."""
+        b, lanes = self.b, (self.walk.width,) if self.walk.lanes else ()
+        state = b.values(identities(self.reducers, [Type(r.dtype, lanes or r.shape) for r in self.op.results]))
+        if blocks is None:
+            state = self.boxes(ranges, self.anchors, state)
+        else:
+            state = b.count(*ranges[-1], state, partial(self.block, blocks, ranges[:-1]))
+        return [_fold_lanes(r, total) for r, total in zip(self.reducers, state, strict=True)] if lanes else state
+
+    def block(self, blocks: Value, ranges: Sequence[Range], number: Value, *state: Value) -> State:
+        assert self.sparse
+        tree, sizes = Tree(self.b, self.sparse), enumerate(block_shape(self.sparse.type))
+        corner = [self.starts[axis] + tree.block_number(blocks, number, axis) * size for axis, size in sizes]
+        return self.boxes(ranges, corner, state)
+
+    # Boxes, groups and lanes
+
+    def boxes(self, ranges: Sequence[Range], corner: Sequence[Value], state: State) -> State:
+        walk = self.walk
+        if not ranges:
+            return self.steps(walk.rolled, corner, state, self.group)
+        axis = walk.order[len(ranges) - 1]
+        if len(ranges) == 1 and self.lows and not (self.sparse or walk.rolled or walk.unrolled):
+            return self.row(axis, ranges[0], corner, state)
+
+        def box(number: Value, *state: Value) -> State:
+            return self.boxes(ranges[:-1], _moved(corner, axis, number * walk.box[axis]), state)
+
+        return self.b.count(*ranges[-1], state, box)
+
+    def steps(self, steps: Sequence[Step], corner: Sequence[Value], state: State, visit: Callable[..., State]) -> State:
+        if not steps:
+            return visit(corner, state)
+        axis, size, stride = steps[-1]
+        return self.b.count(
+            0, size, state, lambda k, *state: self.steps(steps[:-1], _moved(corner, axis, k * stride), state, visit)
+        )
+
+    def group(self, corner: Sequence[Value], state: State) -> State:
+        edge = partial(self.steps, self.walk.unrolled, corner, state, self.edge)
+        if not self.lows:
+            return edge()
+        is_inside = self.is_interior(corner, self.walk.order)
+        return self.b.when(is_inside, partial(self.interior, corner, state), edge, likely=True)
+
+    def row(self, axis: int, boxes: Range, corner: Sequence[Value], state: State) -> State:
+        def at(visit: Callable[..., State], coordinate: Value, state: State) -> State:
+            return visit([*corner[:axis], coordinate, *corner[axis + 1 :]], state)
+
+        is_inside = self.is_interior(corner, self.walk.order[1:])
+        row = Row(corner, axis, self.walk.box[axis], boxes, self.stops[axis], self.lows[axis], self.highs[axis])
+        return run_row(self.b, self.op, row, is_inside, state, partial(at, self.interior), partial(at, self.edge))
+
+    def is_interior(self, corner: Sequence[Value], axes: Sequence[int]) -> Value:
+        result = self.b.value(True)
+        for axis in reversed(axes):
+            result &= (corner[axis] >= self.lows[axis]) & (corner[axis] <= self.highs[axis] - self.walk.group[axis])
+        return result
+
+    def interior(self, corner: Sequence[Value], state: State) -> State:
+        b = self.b
+        corner = [
+            self.narrowed(at) if is_narrowed else at for at, is_narrowed in zip(corner, self.is_narrowed, strict=True)
+        ]
+        for offset in self.walk.offsets(self.walk.unrolled):
+            index = self.index([coordinate + shift for coordinate, shift in zip(corner, offset, strict=True)])
+            state = self.visit(self.op.regions[1], b.value(True), index, state)
+        return state
+
+    def narrowed(self, coordinate: Value) -> Value:
+        """A coordinate of the interior, known to be narrow, and still known modulo what it was."""
+        b = self.b
+        form = b.facts.scalar_form(coordinate)
+        if b.facts.interval(coordinate).within(Interval(-_NARROW, _NARROW)):
+            return coordinate
+        common = gcd(*(factor for _, factor in form.terms)) or 1
+        whole, rest = b.divide(form, common)
+        return b.compute(rest) + b.assume(b.compute(whole), -_NARROW // common - 1, _NARROW // common) * common
+
+    def edge(self, corner: Sequence[Value], state: State) -> State:
+        index, uniform, lanes = self.index(corner), self.b.value(True), self.b.value(True)
+        for axis, coordinate in enumerate(index):
+            if self.may_stick_out(axis):
+                is_inside = (coordinate >= self.starts[axis]) & (coordinate < self.stops[axis])
+                uniform, lanes = (uniform, lanes & is_inside) if coordinate.shape else (uniform & is_inside, lanes)
+        return self.b.when(uniform, partial(self.visit, self.op.regions[0], lanes, index, state), lambda: state)
+
+    def index(self, corner: Sequence[Value]) -> list[Value]:
+        offsets = np.array(self.walk.offsets(self.walk.lanes)).T
+        return [at + steps if steps.any() else at for at, steps in zip(corner, offsets, strict=True)]
+
+    def visit(self, body: Region, mask: Value, index: Sequence[Value], state: State) -> State:
+        b = self.b
+        if self.walk.lanes:
+            intervals = [b.facts.interval(coordinate) for coordinate in index]
+            region = b.nest("loop", types_of(body.args), partial(self.walker.inline, body), intervals)
+            mask = ops.broadcast(mask, (self.walk.width,))
+            results = b.emit("lanes", [mask, *index], types_of(state), [region])
+            neutral = identities(self.reducers, types_of(state))
+            parts = [ops.select(mask, result, none) for result, none in zip(results, neutral, strict=True)]
+        else:
+            parts = self.walker.inline(body, *index)
+        return [ops.PRIMITIVES[r](total, part) for r, total, part in zip(self.reducers, state, parts, strict=True)]
+
+
+def _moved(corner: Sequence[Value], axis: int, distance: Value) -> list[Value]:
+    return [*corner[:axis], corner[axis] + distance, *corner[axis + 1 :]]
+
+
+def _fold_lanes(reducer: str, lanes: Value) -> Value:
+    combine = ops.PRIMITIVES[reducer]
+    while lanes.shape[0] % 2 == 0:
+        lanes = combine(lanes[: lanes.shape[0] // 2], lanes[lanes.shape[0] // 2 :])
+    result: Value = reduce(combine, (lanes[lane] for lane in range(lanes.shape[0])))
+    return result
