@@ -3,13 +3,16 @@
 import ctypes
 from math import prod
 
+import ml_dtypes
 import numpy as np
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 
 import plait as pt
 from plait.layout import Swizzle
-from plait.storage import DTYPES, Header, Word
+from plait.storage import Header, Word
+
+DTYPES = [*map(np.dtype, "?bhiqBHIQefd"), np.dtype(ml_dtypes.bfloat16)]
 
 
 def seeded(examples):

@@ -2,6 +2,8 @@
 
 import copy
 import pickle
+import subprocess
+import sys
 from math import prod
 
 import ml_dtypes
@@ -209,3 +211,12 @@ def test_repr():
         "Field(shape=(9, 9), dtype=int8, cell=(2,), origin=(-1, -1), background=[1, 2], boundary='wrap', "
         "layout=((4,3),(4,3)):((4,48),(1,16)))"
     )
+
+
+def test_ml_dtypes_is_imported_only_for_bfloat16():
+    script = """
+import sys, plait as pt, plait.vector
+pt.field(2), pt.kernel
+print("ml_dtypes" in sys.modules, pt.field(2, ("bfloat16", 3)).dtype)
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["False", "bfloat16"]

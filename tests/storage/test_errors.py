@@ -16,7 +16,7 @@ GOLDEN = [
     (
         lambda: pt.asfield(np.zeros(2, np.dtype("f4").newbyteorder())),
         TypeError,
-        f"the dtype {np.dtype('f4').newbyteorder().str} is byte-swapped; convert the array with .astype(np.float32)",
+        f"the dtype {np.dtype('f4').newbyteorder().str} is byte-swapped; convert the array with .astype('float32')",
     ),
     (
         lambda: pt.asfield(b"ab")._check_writable("y"),

@@ -10,8 +10,7 @@ import numpy as np
 import pytest
 
 import plait as pt
-from plait.storage import DTYPES
-from tests.storage.strategies import assert_same, numbered
+from tests.storage.strategies import DTYPES, assert_same, numbered
 
 TILES = pt.root.dense("ij", 2).dense("ij", 2)
 

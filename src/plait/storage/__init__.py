@@ -1,7 +1,7 @@
 """Fields and trees, in NumPy alone. The compiler sees a field as a `FieldType` and a few words."""
 
 from plait.storage.constructors import asfield, field
-from plait.storage.dtypes import DTYPES, as_cell_dtype, as_dtype
+from plait.storage.dtypes import as_cell_dtype, as_dtype, is_bfloat16, is_supported
 from plait.storage.fields import Field
 from plait.storage.fieldtype import COORDINATE_LIMIT, SHORT, Boundary, Digit, FieldType, Header, Stage, Word
 from plait.storage.indexing import out_of_bounds

@@ -1,34 +1,40 @@
-"""The dtypes that a field can hold, from any of NumPy's spellings."""
+"""The dtypes that a field can hold, from any of NumPy's spellings.
 
+`ml_dtypes` can take a second to import, so bfloat16 is known by its name, and imported only when that is all we get.
+"""
+
+import importlib
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 DType: TypeAlias = np.dtype[Any]
 Array: TypeAlias = NDArray[Any]
 
-BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
-
-DTYPES: tuple[DType, ...] = (
-    np.dtype(np.bool_),
-    *(np.dtype(f"{kind}int{bits}") for kind in ("", "u") for bits in (8, 16, 32, 64)),
-    *(np.dtype(f"float{bits}") for bits in (16, 32, 64)),
-    BFLOAT16,
-)
-
-_CANONICAL = {dtype: dtype for dtype in DTYPES}
+_BUILT_IN: dict[DType, DType] = {
+    np.dtype(name): np.dtype(name)
+    for name in ("bool", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8")
+}
 _CHOICES = "use bool, int8 to int64, uint8 to uint64, float16, float32, float64 or ml_dtypes.bfloat16"
 
 
+def is_bfloat16(dtype: DType) -> bool:
+    return dtype.kind == "V" and dtype.type.__name__ == "bfloat16"
+
+
+def is_supported(dtype: DType) -> bool:
+    """Whether fields and vectors can hold this dtype."""
+    return dtype in _BUILT_IN or (is_bfloat16(dtype) and dtype.isnative)
+
+
 def as_dtype(spelling: Any) -> DType:
-    """The member of `DTYPES` that `spelling` names, or a TypeError."""
+    """The supported dtype that `spelling` names, or a TypeError."""
     dtype = _parse(spelling)
-    if dtype in _CANONICAL:
-        return _CANONICAL[dtype]
-    if not dtype.isnative and (native := dtype.newbyteorder("=")) in _CANONICAL:
-        raise TypeError(f"the dtype {dtype.str} is byte-swapped; convert the array with .astype(np.{native})")
+    if is_supported(dtype):
+        return _BUILT_IN.get(dtype, dtype)
+    if not dtype.isnative and is_supported(native := dtype.newbyteorder("=")):
+        raise TypeError(f"the dtype {dtype.str} is byte-swapped; convert the array with .astype({native.name!r})")
     if dtype.kind == "c":
         raise TypeError(f"unsupported dtype {dtype}; keep the two parts in a vector cell, such as (np.float32, 2)")
     if dtype.names:
@@ -49,6 +55,8 @@ def as_cell_dtype(spelling: Any) -> tuple[DType, tuple[int, ...]]:
 
 
 def _parse(spelling: Any) -> DType:
+    if isinstance(spelling, str | tuple) and "bfloat16" in str(spelling):
+        importlib.import_module("ml_dtypes")
     try:
         dtype: DType = np.dtype(spelling)
     except (TypeError, ValueError, SyntaxError):

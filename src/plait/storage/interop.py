@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from plait.storage.dtypes import BFLOAT16, Array, DType, as_dtype
+from plait.storage.dtypes import Array, DType, as_dtype, is_bfloat16
 
 CPU_DEVICE = (1, 0)
 
@@ -85,7 +85,7 @@ def as_array(source: Any) -> Array:
 def to_dlpack(array: Array, **options: Any) -> Any:
     """The array's DLPack capsule."""
     options = {name: value for name, value in options.items() if value is not None}
-    if array.dtype != BFLOAT16:
+    if not is_bfloat16(array.dtype):
         return array.__dlpack__(**options)
     capsule = array.view(np.uint16).__dlpack__(**options)
     _open(capsule)[0].code = _BFLOAT

@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
-import ml_dtypes
 import numpy as np
 
 from plait import ops
 from plait.ops import DType, Traced, Vector
+from plait.storage import is_bfloat16
 
 Table = Mapping[int, Sequence[float]]
 """Constants for each width of float."""
@@ -40,7 +40,9 @@ class Format:
 
 @cache
 def _format(dtype: DType) -> Format:
-    info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+    if is_bfloat16(dtype):
+        return Format(width=16, mantissa=7, bias=127)
+    info = np.finfo(dtype)
     return Format(info.bits, info.nmant, info.maxexp - 1)
 
 

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from plait import ops
 from plait.ops import BOOL, FLOAT32, FLOAT64, INT64, DType, Shape, Traced, TracedField, Vector, kind
-from plait.storage.dtypes import DTYPES
+from plait.storage import is_supported
 
 Function = TypeVar("Function", bound=Callable[..., Vector])
 Integers = int | Iterable[int]
@@ -23,7 +23,7 @@ def element_type(dtype: DTypeLike) -> DType:
     native = np.dtype(dtype)
     if not native.isnative:
         native = native.newbyteorder("=")
-    if native not in DTYPES:
+    if not is_supported(native):
         raise TypeError(f"a vector holds bools, integers or floats of up to 64 bits, not {native}")
     return native
 

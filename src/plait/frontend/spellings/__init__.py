@@ -56,6 +56,7 @@ def find(function: Any) -> tuple[str, Translate]:
     module = getattr(function, "__module__", None) or type(owner).__module__
     if (
         function in python.ON_CONSTANTS
+        or (module.startswith("ml_dtypes") and name == "finfo")  # by name, as the package is slow to import
         or isinstance(owner, str | Layout | Swizzle)
         or module.startswith("plait.layout")
     ):

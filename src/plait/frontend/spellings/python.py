@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from plait.frontend import arithmetic, limits, printing, ranges
@@ -30,7 +29,7 @@ from plait.frontend.values import FALSE, TRUE, ZERO, Host, Num, Range, literal
 from plait.storage import Field
 
 ON_CONSTANTS = frozenset({
-    chr, ord, np.dtype, np.finfo, np.iinfo, np.issubdtype, np.promote_types, ml_dtypes.finfo,
+    chr, ord, np.dtype, np.finfo, np.iinfo, np.issubdtype, np.promote_types,
     math.comb, math.factorial, math.gcd, math.isqrt, math.lcm, math.perm,
 })  # fmt: skip
 """The functions that are simply called, when the kernel compiles."""
