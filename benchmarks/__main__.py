@@ -1,0 +1,62 @@
+"""Time Plait beside its peers, with every result checked, and print Markdown tables.
+
+To add a workload, write a module with a list of `Comparison`s and name it in `WORKLOADS`.
+"""
+
+import argparse
+import importlib
+
+from benchmarks import band, dense, mandelbrot, ragged, report
+from benchmarks.harness import Failure, measure
+
+WORKLOADS = {
+    "dense": dense.ON_ARRAYS,
+    "tiles": dense.ON_TILES,
+    "band": band.SPEED,
+    "mandelbrot": mandelbrot.SPEED,
+    "ragged": ragged.SPEED,
+}
+
+TABLES = {"memory": "benchmarks.band_memory", "layouts": "benchmarks.layout_algebra"}
+"""Modules whose `main()` prints a table of its own."""
+
+
+def parse_arguments() -> argparse.Namespace:
+    names = [*WORKLOADS, *TABLES]
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__.splitlines()[0])
+    parser.add_argument("names", nargs="*", metavar="name", help=f"any of {', '.join(names)}; by default all")
+    parser.add_argument("--threads", type=int, nargs="+", help="thread counts; by default all cores, and 1")
+    parser.add_argument("--rounds", type=int, default=7, help="how many turns each side gets")
+    parser.add_argument("--only-plait", action="store_true", help="leave the peers out")
+    args = parser.parse_args()
+    if unknown := [name for name in args.names if name not in names]:
+        parser.error(f"no benchmark is called {unknown[0]!r}; choose from {', '.join(names)}")
+    args.names = args.names or [name for name in names if not (args.only_plait and name == "layouts")]
+    args.threads = args.threads or sorted({report.cores(), 1}, reverse=True)
+    if min(args.rounds, *args.threads) < 1:
+        parser.error("--threads and --rounds must be at least 1")
+    return args
+
+
+def main() -> None:
+    args = parse_arguments()
+    print(report.machine())
+    if workloads := [WORKLOADS[name] for name in args.names if name in WORKLOADS]:
+        print(f"\n{report.HEADING}")
+    for threads in args.threads:
+        for comparisons in workloads:
+            sides = dict.fromkeys(side for each in comparisons for side in (each.ours, each.other))
+            seconds = measure([side for side in sides if not (args.only_plait and side.peer)], threads, args.rounds)
+            for comparison in comparisons:
+                print(report.row(comparison, threads, seconds), flush=True)
+    for name in args.names:
+        if name in TABLES:
+            print()
+            importlib.import_module(TABLES[name]).main()
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except Failure as failure:
+        raise SystemExit(f"error: {failure}") from None

@@ -1,0 +1,177 @@
+"""Diffuse a mostly empty 3-D volume with one kernel on a NumPy array, on 8^3 tiles and on a sparse tree.
+
+Prints the time and memory that each takes, checks that the results have the same bits, and draws a slice.
+"""
+
+import argparse
+import hashlib
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from rich.console import Console
+from rich.progress import Progress
+from rich.table import Column, Table
+
+import plait as pt
+
+BLOCK = 8
+
+
+@pt.kernel
+def smooth(x, y):
+    for i, j, k in x:
+        y[i, j, k] = (
+            x[i - 1, j, k] + x[i + 1, j, k] + x[i, j - 1, k] + x[i, j + 1, k] + x[i, j, k - 1] + x[i, j, k + 1]
+        ) / 6
+
+
+def in_arrays(volume):
+    return pt.asfield(volume.copy(), boundary="constant"), pt.asfield(np.zeros_like(volume), boundary="constant")
+
+
+def in_tiles(volume):
+    return in_tree(pt.root.dense("ijk", blocks_of(volume)).dense("ijk", BLOCK), volume)
+
+
+def in_sparse_tree(volume):
+    return in_tree(pt.root.pointer("ijk", blocks_of(volume)).dense("ijk", BLOCK), volume)
+
+
+def blocks_of(volume):
+    return [-(-extent // BLOCK) for extent in volume.shape]
+
+
+def in_tree(tree, volume):
+    x, y = tree.place(np.float32, np.float32, shape=volume.shape, boundary="constant")
+    for i, plane in enumerate(volume):
+        j, k = np.nonzero(plane.view(np.uint32))  # by bits, so that a -0.0 is stored too
+        x[i, j, k] = plane[j, k]
+    return x, y
+
+
+LAYOUTS = {"NumPy array": in_arrays, "8^3 tiles": in_tiles, "sparse tree": in_sparse_tree}
+
+
+@dataclass
+class Run:
+    first_call_seconds: float
+    step_seconds: float
+    nbytes: int
+    digest: str
+    plane: np.ndarray
+
+
+def diffuse(x, y, steps, plane, advance):
+    start = time.perf_counter()
+    smooth(x, y)
+    first_call = time.perf_counter() - start
+
+    elapsed = 0.0
+    for step in range(steps):
+        start = time.perf_counter()
+        if step % BLOCK == 0:
+            x.dilate(BLOCK)  # room for the next steps to spread into; a dense field has it already
+        smooth(x, y)
+        x, y = y, x
+        elapsed += time.perf_counter() - start
+        advance()
+
+    result = x.to_numpy()
+    result[np.isnan(result)] = np.nan  # only a NaN's sign and payload may depend on the layout
+    digest = hashlib.sha256(result).hexdigest()
+    return Run(first_call, elapsed / steps, x.nbytes + y.nbytes, digest, result[plane].copy())
+
+
+def generated(side=256):
+    """Three strands, plaited, in an otherwise empty cube."""
+    volume = np.zeros((side,) * 3, np.float32)
+    t = np.linspace(0, 1, 4 * side)
+    ball = np.argwhere(np.linalg.norm(np.indices((11, 11, 11)) - 5, axis=0) <= 5) - 5
+    for strand, density in enumerate((1.0, 0.75, 0.5)):
+        angle = 2 * np.pi * (2 * t + strand / 3)
+        path = np.stack([0.5 + 0.015 * np.sin(2 * angle), 0.5 + 0.12 * np.sin(angle), 0.1 + 0.8 * t], axis=1)
+        volume[tuple((np.rint(side * path).astype(int)[:, None] + ball).T)] = density
+    return volume
+
+
+def loaded(path):
+    """The volume in a .npy file as float32, or a ValueError that says what is wrong with the file."""
+    try:
+        array = np.lib.format.open_memmap(path, mode="r")
+    except OSError as error:
+        raise ValueError(f"cannot read {path}: {error.strerror or error}") from None
+    except Exception as error:  # a damaged header makes NumPy raise errors of many kinds
+        raise ValueError(f"{path} is not a whole .npy file of numbers ({error}); write it with np.save") from None
+    if array.ndim != 3 or array.size == 0:
+        raise ValueError(f"{path} holds an array of shape {array.shape}; a volume has three axes, none of them empty")
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{path} holds {array.dtype}; a volume holds real numbers")
+    with np.errstate(over="ignore"):
+        volume = np.array(array, np.float32, order="C")
+    if not np.isfinite(volume).all():
+        raise ValueError(f"{path} has values that are NaN or too large for float32; replace them with np.nan_to_num")
+    return volume
+
+
+def draw(plane, path):
+    plane = np.nan_to_num(plane).astype(np.float64)
+    level = (plane - plane.min()) / (np.ptp(plane) or 1)
+    colours = np.clip(3 * level[..., None] - (0, 1, 2), 0, 1)  # black, red, yellow, white
+    zoom = max(768 // max(plane.shape), 1)
+    pixels = np.rint(255 * colours).astype(np.uint8).repeat(zoom, axis=0).repeat(zoom, axis=1)
+    Image.fromarray(pixels).save(path, format="PNG")
+
+
+def report(runs):
+    headings = ("first call", "a step", "memory", "result's SHA-256")
+    table = Table("layout", *(Column(heading, justify="right") for heading in headings))
+    for name, run in runs.items():
+        times = f"{run.first_call_seconds * 1e3:.0f} ms", f"{run.step_seconds * 1e3:.2f} ms"
+        table.add_row(name, *times, f"{run.nbytes / 1e6:.1f} MB", run.digest[:16])
+    return table
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("volume", nargs="?", type=Path, help="a 3-D array in a .npy file; by default one is generated")
+    parser.add_argument("--steps", type=int, default=16, help="how many times to apply the kernel")
+    parser.add_argument("--output", type=Path, default=Path("smooth.png"), help="where to write the picture")
+    args = parser.parse_args()
+    if args.steps < 1:
+        parser.error("--steps must be at least 1")
+    try:
+        volume = loaded(args.volume) if args.volume else generated()
+    except ValueError as error:
+        sys.exit(f"error: {error}")
+
+    filled = np.count_nonzero(volume, axis=(1, 2))
+    plane = int(filled.argmax())
+    size = " x ".join(map(str, volume.shape))
+    print(f"{size} cells, {filled.sum() / volume.size:.1%} filled; {args.steps} steps on {pt.get_threads()} threads")
+
+    console, runs = Console(), {}
+    with Progress(console=console) as progress:
+        for name, store in LAYOUTS.items():
+            task = progress.add_task(name, total=args.steps)
+            runs[name] = diffuse(*store(volume), args.steps, plane, lambda task=task: progress.advance(task))
+    console.print(report(runs))
+    if len({run.digest for run in runs.values()}) > 1:
+        sys.exit("error: the results differ, which is a fault in Plait; please report it with this volume")
+    print("All three results have the same bits.")
+
+    try:
+        draw(runs["sparse tree"].plane, args.output)
+    except OSError as error:
+        sys.exit(f"error: cannot write {args.output}: {error.strerror or error}; name another file with --output")
+    print(f"Wrote the slice i = {plane} to {args.output}")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except MemoryError as error:
+        sys.exit(f"error: out of memory ({error}); try a smaller volume")
