@@ -24,6 +24,8 @@ def work_of(b: Folder, region: Region, new: dict[Value, Value]) -> Value:
     for op in region.ops:
         if op.name == "if":
             total += ops.maximum(*(work_of(b, branch, new) for branch in op.regions))
+        elif op.name == "scratch":
+            total += work_of(b, op.regions[0], new)
         elif op.regions:
             total += ops.minimum(_trips(b, op, new) * work_of(b, op.regions[0], new), _MUCH)
     result: Value = ops.minimum(total, _MUCH)
