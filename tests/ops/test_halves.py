@@ -44,13 +44,5 @@ def test_casts(other, half):
         check(partial(ops.cast, to=half), near_ties(other, half, 20_000))
 
 
-def test_loops_and_reductions(half):
-    def function(x):
-        builder = x.tracer
-        (doubled,) = builder.count(0, 3, [x], lambda i, total: [total + total])
-        body = builder.fill(builder.region(ir.Type(ops.INT64)), lambda i: [doubled * ops.cast(i, to=half), i])
-        return builder.emit(
-            "parallel", [0, 5], ir.types_of(body.results), [body], field=None, reducers=("maximum", "add")
-        )
-
-    check(function, samples(half, 64))
+def test_values_carried_by_a_loop(half):
+    check(lambda x: x.tracer.count(0, 3, [x], lambda i, total: [total * ops.cast(i, to=half) + x]), samples(half, 64))

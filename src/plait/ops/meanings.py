@@ -10,6 +10,9 @@ from plait.ops.tracing import DType
 
 Array = NDArray[Any]
 
+_CHUNK = 8192
+"""Elements at a time, so that the many temporaries of an emulated `fma` stay in the cache."""
+
 _FAR = 200
 """A gap between exponents that is wider than any product of two float64 values."""
 
@@ -51,10 +54,13 @@ def bitcast(x: Array, dtype: DType) -> Array:
 
 def fma(a: Array, b: Array, c: Array) -> Array:
     """`a * b + c`, rounded once."""
-    if a.dtype == FLOAT64:
-        return _fma_float64(a, b, c)
-    exact_product = a.astype(FLOAT64) * b.astype(FLOAT64)
-    return cast(_to_odd(*_two_sum(exact_product, c.astype(FLOAT64))), a.dtype)
+    emulate = _fma_float64 if a.dtype == FLOAT64 else _fma_in_float64
+    if max(a.size, b.size, c.size) <= _CHUNK:
+        return emulate(a, b, c)
+    a, b, c = np.broadcast_arrays(a, b, c)
+    flat = [operand.reshape(-1) for operand in (a, b, c)]
+    chunks = [emulate(*(operand[start : start + _CHUNK] for operand in flat)) for start in range(0, a.size, _CHUNK)]
+    return np.concatenate(chunks).reshape(a.shape) if chunks else a
 
 
 def popcount(x: Array) -> Array:
@@ -102,15 +108,32 @@ def _two_product(a: Array, b: Array) -> tuple[Array, Array]:
     return product, (((a_high * b_high - product) + a_high * b_low) + a_low * b_high) + a_low * b_low
 
 
+def _fma_in_float64(a: Array, b: Array, c: Array) -> Array:
+    """For narrower floats, whose product is exact there."""
+    return cast(_to_odd(*_two_sum(a.astype(FLOAT64) * b.astype(FLOAT64), c.astype(FLOAT64))), a.dtype)
+
+
+def _fma_terms(a: Array, b: Array, c: Array) -> tuple[Array, Array]:
+    """Two floats whose sum rounds as `a * b + c` does, barring overflow and underflow (Boldo and Melquiond, 2008)."""
+    product, product_error = _two_product(a, b)
+    total, total_error = _two_sum(product, c)
+    return total, _to_odd(*_two_sum(total_error, product_error))
+
+
 def _fma_float64(a: Array, b: Array, c: Array) -> Array:
-    """Boldo and Melquiond's emulation by rounding to odd, on operands scaled so that nothing leaves the range."""
+    result = np.asarray(np.add(*_fma_terms(a, b, c)))
+    if (extreme := ~np.isfinite(result) | (np.abs(a * b) < 2.0**-900)).any():
+        result[extreme] = _fma_scaled(*(np.broadcast_to(operand, result.shape)[extreme] for operand in (a, b, c)))
+    return result
+
+
+def _fma_scaled(a: Array, b: Array, c: Array) -> Array:
+    """For any float64 operands: it works on their significands, so nothing leaves the range."""
     (a_digits, a_exponent), (b_digits, b_exponent), (c_digits, c_exponent) = np.frexp(a), np.frexp(b), np.frexp(c)
     exponent = a_exponent + b_exponent
     gap = c_exponent - exponent
-    product, product_error = _two_product(a_digits, b_digits)
     # Far below the product's last bit, only the sign of the addend matters.
-    total, total_error = _two_sum(product, np.ldexp(c_digits, np.clip(gap, -_FAR, _FAR)))
-    total, error = _two_sum(total, _to_odd(*_two_sum(total_error, product_error)))
+    total, error = _two_sum(*_fma_terms(a_digits, b_digits, np.ldexp(c_digits, np.clip(gap, -_FAR, _FAR))))
 
     # Scaling to a subnormal rounds a second time, and must not take a near miss for a tie.
     tie = np.abs(np.ldexp(np.ldexp(total, exponent), -exponent) - total) == np.ldexp(0.5, -1074 - exponent)
@@ -118,5 +141,6 @@ def _fma_float64(a: Array, b: Array, c: Array) -> Array:
     result = np.ldexp(np.where(missed, np.nextafter(total, np.copysign(np.inf, error)), total), exponent)
 
     addend_wins = ~np.isfinite(c) | ((gap > _FAR) & (c != 0))
+    product = a_digits * b_digits
     exact_product = ~np.isfinite(product) | (product == 0)
     return np.where(exact_product, product + c, np.where(addend_wins, c, result))

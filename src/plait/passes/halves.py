@@ -1,7 +1,7 @@
 """Compute float16 and bfloat16 in wider floats, and convert them with integer code.
 
-Assumes that no reduction or scatter is left. Guarantees that a 16-bit float is only ever moved, selected or bitcast, so a back end can
-hold it as an integer and needs no conversion instruction or library call.
+Assumes that no reduction or scatter is left. Guarantees that a 16-bit float is only ever moved, selected or bitcast,
+so a back end can hold it as an integer and needs no conversion instruction or library call.
 
 A float32 has more than twice the precision of either, so a sum, product, quotient or root rounded to it and then to
 16 bits is rounded correctly. Anything else is first rounded to odd, which keeps a trace of all that it loses.
