@@ -2,11 +2,15 @@
 
 import ast
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
-from plait.frontend import arithmetic, lanes, reductions, updates
-from plait.frontend.conversion import as_num, constant_int, describe
+from plait import ops
+from plait.frontend import arithmetic, lanes, liveness, reductions, updates
+from plait.frontend.branching import choose
+from plait.frontend.conversion import as_num, as_scalar_index, constant_int, describe, stored
 from plait.frontend.diagnostics import Refusal, counted
+from plait.frontend.emitter import emitter
 from plait.frontend.expressions import evaluate
 from plait.frontend.fieldref import FieldRef
 from plait.frontend.frame import Frame
@@ -14,7 +18,7 @@ from plait.frontend.operators import binary
 from plait.frontend.places import Place
 from plait.frontend.subscripts import subscript
 from plait.frontend.unpacking import unpack
-from plait.frontend.values import Num, Share
+from plait.frontend.values import Num, Share, literal
 
 
 def assign(frame: Frame, target: ast.expr, value: Any) -> None:
@@ -27,47 +31,54 @@ def assign(frame: Frame, target: ast.expr, value: Any) -> None:
         frame.names[target.id] = value
         frame.borrowed.discard(target.id)
     else:
-        change(frame, target, None, value)
+        change(frame, target, None, lambda: value)
 
 
-def change(frame: Frame, target: ast.expr, operator: arithmetic.Operator | None, operand: Any) -> None:
-    """`target op= operand`, or without an operator `target[...] = operand`. Errors mark the caller's node."""
+def change(frame: Frame, target: ast.expr, operator: arithmetic.Operator | None, operand: Callable[[], Any]) -> None:
+    """`target op= operand()`, or without an operator `target[...] = operand()`. The frame is at the operation."""
     site = frame.here
-    root, subscripts = target, []
-    while isinstance(root, ast.Subscript):
-        root, subscripts = root.value, [root.slice, *subscripts]
-    is_local = isinstance(root, ast.Name) and root.id in frame.locals
+    root, subscripts = liveness.subscripted(target)
     name = ast.unparse(root)
-    owner = frame.names[name] if is_local and isinstance(frame.names.get(name), Share) else None
-    if owner is None:
-        if not subscripts and isinstance(root, ast.Attribute) and operator is None:
-            _refuse_outer(frame, root)
-        owner = evaluate(frame, root)
+    if isinstance(root, ast.Attribute) and not subscripts and operator is None:
+        _refuse_outer(frame, root)
+    owner = frame.names[name] if isinstance(frame.names.get(name), Share) else evaluate(frame, root)
     keys = [evaluate(frame, key) for key in subscripts]
-    frame.resume(site)
 
+    def evaluated() -> Any:
+        value = operand()
+        frame.resume(site)
+        return value
+
+    frame.at(target)
     if place := _place(frame, owner, keys):
         if operator:
-            updates.update(place, operator, operand)
-        else:
-            place.store(operand)
+            updates.update(place, operator, evaluated)
+            return
+        index, shape = place.index()
+        data = stored(as_num(evaluated()), place.field.dtype, shape, place.field.name)
+        frame.at(target)
+        ops.store(place.field, index, True, data)
         return
-    if not is_local:
+    if name not in frame.locals:
         _refuse_outer(frame, root)
     if isinstance(owner, Share):
         if operator is None:
             reductions.refuse_assignment(owner)
-        frame.names[name] = reductions.contribute(
-            owner, operator, lambda old: _changed(old, keys, operator, operand, name)
-        )
+        update = partial(_changed, keys=keys, operator=operator, operand=evaluated(), name=name)
+        frame.names[name] = reductions.contribute(owner, operator, update)
         return
     if keys or isinstance(owner, list) or (isinstance(owner, Num) and owner.shape and not owner.coord):
         check_owned(frame, name, owner)
-    frame.names[name] = _changed(owner, keys, operator, operand, name)
+    value = evaluated()
+    if keys and not operator:
+        frame.at(target)
+    frame.names[name] = _changed(owner, keys, operator, value, name)
 
 
 def check_owned(frame: Frame, name: str, value: Any) -> None:
     """Vectors and lists are values. Refuse a change in place that Python would show through another name."""
+    if name in frame.borrowed and frame.caller is None:
+        raise Refusal(f"cannot assign into `{name}`, which is {describe(value)}", "Pass an array or a field.")
     if name in frame.borrowed:
         raise Refusal(
             f"cannot assign into the parameter `{name}`: vectors are passed by value, so the caller would not see it",
@@ -126,10 +137,15 @@ def _changed(owner: Any, keys: Sequence[Any], operator: arithmetic.Operator | No
 
 
 def _changed_list(items: list[Any], key: Any, change: Callable[[Any], Any]) -> list[Any]:
-    if isinstance(key, Num) and key.depends is None:
-        hint = "Make it a vector with np.array(...), or loop over a tuple to unroll."
-        raise Refusal("cannot assign to an item of a list at a run-time index", hint)
-    position = constant_int(key, "the index of a list")
+    index = as_scalar_index(key, "the index of a list")
+    if index.depends is None:
+        emitter().insist_on_constant(index.data)
+        lane = lanes.position(index, literal(len(items)))
+        return [
+            choose(arithmetic.equal(lane, k), partial(change, item), partial(items.__getitem__, k))
+            for k, item in enumerate(items)
+        ]
+    position = constant_int(index, "the index of a list")
     if not -len(items) <= position < len(items):
         raise Refusal(f"index {position} is out of range for a list of {counted(len(items), 'item')}")
     changed = list(items)

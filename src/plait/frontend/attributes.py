@@ -1,23 +1,25 @@
 """Read `owner.name`, for every kind of owner."""
 
 import types
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from plait.frontend import printing, spellings
+from plait.frontend import calls, printing, spellings
 from plait.frontend.conversion import describe, lifted
 from plait.frontend.diagnostics import Refusal
 from plait.frontend.fieldref import FieldRef
 from plait.frontend.frame import Frame
 from plait.frontend.guards import Path
-from plait.frontend.values import Builtin, Closed, Host, Method, Num, Range, Text, literal
+from plait.frontend.language import Inlined
+from plait.frontend.values import Builtin, Closed, Host, Method, Num, Range, Super, Text, literal
 
-_FIELD_ATTRIBUTES = {
+_FIELD_ATTRIBUTES: dict[str, Callable[[FieldRef], Any]] = {
     "shape": lambda field: tuple(field.extent(axis) for axis in range(field.ndim)),
     "origin": lambda field: tuple(field.origin(axis) for axis in range(field.ndim)),
     "ndim": lambda field: literal(field.ndim),
     "cell": lambda field: lifted(field.cell),
     "dtype": lambda field: field.dtype,
-    "size": lambda field: spellings.size(field),
+    "size": spellings.size,
 }
 
 
@@ -37,8 +39,10 @@ def attribute(frame: Frame, owner: Any, name: str) -> Any:
             return Builtin("list.copy", lambda: list(owner))
         case tuple() if name in getattr(owner, "_fields", ()):
             return getattr(owner, name)
-        case tuple() if isinstance(method := getattr(type(owner), name, None), types.FunctionType | property):
-            return _of_named_tuple(frame, owner, name, method)
+        case tuple() if hasattr(owner, "_fields") and not name.startswith("_"):
+            return _of_class(frame, type(owner).__mro__[:-2], owner, name)
+        case Super():
+            return _of_class(frame, owner.classes[:-1], owner.instance, name)
         case tuple() | list() | dict() | slice() | Closed():
             hint = "Make it a vector with np.array(...). A list can grow by the statements `append` and `extend`."
             raise Refusal(f"{describe(owner)} has no attribute `{name}` in a kernel", hint)
@@ -56,12 +60,16 @@ def _of_host(frame: Frame, owner: Host, name: str) -> Any:
         raise Refusal(str(error), "Set the attribute before the kernel is called.") from None
 
 
-def _of_named_tuple(frame: Frame, owner: tuple[Any, ...], name: str, member: Any) -> Any:
-    """A method of a named tuple. Its class is fixed by a guard, so it can be the root of a path."""
-    if isinstance(member, property) or name.startswith("_"):
-        raise Refusal(f"`{name}` of a named tuple is not supported in a kernel", "Use its members, or a plain method.")
-    cls = Host(type(owner), Path(None, "object", type(owner)))
-    return Method(frame.context.inputs.attribute(cls, name, name), (owner,))
+def _of_class(frame: Frame, classes: Sequence[type], instance: Any, name: str) -> Any:
+    """A method or a property that the first of these classes has. They are fixed by a guard on the instance."""
+    cls = next((cls for cls in classes if name in vars(cls)), None)
+    if cls is None:
+        raise Refusal(f"{describe(instance)} has no attribute `{name}` in a kernel")
+    inputs = frame.context.inputs
+    member = inputs.attribute(Host(cls, Path(None, "object", cls)), name, name)
+    if isinstance(vars(cls)[name], property):
+        return calls.call(frame, inputs.attribute(member, "fget", name), [instance], {})
+    return Method(member, (instance,)) if isinstance(vars(cls)[name], types.FunctionType | Inlined) else member
 
 
 def _format(template: Any, /, *values: Any, **named: Any) -> Any:

@@ -151,4 +151,4 @@ def _merged(condition: Num, regions: Sequence[Region], forms: list[Any], values:
         with emitter().inside(region):
             results.append(merging.flatten(forms, side))
     vectors = iter(emitter().choose(condition.data, regions, results))
-    return [merging.fill(form, vectors, condition.depends) if merging.slots(form) else form for form in forms]
+    return [merging.fill(form, vectors, condition.depends) for form in forms]

@@ -1,7 +1,9 @@
 """Call something: inline a Python function, or translate one of the library's."""
 
 import ast
+import functools
 import inspect
+import os
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,12 +11,13 @@ from typing import Any
 from plait.frontend import merging, spellings
 from plait.frontend.branching import unless_left
 from plait.frontend.conversion import constant, lifted
+from plait.frontend.definitions import Definition, definition_of
 from plait.frontend.diagnostics import Refusal
 from plait.frontend.emitter import emitter
 from plait.frontend.frame import FLAGS, RESULT, Closure, Context, End, Frame
 from plait.frontend.language import Inlined, const_parameters
-from plait.frontend.source import Definition, capture, definition_of
-from plait.frontend.values import Builtin, Host, Method, Num, Unusable
+from plait.frontend.source import capture
+from plait.frontend.values import Builtin, Host, Method, Num, Super, Unusable
 from plait.ir import Site
 
 _Parameter = inspect.Parameter
@@ -30,6 +33,8 @@ def call(frame: Frame, function: Any, arguments: Sequence[Any], keywords: dict[s
         case Closure():
             names = _bound(function.definition, arguments, keywords, function.defaults)
             return inline(frame.context, function, function.definition, function.frame, names, emitter().site)
+        case Host(object=types.FunctionType() as python) if _is_standard(python):
+            spellings.refuse_call(python)
         case Host(object=types.FunctionType()):
             return _call_python(frame.context, function, arguments, keywords)
         case Host(object=Inlined()):
@@ -45,8 +50,28 @@ def call(frame: Frame, function: Any, arguments: Sequence[Any], keywords: dict[s
             return call(frame, inputs.attribute(function, "__call__", "self"), arguments, keywords)
         case Host(object=object) if hasattr(object, "__wrapped__"):
             return call(frame, inputs.attribute(function, "__wrapped__", "function"), arguments, keywords)
+        case Host():
+            spellings.refuse_call(function.object)
+    if function is super:
+        return _super(frame, arguments)
     name, translate = spellings.find(function)
     return _translate(frame, name, translate, arguments, keywords)
+
+
+def _is_standard(function: types.FunctionType) -> bool:
+    """Whether it is part of Python's own library, which would fail somewhere deep if it were inlined."""
+    folder = os.path.dirname(function.__code__.co_filename)
+    return folder == os.path.dirname(functools.__file__)
+
+
+def _super(frame: Frame, arguments: Sequence[Any]) -> Super:
+    if not arguments and frame.definition.owner and frame.definition.parameters:
+        arguments = frame.lookup("__class__"), frame.lookup(frame.definition.parameters[0].arg)
+    match arguments:
+        case Host(object=type() as cls), Host() as instance if isinstance(instance.object, cls):
+            order = type(instance.object).__mro__
+            return Super(order[order.index(cls) + 1 :], instance)
+    raise Refusal("super() works only in a method, on its `self`")
 
 
 def _translate(

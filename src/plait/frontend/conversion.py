@@ -285,6 +285,8 @@ def lifted(object: Any) -> Any:
             return derived(object[()], False)
         case tuple() | list():
             return rebuilt(object, [lifted(item) for item in object])
+        case slice():
+            return slice(*lifted((object.start, object.stop, object.step)))
         case range():
             return Range(*(as_index(bound) for bound in (object.start, object.stop, object.step)))
     return object

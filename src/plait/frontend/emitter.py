@@ -4,13 +4,14 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from plait import ops
 from plait.frontend import limits
+from plait.frontend.diagnostics import Restart
 from plait.ir import Builder, Op, Region, Site, Type, Value, types_of
 from plait.ops import DType, Primitive, Vector
 
@@ -34,12 +35,20 @@ class ParallelLoop:
     """The loads and stores that make up its ordinary updates, each with the shifts of its index."""
 
 
+class Unrolled(NamedTuple):
+    """A pin: the loop over a range at this site is unrolled."""
+
+    site: Site | None
+
+
 class Emitter(Builder):
     def __init__(self, pins: frozenset[Hashable]) -> None:
         super().__init__()
         self.pins = pins
         self.parallel_loops: list[ParallelLoop] = []
         self.nonnegative: set[Value] = set()
+        self.unrollable: dict[int, Unrolled] = {}
+        """By depth, the open loops over a range whose bounds could be compiled in."""
         self._depth = 0
         self._depths: dict[Value, int] = {}
         self._copies = 1
@@ -54,14 +63,17 @@ class Emitter(Builder):
             _current.reset(token)
 
     @contextmanager
-    def looping(self, region: Region) -> Iterator[int]:
+    def looping(self, region: Region, pin: Unrolled | None = None) -> Iterator[int]:
         """Append to the body of a run-time loop. Gives the number of loops that are then open."""
         self._depth += 1
         self._depths.update(dict.fromkeys(region.args, self._depth))
+        if pin:
+            self.unrollable[self._depth] = pin
         try:
             with self.inside(region):
                 yield self._depth
         finally:
+            self.unrollable.pop(self._depth, None)
             self._depth -= 1
 
     @contextmanager
@@ -73,6 +85,11 @@ class Emitter(Builder):
             yield
         finally:
             self._copies = outer
+
+    def insist_on_constant(self, index: Vector) -> None:
+        """If unrolling a loop over a range might make this a constant, start again with that loop unrolled."""
+        if isinstance(index, Value) and self.depth_of(index) in self.unrollable:
+            raise Restart([self.unrollable[self.depth_of(index)]])
 
     def depth_of(self, value: Value) -> int:
         """The depth of the innermost loop that may change the value, or 0."""
@@ -134,7 +151,7 @@ class Emitter(Builder):
 
 def known(vector: Vector) -> NDArray[Any] | None:
     """The elements, if they are folded."""
-    return vector.constant if isinstance(vector, Value) else np.asarray(vector)  # type: ignore[no-any-return]
+    return vector.constant if isinstance(vector, Value) else np.asarray(vector)
 
 
 def element_of(sources: Sequence[Vector], position: int) -> tuple[Vector, int]:

@@ -9,13 +9,13 @@ from plait.frontend import calls, liveness, operators, printing, reductions
 from plait.frontend.attributes import attribute
 from plait.frontend.branching import choose
 from plait.frontend.conversion import constant, describe, truth
+from plait.frontend.definitions import Definition
 from plait.frontend.diagnostics import Refusal
 from plait.frontend.emitter import emitter
 from plait.frontend.fieldref import FieldRef
 from plait.frontend.frame import Closure, Frame
 from plait.frontend.places import Place
 from plait.frontend.ranges import items_of
-from plait.frontend.source import Definition
 from plait.frontend.subscripts import subscript
 from plait.frontend.unpacking import unpack, values_of
 from plait.frontend.unsupported import refuse
@@ -42,7 +42,7 @@ def _evaluate(frame: Frame, node: ast.expr) -> Any:
     match node:
         case ast.Name():
             frame.at(node)
-            return _named(frame.lookup(node.id), node)
+            return _named(frame, frame.lookup(node.id), node)
         case ast.Constant(value=bool() | int() | float() as number):
             frame.at(node)
             return literal(number)
@@ -53,11 +53,11 @@ def _evaluate(frame: Frame, node: ast.expr) -> Any:
         case ast.Subscript():
             owner, key = _evaluate(frame, node.value), evaluate(frame, node.slice)
             frame.at(node)
-            return _named(subscript(frame.context.inputs, owner, key), node)
+            return _named(frame, subscript(frame.context.inputs, owner, key), node)
         case ast.Attribute():
             owner = evaluate(frame, node.value)
             frame.at(node)
-            return _named(attribute(frame, owner, node.attr), node)
+            return _named(frame, attribute(frame, owner, node.attr), node)
         case ast.Call():
             return _call(frame, node)
         case ast.Tuple():
@@ -95,8 +95,9 @@ def _evaluate(frame: Frame, node: ast.expr) -> Any:
     refuse(frame, node)
 
 
-def _named(value: Any, node: ast.expr) -> Any:
-    if isinstance(value, FieldRef):
+def _named(frame: Frame, value: Any, node: ast.expr) -> Any:
+    """Messages call a field what the kernel calls it, also inside the functions that it is passed to."""
+    if isinstance(value, FieldRef) and not (frame.caller and isinstance(node, ast.Name)):
         return value.named(node.id if isinstance(node, ast.Name) else ast.unparse(node))
     return value
 

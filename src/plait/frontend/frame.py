@@ -9,11 +9,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+from plait.frontend.definitions import Definition
 from plait.frontend.diagnostics import Refusal, Restart
 from plait.frontend.emitter import emitter
 from plait.frontend.inputs import Inputs
 from plait.frontend.liveness import Names
-from plait.frontend.source import Definition
 from plait.frontend.values import FALSE, TRUE, UNASSIGNED, Closed, Host, Perhaps, Share, Unusable
 from plait.ir import Site
 

@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from plait.frontend import limits
 from plait.frontend.conversion import as_num, lifted
 from plait.frontend.diagnostics import Refusal
 from plait.frontend.emitter import emitter
 from plait.frontend.fieldref import Bound, FieldRef
 from plait.frontend.guards import Guard, Path, Test
 from plait.frontend.values import Host, Method, Num, Range, literal, rebuilt, weak_element
-from plait.ir import FieldParam, Region, Type, Value
+from plait.ir import Fault, FieldParam, Region, Type, Value
 from plait.layout import Layout, Swizzle, Tensor4DCoord, Tensor5DCoord
 from plait.storage import Field, as_dtype, asfield
 
@@ -77,6 +78,9 @@ class Inputs:
             case int() | float() | np.generic() | complex():
                 return self._number(object, path, name, pinned)
             case tuple() | list():
+                if len(object) > limits.UNROLLED_COPIES:
+                    message = f"`{name}` has {len(object)} items: the limit is {limits.UNROLLED_COPIES}"
+                    raise Refusal(message, "Pass it as an array, with np.array(...).")
                 self.guard(path, "length", len(object))
                 items = [self.read(item, path.item(k), f"{name}[{k}]", pinned=pinned) for k, item in enumerate(object)]
                 if isinstance(object, Tensor4DCoord | Tensor5DCoord):
@@ -114,7 +118,7 @@ class Inputs:
             except (TypeError, ValueError) as error:
                 raise Refusal(f"cannot use `{name}`: {error}") from None
         elif isinstance(number, int) and not -(2**63) <= number < 2**64:
-            raise OverflowError(f"`{name}` is {number}, which does not fit in 64 bits")
+            raise Fault(OverflowError(f"`{name}` is {number}, which does not fit in 64 bits"), emitter().site)
         else:
             dtype, weak = weak_element(number).dtype, True
         if pinned or path in emitter().pins:
@@ -134,7 +138,7 @@ class Inputs:
             if other is array:
                 self.guard(path, "alias", first)
                 return self.fields[first].named(name)
-        field = field_of(array, name)
+        field = _field_of(array, name)
         self._arrays.append((array, path))
         self.guard(path, "field", field._type)
         position = len(self.fields)
@@ -149,12 +153,12 @@ class Inputs:
         return self.fields[path]
 
 
-def field_of(array: Any, name: str) -> Field:
+def _field_of(array: Any, name: str) -> Field:
     """`asfield`, with the kernel's name for the array in its refusal."""
     try:
         return asfield(array)
     except (TypeError, ValueError, BufferError) as error:
-        raise type(error)(f"cannot use `{name}` in a kernel: {error}") from None
+        raise Fault(type(error)(f"cannot use `{name}` in a kernel: {error}"), emitter().site) from None
 
 
 def tree_numbers(fields: list[Field]) -> tuple[int | None, ...]:

@@ -18,7 +18,8 @@ Const: TypeAlias = Annotated[_T, _COMPILED_IN]
 class Inlined:
     """A wrapper, such as a kernel, that other kernels call by inlining its function."""
 
-    _function: types.FunctionType
+    def __init__(self, function: types.FunctionType) -> None:
+        self._function = function
 
 
 def const_parameters(function: types.FunctionType) -> frozenset[str]:

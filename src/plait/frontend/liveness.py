@@ -48,11 +48,18 @@ def changed(nodes: Sequence[ast.AST]) -> list[str]:
                 pass
             case _:
                 continue
-        while isinstance(owner, ast.Subscript):
-            owner = owner.value
-        if isinstance(owner, ast.Name):
-            names.append(owner.id)
+        if isinstance(root := subscripted(owner)[0], ast.Name):
+            names.append(root.id)
     return list(dict.fromkeys(names))
+
+
+def subscripted(node: ast.expr) -> tuple[ast.expr, list[ast.expr]]:
+    """`x[p][k]` as `x` and its subscripts `[p, k]`."""
+    keys: list[ast.expr] = []
+    while isinstance(node, ast.Subscript):
+        keys.insert(0, node.slice)
+        node = node.value
+    return node, keys
 
 
 def parameters(arguments: ast.arguments) -> list[ast.arg]:

@@ -5,18 +5,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from plait import ops
 from plait.frontend import liveness, merging, ranges
 from plait.frontend.assignment import assign
 from plait.frontend.branching import DISCARDED, branch, choose, mismatched_returns, unless_left
-from plait.frontend.conversion import derived, truth
-from plait.frontend.diagnostics import Refusal
-from plait.frontend.emitter import emitter, known
+from plait.frontend.conversion import constant_range, derived, truth
+from plait.frontend.diagnostics import Refusal, Restart
+from plait.frontend.emitter import Unrolled, emitter, known
 from plait.frontend.expressions import evaluate
 from plait.frontend.frame import FLAGS, NORMALLY, RESULT, RETURNING, SKIPPING, STOPPING, End, Frame
 from plait.frontend.liveness import Loop
 from plait.frontend.merging import IRRELEVANT, Mismatch
-from plait.frontend.values import FALSE, UNASSIGNED, Num, Perhaps, Range, Unusable
+from plait.frontend.values import FALSE, UNASSIGNED, Num, Perhaps, Range, Unusable, literal, together
 from plait.ir import Region, Type, Value, types_of
 from plait.ops import INT64, Vector
 
@@ -37,13 +39,18 @@ def unrolled(frame: Frame, node: ast.For, items: Sequence[Any]) -> None:
 
 
 def over_range(frame: Frame, node: ast.For, axis: Range) -> None:
+    pin = Unrolled(frame.here)
+    if pin in emitter().pins:
+        unrolled(frame, node, [literal(np.int64(k)) for k in constant_range(axis)])
+        return
     start, stop = ranges.counter_bounds(axis)
+    is_fixed = together(axis.start.depends, axis.stop.depends, axis.step.depends) is not None
 
     def iteration(counter: Value) -> None:
         assign(frame, node.target, ranges.index_at(axis, counter))
         frame.context.run(frame, node.body)
 
-    body = _settle(frame, node, iteration, counted=True)
+    body = _settle(frame, node, iteration, counted=True, pin=pin if is_fixed else None)
     runs = ops.lt(start, stop)
     if frame.ends & _STOPS:
         with emitter().looping(body.region):
@@ -97,8 +104,8 @@ class _Body:
     """The carried variables that had no value before the loop."""
 
     def names_with(self, state: Sequence[Vector]) -> dict[str, Any]:
-        carried = zip(self.forms, merging.fill(list(self.forms.values()), iter(state)), strict=True)
-        return self.before | dict(carried)
+        vectors = iter(state)
+        return self.before | {name: merging.fill(form, vectors) for name, form in self.forms.items()}
 
     def emit(self, name: str, operands: list[Vector], results: list[Vector], types: list[Type]) -> Sequence[Value]:
         """Emit the loop, with its own operands and results ahead of the variables."""
@@ -115,7 +122,9 @@ class _Body:
         frame.names[SKIPPING] = frame.names[STOPPING]
 
 
-def _settle(frame: Frame, node: Loop, iteration: Callable[..., None], *, counted: bool) -> _Body:
+def _settle(
+    frame: Frame, node: Loop, iteration: Callable[..., None], *, counted: bool, pin: Unrolled | None = None
+) -> _Body:
     """Translate the body until it gives each variable the form in which it took it. The frame is left at its end."""
     site, entry, live = emitter().site, frame.names, frame.definition.liveness
     changed = liveness.changed([node.target, *node.body] if isinstance(node, ast.For) else node.body)
@@ -124,7 +133,7 @@ def _settle(frame: Frame, node: Loop, iteration: Callable[..., None], *, counted
     before |= {name: value for name, value in initial.items() if isinstance(value, Unusable)}
     fresh = {name for name, value in initial.items() if isinstance(value, Unusable)}
     initial |= dict.fromkeys([*fresh, RESULT], IRRELEVANT) | {STOPPING: FALSE, RETURNING: FALSE}
-    forms = {name: value if name in FLAGS else merging.loosened(value) for name, value in initial.items()}
+    forms = initial | {name: merging.loosened(value) for name, value in initial.items() if name not in FLAGS}
     first_pass = True
     while True:
         region = emitter().region(*[Type(INT64)] * counted, *(slot.type for slot in merging.slots([*forms.values()])))
@@ -132,14 +141,14 @@ def _settle(frame: Frame, node: Loop, iteration: Callable[..., None], *, counted
         taken = body.names_with(region.args[counted:])
         frame.names = taken | FLAGS | {name: before.get(name, UNASSIGNED) for name in fresh}
         frame.ends = NORMALLY
-        with frame.in_loop(node), emitter().looping(region):
+        with frame.in_loop(node), emitter().looping(region, pin):
             iteration(*region.args[:counted])
             needed = frame.needed(live.between[node])
         emitter().site = site
         given = {name: frame.names[name] if name in needed else IRRELEVANT for name in forms}
         if not node.orelse:
             given[STOPPING] = FALSE
-        settled = {name: _carried_form(name, forms[name], given[name]) for name in forms}
+        settled = {name: _carried_form(name, forms[name], given[name], pin) for name in forms}
         if first_pass:
             settled |= {name: initial[name] for name in forms if frame.names[name] is taken[name] and name not in fresh}
         if _equal(settled, forms):
@@ -154,7 +163,7 @@ def _settle(frame: Frame, node: Loop, iteration: Callable[..., None], *, counted
     return body
 
 
-def _carried_form(name: str, form: Any, value: Any) -> Any:
+def _carried_form(name: str, form: Any, value: Any, pin: Unrolled | None) -> Any:
     if isinstance(form, Unusable):
         return form
     if isinstance(value, Unusable):
@@ -164,6 +173,8 @@ def _carried_form(name: str, form: Any, value: Any) -> Any:
     except Mismatch as mismatch:
         if name == RESULT:
             raise mismatched_returns(mismatch) from None
+        if pin and isinstance(form, list):  # it grows
+            raise Restart([pin]) from None
         message = f"`{name}` is {mismatch.first} before this loop, and {mismatch.second} after its body"
         raise Refusal(message, mismatch.hint) from None
     if form is IRRELEVANT and name != RESULT:

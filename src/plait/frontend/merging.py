@@ -4,6 +4,7 @@ A form is a value in which each part that differs between the paths is a `Slot`.
 the vectors that one path puts in its slots, and `fill` makes a value of the form from what arrives.
 """
 
+import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -49,10 +50,11 @@ IRRELEVANT: Any = object()
 
 
 def transform(value: Any, change: Callable[[Any], Any]) -> Any:
-    """Apply a function to every leaf, in a fixed order."""
+    """Apply a function to every leaf, in a fixed order. A sequence that this leaves as it was stays the same object."""
     match value:
         case tuple() | list():
-            return rebuilt(value, [transform(item, change) for item in value])
+            items = [transform(item, change) for item in value]
+            return value if all(map(operator.is_, items, value)) else rebuilt(value, items)
         case Perhaps():
             return Perhaps(transform(value.value, change), change(value.assigned))
         case Share():
@@ -140,7 +142,7 @@ def fill(form: Any, vectors: Iterator[Vector], depends: Depends = None) -> Any:
         data = derived(next(vectors), False).data
         return Num(data, leaf.element.weak, together(leaf.depends, depends), leaf.coord, leaf.chosen)
 
-    return transform(form, filled)
+    return transform(form, filled) if slots(form) else form
 
 
 def _same(a: Any, b: Any) -> bool:
@@ -189,4 +191,6 @@ def _slot(value: Any) -> Any:
 def _described(value: Any) -> str:
     if isinstance(value, Slot):
         return describe(Num(np.zeros(value.shape, value.element.dtype), value.element.weak))
+    if isinstance(value, FieldRef):
+        return describe(value.named(value.param.name))
     return repr(value) if isinstance(value, str) else describe(value)

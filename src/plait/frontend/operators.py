@@ -123,14 +123,18 @@ def _equal(a: Any, b: Any) -> Num:
         flags = arithmetic.equal(a, b)
         is_coord = any(isinstance(side, Num) and side.coord for side in (a, b))
         return derived(every(flags.data), True, flags) if is_coord else flags
-    if isinstance(a, Host) and isinstance(b, Host) and type(a.object).__eq__ is object.__eq__:
+    if isinstance(a, Host) and isinstance(b, Host) and not _defines_equality(a):
         return literal(a.object is b.object)
     for side in (a, b):
-        if isinstance(side, Text) or (isinstance(side, Host) and type(side.object).__eq__ is not object.__eq__):
+        if isinstance(side, Text) or (isinstance(side, Host) and _defines_equality(side)):
             raise Refusal(f"cannot compare {describe(side)}", "Compare numbers, vectors, constant strings or dtypes.")
     if any(isinstance(side, Num | FieldRef | Host | tuple | list) for side in (a, b)):
         return FALSE
     return literal(bool(a == b))
+
+
+def _defines_equality(host: Host) -> bool:
+    return any("__eq__" in vars(cls) for cls in type(host.object).__mro__[:-1])
 
 
 def _contains(container: Any, item: Any) -> Num:

@@ -8,7 +8,7 @@ import numpy as np
 from plait import ops
 from plait.frontend import affine, lanes, limits
 from plait.frontend.arithmetic import add, subtract
-from plait.frontend.conversion import as_index, as_num, as_scalar_index, constant_int, stored
+from plait.frontend.conversion import as_index, as_scalar_index, constant_int
 from plait.frontend.diagnostics import Refusal, counted
 from plait.frontend.fieldref import FieldRef
 from plait.frontend.values import Num
@@ -40,6 +40,9 @@ class Place:
     def at(cls, field: FieldRef, key: Any) -> Self:
         entries = spliced(key)
         listed = [entry for entry in entries if entry is not None and entry is not Ellipsis]
+        parts = key if isinstance(key, tuple) else (key,)
+        if len(listed) > field.rank and field.is_small and any(isinstance(part, list) for part in parts):
+            return cls(field, (WHOLE,) * field.rank, (key,))  # a list that cannot be a coordinate picks, as in NumPy
         if len(listed) > field.rank:
             cell = f" and cells of shape {field.cell}" if field.cell else ""
             raise Refusal(
@@ -98,8 +101,8 @@ class Place:
         if axis >= field.ndim and all(
             bound is None or bound.depends is not None for bound in (entry.start, entry.stop)
         ):
-            bounds = (bound and constant_int(bound, "the bound of a slice") for bound in (entry.start, entry.stop))
-            return _Run(as_index(0), range(field.cell[axis - field.ndim])[slice(*bounds, step)])
+            start, stop = (end and constant_int(end, "the bound of a slice") for end in (entry.start, entry.stop))
+            return _Run(as_index(0), range(field.cell[axis - field.ndim])[start:stop:step])
         low = field.origin(axis)
         if entry.start is None and entry.stop is None:
             return _Run(low, range(field.fixed_extents([axis])[0])[::step])
@@ -123,18 +126,14 @@ class Place:
             return value
         return Num(ops.load(self.field, self.index()[0]))
 
-    def store(self, value: Any) -> None:
-        index, shape = self.index()
-        ops.store(self.field, index, True, stored(as_num(value), self.field.dtype, shape, self.field.name))
-
 
 def spliced(key: Any) -> list[Any]:
     """The entries of a field's index: int64 scalars, slices of them, None and `...`."""
     entries: list[Any] = []
     for entry in key if isinstance(key, tuple) else (key,):
         if isinstance(entry, slice):
-            bounds = (bound and as_scalar_index(bound, "the bound of a slice") for bound in (entry.start, entry.stop))
-            entries.append(slice(*bounds, entry.step))
+            start, stop = (end and as_scalar_index(end, "the bound of a slice") for end in (entry.start, entry.stop))
+            entries.append(slice(start, stop, entry.step))
         elif isinstance(entry, tuple):
             entries += spliced(entry)
         elif entry is None or entry is Ellipsis:

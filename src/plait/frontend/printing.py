@@ -11,7 +11,7 @@ from plait.frontend.diagnostics import Refusal
 from plait.frontend.emitter import emitter
 from plait.frontend.fieldref import FieldRef
 from plait.frontend.values import Closed, Host, Num, Text
-from plait.ops import Vector
+from plait.ops import INT64, Vector
 
 
 def text(compose: Callable[..., str], *parts: Any) -> str | Text:
@@ -51,7 +51,7 @@ def _as_python(value: Vector, weak: bool, coord: type | None) -> Any:
     array = np.asarray(value)
     if coord:
         return coord(array.tolist())
-    return array.item() if weak and not array.shape else array[()]
+    return array.item() if (weak or array.dtype == INT64) and not array.shape else array[()]
 
 
 def formatted(value: Any, conversion: int, spec: str) -> str:

@@ -1,19 +1,23 @@
-"""Find the syntax tree of a Python function, and point into its text."""
+"""Keep the text that a Python function was compiled from, and point into it."""
 
 import ast
 import functools
-import itertools
+import inspect
 import linecache
+import os
+import time
 import types
+import warnings
 import weakref
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
-from plait.frontend import liveness
-from plait.frontend.diagnostics import Refusal
 from plait.ir import Site
 
-Lines = tuple[str, ...]
+_STARTED = time.time()
+_CLOCK_SLACK = 0.05
+"""Files are stamped by a coarser clock."""
 
 
 @dataclass(frozen=True)
@@ -21,7 +25,9 @@ class Source:
     """The text of a file or a notebook cell, as it was at one time."""
 
     file: str
-    lines: Lines
+    lines: tuple[str, ...]
+    is_stale: bool = False
+    """Whether the file was edited before its text could be kept."""
 
     def site(self, node: ast.AST, function: str, caller: Site | None) -> Site:
         """A node that spans several lines is marked to the end of its first."""
@@ -33,103 +39,60 @@ class Source:
         return Site(self.file, function, place.lineno, text, start, len(text) if end is None else end, caller)
 
 
-_remembered: weakref.WeakKeyDictionary[types.FunctionType, Source] = weakref.WeakKeyDictionary()
-
-
-def capture(function: types.FunctionType, near: types.FunctionType | None = None) -> Source:
-    """The text that a function came from: as remembered for it or for a kernel `near` it, or else as it is now."""
-    file = function.__code__.co_filename
-    if function in _remembered:
-        return _remembered[function]
-    if near and near.__globals__ is function.__globals__ and near.__code__.co_filename == file:
-        return capture(near)
-    linecache.checkcache(file)
-    return Source(file, tuple(linecache.getlines(file, function.__globals__)))
+_remembered: weakref.WeakKeyDictionary[types.FunctionType, tuple[types.CodeType, Source]] = weakref.WeakKeyDictionary()
 
 
 def remember(function: types.FunctionType, source: Source) -> None:
     """Keep a function's text, since its file may be edited before it is compiled, or be on another machine."""
-    _remembered[function] = source
+    _remembered[function] = function.__code__, source
 
 
-class Definition:
-    """A `def` or a lambda, with what is known of it from its text alone."""
-
-    def __init__(self, node: ast.FunctionDef | ast.Lambda, source: Source, owner: str = "") -> None:
-        self.owner = owner
-        """The name of the class that it is defined in."""
-        self.node = node
-        self.source = source
-        if isinstance(node, ast.Lambda):
-            self.name = "<lambda>"
-            self.body: list[ast.stmt] = [ast.copy_location(ast.Return(node.body), node.body)]
-        else:
-            self.name, self.body = node.name, node.body
-        self.parameters = liveness.parameters(node.args)
-        self.locals = frozenset(liveness.bound(self.body)) | {parameter.arg for parameter in self.parameters}
-        self.liveness = liveness.Liveness(self.body)
-
-    def mangled(self, attribute: str) -> str:
-        is_private = self.owner and attribute.startswith("__") and not attribute.endswith("__")
-        return f"_{self.owner.lstrip('_')}{attribute}" if is_private else attribute
+def capture(function: types.FunctionType, near: types.FunctionType | None = None) -> Source:
+    """The text that a function came from: as remembered for it or for a kernel `near` it, or as its file is now."""
+    code = function.__code__
+    if function in _remembered and _remembered[function][0] is code:
+        return _remembered[function][1]
+    current = Source(code.co_filename, tuple(_lines(function)))
+    earlier = capture(near) if near and near.__code__.co_filename == code.co_filename else current
+    if earlier == current and not _was_edited(current.file):
+        return current
+    fitting = (source for source in (earlier, current) if _essence(code) in _compiled(source))
+    return next(fitting, Source(current.file, (), is_stale=True))
 
 
-@functools.lru_cache(maxsize=512)
-def definition_of(code: types.CodeType, source: Source) -> Definition:
-    candidates = [node for node in _functions(source) if _could_be(node, code)]
-    if not candidates:
-        raise Refusal(
-            f"cannot read the source of `{code.co_name}`, which was defined in {source.file}",
-            "Define it in a file, in IPython or in a notebook, rather than with exec() or at the plain prompt.",
-        )
-    node = min(candidates, key=lambda node: (not _encloses(node, code), -node.col_offset))
-    if isinstance(node, ast.AsyncFunctionDef):
-        raise Refusal(
-            "a kernel cannot be or call an `async` function", "Write a plain `def`.", source.site(node, "", None)
-        )
-    scopes = code.co_qualname.split(".")
-    classes = [name for name, inner in itertools.pairwise(scopes) if "<locals>" not in (name, inner)]
-    return Definition(node, source, classes[-1] if classes else "")
+def _lines(function: types.FunctionType) -> list[str]:
+    file = function.__code__.co_filename
+    linecache.checkcache(file)
+    try:
+        # The interactive prompt of Python 3.13 keeps its input where only `inspect` looks.
+        return linecache.getlines(file, function.__globals__) or inspect.findsource(function.__code__)[0]
+    except (OSError, TypeError):
+        return []
+
+
+def _was_edited(file: str) -> bool:
+    try:
+        return os.path.getmtime(file) > _STARTED - _CLOCK_SLACK
+    except OSError:
+        return False
+
+
+def _essence(code: types.CodeType) -> Hashable:
+    """What two compilations of one text share."""
+    if "@pytest_ar" in code.co_names:  # pytest rewrites `assert`, so only the place can be compared
+        return code.co_name, code.co_firstlineno
+    constants = tuple(repr(item) for item in code.co_consts if not isinstance(item, types.CodeType | str))
+    return code.co_name, code.co_firstlineno, code.co_code, code.co_names, constants
 
 
 @functools.lru_cache(maxsize=16)
-def _functions(source: Source) -> list[ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda]:
+def _compiled(source: Source) -> set[Hashable]:
+    """The essence of every function in a text."""
     try:
-        tree = ast.parse("".join(source.lines))
+        with warnings.catch_warnings(action="ignore"):
+            codes = [compile("".join(source.lines), source.file, "exec", dont_inherit=True)]
     except (SyntaxError, ValueError):
-        return []
-    nodes = list(ast.walk(tree))
-    for node in nodes:
-        if isinstance(node, ast.While):
-            _move_assignments_out_of_test(node)
-    return [node for node in nodes if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda)]
-
-
-def _move_assignments_out_of_test(loop: ast.While) -> None:
-    """`while (d := f()) > 0:` becomes `while True:` with a `break`, so that only a loop's body changes variables."""
-    if liveness.bound([loop.test]) and not loop.orelse:
-        leave = ast.If(
-            loop.test, [ast.copy_location(ast.Pass(), loop.test)], [ast.copy_location(ast.Break(), loop.test)]
-        )
-        loop.body.insert(0, ast.copy_location(leave, loop.test))
-        loop.test = ast.copy_location(ast.Constant(True), loop.test)
-
-
-def _could_be(node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda, code: types.CodeType) -> bool:
-    if isinstance(node, ast.Lambda):
-        name, line = "<lambda>", node.lineno
-    else:
-        name, line = node.name, min(part.lineno for part in (node, *node.decorator_list))
-    return name == code.co_name and line == code.co_firstlineno
-
-
-def _encloses(node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda, code: types.CodeType) -> bool:
-    """Whether all the instructions come from the node's body. This tells apart the lambdas on one line."""
-    if not isinstance(node, ast.Lambda):
-        return True
-    first, last = (node.body.lineno, node.body.col_offset), (node.body.end_lineno, node.body.end_col_offset)
-    return all(
-        first <= (line, column) and (end_line, end_column) <= last
-        for line, end_line, column, end_column in code.co_positions()
-        if column or end_column
-    )
+        return set()
+    for code in codes:
+        codes += [item for item in code.co_consts if isinstance(item, types.CodeType)]
+    return {*map(_essence, codes), *((code.co_name, code.co_firstlineno) for code in codes)}

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Sequence
+from functools import partial
 
 from plait.frontend import liveness, loops, printing
 from plait.frontend.assignment import assign, change, check_owned
@@ -56,11 +57,12 @@ def _execute(frame: Frame, node: ast.stmt) -> None:
                 frame.at(node.value)
                 assign(frame, target, value)
         case ast.AnnAssign(value=ast.expr() as source):
-            assign(frame, node.target, evaluate(frame, source))
+            value = evaluate(frame, source)
+            frame.at(source)
+            assign(frame, node.target, value)
         case ast.AugAssign():
-            value = evaluate(frame, node.value)
             frame.at(node)
-            change(frame, node.target, BINARY[type(node.op)], value)
+            change(frame, node.target, BINARY[type(node.op)], partial(evaluate, frame, node.value))
         case ast.Expr(value=ast.Call() as call) if _grows_list(frame, call):
             pass
         case ast.Expr():
@@ -125,9 +127,7 @@ def _assert(frame: Frame, node: ast.Assert) -> None:
 
 def _reduces_extreme(frame: Frame, target: ast.expr, value: ast.expr) -> bool:
     """Translate `m = max(m, ...)`, if that is what this is and `m` is being reduced."""
-    root = target
-    while isinstance(root, ast.Subscript):
-        root = root.value
+    root, _ = liveness.subscripted(target)
     if not (isinstance(root, ast.Name) and isinstance(frame.names.get(root.id), Share) and isinstance(value, ast.Call)):
         return False
     others = [argument for argument in value.args if ast.unparse(argument) != ast.unparse(target)]
@@ -136,9 +136,8 @@ def _reduces_extreme(frame: Frame, target: ast.expr, value: ast.expr) -> bool:
     function = evaluate(frame, value.func)
     operator = next((operator for spelling, operator in EXTREMES if spelling is function), None)
     for argument in others if operator else ():
-        operand = evaluate(frame, argument)
         frame.at(value)
-        change(frame, target, operator, operand)
+        change(frame, target, operator, partial(evaluate, frame, argument))
     return operator is not None
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from plait.frontend import lanes, merging
 from plait.frontend.conversion import as_num, as_scalar_index, constant, describe, is_numeric, lifted
 from plait.frontend.diagnostics import Refusal, Restart, counted
+from plait.frontend.emitter import emitter
 from plait.frontend.fieldref import FieldRef
 from plait.frontend.inputs import Inputs
 from plait.frontend.places import Place
@@ -46,6 +47,8 @@ def _item(items: tuple[Any, ...] | list[Any], key: Any) -> Any:
             raise Refusal(f"index {index.data} is out of range for {counted(len(items), 'item')}")
         return items[index.data]
     arrays = any(isinstance(leaf, FieldRef) for leaf in merging.leaves(items))
+    if arrays:
+        emitter().insist_on_constant(index.data)
     try:
         if is_numeric(items) and not (arrays and index.depends):
             return replace(lanes.read(as_num(items), index), chosen=arrays)
@@ -53,6 +56,7 @@ def _item(items: tuple[Any, ...] | list[Any], key: Any) -> Any:
         pass
     if index.depends:
         raise Restart(index.depends)
+    emitter().insist_on_constant(index.data)
     raise Refusal(
         "a run-time index can choose only among numbers or vectors of one shape",
         "Loop over the tuple itself, or over enumerate(...) of it, which is unrolled.",

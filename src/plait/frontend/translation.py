@@ -17,7 +17,7 @@ from plait.frontend.guards import ARGUMENTS, FUNCTION, Guard, Path
 from plait.frontend.inputs import History, Inputs
 from plait.frontend.language import const_parameters
 from plait.frontend.values import Host, rebuilt
-from plait.ir import Function, Region, Site
+from plait.ir import Fault, Function, Region, Site
 from plait.ops import Vector
 from plait.storage import Field
 
@@ -47,20 +47,20 @@ class Translation:
 def translate(
     function: types.FunctionType, arguments: Sequence[Any], history: History, fastmath: bool
 ) -> tuple[Translation, Operands]:
-    """`arguments` has one item for each parameter. Also gives this call's operands. Raises CompileError."""
+    """`arguments` has one item for each parameter. Also gives this call's operands. Raises `Fault`."""
     pins: frozenset[Hashable] = frozenset()
-    first_error: CompileError | None = None
+    first_error: Fault | None = None
     while True:
         emitter, inputs = Emitter(pins), Inputs(history)
         try:
-            with emitter.active():
+            with emitter.active(), np.errstate(all="ignore"):
                 translation = _translate(Context(inputs, statements.run, function), emitter, arguments, fastmath)
             return translation, ([field.example for field in inputs.fields.values()], inputs.examples)
         except Restart as restart:
             assert not restart.pins <= pins, "a restart must pin something new"
             pins |= restart.pins
         except Refusal as refusal:
-            error = CompileError(report(refusal.message, refusal.site or emitter.site, refusal.hint))
+            error = _fault(refusal, emitter)
             # An integer that is left to run time can hide what is plain once it is known, such as a slice's length.
             integers = {path for path, value in inputs.numbers.items() if value.dtype.kind in "iu"}
             if first_error or not integers:
@@ -68,7 +68,11 @@ def translate(
             first_error, pins = error, pins | integers
         except RecursionError:
             hint = "Split it into several statements, or replace a long chain of branches by a loop."
-            raise CompileError(report("this is nested too deeply to compile", emitter.site, hint)) from None
+            raise _fault(Refusal("this is nested too deeply to compile", hint), emitter) from None
+
+
+def _fault(refusal: Refusal, emitter: Emitter) -> Fault:
+    return Fault(CompileError(report(refusal.message, refusal.site or emitter.site, refusal.hint)), None)
 
 
 def _translate(context: Context, emitter: Emitter, arguments: Sequence[Any], fastmath: bool) -> Translation:

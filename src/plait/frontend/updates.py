@@ -1,6 +1,6 @@
 """`x[q] += v`: an ordinary update where no two iterations can meet in a cell, and otherwise a scatter."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,19 +32,19 @@ class Scattered(NamedTuple):
     position: int
 
 
-def update(place: Place, operator: arithmetic.Operator, operand: Any) -> None:
-    field, loops, value = place.field, emitter().parallel_loops, as_num(operand)
+def update(place: Place, operator: arithmetic.Operator, operand: Callable[[], Any]) -> None:
+    field, loops = place.field, emitter().parallel_loops
     index, shape = place.index()
-    shifts = []
+    shifts: list[Hashable] = []
     for loop in loops if operator in _REDUCERS else ():
         shift = None if Scattered(loop.site, field.param.position) in emitter().pins else _shift(place, loop)
         if shift is None:
-            _scatter(place, index, shape, operator, value, within=len(shifts))
+            _scatter(place, index, shape, operator, as_num(operand()), within=len(shifts))
             return
         shifts.append(shift)
     old = Num(ops.load(field, index))
     load = emitter().last
-    ops.store(field, index, True, stored(operator(old, value), field.dtype, shape, field.name))
+    ops.store(field, index, True, stored(operator(old, operand()), field.dtype, shape, field.name))
     for loop, shift in zip(loops, shifts, strict=False):
         loop.updates[load] = loop.updates[emitter().last] = shift
 

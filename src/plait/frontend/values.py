@@ -105,6 +105,14 @@ class Method(Closed):
 
 
 @dataclass(frozen=True, eq=False)
+class Super:
+    """What `super()` gives: the classes in which to look for a method of an instance."""
+
+    classes: tuple[type, ...]
+    instance: Host
+
+
+@dataclass(frozen=True, eq=False)
 class Builtin:
     """A function of the front end that a kernel can call, such as a method of vectors."""
 
@@ -169,7 +177,7 @@ class Share:
     value: Any
 
 
-def rebuilt(sequence: Sequence[Any], items: Sequence[Any]) -> Any:
+def rebuilt(sequence: Any, items: Sequence[Any]) -> Any:
     """A list, tuple or named tuple like `sequence`, of other items."""
     if isinstance(sequence, list):
         return list(items)

@@ -7,7 +7,6 @@ import types
 from collections.abc import Callable
 from typing import Any, Self, overload
 
-from plait.errors import CompileError
 from plait.frontend import History, Inlined, Operands, capture, remember, translate
 from plait.ir import Fault
 from plait.runtime import targets, transport
@@ -36,7 +35,7 @@ class Kernel(Inlined):
 
     def __init__(self, function: types.FunctionType, fastmath: bool) -> None:
         functools.update_wrapper(self, function)
-        self._function = function
+        super().__init__(function)
         self._fastmath = fastmath
         remember(function, capture(function))
         self._bind = binder(function)
@@ -52,8 +51,6 @@ class Kernel(Inlined):
             return specialisation.launch(run, fields, values)
         except Fault as fault:
             error = user_error(fault)
-        except CompileError as refusal:
-            error = refusal.with_traceback(None)
         try:
             raise error from None
         finally:
@@ -66,8 +63,8 @@ class Kernel(Inlined):
         """
         try:
             specialisation, _ = self._specialise(self._bind(*args, **kwargs))
-        except CompileError as refusal:
-            raise refusal.with_traceback(None) from None
+        except Fault as fault:
+            raise user_error(fault) from None
         return Inspection(specialisation.translation.function, targets.current() if target is None else target)
 
     def _specialise(self, arguments: tuple[Any, ...]) -> tuple[Specialisation, Operands]:

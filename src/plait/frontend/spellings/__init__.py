@@ -4,7 +4,7 @@ import functools
 import inspect
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -40,40 +40,50 @@ _ADVICE = {
     "numpy.random": "Use pt.random(seed, *counters), which gives the same bits on any number of threads.",
     "random": "Use pt.random(seed, *counters), which gives the same bits on any number of threads.",
     "builtins": "Do that outside the kernel, or write it with loops and arithmetic.",
+    "plait": "Call it outside the kernel, or write the loop: a parallel loop can reduce with +=, min and max.",
+    "": "Call it outside the kernel and pass the result in, or write it with loops and the supported functions.",
 }
 
 
 def find(function: Any) -> tuple[str, Translate]:
     """A library function's name, and what translates a call of it."""
     if not callable(function):
-        raise Refusal(f"cannot call {describe(function)}", "Index with square brackets, and multiply with *.")
+        refuse_call(function)
     name = getattr(function, "__name__", type(function).__name__)
     if function in _TABLE:
         return name, _TABLE[function]
     if isinstance(function, type) and issubclass(function, np.generic):
         return name, creation.constructor(constant_dtype(function))
-    owner = getattr(function, "__self__", function)
-    module = getattr(function, "__module__", None) or type(owner).__module__
-    if (
+    if not _takes_constants(function):
+        refuse_call(function)
+    return name, functools.partial(_on_constants, function, name)
+
+
+def _takes_constants(function: Any) -> bool:
+    module = getattr(function, "__module__", None) or ""
+    return (
         function in python.ON_CONSTANTS
-        or (module.startswith("ml_dtypes") and name == "finfo")  # by name, as the package is slow to import
-        or isinstance(owner, str | Layout | Swizzle)
+        or isinstance(getattr(function, "__self__", function), str | Layout | Swizzle)
         or module.startswith("plait.layout")
-    ):
-        return name, functools.partial(_on_constants, function, name)
-    if isinstance(function, np.ufunc | types.BuiltinMethodType) and isinstance(owner, np.ufunc):
-        module, name = "numpy", name if owner is function else f"{owner.__name__}.{name}"
-    hint = next((hint for prefix, hint in _ADVICE.items() if module.startswith(prefix)), None)
-    raise Refusal(
-        f"`{_public_name(module, name)}` is not supported in a kernel",
-        hint
-        or "Call it outside the kernel and pass the result in, or write it with loops and the supported functions.",
+        or (module.startswith("ml_dtypes") and function.__name__ == "finfo")  # by name: the package is slow to import
     )
 
 
+def refuse_call(function: Any) -> NoReturn:
+    if not callable(function):
+        raise Refusal(f"cannot call {describe(function)}", "Index with square brackets, and multiply with *.")
+    name, owner = getattr(function, "__name__", type(function).__name__), getattr(function, "__self__", None)
+    module = getattr(function, "__module__", None) or type(function if owner is None else owner).__module__
+    if isinstance(owner, np.ufunc):
+        name = f"{owner.__name__}.{name}"
+    hint = next(hint for prefix, hint in _ADVICE.items() if module.startswith(prefix))
+    raise Refusal(f"`{_public_name(module, name)}` is not supported in a kernel", hint)
+
+
 def _public_name(module: str, name: str) -> str:
-    parts = [part for part in module.split(".")[:2] if not part.startswith("_") and part != "builtins"]
-    return ".".join(["np" if part == "numpy" else part for part in parts] + [name])
+    depth = 2 if module.startswith("numpy") else 1
+    parts = [part for part in module.split(".")[:depth] if not part.startswith("_") and part != "builtins"]
+    return ".".join([{"numpy": "np", "plait": "pt"}.get(part, part) for part in parts] + [name])
 
 
 def _on_constants(function: Any, name: str, /, *arguments: Any, **keywords: Any) -> Any:
@@ -87,7 +97,7 @@ signature: Callable[[Translate], inspect.Signature] = functools.lru_cache(maxsiz
 
 def usage(signature: inspect.Signature) -> str:
     """The parameters, without annotations or the front end's own."""
-    stars = {inspect.Parameter.VAR_POSITIONAL: "*", inspect.Parameter.VAR_KEYWORD: "**"}
+    stars: dict[object, str] = {inspect.Parameter.VAR_POSITIONAL: "*", inspect.Parameter.VAR_KEYWORD: "**"}
     names = [
         stars.get(parameter.kind, "") + name + ("" if parameter.default is parameter.empty else "=...")
         for name, parameter in signature.parameters.items()

@@ -1,5 +1,6 @@
 """`pt.atomic_add` and its relatives."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,7 @@ def _atomic(reducer: str, field: Any, key: Any, value: Any, expected: Any = Fals
     return Num(ops.shuffle(olds, ops.positions(shape)) if olds else np.zeros(shape, field.dtype))
 
 
-TABLE = {
+TABLE: dict[Any, Callable[..., Any]] = {
     language.atomic_add: lambda x, q, v: _atomic("add", x, q, v),
     language.atomic_min: lambda x, q, v: _atomic("minimum", x, q, v),
     language.atomic_max: lambda x, q, v: _atomic("maximum", x, q, v),

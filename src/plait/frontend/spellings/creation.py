@@ -1,5 +1,6 @@
 """Make vectors and change their type. Without a dtype, what is built from Python numbers stays weak."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -78,7 +79,8 @@ def _arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> N
 
 def _linspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, *, dtype: Any = None) -> Num:
     first, last, closed = constant((start, stop, endpoint), "an argument of np.linspace")
-    return _table(np.linspace(first, last, *constant_shape(num), closed, dtype=np.float64), dtype)
+    count = math.prod(constant_shape(num))
+    return _table(np.linspace(first, last, count, closed, dtype=np.float64), dtype)
 
 
 def _coord(cls: Any) -> Callable[..., Num]:

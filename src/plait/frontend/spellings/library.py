@@ -94,7 +94,7 @@ def _is_weak(operands: Element, result: Element) -> bool:
     return not result.is_bool and (operands.weak or (result.is_float and not operands.is_float))
 
 
-TABLE = {
+TABLE: dict[Any, Callable[..., Any]] = {
     **{function: bridged(function) for function in (getattr(vector, name) for name in vector.__all__)},
     **{getattr(np, name): bridged(getattr(linalg, name)) for name in ("dot", "outer", "cross", "trace")},
     **{

@@ -76,5 +76,5 @@ def vector_attribute(owner: Num | FieldRef, name: str) -> Any:
     elif name in ("x", "y", "z", "w"):
         hint = "Index it, as in v[0]."
     else:
-        hint = f"A vector has {', '.join(sorted([*_PROPERTIES, *methods], key=str.lower))}."
+        hint = "Write NumPy, such as v.sum(), v.T, v.astype(...) or v / np.linalg.norm(v)."
     raise Refusal(f"{describe(owner)} has no attribute `{name}` in a kernel", hint)

@@ -94,7 +94,10 @@ def _position_of(beats: Callable[[Vector, Vector], Vector]) -> Callable[..., Num
 
 
 def _logical(reduce: Reduce) -> Callable[..., Num]:
-    return lambda a, axis=None, *, keepdims=FALSE: _reduced(reduce, nonzero(as_num(a)), axis, keepdims)
+    def translate(a: Any, axis: Any = None, *, keepdims: Any = FALSE) -> Num:
+        return _reduced(reduce, nonzero(as_num(a)), axis, keepdims)
+
+    return translate
 
 
 every = _logical(vector.reduce_and)

@@ -1,0 +1,201 @@
+"""The type rules: NumPy 2's, except that float32 code stays float32 and indices do not wrap."""
+
+import itertools
+import math
+import operator
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import plait as pt
+
+INTEGERS = [np.int8, np.uint8, np.int16, np.uint32, np.int64, np.uint64]
+FLOATS = [np.float16, ml_dtypes.bfloat16, np.float32, np.float64]
+ARITHMETIC = [operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod, operator.lt, operator.eq]
+
+
+@pt.kernel
+def apply(function, *operands):
+    return function(*operands)
+
+
+def assert_same(got, expected):
+    assert type(got) is type(expected)
+    assert got.dtype == expected.dtype
+    assert got.tobytes() == expected.tobytes() or (np.isnan(got).all() and np.isnan(expected).all())
+
+
+@pytest.mark.parametrize(("left", "right"), list(itertools.combinations_with_replacement(INTEGERS, 2)))
+def test_integers_promote_and_wrap_as_in_numpy(interpreter, left, right):
+    with np.errstate(all="ignore"):
+        for function, a, b in itertools.product(ARITHMETIC, (-100, 7), (-1, 100)):
+            a, b = np.int64(a).astype(left), np.int64(b).astype(right)
+            assert_same(apply(function, a, b), function(a, b))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_an_integer_or_a_python_float_takes_the_type_of_a_float(target, dtype):
+    @pt.kernel
+    def mixed(x, n, scale):
+        return x * n, x + 0.1, x * (scale / 3), np.sqrt(2.0) * x, n / 2 * x
+
+    x = dtype(1.7)
+    expected = x * dtype(5), x + dtype(0.1), x * dtype(0.7 / 3), dtype(math.sqrt(2)) * x, dtype(2.5) * x
+    for got, want in zip(mixed(x, np.int64(5), 0.7), expected, strict=True):
+        assert_same(got, want)
+
+
+def test_whatever_is_built_from_python_numbers_is_weak(target):
+    @pt.kernel
+    def weak(x, n):
+        table = np.array([[1, 0.5], [n, 2]])
+        return (
+            np.eye(2) * x,
+            np.zeros(2) + x,
+            table @ np.ones(2) * x,
+            np.array((1, n)) * np.uint8(3),
+            np.zeros(2, float) + x,
+        )
+
+    assert [value.dtype for value in weak(np.float32(2), 3)] == [np.float32] * 3 + [np.uint8, np.float64]
+
+
+def test_a_weak_integer_must_fit(target):
+    add = pt.kernel(lambda x, n: x + n)
+    assert_same(add(np.uint8(200), 100), np.uint8(44))
+    with pytest.raises(OverflowError, match="the integer 300 does not fit in uint8"):
+        add(np.uint8(1), 300)
+    with pytest.raises(pt.CompileError, match="the integer -1 does not fit in uint8"):
+        pt.kernel(lambda x: x + -1)(np.uint8(1))
+    with pytest.raises(OverflowError, match="64 bits"):
+        add(np.uint8(1), 2**64)
+    assert_same(add(np.uint64(1), 2**63), np.uint64(2**63 + 1))
+
+
+def test_comparisons_of_integers_are_exact(target):
+    compare = pt.kernel(lambda a, b: (a < b, a == b, a >= b, a < 300, a > -1))
+    for a, b in [(np.uint8(255), -1), (np.uint8(4), 260), (np.uint64(2**63), np.int64(-(2**63))), (np.uint64(3), 3)]:
+        assert compare(a, b) == (int(a) < int(b), int(a) == int(b), int(a) >= int(b), int(a) < 300, True)
+
+
+def test_indices_and_changed_integers_are_int64(target):
+    @pt.kernel
+    def widen(x, n):
+        changed, kept, chosen = 0, 3, 1
+        for k in range(2):
+            changed += 1
+            indexed = x[0] + k
+        if x[0] > 0:
+            chosen = 2
+        return x[0] + changed, x[0] + chosen, indexed, x[0] + x.shape[0], x[0] + kept, x[0] + n
+
+    got = widen(np.array([255], np.uint8), 1)
+    assert got == (257, 257, 256, 256, 2, 0)
+    assert [value.dtype for value in got] == [np.int64] * 4 + [np.uint8] * 2
+
+
+@pytest.mark.parametrize("dtype", [np.bool_, np.int8, np.uint8, np.float16, np.float32])
+def test_a_weak_total_accumulates_widely(target, dtype):
+    @pt.kernel
+    def totals(x):
+        serial = parallel = 0
+        for k in range(len(x)):
+            serial += x[k]
+        for k in x:
+            parallel += x[k]
+        return serial, parallel
+
+    x = np.full(50, 101).astype(dtype)
+    for total in totals(x):
+        assert_same(total, x.sum(dtype=np.float32 if dtype is np.float16 else None))
+
+
+def test_carried_types_settle_before_the_loop_runs(target):
+    @pt.kernel
+    def delayed(x):
+        a = b = c = 0.1
+        for _ in range(2):
+            c, b, a = b * 3, a, x
+        return c
+
+    assert_same(delayed(np.float32(1)), np.float32(0.1) * 3)
+
+
+def test_casts_from_floats_saturate(target):
+    cast = pt.kernel(lambda x: (np.int8(x), np.uint8(x), int(x), np.array([x]).astype(np.int32)[0]))
+    assert cast(np.float32(-3.9)) == (-3, 0, -3, -3)
+    assert cast(np.float32(np.inf)) == (127, 255, 2**63 - 1, 2**31 - 1)
+    assert cast(np.float32(np.nan)) == (0, 0, 0, 0)
+
+
+def test_stores_convert_as_astype(target):
+    @pt.kernel
+    def put(out, value):
+        out[0] = value
+
+    for dtype, value in [
+        (np.uint8, np.int32(-2)),
+        (np.float16, 0.1),
+        (np.bool_, 0.5),
+        (np.float32, np.int64(2**40 + 1)),
+    ]:
+        out = np.zeros(1, dtype)
+        put(out, value)
+        assert_same(out, np.array([value]).astype(dtype))
+
+
+def test_shifts_and_division_edges_are_numpys(target):
+    edges = pt.kernel(lambda a, b: (a << b, a >> b, a // b, a % b, divmod(a, b)[1]))
+    with np.errstate(all="ignore"):
+        for a, b in itertools.product(np.array([-128, -7, 5], np.int8), np.array([-1, 3, 8, 100], np.int8)):
+            assert edges(a, b) == (a << b, a >> b, a // b, a % b, a % b)
+
+
+def test_float_operations_never_raise(target):
+    got = pt.kernel(lambda x: (1 / x, 0 / x, 1.0 // x, 1.0 % x, math.sqrt(x - 1), math.log(x), 1 / 0))(0.0)
+    np.testing.assert_equal(got, (np.inf, np.nan, np.inf, np.nan, np.nan, -np.inf, np.inf))
+
+
+def test_min_and_max_are_ieee(target):
+    extremes = pt.kernel(lambda a, b: (min(a, b), max(a, b), np.minimum(b, a), np.maximum(b, a)))
+    assert np.isnan(extremes(1.0, np.nan)).all()
+    assert np.signbit(extremes(0.0, -0.0)).tolist() == [True, False, True, False]
+
+
+def test_bools_follow_numpy_and_python_bools_follow_python(target):
+    def flags(x):
+        return (x > 0) + (x > 1), (x > 0) * 2, True + True, (not x) + (not x), -True, ~(x > 0), (x > 0) & (x < 2)
+
+    x = np.float32(3)
+    assert [(value, value.dtype) for value in pt.kernel(flags)(x)] == [(v, np.array(v).dtype) for v in flags(x)]
+
+
+def test_powers_have_the_same_bits_however_the_exponent_is_given(target):
+    given = pt.kernel(lambda x, e: x**e)
+    written = pt.kernel(lambda x: (x**2, x**3, x**0.5, x**-1, x**2.5, 2**-2, 3**4))
+    x = np.float32(1.2345678)
+    assert written(x) == (*(given(x, e) for e in (2, 3, 0.5, -1, 2.5)), 0.25, 81)
+    assert written(x)[0] == x * x
+    assert given(np.int8(3), 5) == np.int8(-13)
+    with pytest.raises(ValueError, match="negative integer power"):
+        given(2, -1)
+
+
+def test_rounding(target):
+    def rounding(x):
+        return round(x), math.floor(x), math.ceil(x), math.trunc(x), np.floor(x), np.round(x), np.round(x, 1), abs(x)
+
+    for x in (2.5, -3.5, 0.26):
+        got = pt.kernel(rounding)(x)
+        assert got == rounding(x)
+        assert [value.dtype for value in got] == [np.int64] * 4 + [np.float64] * 4
+
+
+def test_a_64_bit_hash(target):
+    def mix(h):
+        h = (h ^ h >> 30) * 0xBF58476D1CE4E5B9
+        return h ^ h >> 31
+
+    with np.errstate(all="ignore"):
+        assert_same(pt.kernel(mix)(np.uint64(12345)), mix(np.uint64(12345)))
