@@ -1,0 +1,71 @@
+"""The examples run as a user runs them."""
+
+import hashlib
+import io
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+def run(example, *args, folder):
+    command = [sys.executable, EXAMPLES / example, *args]
+    return subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8", errors="replace", timeout=600)
+
+
+def saved(array, save=np.save):
+    file = io.BytesIO()
+    save(file, array)
+    return file.getvalue()
+
+
+def test_smooth_on_the_generated_volume(tmp_path):
+    done = run("smooth.py", "--steps", "2", folder=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert "All three results have the same bits." in done.stdout
+    with Image.open(tmp_path / "smooth.png") as picture:
+        assert len(np.unique(picture)) > 10
+
+
+def test_smooth_on_a_file_gives_numpys_bits(tmp_path):
+    volume = np.zeros((43, 9, 61), ">f8", order="F")
+    volume[0, 8, 7], volume[7, 3, 8], volume[42, 0, 60] = 5, -3, -0.0
+    np.save(tmp_path / "my volume.npy", volume)
+    done = run("smooth.py", "my volume.npy", "--steps", "19", folder=tmp_path)
+    assert done.returncode == 0, done.stderr
+
+    x, mid = np.array(volume, np.float32, order="C"), slice(1, -1)
+    for _ in range(19):
+        x = np.pad(x, 1)
+        along_i = x[:-2, mid, mid] + x[2:, mid, mid]
+        x = (along_i + x[mid, :-2, mid] + x[mid, 2:, mid] + x[mid, mid, :-2] + x[mid, mid, 2:]) / 6
+    assert done.stdout.count(hashlib.sha256(x).hexdigest()[:16]) == 3
+
+
+BAD_FILES = {
+    "missing": (None, "cannot read volume.npy"),
+    "empty file": (b"", "not a whole .npy file"),
+    "text": (b"1 2 3\n" * 10, "not a whole .npy file"),
+    "truncated": (saved(np.ones((4, 4, 4)))[:-8], "not a whole .npy file"),
+    "archive": (saved(np.ones((4, 4, 4)), np.savez), "not a whole .npy file"),
+    "objects": (saved(np.full((1, 1, 1), None)), "not a whole .npy file"),
+    "flat": (saved(np.ones((4, 4))), "three axes"),
+    "no cells": (saved(np.ones((4, 0, 4))), "none of them empty"),
+    "complex": (saved(np.ones((2, 2, 2), complex)), "real numbers"),
+    "huge values": (saved(np.full((2, 2, 2), 1e300)), "too large for float32"),
+}
+
+
+@pytest.mark.parametrize(("contents", "words"), BAD_FILES.values(), ids=BAD_FILES)
+def test_smooth_explains_a_bad_file(tmp_path, contents, words):
+    if contents is not None:
+        (tmp_path / "volume.npy").write_bytes(contents)
+    done = run("smooth.py", "volume.npy", folder=tmp_path)
+    assert done.returncode == 1
+    assert words in done.stderr
+    assert len(done.stderr.splitlines()) == 1
