@@ -234,6 +234,10 @@ def _unpinned(value: Any, what: str) -> frozenset[Any]:
     match value:
         case tuple() | list():
             return NOTHING.union(*(_unpinned(item, what) for item in value))
+        case slice():
+            return _unpinned((value.start, value.stop, value.step), what)
+        case Host() | Method() | Builtin() | Grid():
+            raise Refusal(f"{what} cannot be {describe(value)}")
         case Num(depends=frozenset() as depends):
             return depends
         case Num() | FieldRef() | Text():
@@ -255,6 +259,21 @@ def constant_range(value: Range) -> range:
 
 def constant_int(value: Any, what: str) -> int:
     return int(constant(as_scalar_index(value, what), what))
+
+
+def constant_number(value: Any, what: str) -> Any:
+    number = as_num(value)
+    if number.shape:
+        raise Refusal(f"{what} must be one number, not {describe(value)}")
+    return np.asarray(constant(number, what)).item()
+
+
+def constant_slice(value: slice) -> slice:
+    parts = (value.start, value.stop, value.step)
+    fixed = slice(*(None if part is None else constant_int(part, "the bound of a slice") for part in parts))
+    if fixed.step == 0:
+        raise Refusal("the step of a slice must not be zero")
+    return fixed
 
 
 def constant_shape(value: Any) -> Shape:

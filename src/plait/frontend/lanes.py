@@ -8,7 +8,7 @@ import numpy as np
 
 from plait import ops
 from plait.frontend import arithmetic
-from plait.frontend.conversion import as_index, as_num, constant, converted, derived, stacked, stored
+from plait.frontend.conversion import as_index, as_num, constant, constant_slice, converted, derived, stacked, stored
 from plait.frontend.diagnostics import Refusal, counted
 from plait.frontend.emitter import emitter, known
 from plait.frontend.fieldref import FieldRef
@@ -149,7 +149,7 @@ def _constant_entry(entry: Any) -> Any:
             raise Refusal("a vector can be indexed by several positions only if they are constants", hint)
         return np.asarray(constant(picks, "a list of positions"))
     if isinstance(entry, slice):
-        return constant(entry, "the bound of a vector's slice")
+        return constant_slice(entry)
     return entry if entry is None or entry is Ellipsis else as_index(entry)
 
 

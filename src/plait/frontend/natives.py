@@ -10,5 +10,5 @@ def traced(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) ->
     """Call a function that is written over the primitives, or one of NumPy's on constants."""
     try:
         return function(*arguments, **keywords)
-    except (ValueError, TypeError, LookupError, ArithmeticError) as error:
+    except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
         raise Refusal(str(error)) from None

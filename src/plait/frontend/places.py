@@ -8,7 +8,7 @@ import numpy as np
 from plait import ops
 from plait.frontend import affine, lanes, limits
 from plait.frontend.arithmetic import add, subtract
-from plait.frontend.conversion import as_index, as_scalar_index, constant_int
+from plait.frontend.conversion import as_index, as_scalar_index, constant_int, constant_slice
 from plait.frontend.diagnostics import Refusal, counted
 from plait.frontend.fieldref import FieldRef
 from plait.frontend.values import Num
@@ -101,8 +101,7 @@ class Place:
         if axis >= field.ndim and all(
             bound is None or bound.depends is not None for bound in (entry.start, entry.stop)
         ):
-            start, stop = (end and constant_int(end, "the bound of a slice") for end in (entry.start, entry.stop))
-            return _Run(as_index(0), range(field.cell[axis - field.ndim])[start:stop:step])
+            return _Run(as_index(0), range(field.cell[axis - field.ndim])[constant_slice(entry)])
         low = field.origin(axis)
         if entry.start is None and entry.stop is None:
             return _Run(low, range(field.fixed_extents([axis])[0])[::step])

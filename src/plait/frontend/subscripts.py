@@ -4,11 +4,12 @@ from dataclasses import replace
 from typing import Any
 
 from plait.frontend import lanes, merging
-from plait.frontend.conversion import as_num, as_scalar_index, constant, describe, is_numeric, lifted
+from plait.frontend.conversion import as_num, as_scalar_index, constant, constant_slice, describe, is_numeric, lifted
 from plait.frontend.diagnostics import Refusal, Restart, counted
 from plait.frontend.emitter import emitter
 from plait.frontend.fieldref import FieldRef
 from plait.frontend.inputs import Inputs
+from plait.frontend.natives import traced
 from plait.frontend.places import Place
 from plait.frontend.values import Host, Num, Range, rebuilt
 from plait.layout import Layout
@@ -30,14 +31,14 @@ def subscript(inputs: Inputs, owner: Any, key: Any) -> Any:
         case str() | Layout() | Range():
             try:
                 return lifted(constant(owner, "a range that is indexed")[constant(key, "this index")])
-            except (IndexError, TypeError) as error:
+            except (IndexError, TypeError, ValueError) as error:
                 raise Refusal(str(error)) from None
     raise Refusal(f"cannot index {describe(owner)}", "Index a field, a vector or a tuple.")
 
 
 def _item(items: tuple[Any, ...] | list[Any], key: Any) -> Any:
     if isinstance(key, slice):
-        part = items[constant(key, "the bound of a slice")]
+        part = items[constant_slice(key)]
         return part if isinstance(items, list) else rebuilt((), part)
     if isinstance(key, tuple) or (isinstance(key, Num) and key.shape):
         raise Refusal(f"{describe(items)} takes one index", "Write [i][j], or make it a vector with np.array(...).")
@@ -65,7 +66,7 @@ def _item(items: tuple[Any, ...] | list[Any], key: Any) -> Any:
 
 def _entry(inputs: Inputs, mapping: Host | dict[Any, Any], key: Any) -> Any:
     entries = mapping.object if isinstance(mapping, Host) else mapping
-    if isinstance(key, list | slice) or key not in entries:
+    if not traced(entries.__contains__, key):
         raise Refusal(f"the dictionary has no key {key!r}")
     if isinstance(mapping, Host):
         return inputs.read(entries[key], mapping.path.item(key), str(key))

@@ -12,9 +12,9 @@ from plait.frontend import limits
 from plait.frontend.conversion import (
     as_index,
     as_num,
-    constant,
     constant_dtype,
     constant_int,
+    constant_number,
     constant_shape,
     derived,
     stacked,
@@ -69,16 +69,16 @@ def _eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = None) -> Num:
 
 
 def _arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Num:
-    bounds = [as_num(bound) for bound in ((0, start, step) if stop is None else (start, stop, step))]
-    first, last, stride = (np.asarray(bound).item() for bound in constant(bounds, "the bound of np.arange"))
+    bounds = (0, start, step) if stop is None else (start, stop, step)
+    first, last, stride = (constant_number(bound, "the bound of np.arange") for bound in bounds)
     if not stride:
         raise Refusal("the step of np.arange must not be zero")
     limits.check_size((traced(int, max((last - first) / stride, 0)),))
-    return _table(np.arange(first, last, stride), dtype)
+    return _table(traced(np.arange, first, last, stride), dtype)
 
 
 def _linspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, *, dtype: Any = None) -> Num:
-    first, last, closed = constant((start, stop, endpoint), "an argument of np.linspace")
+    first, last, closed = (constant_number(value, "an argument of np.linspace") for value in (start, stop, endpoint))
     count = math.prod(constant_shape(num))
     return _table(np.linspace(first, last, count, closed, dtype=np.float64), dtype)
 

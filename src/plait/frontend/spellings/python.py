@@ -10,6 +10,7 @@ import numpy as np
 
 from plait.frontend import arithmetic, limits, printing, ranges
 from plait.frontend.conversion import (
+    as_index,
     as_num,
     constant,
     constant_int,
@@ -108,8 +109,8 @@ def _unrolled(items: Iterable[Any]) -> list[Any]:
 
 
 def _ndindex(*shape: Any) -> list[Any]:
-    extents = constant(shape[0] if len(shape) == 1 else shape, "the shape of np.ndindex")
-    extents = np.ravel(extents).tolist()
+    given = as_index(shape[0] if len(shape) == 1 else shape, "an extent")
+    extents = np.ravel(constant(given, "the shape of np.ndindex")).tolist()
     limits.check_unrolling(math.prod(extents))
     return lifted(traced(lambda: list(np.ndindex(*extents))))  # type: ignore[no-any-return]
 

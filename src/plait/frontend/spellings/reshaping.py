@@ -50,7 +50,7 @@ def _broadcast_to(array: Any, shape: Any) -> Num:
 
 
 _MOVES = (
-    "reshape transpose matrix_transpose swapaxes moveaxis ravel squeeze expand_dims atleast_1d atleast_2d flip fliplr "
+    "reshape transpose matrix_transpose swapaxes moveaxis ravel squeeze expand_dims flip fliplr "
     "flipud roll rot90 tile repeat diag diagonal tril triu"
 )
 
