@@ -6,7 +6,8 @@ Between passes:
     assume(value) [low, high]             the value, which at this place is known to lie in the closed interval
     parallel(...) [walk]                  planned; see `plait.passes.plan`, and `plait.passes.bounds` for its interior
     bind(address, *strides) [field]       places a view; see `plait.passes.views`
-    load, store, ... [proved]             the axes whose index is known to be in bounds
+    load, store, ... [proved]             the axes whose index is known to be in bounds; `at_edge` if the others are
+                                          likely not to be, and `active` if the cell is known to be
 
 For a back end, on 0-D and 1-D values. An address is an int64; an access is at `base + offset * unit` bytes:
 
@@ -17,8 +18,8 @@ For a back end, on 0-D and 1-D values. An address is an int64; an access is at `
     spread(base, offsets, value, mask) [unit]     its opposite, in lane order
     lookup(base, offsets) [unit]          a `read` or `gather` of memory that the launch around it does not change
     exchange(base, offset, value, expected) [unit, reducer]     one atomic update, giving the old value
-    activate(header, entry) [hop, is_last]     the slot at a table entry, taking a new node if it has none; 0 if none is left
-    prefetch(base, offset) [unit]
+    activate(header, entry) [hop, is_last]     the slot at a table entry, with a new node if need be; 0 if none is left
+    prefetch(base, offset) [unit]         a hint, which cannot fault
     any(mask), all(mask)
     fence(value)                          the value, which the code generator must not merge into its user
     quotient(a, b)                        truncating, and never by 0 or with overflow
@@ -59,4 +60,5 @@ def has_effect(op: Op) -> bool:
 
 
 def is_proved(access: Op) -> bool:
-    return len(access.attrs.get("proved", ())) == access.attrs["field"].type.rank
+    rank: int = access.attrs["field"].type.rank
+    return len(access.attrs.get("proved", ())) == rank

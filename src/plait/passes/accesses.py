@@ -15,6 +15,7 @@ from plait.ir import FieldParam, Function, Op, Value
 from plait.ir.machine import ACCESSES, PURE, is_proved
 from plait.ops import Vector
 from plait.passes.addressing import bind, bounds_of
+from plait.passes.identities import splat_of
 from plait.passes.options import Machine, Report
 from plait.passes.rewrite import Rewriter
 from plait.passes.transfer import Transfer
@@ -55,10 +56,14 @@ class _Lowering(Rewriter):
     def joins(self, first: Op, op: Op) -> bool:
         if op.name != first.name or op.attrs["field"] is not first.attrs["field"] or not is_proved(op):
             return False
-        if op.operands[0] is not first.operands[0] or op.attrs.get("active") != first.attrs.get("active"):
+        if (
+            len(op.operands) != len(first.operands)
+            or op.operands[0] is not first.operands[0]
+            or op.attrs.get("active") != first.attrs.get("active")
+        ):
             return False
         facts, extents = self.b.facts, op.attrs["field"].type.extents
-        pairs = zip(first.operands[2:], op.operands[2:], extents, strict=True)
+        pairs = zip(first.operands[2:], op.operands[2:], extents, strict=False)
         forms = [(facts.form(self.new[a]), facts.form(self.new[b]), extent) for a, b, extent in pairs]
         return all(
             a and b and (a == b or (a.is_number and b.is_number and (extent or np.inf) <= _LONGEST_ROW))
@@ -100,9 +105,19 @@ class _Lowering(Rewriter):
             sure = b.value(True)
         quick = partial(self.move, op, operands, positions, mask, safe=True)
         careful = partial(self.guarded, op, operands, positions, doubtful)
-        if b.facts.number(sure) is None and any(b.facts.form(position) is None for position in positions):
-            return careful()  # a gather is no quicker for being whole
+        if b.facts.number(sure) is None and not self.is_worth_a_branch(op, positions, doubtful):
+            return careful()
         return b.when(sure, quick, careful, likely=True)
+
+    def is_worth_a_branch(self, op: Op, positions: Sequence[Value], doubtful: Sequence[int]) -> bool:
+        """Whether an access is much quicker when it is known that all its lanes are inside."""
+        type, forms = op.attrs["field"].type, [self.b.facts.form(position) for position in positions]
+        if None in forms:
+            return False
+        if any(positions[axis].shape and _rule(op, axis) in ("clamp", "wrap") for axis in doubtful):
+            return True
+        # An edge is nearly always partial, but an index that merely could not be proved is nearly always inside.
+        return not op.attrs.get("at_edge") or (not type.sparse and type.dtype.itemsize < self.machine.masked_itemsize)
 
     def is_all_inside(self, position: Value, extent: Value) -> Value:
         b = self.b
@@ -157,7 +172,8 @@ class _Lowering(Rewriter):
         self.remark(op, transfer.describe)
         if op.name == "load":
             return [transfer.read(safe=safe)]
-        transfer.write(operands[1], active=active)
+        stream = operands[2 + field.type.rank :]
+        transfer.write(operands[1], active=active, stream=splat_of(stream[0]) if stream and safe else False)
         return []
 
     def remark(self, op: Op, describe: Callable[[], str]) -> None:

@@ -3,6 +3,8 @@
 Assumes planned loops whose accesses are in logical coordinates. Gives such a loop a second region, the interior, and
 operands `*lows, *highs` for the half-open box in which that may run. There, an access lists the axes on which it is
 `proved` in bounds. A failed proof only shrinks the box: it never raises, because of `if i > 0: x[i - 1]`.
+
+A small loop over rows gets a third region, the rim, for the two ends of a row that crosses the interior.
 """
 
 from collections.abc import Sequence
@@ -15,8 +17,10 @@ from plait.ops import INT64, Vector
 from plait.passes.addressing import bounds_of
 from plait.passes.facts import limits
 from plait.passes.linear import Form
+from plait.passes.plan import is_by_rows
 from plait.passes.rewrite import Rewriter
 
+_SMALL_BODY = 128
 _FAR = 2**61
 """Sums of a few numbers up to this cannot overflow."""
 
@@ -29,9 +33,13 @@ class _Proof:
     """Values defined at this depth or less do not change in the loop."""
     indices: frozenset[Value]
     """The old values that become an index, perhaps after clamping."""
+    slowest: int
+    """The axis that is emptied if a condition on no axis fails."""
     args: Sequence[Value] = ()
     lows: list[Vector] = field(default_factory=list)
     highs: list[Vector] = field(default_factory=list)
+    rim: int | None = None
+    """An axis on which no condition may be put."""
     counters: dict[Value, tuple[Form, Form]] = field(default_factory=dict)
     """The first and last value of the serial loops inside."""
 
@@ -44,39 +52,52 @@ class _Splitter(Rewriter):
     def __init__(self) -> None:
         super().__init__()
         self.proof: _Proof | None = None
+        self.at_edge = False
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
         if op.name == "parallel" and not any(inner.name == "parallel" for inner in op.regions[0].walk()):
             return self.split(op, operands)
         proof = self.proof
         if proof is None:
+            if self.at_edge and op.name in ACCESSES:
+                return self.copy(op, operands, at_edge=True)
             return self.copy(op, operands)
         if op.name in ACCESSES and not is_proved(op):
             ranges = enumerate(bounds_of(self.b, op.attrs["field"]))
             proved = [axis for axis, (low, size) in ranges if self.require(proof, operands[2 + axis], low, low + size)]
-            return self.copy(op, operands, proved=frozenset(proved))
+            return self.copy(op, operands, proved=frozenset(proved), at_edge=proof.rim is not None)
         if op.name == "for":
             return self.serial(proof, op, operands)
-        if op.name in ("mod", "minimum", "maximum") and op.results[0] in proof.indices:
-            if (index := self.unwrapped(proof, op.name, *operands)) is not None:
-                return [index]
+        is_boundary = op.name in ("mod", "minimum", "maximum") and op.results[0] in proof.indices
+        if is_boundary and (index := self.unwrapped(proof, op.name, *operands)) is not None:
+            return [index]
         return self.copy(op, operands)
 
     def split(self, op: Op, bounds: list[Value]) -> Sequence[Value]:
-        b, old = self.b, op.regions[0]
-        rank = len(old.args)
-        edge = self.loop_body(bounds, old)
-        everything = limits(INT64)
-        proof = self.proof = _Proof(b.level, _indices(old), (), [everything.low] * rank, [everything.high] * rank)
+        walk, old = op.attrs["walk"], op.regions[0]
+        self.at_edge = True
+        regions = [self.loop_body(bounds, old)]
+        self.at_edge = False
+        proof = self.version(op, regions, None)
+        inner = list(old.walk())
+        has_rim = len(old.args) > 1 and walk.lanes and is_by_rows(op)
+        if has_rim and len(inner) <= _SMALL_BODY and any(access.name == "load" for access in inner):
+            self.version(op, regions, walk.order[0])
+        return self.b.emit("parallel", [*bounds, *proof.lows, *proof.highs], types_of(op.results), regions, **op.attrs)
+
+    def version(self, op: Op, regions: list[Region], rim: int | None) -> _Proof:
+        """Add a region in which all that can be is proved."""
+        b, old, everything = self.b, op.regions[0], limits(INT64)
+        lows, highs = ([end] * len(old.args) for end in everything)
+        proof = self.proof = _Proof(b.level, _indices(old), op.attrs["walk"].order[-1], (), lows, highs, rim)
 
         def body(*args: Value) -> list[Value]:
             proof.args = args
             return self.inline(old, *args)
 
-        interior = b.nest("loop", types_of(old.args), body, [b.facts.interval(arg) for arg in edge.args])
+        regions.append(b.nest("loop", types_of(old.args), body, [b.facts.interval(arg) for arg in regions[0].args]))
         self.proof = None
-        operands = [*bounds, *proof.lows, *proof.highs]
-        return b.emit("parallel", operands, types_of(op.results), [edge, interior], **op.attrs)
+        return proof
 
     def serial(self, proof: _Proof, op: Op, operands: list[Value]) -> Sequence[Value]:
         b, (start, stop, *state) = self.b, operands
@@ -115,7 +136,9 @@ class _Splitter(Rewriter):
         if ends is None or len(moving) > 1 or any(abs(factor) > 2**16 for _, factor in moving):
             return self.is_inside(index, low, high)
         least, most, is_valid = ends
-        axis = proof.args.index(moving[0][0]) if moving else 0
+        axis = proof.args.index(moving[0][0]) if moving else proof.slowest
+        if axis == proof.rim:
+            return False
         if moving:
             # low - least <= factor * i <= high - 1 - most
             factor, first, last = moving[0][1], low - least, high - 1 - most

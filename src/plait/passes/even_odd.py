@@ -21,7 +21,8 @@ SLACK = 1024
 LAST_KEY = 2**62
 """Pushing this key merges all that is on a stack into its first entry."""
 
-_KEYS = 66
+_HEAD_BYTES = 72 * INT64.itemsize
+"""A stack is its depth and its keys, and then its entries."""
 _INDEX = Type(INT64)
 
 
@@ -50,12 +51,11 @@ class EvenOdd:
         b.emit("call", [stack, key, runs, data, width], routine=_routine(self, _Push))
 
     def stack_bytes(self, width: int, largest_key: int) -> int:
-        return self.stack_result(0) + (largest_key.bit_length() + 3) * width * self.dtype.itemsize + SLACK
+        return _HEAD_BYTES + (largest_key.bit_length() + 3) * width * self.dtype.itemsize + SLACK
 
     @staticmethod
     def stack_result(stack: Vector) -> Vector:
-        """A stack is its depth, its keys, and then its entries."""
-        return stack + (1 + _KEYS) * INT64.itemsize
+        return stack + _HEAD_BYTES
 
 
 @cache
@@ -91,6 +91,15 @@ class _Routine:
 
         self.b.count(0, (count + (step - 1)) // step, (), turn)
 
+    def fill(self, target: Value, count: Vector, element: Callable[[Value], Value], step: int = 1) -> None:
+        self.each(count, lambda k: put(self.b, target, k, element(k)), step)
+
+    def copy(self, target: Value, count: Vector, source: Value) -> None:
+        self.fill(target, count, partial(self.many, source), self.lanes)
+
+    def add(self, target: Value, count: Vector, first: Value, second: Value) -> None:
+        self.fill(target, count, lambda k: self.combine(self.many(first, k), self.many(second, k)), self.lanes)
+
 
 class _Fold(_Routine):
     def run(self, *args: Value) -> Sequence[Value]:
@@ -111,12 +120,11 @@ class _Fold(_Routine):
             source, target = self.at(data, number * length * inner), self.at(out, number * shorter * inner)
 
             def pair(row: Value) -> None:
-                even, odd, sums = (self.at(*place) for place in ((source, 2 * row * inner), (source, (2 * row + 1) * inner), (target, row * inner)))  # fmt: skip
-                self.each(inner, lambda k: put(self.b, sums, k, self.combine(self.many(even, k), self.many(odd, k))), self.lanes)  # fmt: skip
+                even = self.at(source, 2 * row * inner)
+                self.add(self.at(target, row * inner), inner, even, self.at(even, inner))
 
             self.each(pairs, pair)
-            last, carried = self.at(source, (length - 1) * inner), self.at(target, pairs * inner)
-            self.each(length % 2 * inner, lambda k: put(self.b, carried, k, self.many(last, k)), self.lanes)
+            self.copy(self.at(target, pairs * inner), length % 2 * inner, self.at(source, (length - 1) * inner))
 
         self.each(outer, plane)
         return [shorter]
@@ -177,7 +185,7 @@ class _Fold(_Routine):
 
         def row(number: Value) -> None:
             source, target = self.at(data, number * length), self.at(out, number * (pairs + 1))
-            self.each(pairs, lambda k: put(self.b, target, k, self.combine(self.one(source, 2 * k), self.one(source, 2 * k + 1))))  # fmt: skip
+            self.fill(target, pairs, lambda k: self.combine(self.one(source, 2 * k), self.one(source, 2 * k + 1)))
             put(self.b, target, pairs, self.one(source, length - 1))
 
         self.each(rows, row)
@@ -201,13 +209,13 @@ class _Push(_Routine):
         def push(run: Value, depth: Value) -> list[Value]:
             def merge(depth: Value) -> list[Value]:
                 below, top = self.at(entries, (depth - 2) * width), self.at(entries, (depth - 1) * width)
-                self.each(width, lambda k: put(b, below, k, self.combine(self.many(below, k), self.many(top, k))), self.lanes)  # fmt: skip
+                self.add(below, width, below, top)
                 return [is_due(depth - 1, first + run), depth - 1]
 
             (depth,) = b.repeat(is_due(depth, first + run), [depth], merge)
             top = self.at(entries, depth * width)
-            whole = partial(self.each, width, lambda k: put(b, top, k, self.many(data, k)), self.lanes)
-            b.when(ops.eq(runs, 1), whole, lambda: self.each(width, lambda k: put(b, top, k, self.one(data, k * runs + run))))  # fmt: skip
+            column = partial(self.fill, top, width, lambda k: self.one(data, k * runs + run))
+            b.when(ops.eq(runs, 1), partial(self.copy, top, width, data), column)
             put(b, stack, depth + 1, first + run)
             return [depth + 1]
 

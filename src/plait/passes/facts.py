@@ -11,7 +11,7 @@ import numpy as np
 from plait.ir import Op, Value
 from plait.ops import INT64, DType
 from plait.passes.linear import ZERO, Form
-from plait.storage.fieldtype import COORDINATE_LIMIT
+from plait.storage.fieldtype import COORDINATE_LIMIT, NARROW_LIMIT
 
 _MOST_TERMS = 8
 """A longer sum is an atom, which keeps the analysis linear in the size of the code."""
@@ -119,7 +119,7 @@ class Facts:
                 low, high = self.interval(op.operands[0])
                 return Interval(max(low, op.attrs["low"]), min(high, op.attrs["high"]))
             case "extent":
-                return Interval(0, 2**31 - 1 if op.attrs["field"].type.narrow else 2 * COORDINATE_LIMIT)
+                return Interval(0, NARROW_LIMIT if op.attrs["field"].type.narrow else 2 * COORDINATE_LIMIT)
             case "origin":
                 return Interval(-COORDINATE_LIMIT, COORDINATE_LIMIT)
             case "popcount" | "clz":

@@ -139,9 +139,9 @@ def _convert(b: "Folder", name: str, value: Value, type: Type) -> Vector:
         source = earlier.operands[0]
         if name == "bitcast":
             return ops.bitcast(source, to=type.dtype)
-        if source.dtype.kind in "iub" and value.dtype.kind in "iu":
-            if b.facts.interval(source).within(limits(value.dtype)):
-                return ops.cast(source, to=type.dtype)
+        are_integers = source.dtype.kind in "iub" and value.dtype.kind in "iu"
+        if are_integers and b.facts.interval(source).within(limits(value.dtype)):
+            return ops.cast(source, to=type.dtype)
     return None
 
 
@@ -153,6 +153,8 @@ def _logic(b: "Folder", name: str, operands: tuple[Value, ...]) -> Vector:
         for this, other in (operands, operands[::-1]):
             if (known := b.facts.number(this)) is not None:
                 return other if known == (name == "and") else this
+            if (negation := _made_by(this, "not")) and negation.operands[0] is other:
+                return np.full(this.shape, name == "or")
         if operands[0] is operands[1]:
             return operands[0]
     return None

@@ -69,7 +69,7 @@ class _Legaliser(Rewriter):
         if not x.shape:
             return self.raw("quotient", x, y)
         if x.dtype.itemsize == 8:
-            return self.if_narrow([x, y], lambda x, y: self.quotient(x, y), x.dtype, lambda: self.raw("quotient", x, y))
+            return self.if_narrow([x, y], self.quotient, x.dtype, lambda: self.raw("quotient", x, y))
         if y.constant is not None:
             return self.raw("quotient", x, y)
         real = FLOAT64 if x.dtype.itemsize == 4 else FLOAT32
@@ -84,7 +84,10 @@ class _Legaliser(Rewriter):
             if not b.facts.interval(value).within(limits(INT32)):
                 bias = 2**31 if value.dtype.kind == "i" else 0
                 is_narrow &= ops.bitcast(value + bias, to=ops.UINT64) < 2**31 + bias
-        narrowly = lambda: [ops.cast(quick(*(ops.cast(value, to=INT32) for value in wide)), to=dtype)]  # noqa: E731
+
+        def narrowly() -> list[Vector]:
+            return [ops.cast(quick(*(ops.cast(value, to=INT32) for value in wide)), to=dtype)]
+
         return b.when(b.all(is_narrow), narrowly, lambda: [slow()], likely=True)[0]
 
     def shift(self, name: str, x: Value, count: Value) -> Vector:
@@ -97,9 +100,9 @@ class _Legaliser(Rewriter):
 
     def cast(self, x: Value, dtype: DType) -> Vector:
         b, type = self.b, Type(dtype, x.shape)
-        if x.dtype.kind in "iu" and x.dtype.itemsize == 8 and dtype.kind == "f" and x.shape:
-            if not self.machine.has_wide_conversions:
-                return self.if_narrow([x], lambda low: ops.cast(low, to=dtype), dtype, lambda: ops.cast(x, to=dtype))
+        is_wide = x.dtype.kind in "iu" and x.dtype.itemsize == 8 and x.shape
+        if is_wide and dtype.kind == "f" and not self.machine.has_wide_conversions:
+            return self.if_narrow([x], lambda low: ops.cast(low, to=dtype), dtype, lambda: ops.cast(x, to=dtype))
         if x.dtype.kind != "f" or dtype.kind not in "iu":
             return ops.cast(x, to=dtype)
         if not x.shape or self.machine.has_saturation:
@@ -115,7 +118,10 @@ class _Legaliser(Rewriter):
 
 def _extreme(name: str, x: Value, y: Value) -> Vector:
     """IEEE minimum or maximum from `a < b ? a : b`, which is one instruction but gives `b` for NaNs and zeros."""
-    beats = ops.lt if name == "minimum" else lambda a, b: ops.lt(b, a)
+
+    def beats(a: Vector, b: Vector) -> Vector:
+        return ops.lt(a, b) if name == "minimum" else ops.lt(b, a)
+
     for constant, other in ((splat_of(y), x), (splat_of(x), y)):
         if isinstance(constant, Value):
             constant = constant.constant

@@ -14,8 +14,10 @@ class Machine:
     """Whether converting floats to integers saturates by itself."""
     has_wide_conversions: bool
     """Whether vectors of 64-bit integers convert to floats in one instruction."""
-    has_streaming: bool
-    """Whether stores can go around the caches."""
+    masked_itemsize: int
+    """The smallest elements that masked loads and stores are quick for."""
+    stream_from: int | None
+    """The bytes that a loop must touch for its stores to go around the caches, if they can."""
 
 
 @dataclass

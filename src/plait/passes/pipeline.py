@@ -9,6 +9,7 @@ from plait.passes.narrow import narrow
 from plait.passes.options import Machine, Report
 from plait.passes.plan import plan
 from plait.passes.reduce import order_reductions
+from plait.passes.sink import sink_stores
 from plait.passes.unroll import unroll
 from plait.passes.vectorise import vectorise
 from plait.passes.walk import expand_loops
@@ -19,6 +20,7 @@ def lower(function: Function, machine: Machine, report: Report) -> Function:
     function = plan(function, machine, report)  # boxes and lanes for each parallel loop
     function = order_reductions(function, machine, report)  # float sums through tiles of scratch
     function = split_interior(function)  # a version of its body without checks
+    function = sink_stores(function)  # one store for both branches of an `if`
     function = expand_loops(function, machine)  # tasks and serial loops
     function = vectorise(function)  # iterations to lanes, branches to masks
     function = lower_accesses(function, machine, report)  # coordinates to addresses

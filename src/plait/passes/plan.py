@@ -78,6 +78,18 @@ def plan(function: Function, machine: Machine, report: Report) -> Function:
     return _Planner(machine, report).run(function)
 
 
+def sparse_field(op: Op) -> FieldParam | None:
+    """The field whose active cells a parallel loop visits, if that is sparse."""
+    field: FieldParam | None = op.attrs["field"] if op.name == "parallel" else None
+    return field if field and field.type.sparse else None
+
+
+def is_by_rows(loop: Op) -> bool:
+    """Whether a planned loop's boxes are single groups, which follow each other along rows."""
+    walk = loop.attrs["walk"]
+    return not (walk.rolled or walk.unrolled or sparse_field(loop))
+
+
 def block_shape(type: FieldType) -> tuple[int, ...]:
     """The extents of a sparse field's leaf blocks."""
     above = [digit for hop in type.hops for digit in hop.digits]
@@ -91,7 +103,7 @@ class _Planner(Rewriter):
     def __init__(self, machine: Machine, report: Report) -> None:
         super().__init__()
         self.machine, self.report = machine, report
-        self.visiting: list[tuple[int, tuple[Value, ...]]] = []
+        self.visiting: list[tuple[int | None, tuple[Value, ...]]] = []
         """The tree and the old index of each sparse loop around."""
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
@@ -101,8 +113,7 @@ class _Planner(Rewriter):
                 return self.copy(op, operands, active=True)
         if op.name != "parallel":
             return self.copy(op, operands)
-        b, field, bounds = self.b, op.attrs["field"], [self.limited(bound) for bound in operands]
-        sparse = field if field and field.type.sparse else None
+        b, sparse, bounds = self.b, sparse_field(op), [self.limited(bound) for bound in operands]
         outer = self.visiting
         self.visiting = [*outer, (sparse.tree, op.regions[0].args)] if sparse else outer
         body = self.loop_body(bounds, op.regions[0])
@@ -257,9 +268,8 @@ def _largest_divisor(size: int, most: int) -> int:
 
 
 def _describe(loop: Op, walk: Walk, lead: FieldParam | None) -> str:
-    field = loop.attrs["field"]
     parts = []
-    if field and field.type.sparse:
+    if field := sparse_field(loop):
         parts.append(f"active blocks of {_cells(block_shape(field.type))}")
     elif walk.unrolled or walk.rolled:
         parts.append(f"boxes of {_cells(walk.box)}")

@@ -12,8 +12,8 @@ from plait import ops
 from plait.ir import Type, Value
 from plait.ops import INT64, Vector
 from plait.passes.reduction import Reduction, product, strides_of
-from plait.passes.tasks import saturated_product, work_of
 from plait.passes.scratch import fetch, put
+from plait.passes.tasks import saturated_product, work_of
 
 _TILE_BYTES = 16384
 """Half of the smallest first-level cache."""
@@ -63,7 +63,7 @@ class _Tiling:
         return bits
 
     def affordable_bits(self) -> Vector:
-        """Costly iterations get smaller tiles, so that every thread has some. A scatter's order must not follow that."""
+        """Costly iterations get smaller tiles, so that all threads have some; not so a scatter, whose order shows."""
         b, loop, body = self.b, self.loop, self.loop.op.regions[0]
         if loop.is_nested or any(op.name == "scatter" for op in body.walk()):
             return self.cell_bits

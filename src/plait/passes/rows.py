@@ -11,6 +11,7 @@ from typing import NamedTuple
 from plait import ops
 from plait.ir import FieldParam, Op, Value
 from plait.ir.machine import ACCESSES
+from plait.ops import Vector
 from plait.passes.addressing import bounds_of, stride_of, word
 from plait.passes.folder import Folder
 from plait.passes.tasks import Range
@@ -22,9 +23,8 @@ Visit = Callable[[Value, Sequence[Value]], Sequence[Value]]
 
 
 class Row(NamedTuple):
-    corner: Sequence[Value]
-    """The coordinates of group 0."""
-    axis: int
+    start: Value
+    """The coordinate of group 0."""
     size: int
     """Of a group, along the row."""
     groups: Range
@@ -32,13 +32,15 @@ class Row(NamedTuple):
     low: Value
     high: Value
     """The loop's end and the interior's range, as coordinates."""
+    phase: Value | None
+    """If not negative, groups should start where this and their distance from `start` make a multiple of `size`."""
 
 
 def run_row(
     b: Folder, loop: Op, row: Row, is_inside: Value, state: Sequence[Value], interior: Visit, edge: Visit
 ) -> Sequence[Value]:
     """`is_inside` says whether the row crosses the interior."""
-    start = row.corner[row.axis]
+    start = row.start
     may_slide = row.size > 1 and _is_free(loop)
     # Counting in whole groups lets the accesses know where their lanes fall in a tile.
     unit = 1 if may_slide else row.size
@@ -48,7 +50,15 @@ def run_row(
     slides = b.value(False)
     if may_slide:
         end = ops.minimum(end, row.stop - start)
-        slides = _is_repeatable(b, loop) & ops.eq(row.high, row.stop) & (highest >= lowest)
+        is_repeatable = _is_repeatable(b, loop)
+        slides = is_repeatable & ops.eq(row.high, row.stop) & (highest >= lowest)
+
+    def excess(position: Value) -> Vector:
+        """By how much a position is past one that is aligned, if that is wanted."""
+        if row.phase is None or not may_slide:
+            return 0
+        return ops.select(is_repeatable & (row.phase >= 0) & (position < end), (position + row.phase) % step, 0)
+
     limits = b.facts.interval(first).low - step, b.facts.interval(end).high
 
     def coordinate(position: Value) -> Value:
@@ -59,14 +69,14 @@ def run_row(
         at = ops.select(slides, ops.minimum(position, highest), position)
 
         def run() -> list[Value]:
-            count = (ops.minimum(highest, end - 1) - at) // step + 1
+            count = ops.select(ops.ne(excess(at), 0), 1, (ops.minimum(highest, end - 1) - at) // step + 1)
             return [at + count * step, *b.count(0, count, state, lambda k, *s: interior(coordinate(at + k * step), s))]
 
         def single() -> list[Value]:
             return [position + step, *edge(coordinate(position), state)]
 
         following, *results = b.when(is_inside & (at >= lowest) & (at <= highest), run, single, likely=True)
-        return [following < end, following, *results]
+        return [following < end, following - excess(following), *results]
 
     return b.repeat(True, [first, *state], turn)[1:]
 

@@ -77,13 +77,17 @@ def launch(
     tasks = b.value(1)
     for count in reversed(counts):
         cuts = ops.minimum(_ceiling(b, wanted, tasks), count)
-        sizes.insert(0, _ceiling(b, count, cuts) if tasks_a_thread else count)
-        parts.insert(0, _ceiling(b, count, sizes[0]) if tasks_a_thread else b.value(1))
+        is_whole = not tasks_a_thread or b.facts.number(count) == 1
+        sizes.insert(0, count if is_whole else _ceiling(b, count, cuts))
+        parts.insert(0, b.value(1) if is_whole else _ceiling(b, count, sizes[0]))
         tasks *= parts[0]
 
     def run(results: Vector, task: Value) -> None:
-        own, rest = [], task
+        own, rest = list[Range](), task
         for (start, stop), size, part in zip(ranges, sizes, parts, strict=True):
+            if b.facts.number(part) == 1:
+                own.append((start, stop))
+                continue
             above = _quotient(b, rest, part)
             first = start + (rest - above * part) * size
             limits = b.facts.interval(start).low, b.facts.interval(stop).high
@@ -124,4 +128,4 @@ def _quotient(b: Folder, dividend: Value, divisor: Value) -> Value:
 
 
 def _ceiling(b: Folder, dividend: Value, divisor: Value) -> Value:
-    return _quotient(b, dividend + divisor - 1, divisor)
+    return b.assume(_quotient(b, dividend + divisor - 1, divisor), 1, 2**62)

@@ -88,7 +88,7 @@ class Transfer:
             return self._emit("read", operands, mask.shape)
         if mask.shape:
             return self._emit("read", [*operands, mask], mask.shape)
-        return b.when(mask, lambda: [self._emit("read", operands, ())], lambda: [self.type.dtype.type(0)])[0]
+        return b.when(mask, lambda: [self._emit("read", operands, ())], self._zero)[0]
 
     def _windows(self, run: Run) -> list[range]:
         size = self.type.block.size
@@ -141,15 +141,23 @@ class Transfer:
             elif is_masked or len(window) != self.width:
                 b.when(window_mask if is_masked else True, partial(write, operands))
             else:
-                b.when(stream, partial(write, operands, stream=True), partial(write, operands))
+                streams = self._is_aligned(*operands[:2]) & stream
+                b.when(streams, partial(write, operands, stream=True), partial(write, operands))
+
+    def _is_aligned(self, base: Value, offset: Value) -> Value:
+        """Whether an address is a multiple of a register's size. The terms that always are do not come into it."""
+        size, form = self.width * self.type.unit, self.b.facts.scalar_form
+        address = form(base).plus(form(offset), self.type.unit)
+        rest = Form(frozenset(term for term in address.terms if term[1] % size), address.constant % size)
+        is_aligned: Value = ops.eq(self.b.compute(rest) % size, 0)
+        return is_aligned
 
     def each_lane(self, action: Callable[[int, Value, Value], Sequence[Vector]], *, active: bool) -> list[Value]:
         """Run `action(lane, base, offset)` for the lanes of the mask, in order. The others give zeros."""
         offsets = ops.rearrange(np.ravel, self._offsets(self.mask, activate=not active))
         mask = ops.rearrange(np.ravel, self.mask)
-        zeros = lambda: [self.type.dtype.type(0)]  # noqa: E731
         return [
-            self.b.when(mask[lane], partial(action, lane, self.data, offsets[lane]), zeros)[0]
+            self.b.when(mask[lane], partial(action, lane, self.data, offsets[lane]), self._zero)[0]
             for lane in range(self.lanes)
         ]
 
@@ -190,6 +198,9 @@ class Transfer:
         offset = ops.broadcast(ops.select(mask, offset, 0), self.mask.shape)
         result: Value = ops.cast(offset, to=INT32) if self.type.narrow else offset
         return result
+
+    def _zero(self) -> list[Vector]:
+        return [self.type.dtype.type(0)]
 
     def _emit(self, name: str, operands: Sequence[Value], shape: ops.Shape) -> Value:
         return self.b.emit(name, operands, [Type(self.type.dtype, shape)], unit=self.type.unit)[0]

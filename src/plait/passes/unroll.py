@@ -84,6 +84,8 @@ class _Unroller:
         self.report = report
         self.width = self.register = width
         self.in_parallel = False
+        self.outside = 0
+        """The depth of the region around the outermost parallel loop."""
         self.new: dict[Value, Pieces] = {}
 
     def inline(self, region: Region, args: Sequence[Pieces]) -> list[Pieces]:
@@ -135,12 +137,15 @@ class _Unroller:
                 return self.parallel(op)
             case "if" | "for" | "while":
                 return _regroup(self.control(op), types_of(op.results), self.width)
-        if any(result.dtype == ops.FLOAT64 for result in op.results) and op.name in _ARITHMETIC and self.in_parallel:
-            if any(piece.constant is None for operand in op.operands for piece in self.new[operand]):
-                self.report.add(op.site, "computes in float64")
         columns = [self.cut(self.new[operand], operand.shape, self.width) for operand in op.operands]
         results = [self.piece(op, operands) for operands in zip(*columns, strict=True)]
+        if op.name in _ARITHMETIC and op.results[0].dtype == ops.FLOAT64 and self.changes(results):
+            self.report.add(op.site, "computes in float64")
         return [[piece[0] for piece in results]] if op.results else []
+
+    def changes(self, results: Sequence[Sequence[Value]]) -> bool:
+        """Whether some results are computed anew in each iteration of the parallel loop around."""
+        return self.in_parallel and any(self.b.depth(piece[0]) > self.outside for piece in results)
 
     def piece(self, op: Op, operands: Sequence[Value]) -> Sequence[Value]:
         types = [Type(result.dtype, operands[0].shape) for result in op.results]
@@ -157,7 +162,8 @@ class _Unroller:
         key, first = ("error", 1) if op.name == "check" else ("render", 0)
         types = types_of(op.operands[first:])
         operands = self.cut_all([self.new[value] for value in op.operands], types_of(op.operands), 1)
-        self.b.emit(op.name, operands, **{key: partial(_call_whole, op.attrs[key], types)})
+        attrs: dict[str, Any] = {key: partial(_call_whole, op.attrs[key], types)}
+        self.b.emit(op.name, operands, **attrs)
 
     def control(self, op: Op) -> Sequence[Value]:
         b, operands, bodies = self.b, self.flat(op.operands), [self.body(region) for region in op.regions]
@@ -182,6 +188,7 @@ class _Unroller:
         vectorised = not any(o.attrs.get("tile") or (o.name == "parallel" and not _is_tiny(o)) for o in inner)
         bounds = self.flat(op.operands)
         outer = self.width, self.in_parallel
+        self.outside = self.outside if self.in_parallel else b.level
         self.width, self.in_parallel = 1 if vectorised else self.register, True
         intervals = [b.counter(bounds[axis], bounds[rank + axis]) for axis in range(rank)]
         body = b.nest("loop", types_of(region.args), self.body(region), intervals)

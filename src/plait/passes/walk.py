@@ -11,15 +11,16 @@ from math import gcd, prod
 import numpy as np
 
 from plait import ops
-from plait.ir import FieldParam, Function, Op, Region, Type, Value, types_of
+from plait.ir import Function, Op, Region, Type, Value, types_of
 from plait.ir.machine import ACCESSES
 from plait.ops import Vector
 from plait.passes.facts import Interval
 from plait.passes.options import Machine
-from plait.passes.plan import Step, Walk, block_shape
+from plait.passes.plan import Step, Walk, block_shape, is_by_rows, sparse_field
 from plait.passes.rewrite import Rewriter
 from plait.passes.rows import Row, run_row
-from plait.passes.tasks import Range, identities, launch, work_of
+from plait.passes.streams import bytes_a_cell, element_number, streamable
+from plait.passes.tasks import Range, identities, launch, saturated_product, work_of
 from plait.passes.trees import Tree
 
 State = Sequence[Value]
@@ -40,10 +41,12 @@ class _Walker(Rewriter):
         self.machine = machine
         self.growing: frozenset[int] | None = None
         """The trees in which the outermost loop around activates blocks; None outside any."""
+        self.streams: dict[Op, Value] = {}
+        """For some stores, whether to go around the caches. It becomes their last operand."""
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
         if op.name != "parallel":
-            return self.copy(op, operands)
+            return self.copy(op, [*operands, self.streams[op]] if op in self.streams else operands)
         loop = _Loop(self, op, operands)
         if self.growing is not None:
             return loop.if_not_empty(loop.nested)
@@ -61,18 +64,13 @@ def _activated(op: Op) -> Vector:
     return None
 
 
-def _sparse_field(op: Op) -> FieldParam | None:
-    field: FieldParam | None = op.attrs["field"] if op.name == "parallel" else None
-    return field if field and field.type.sparse else None
-
-
 class _Loop:
     """One parallel loop. Its ranges count boxes along `walk.order` and then, if it is sparse, listed blocks."""
 
     def __init__(self, walker: _Walker, op: Op, operands: Sequence[Value]) -> None:
         self.walker, self.b, self.op = walker, walker.b, op
         self.walk: Walk = op.attrs["walk"]
-        self.sparse = _sparse_field(op)
+        self.sparse = sparse_field(op)
         self.reducers: Sequence[str] = op.attrs["reducers"]
         rank = len(self.walk.order)
         self.starts, self.stops, self.lows, self.highs = (list(operands[k * rank : (k + 1) * rank]) for k in range(4))
@@ -81,6 +79,8 @@ class _Loop:
             for start, anchor in zip(self.starts, self.walk.anchors, strict=True)
         ]
         self.is_narrowed = [False] * rank
+        self.streamed: list[Op] = []
+        self.streams = self.b.value(False)
         if self.lows:
             self.shrink_interior()
 
@@ -107,7 +107,7 @@ class _Loop:
 
     def outermost(self, inner: Sequence[Op], growing: frozenset[int]) -> State:
         b = self.b
-        trees = {field.tree: field for op in (self.op, *inner) if (field := _sparse_field(op))}
+        trees = {field.tree: field for op in (self.op, *inner) if (field := sparse_field(op))}
         for field in trees.values():
             Tree(b, field).refresh_list()
         work = work_of(b, self.op.regions[0], self.walker.new) * (prod(self.walk.box) // self.walk.width)
@@ -116,11 +116,23 @@ class _Loop:
         types = types_of(self.op.results)
 
         def run(blocks: Value | None = None, count: Value | None = None) -> State:
+            self.choose_streams(count)
             body = partial(self.run, blocks)
             start = partial(launch, b, self.ranges(count), work, self.reducers, types, body, tasks, growing)
             return b.when(count is None or count > 0, start, partial(identities, self.reducers, types))
 
         return Tree(b, self.sparse).with_list(run, private=False) if self.sparse else run()
+
+    def choose_streams(self, blocks: Value | None) -> None:
+        """Stores go around the caches if the loop touches too much to find any of it there again."""
+        least = self.walker.machine.stream_from
+        if least is None or not self.lows or not self.walk.lanes:
+            return
+        sides = [stop - start for start, stop in zip(self.starts, self.stops, strict=True)]
+        cells = [*block_shape(self.sparse.type), blocks] if self.sparse else sides
+        self.streamed = streamable(self.op.regions[1], self.walker.new)
+        self.streams = saturated_product(self.b, cells) * bytes_a_cell(self.op.regions[1]) >= least
+        self.walker.streams = dict.fromkeys(self.streamed, self.streams)
 
     def nested(self) -> State:
         if self.sparse is None:
@@ -142,7 +154,7 @@ class _Loop:
     def run(self, blocks: Value | None, ranges: Sequence[Range]) -> State:
         """Visit the boxes in some ranges, and give the results of the reductions over them."""
         b, lanes = self.b, (self.walk.width,) if self.walk.lanes else ()
-        state = b.values(identities(self.reducers, [Type(r.dtype, lanes or r.shape) for r in self.op.results]))
+        state: State = b.values(identities(self.reducers, [Type(r.dtype, lanes or r.shape) for r in self.op.results]))
         if blocks is None:
             state = self.boxes(ranges, self.anchors, state)
         else:
@@ -162,7 +174,7 @@ class _Loop:
         if not ranges:
             return self.steps(walk.rolled, corner, state, self.group)
         axis = walk.order[len(ranges) - 1]
-        if len(ranges) == 1 and self.lows and not (self.sparse or walk.rolled or walk.unrolled):
+        if len(ranges) == 1 and self.lows and is_by_rows(self.op):
             return self.row(axis, ranges[0], corner, state)
 
         def box(number: Value, *state: Value) -> State:
@@ -189,9 +201,32 @@ class _Loop:
         def at(visit: Callable[..., State], coordinate: Value, state: State) -> State:
             return visit([*corner[:axis], coordinate, *corner[axis + 1 :]], state)
 
+        def run(is_inside: Value, end: Region) -> State:
+            bounds = self.stops[axis], self.lows[axis], self.highs[axis]
+            row = Row(corner[axis], self.walk.box[axis], boxes, *bounds, self.phase(corner))
+            visits = partial(at, self.interior), partial(at, partial(self.edge, body=end))
+            return run_row(self.b, self.op, row, is_inside, state, *visits)
+
+        def outside(box: Value, *state: Value) -> State:
+            return at(self.edge, corner[axis] + box * self.walk.box[axis], state)
+
+        edge, _, *rim = self.op.regions
         is_inside = self.is_interior(corner, self.walk.order[1:])
-        row = Row(corner, axis, self.walk.box[axis], boxes, self.stops[axis], self.lows[axis], self.highs[axis])
-        return run_row(self.b, self.op, row, is_inside, state, partial(at, self.interior), partial(at, self.edge))
+        if not rim:
+            return run(is_inside, edge)
+        edges = partial(self.b.count, *boxes, state, outside)
+        return self.b.when(is_inside, partial(run, self.b.value(True), *rim), edges, likely=True)
+
+    def phase(self, corner: Sequence[Value]) -> Value | None:
+        """How far past an aligned address a row starts in the field that it streams to, or -1 if it does not."""
+        if not self.streamed or len(self.walk.lanes) != 1:
+            return None
+        store, new = self.streamed[0], dict(zip(self.op.regions[1].args, corner, strict=True))
+        index = [(new if coordinate in new else self.walker.new)[coordinate] for coordinate in store.operands[2:]]
+        phase: Value = ops.select(
+            self.streams, element_number(self.b, store.attrs["field"], index) % self.walk.width, -1
+        )
+        return phase
 
     def is_interior(self, corner: Sequence[Value], axes: Sequence[int]) -> Value:
         result = self.b.value(True)
@@ -217,15 +252,16 @@ class _Loop:
             return coordinate
         common = gcd(*(factor for _, factor in form.terms)) or 1
         whole, rest = b.divide(form, common)
-        return b.compute(rest) + b.assume(b.compute(whole), -_NARROW // common - 1, _NARROW // common) * common
+        known = b.assume(b.compute(whole), -_NARROW // common - 1, _NARROW // common)
+        return b.compute(rest.plus(b.facts.scalar_form(known), common))
 
-    def edge(self, corner: Sequence[Value], state: State) -> State:
+    def edge(self, corner: Sequence[Value], state: State, body: Region | None = None) -> State:
         index, uniform, lanes = self.index(corner), self.b.value(True), self.b.value(True)
         for axis, coordinate in enumerate(index):
             if self.may_stick_out(axis):
                 is_inside = (coordinate >= self.starts[axis]) & (coordinate < self.stops[axis])
                 uniform, lanes = (uniform, lanes & is_inside) if coordinate.shape else (uniform & is_inside, lanes)
-        return self.b.when(uniform, partial(self.visit, self.op.regions[0], lanes, index, state), lambda: state)
+        return self.b.when(uniform, partial(self.visit, body or self.op.regions[0], lanes, index, state), lambda: state)
 
     def index(self, corner: Sequence[Value]) -> list[Value]:
         offsets = np.array(self.walk.offsets(self.walk.lanes)).T

@@ -17,7 +17,6 @@ Positions: TypeAlias = Sequence[Array]
 Box: TypeAlias = tuple[range, ...]
 """A range for each axis, counted from the origin and inside the field."""
 
-INT32_LIMIT = 2**31
 
 PIECE = 1 << 16
 """The cells whose offsets are worked out at a time, so that the scratch arrays stay in the cache."""

@@ -26,6 +26,9 @@ Boundary = Literal["error", "constant", "clamp", "wrap"]
 COORDINATE_LIMIT = 2**60
 """No coordinate of a field lies further from zero, so index arithmetic on them cannot overflow."""
 
+NARROW_LIMIT = 2**31 - 2**20
+"""Below this, an index and its neighbours fit in an int32."""
+
 SHORT = 4
 """Extents and strides up to this are part of a strided field's type."""
 
@@ -76,7 +79,7 @@ class FieldType:
     background: bytes = b""
     """One cell in row-major order; empty for all-zero bytes."""
     narrow: bool = True
-    """Whether every extent and every offset fits in an int32."""
+    """Whether every extent and every offset is below `NARROW_LIMIT`."""
 
     @property
     def rank(self) -> int:

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from plait.storage.addressing import INT32_LIMIT, DigitSum, Positions
+from plait.storage.addressing import DigitSum, Positions
 from plait.storage.dtypes import Array, DType
-from plait.storage.fieldtype import Header
+from plait.storage.fieldtype import NARROW_LIMIT, Header
 from plait.storage.levels import Level, letters_of, runs_of, shape_of, stages_of
 from plait.storage.options import Shape
 from plait.storage.pools import NodeType, Pool, reserve
@@ -51,7 +51,7 @@ class Nodes:
     @property
     def narrow(self) -> bool:
         """Whether every index into a table fits in an int32."""
-        return all(table.flat.size < INT32_LIMIT for table in self._tables)
+        return all(table.flat.size < NARROW_LIMIT for table in self._tables)
 
     @property
     def table_bytes(self) -> int:

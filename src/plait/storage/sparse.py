@@ -8,7 +8,6 @@ import numpy as np
 from plait.errors import LayoutError
 from plait.storage import blocks
 from plait.storage.addressing import (
-    INT32_LIMIT,
     PIECE,
     Box,
     DigitSum,
@@ -20,7 +19,7 @@ from plait.storage.addressing import (
     whole,
 )
 from plait.storage.dtypes import Array
-from plait.storage.fieldtype import Digit, FieldType, Stage
+from plait.storage.fieldtype import NARROW_LIMIT, Digit, FieldType, Stage
 from plait.storage.levels import hops_through
 from plait.storage.nodes import Nodes
 from plait.storage.options import Options, Shape
@@ -68,7 +67,7 @@ class Sparse(Store):
             hops=tuple(self.nodes.hops),
             boundary=options.boundary,
             background=options.background,
-            narrow=self.nodes.narrow and max(self._pool.flat.size, *self.nodes.shape) < INT32_LIMIT,
+            narrow=self.nodes.narrow and max(self._pool.flat.size, *self.nodes.shape) < NARROW_LIMIT,
         )
         words = (self._pool.address, address_of(self.nodes.header), *axis_words(self.extents, options.origin))
         return interned(field_type), words

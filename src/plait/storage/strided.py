@@ -8,9 +8,9 @@ import numpy as np
 
 from plait.errors import LayoutError
 from plait.layout import Layout
-from plait.storage.addressing import INT32_LIMIT, Box, DigitSum, Positions, axis_words, interned, whole
+from plait.storage.addressing import Box, DigitSum, Positions, axis_words, interned, whole
 from plait.storage.dtypes import Array, DType, as_dtype
-from plait.storage.fieldtype import SHORT, Digit, FieldType, Stage
+from plait.storage.fieldtype import NARROW_LIMIT, SHORT, Digit, FieldType, Stage
 from plait.storage.options import Options, Shape
 from plait.storage.store import OVERLAPPING, READ_ONLY, Store, overlaps
 from plait.storage.system import ALIGNMENT, Buffer, address_of
@@ -134,7 +134,7 @@ def _describe(
         unit=unit,
         boundary=options.boundary,
         background=options.background,
-        narrow=max((span + 1, *extents)) < INT32_LIMIT,
+        narrow=max((span + 1, *extents)) < NARROW_LIMIT,
     )
     return interned(field_type), axis_words(extents, options.origin, strides)
 

@@ -10,7 +10,6 @@ import numpy as np
 from plait.errors import LayoutError
 from plait.layout import Layout
 from plait.storage.addressing import (
-    INT32_LIMIT,
     Box,
     DigitSum,
     Positions,
@@ -21,7 +20,7 @@ from plait.storage.addressing import (
     whole,
 )
 from plait.storage.dtypes import Array
-from plait.storage.fieldtype import FieldType
+from plait.storage.fieldtype import NARROW_LIMIT, FieldType
 from plait.storage.options import Options, Shape
 from plait.storage.store import OVERLAPPING, READ_ONLY, Store, overlaps
 from plait.storage.system import Buffer, address_of
@@ -46,7 +45,7 @@ class Tiled(Store):
             origin=options.origin + (0,) * len(self._form.cell),
             boundary=options.boundary,
             background=options.background,
-            narrow=max((self._flat.size, self._form.offset, *self.extents)) < INT32_LIMIT,
+            narrow=max((self._flat.size, self._form.offset, *self.extents)) < NARROW_LIMIT,
         )
         return interned(field_type), (address_of(self._flat), 0, *axis_words(self.extents, options.origin))
 

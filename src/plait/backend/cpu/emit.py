@@ -186,6 +186,8 @@ class _Emitter:
         for value, start in zip(captured, places(types_of(captured)), strict=False):
             memory.load(inner.w, value, inner.at("%environment", start))
         inner.run(body)
+        if any(write.attrs.get("stream") for write in body.walk()):
+            inner.w.call("llvm.x86.sse.sfence", "void", [])  # streaming stores are not ordered by the pool's atomics
         inner.w.do("ret i32 0")
         name = w.fresh("task")
         w.module.definitions[name] = inner.w.finish(f"internal i32 @{name}(ptr %environment, ptr %call, i64 %task)")

@@ -50,7 +50,7 @@ def _masked(w: Writer, verb: str, value: Value, pointer: str, mask: Value, data:
         arguments.insert(3 if verb == "load" else 0, (type, data))
         return w.call(f"llvm.{name}.p0", result, arguments)
 
-    if w.module.target.has_masked_access(value.dtype.itemsize):
+    if value.dtype.itemsize >= w.module.target.machine.masked_itemsize:
         return access(w, pointer, w.get(mask), data)
     bits = f"i{mask.shape[0]}"
     if name not in w.module.definitions:

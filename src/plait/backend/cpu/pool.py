@@ -14,7 +14,15 @@ from plait.backend.cpu.targets import host
 from plait.storage.fieldtype import Header
 from plait.storage.system import after_fork, before_fork
 
-SERVICES = ("plait_launch", "plait_share", "plait_fail", "plait_print", "plait_allocate", "plait_release", "plait_activate")  # fmt: skip
+SERVICES = (
+    "plait_launch",
+    "plait_share",
+    "plait_fail",
+    "plait_print",
+    "plait_allocate",
+    "plait_release",
+    "plait_activate",
+)
 """What a kernel may call."""
 
 GRAIN = 16384
@@ -66,11 +74,21 @@ define internal void @set_mode(i64 %mode) {
 
 
 class _Settings(ctypes.Structure):
-    _fields_ = (("threads", ctypes.c_int64), ("grain", ctypes.c_int64), ("next", ctypes.c_void_p), ("never", ctypes.c_void_p))  # fmt: skip
+    _fields_ = (
+        ("threads", ctypes.c_int64),
+        ("grain", ctypes.c_int64),
+        ("next", ctypes.c_void_p),
+        ("never", ctypes.c_void_p),
+    )
 
 
 class _Worker(ctypes.Structure):
-    _fields_ = (("next", ctypes.c_void_p), ("lock", ctypes.c_void_p), ("sleeps", ctypes.c_int64), ("number", ctypes.c_int64))  # fmt: skip
+    _fields_ = (
+        ("next", ctypes.c_void_p),
+        ("lock", ctypes.c_void_p),
+        ("sleeps", ctypes.c_int64),
+        ("number", ctypes.c_int64),
+    )
 
 
 def runtime_text(*, is_x86: bool) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -62,7 +63,7 @@ class Program:
 
     def run(self, fields: Sequence[Field], values: Sequence[Vector]) -> list[Vector]:
         """The function's results, or a `Fault`."""
-        block = self._block()
+        block: Any = self._block()
         self._words.pack_into(block, 0, *self._header, *chain.from_iterable([field._words for field in fields]))
         place = self._frame.arguments * WORD
         for value, (dtype, shape) in zip(values, self._arguments, strict=True):
@@ -92,7 +93,7 @@ def _fault(check: Op, record: bytes, fields: Sequence[Field]) -> Fault:
     return Fault(check.attrs["error"](*values), check.site)
 
 
-def _printer(sites: Sequence[Op], faults: dict[int, Fault]) -> "ctypes._CFuncPtr":
+def _printer(sites: Sequence[Op], faults: dict[int, Fault]) -> Any:
     """The callback for `print`. Nothing can unwind through native code, so its first error waits in `faults`."""
 
     def write(call: int, site: int, address: int) -> None:

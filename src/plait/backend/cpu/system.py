@@ -1,9 +1,12 @@
 """What the back end asks of the operating system and the C library."""
 
+import contextlib
 import ctypes
 import os
 import sys
 from functools import cache
+from pathlib import Path
+from typing import Any
 
 
 def core_count() -> int:
@@ -13,7 +16,17 @@ def core_count() -> int:
     return os.cpu_count() or 1
 
 
-def address_of(function: "ctypes._CFuncPtr") -> int:
+@cache
+def last_cache_bytes() -> int:
+    """The size of the largest cache, or a large guess."""
+    sizes = []
+    for path in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size"):
+        with contextlib.suppress(OSError, ValueError):
+            sizes.append(int(path.read_text().strip().removesuffix("K")) << 10)
+    return max(sizes, default=64 << 20)
+
+
+def address_of(function: Any) -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 

@@ -1,10 +1,11 @@
 """The instruction sets that code can be made for."""
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import llvmlite.binding as llvm
 
+from plait.backend.cpu.system import last_cache_bytes
 from plait.passes.options import Machine
 
 _V2 = ("cx16", "popcnt", "sse3", "sse4.1", "sse4.2", "ssse3")
@@ -30,18 +31,16 @@ class Target:
     def has_mask_registers(self) -> bool:
         return self.features.issuperset(_V4)
 
-    @property
+    @cached_property
     def machine(self) -> Machine:
         return Machine(
             register_bits=512 if self.has_mask_registers else 256 if "avx2" in self.features else 128,
             has_ieee_minimum=not self.is_x86,
             has_saturation=not self.is_x86,
             has_wide_conversions=self.has_mask_registers or not self.is_x86,
-            has_streaming=self.is_x86,
+            masked_itemsize=1 if self.has_mask_registers else 4 if "avx2" in self.features else 16,
+            stream_from=3 * last_cache_bytes() // 2 if self.is_x86 else None,
         )
-
-    def has_masked_access(self, itemsize: int) -> bool:
-        return self.has_mask_registers or ("avx2" in self.features and itemsize >= 4)
 
 
 @cache
