@@ -7,6 +7,7 @@ from plait.errors import CompileError, LayoutError, PlaitError
 
 if _TYPE_CHECKING:
     from plait.layout import Layout, Tensor4DCoord, Tensor5DCoord
+    from plait.library.reductions import max, min, prod, sum
     from plait.prelude.philox import random
     from plait.runtime import (
         Const,
@@ -42,14 +43,19 @@ __all__ = [
     "get_threads",
     "grid",
     "kernel",
+    "max",
+    "min",
+    "prod",
     "random",
     "root",
     "set_threads",
+    "sum",
 ]
 
 # Names load on first use, so that the layout calculator starts without NumPy or LLVM.
 _HOMES = {
     "layout": ("Layout", "Tensor4DCoord", "Tensor5DCoord"),
+    "library.reductions": ("max", "min", "prod", "sum"),
     "prelude.philox": ("random",),
     "runtime": (
         "Const",

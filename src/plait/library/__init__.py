@@ -1,0 +1,1 @@
+"""The library: kernels written in the language, for arrays and fields of any layout."""

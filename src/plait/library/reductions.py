@@ -1,0 +1,240 @@
+"""`sum`, `prod`, `min` and `max`: the loops that a user would write, and the choice among them."""
+
+import builtins
+import math
+import operator
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, NamedTuple, SupportsIndex, TypeAlias
+
+import numpy as np
+from numpy.exceptions import AxisError
+from numpy.typing import DTypeLike, NDArray
+
+from plait import ops
+from plait.ops import DType
+from plait.runtime import grid, kernel
+from plait.storage import Field, as_dtype, asfield
+
+Axes: TypeAlias = SupportsIndex | Sequence[SupportsIndex] | None
+Array: TypeAlias = NDArray[Any]
+
+_COMBINE: dict[str, Callable[[Any, Any], Any]] = {
+    "sum": operator.add,
+    "prod": operator.mul,
+    "min": np.minimum,
+    "max": np.maximum,
+}
+
+_FEW_RESULTS = 2048
+_MANY_CELLS = 2**17
+_RUNS = 64
+"""Few results of many cells make too few tasks, so their first axis is cut into about this many subtrees."""
+
+
+def sum(x: Any, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False) -> Any:
+    """The sum of the active cells along some axes, or all. The types are NumPy's.
+
+    Floats are added in the even-odd order, so the bits depend on neither layout, thread count nor CPU.
+    """
+    return _reduce("sum", x, axis, dtype, keepdims)
+
+
+def prod(x: Any, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False) -> Any:
+    """The product of the active cells along some axes, or all, in the order of `sum`. The types are NumPy's."""
+    return _reduce("prod", x, axis, dtype, keepdims)
+
+
+def min(x: Any, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False) -> Any:
+    """The least active cell along some axes, or all; the background where none is active. NaN wins, and -0 < +0."""
+    return _reduce("min", x, axis, dtype, keepdims)
+
+
+def max(x: Any, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False) -> Any:
+    """The greatest active cell along some axes, or all; the background where none is active. NaN wins, and -0 < +0."""
+    return _reduce("max", x, axis, dtype, keepdims)
+
+
+class _Kernels(NamedTuple):
+    """One reduction to one dtype, of cells of one shape."""
+
+    start: Any
+    whole: Callable[..., Any]
+    along: Callable[..., Any]
+    merge: Callable[..., Any]
+
+
+@cache
+def _kernels(name: str, dtype: DType, cell: tuple[int, ...]) -> _Kernels:
+    combine = _COMBINE[name]
+    wide = np.dtype(np.float32) if ops.kind(dtype) == "f" and dtype.itemsize == 2 else dtype
+    first = _start(name, wide)
+
+    def fold(cells: Any, read: Callable[[Any], Any]) -> Any:
+        total = np.full(cell, first)
+        for p in cells:
+            value = read(p).astype(dtype).astype(wide)
+            if name == "sum":
+                total += value
+            elif name == "prod":
+                total *= value
+            elif name == "min":
+                total = np.minimum(total, value)
+            else:
+                total = np.maximum(total, value)
+        return total
+
+    def line(x: Any, at: Any, axes: Any, run: Any) -> Any:
+        ranges = [range(x.shape[axis]) for axis in axes]
+        if run is not None:
+            low = at[axes[0]] * run
+            ranges = [range(low, builtins.min(low + run, x.shape[axes[0]])), *ranges[1:]]
+        return fold(grid(*ranges), lambda q: x[_replaced(at, axes, _items(q))])
+
+    @kernel
+    def whole(x: Any) -> Any:
+        return fold(x, lambda p: x[p]).astype(dtype)
+
+    @kernel
+    def along(x: Any, out: Any, axes: Any, run: Any) -> None:
+        """`out` has the axes of `x`. If there is a `run`, it gets a result for each so many cells of `axes[0]`."""
+        for p in grid(out.shape[: x.ndim]):
+            out[p] = line(x, _items(p), axes, run).astype(out.dtype)
+
+    @kernel
+    def merge(bounds: Any, keys: Any, values: Any) -> None:
+        """Leave each segment's tree in its first place. The part that has been read serves as the stack."""
+        for segment in grid(len(bounds) - 1):
+            bottom, stop = bounds[segment], bounds[segment + 1]
+            top = bottom
+            for k in range(bottom + 1, stop + 1):
+                key = keys[k] if k < stop else 2**62
+                while top > bottom and keys[top - 1] ^ keys[top] < keys[top] ^ key:
+                    values[top - 1] = combine(values[top - 1], values[top])
+                    top -= 1
+                if k < stop:
+                    top += 1
+                    keys[top], values[top] = key, values[k]
+            values[bottom] = combine(first, values[bottom])
+
+    return _Kernels(first, whole, along, merge)
+
+
+def _items(coordinate: Any) -> list[Any]:
+    return list(coordinate) if coordinate.shape else [coordinate]
+
+
+def _replaced(index: Sequence[Any], axes: Sequence[int], values: Sequence[Any]) -> tuple[Any, ...]:
+    for axis, value in zip(axes, values, strict=True):
+        index = [*index[:axis], value, *index[axis + 1 :]]
+    return tuple(index)
+
+
+def _start(name: str, dtype: DType) -> Any:
+    if name in ("sum", "prod") or dtype == np.bool_:
+        return dtype.type(name in ("prod", "min"))
+    return ops.identity(f"{name}imum", dtype)
+
+
+@cache
+def _result_dtype(name: str, dtype: DType) -> DType:
+    if name in ("min", "max") or ops.kind(dtype) == "f":
+        return dtype
+    return np.dtype(np.uint64 if dtype.kind == "u" else np.int64)
+
+
+def _reduce(name: str, x: Any, axis: Axes, dtype: DTypeLike | None, keepdims: bool) -> Any:
+    if type(x) is not np.ndarray:
+        x = np.asarray(x) if isinstance(x, list | tuple | int | float | np.generic) else asfield(x)
+    cell, is_sparse = (x.cell, x._type.sparse) if isinstance(x, Field) else ((), False)
+    result_dtype = _result_dtype(name, as_dtype(x.dtype)) if dtype is None else as_dtype(dtype)
+    kernels, shape = _kernels(name, result_dtype, cell), x.shape
+    axes = range(len(shape)) if axis is None else _as_axes(axis, shape)
+    is_extreme = name in ("min", "max")
+    if is_extreme and not is_sparse and 0 in shape and any(not shape[axis] for axis in axes):
+        raise ValueError(
+            f"cannot take the {name} along an axis of length 0, as in the shape {shape}; "
+            "test for that first, or write the loop in a kernel, with a value to start from"
+        )
+    if len(axes) < len(shape):
+        field = asfield(x)
+        reduce_axes = _reduce_listed if is_sparse and not _suits_dense_loop(name, field) else _reduce_box
+        result = reduce_axes(name, field, tuple(axes), result_dtype)
+        return result if keepdims else result.squeeze(tuple(axes))
+    total = kernels.whole(x)
+    if is_sparse and is_extreme and np.all(total == kernels.start) and not _has_cells(x):
+        total = x._background.astype(result_dtype)[()]
+    return np.reshape(total, (1,) * len(shape) + cell) if keepdims and shape else total
+
+
+def _as_axes(axis: Any, shape: tuple[int, ...]) -> list[int]:
+    axes = []
+    for item in axis if isinstance(axis, tuple | list) else (axis,):
+        if isinstance(item, bool | np.bool_) or not hasattr(item, "__index__"):
+            raise TypeError(f"axis is {axis!r}; give an integer, a tuple of integers, or None for all axes")
+        if not -len(shape) <= (number := operator.index(item)) < len(shape):
+            advice = f"give one from {-len(shape)} to {len(shape) - 1}" if shape else "leave axis out"
+            raise AxisError(f"axis {number} is out of bounds for the shape {shape}; {advice}")
+        axes.append(number % len(shape))
+    if len(set(axes)) < len(axes):
+        raise ValueError(f"axis is {axis!r}, which has a duplicate; name each axis once")
+    return sorted(axes)
+
+
+def _reduce_box(name: str, x: Field, axes: tuple[int, ...], dtype: DType) -> Array:
+    """Reduce every cell along some axes, which the result keeps with a length of 1."""
+    kernels = _kernels(name, dtype, x.cell)
+    x = asfield(x, origin=0) if any(x.origin) else x
+    shape = [1 if axis in axes else extent for axis, extent in enumerate(x.shape)]
+    out = np.empty((*shape, *x.cell), dtype)
+    if axes and out.size <= _FEW_RESULTS and math.prod(x.shape) >= _MANY_CELLS and x.shape[axes[0]] > _RUNS:
+        run = 1 << ((x.shape[axes[0]] - 1) // _RUNS).bit_length()
+        shape[axes[0]] = -(-x.shape[axes[0]] // run)
+        subtrees = np.empty((*shape, *x.cell), kernels.start.dtype)
+        kernels.along(x, subtrees, axes, run)
+        _kernels(name, subtrees.dtype, x.cell).along(asfield(subtrees, cell=len(x.cell)), out, axes, None)
+    else:
+        kernels.along(x, out, axes, None)
+    return out
+
+
+def _suits_dense_loop(name: str, x: Field) -> bool:
+    """Whether the inactive cells of a sparse field leave the result alone, and are few enough to be visited."""
+    return name == "sum" and not x._type.background and math.prod(x.shape) <= 256 * x.nbytes
+
+
+def _reduce_listed(name: str, x: Field, axes: tuple[int, ...], dtype: DType) -> Array:
+    """As `_reduce_box`, for the active cells only and in a time that follows their number."""
+    kernels, index = _kernels(name, dtype, x.cell), x.active()
+    shape = [1 if axis in axes else extent for axis, extent in enumerate(x.shape)]
+    out = np.empty((*shape, *x.cell), dtype)
+    out[...] = x._background if name in ("min", "max") else kernels.start
+    if not index[0].size:
+        return out
+    values = np.empty((index[0].size, *x.cell), kernels.start.dtype)
+    _gather(x, np.stack(index), values, dtype)
+    places = np.stack([column - low for column, low in zip(index, x.origin, strict=True)])
+    for axis in reversed(axes):
+        keys, places[axis] = places[axis].copy(), 0
+        order = np.lexsort((keys, *places))
+        places, values = places[:, order], values[order]
+        bounds = np.flatnonzero(np.r_[True, np.diff(places).any(axis=0), True])
+        kernels.merge(bounds, keys[order], values)
+        places, values = places[:, bounds[:-1]], values[bounds[:-1]]
+    with np.errstate(over="ignore"):
+        out[tuple(places)] = values
+    return out
+
+
+@kernel
+def _gather(x: Any, index: Any, values: Any, dtype: Any) -> None:
+    for k in grid(index.shape[1]):
+        values[k] = x[tuple(index[axis, k] for axis in range(x.ndim))].astype(dtype)
+
+
+@kernel
+def _has_cells(x: Any) -> Any:
+    found = False
+    for _ in x:
+        found |= True
+    return found
