@@ -70,21 +70,18 @@ class FieldParam:
 class Value(Traced):
     """The result of an operation, or the argument of a region (`op` is None)."""
 
-    __slots__ = ("op",)
+    __slots__ = ("constant", "op")
 
     def __init__(self, tracer: Tracer, type: Type, op: "Op | None" = None) -> None:
         self.tracer = tracer
         self.dtype, self.shape = type
         self.op = op
+        self.constant: Any = op.attrs["value"] if op and op.name == "const" else None
+        """The NumPy array that this is known to be, or None."""
 
     @property
     def type(self) -> Type:
         return Type(self.dtype, self.shape)
-
-    @property
-    def constant(self) -> Any:
-        """The NumPy array that this is known to be, or None."""
-        return self.op.attrs["value"] if self.op and self.op.name == "const" else None
 
     def __repr__(self) -> str:
         return f"<{self.op.name if self.op else 'argument'}: {self.dtype}{list(self.shape)}>"

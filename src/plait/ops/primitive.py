@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from plait.ops.structure import broadcast
-from plait.ops.tracing import PRIMITIVES, DType, Vector, tracer_of
+from plait.ops.tracing import PRIMITIVES, DType, Traced, Vector, tracer_of
 
 BOOL = np.dtype(np.bool_)
 INT32 = np.dtype(np.int32)
@@ -50,8 +50,9 @@ class Primitive:
             return self.evaluate(typed, dtype)
         shapes = {operand.shape for operand in typed}
         if len(shapes) > 1:
-            shape = np.broadcast_shapes(*shapes)
-            typed = [broadcast(operand, shape) for operand in typed]
+            shapes.discard(())
+            shape = np.broadcast_shapes(*shapes) if len(shapes) > 1 else shapes.pop()
+            typed = [broadcast(o, shape) if isinstance(o, Traced) else np.full(shape, o, o.dtype) for o in typed]
         return tracer.apply(self, typed, dtype)
 
     def result(self, dtypes: Sequence[DType], to: DTypeLike | None = None) -> DType:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from plait.ops.tracing import Shape, Vector, positions, tracer_of
+from plait.ops.tracing import Shape, Traced, Vector, positions, tracer_of
 
 
 def shuffle(sources: Sequence[Vector], picks: ArrayLike) -> Vector:
@@ -28,7 +28,11 @@ def rearrange(move: Callable[..., Any], *sources: Vector) -> Vector:
 
 
 def broadcast(vector: Vector, shape: Shape) -> Vector:
-    return vector if vector.shape == shape else rearrange(lambda v: np.broadcast_to(v, shape), vector)
+    if vector.shape == shape:
+        return vector
+    if not vector.shape and isinstance(vector, Traced):
+        return vector.tracer.shuffle([vector], np.zeros(shape, np.intp))
+    return rearrange(lambda v: np.broadcast_to(v, shape), vector)
 
 
 def stack(vectors: Sequence[Vector], axis: int = 0) -> Vector:

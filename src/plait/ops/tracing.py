@@ -5,6 +5,7 @@ So code over the primitives may use all of Python for shapes and constants, but 
 `select`, `when` and `repeat`.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeAlias
@@ -117,4 +118,4 @@ def tracer_of(*vectors: Vector) -> Tracer | None:
 
 def positions(shape: Shape, start: int = 0) -> NDArray[np.intp]:
     """Number the elements of a shape in row-major order. Rearranged by NumPy, these are the picks of a shuffle."""
-    return np.arange(start, start + np.prod(shape, dtype=np.intp)).reshape(shape)
+    return np.arange(start, start + math.prod(shape)).reshape(shape)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, reduce
 from itertools import product
+from math import prod
 
 import numpy as np
 
@@ -88,7 +89,7 @@ def _digits(type: FieldType, axis: int) -> list[tuple[int, Digit]]:
 def covers(b: Folder, field: FieldParam, positions: Sequence[Form], lanes: int) -> list[Cover] | None:
     """Where the lanes lie, or None if that takes too many runs to be worth it."""
     choices = [_axis_choices(b, field, axis, position, lanes) for axis, position in enumerate(positions)]
-    if np.prod([len(choice) for choice in choices]) > _MOST_STRETCHES:
+    if prod(map(len, choices)) > _MOST_STRETCHES:
         return None
     result = []
     for choice in product(*choices):

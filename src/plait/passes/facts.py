@@ -113,8 +113,8 @@ class Facts:
     def _interval(self, op: Op) -> Interval | None:
         match op.name:
             case "const":
-                value = op.attrs["value"]
-                return Interval(int(value.min()), int(value.max())) if value.size else None
+                numbers = op.attrs["value"].ravel().tolist()
+                return Interval(int(min(numbers)), int(max(numbers))) if numbers else None
             case "assume":
                 low, high = self.interval(op.operands[0])
                 return Interval(max(low, op.attrs["low"]), min(high, op.attrs["high"]))

@@ -37,6 +37,7 @@ class Folder(Builder):
         self._scopes: list[_Scope] = []
         self._known: dict[Hashable, Any] = {}
         self._places: dict[Value, tuple[int, int]] = {}
+        self._integers: dict[int, Value] = {}
         self._epoch = 0  # changes whenever memory may have
 
     @property
@@ -94,14 +95,24 @@ class Folder(Builder):
         self._epoch += name in WRITES
         return self._append(self.level, name, values, types, regions, attrs)
 
+    def value(self, vector: Vector) -> Value:
+        if isinstance(vector, Value):
+            return vector
+        if type(vector) is int:  # by far the commonest constant
+            if vector not in self._integers:
+                self._integers[vector] = self.value(np.array(vector))
+            return self._integers[vector]
+        array = np.array(vector)
+        return self.pure("const", (), Type(array.dtype, array.shape), value=array)
+
     def pure(self, name: str, operands: tuple[Value, ...], type: Type, /, **attrs: Any) -> Value:
         """Emit a pure operation as it stands, once, before the outermost loop that does not change it."""
         key = _key(name, operands, type, attrs)
-        if key not in self._known:
+        result: Value | None = self._known.get(key)
+        if result is None:
             home = 0 if name == "const" else self._home(operands)
-            self._known[key] = self._append(home, name, operands, [type], (), attrs)[0]
+            result = self._known[key] = self._append(home, name, operands, [type], (), attrs)[0]
             self._scopes[home].keys.append(key)
-        result: Value = self._known[key]
         return result
 
     def remember(self, key: Hashable, make: Callable[[], T]) -> T:

@@ -74,14 +74,16 @@ def _shuffle(b: "Folder", sources: tuple[Value, ...], picks: NDArray[np.intp]) -
     """Pick from the sources' own sources where that is free, and name only those that are used."""
     if not picks.size:
         return np.empty(picks.shape, sources[0].dtype)
-    if len(sources) == 1 and not sources[0].shape and sources[0].constant is None:
-        return None if picks.shape else sources[0]
-    starts = np.cumsum([0, *(prod(source.shape) for source in sources)])
-    owners = np.searchsorted(starts, picks.ravel(), "right") - 1
-    elements = [
-        _origin(sources[owner], lane, picks.shape)
-        for owner, lane in zip(owners.tolist(), (picks.ravel() - starts[owners]).tolist(), strict=True)
-    ]
+    first, order = sources[0], picks.ravel().tolist()
+    if first.shape == picks.shape and order == list(range(picks.size)):
+        return first
+    if len(sources) == 1 and (scalar := splat_of(first)) is not None:
+        known = scalar.constant if isinstance(scalar, Value) else scalar
+        if known is not None:
+            return np.full(picks.shape, known)
+        return b.pure("shuffle", (scalar,), Type(first.dtype, picks.shape), picks=picks * 0) if picks.shape else scalar
+    lanes = [(source, lane) for source in sources for lane in range(prod(source.shape))]
+    elements = [_origin(*lanes[pick], picks.shape) for pick in order]
     places: dict[Value, int] = {}
     total = 0
     for source, _ in elements:

@@ -38,6 +38,8 @@ class Form(NamedTuple):
     def plus(self, other: "Form", factor: int = 1) -> "Form":
         """`self + factor * other`"""
         terms = self.terms
+        if not other.steps and (not other.terms or (not terms and factor == 1)):
+            return Form(terms or other.terms, wrap(self.constant + factor * other.constant), self.steps)
         if other.terms:
             sums = dict(terms)
             for atom, scale in other.terms:

@@ -1,5 +1,7 @@
 """The passes from the front end's IR to a back end's, in order."""
 
+from collections.abc import Iterator
+
 from plait.ir import Function
 from plait.passes.accesses import lower_accesses
 from plait.passes.bounds import split_interior
@@ -16,14 +18,20 @@ from plait.passes.walk import expand_loops
 
 
 def lower(function: Function, machine: Machine, report: Report) -> Function:
-    function = unroll(function, machine, report)  # n-D values to elements or registers
-    function = plan(function, machine, report)  # boxes and lanes for each parallel loop
-    function = order_reductions(function, machine, report)  # float sums through tiles of scratch
-    function = split_interior(function)  # a version of its body without checks
-    function = sink_stores(function)  # one store for both branches of an `if`
-    function = expand_loops(function, machine)  # tasks and serial loops
-    function = vectorise(function)  # iterations to lanes, branches to masks
-    function = lower_accesses(function, machine, report)  # coordinates to addresses
-    function = widen_halves(function)  # 16-bit floats to 32
-    function = narrow(function)  # 64-bit lanes to 32 bits
-    return legalise(function, machine)  # total operations to the machine's
+    *_, lowered = stages(function, machine, report)
+    return lowered
+
+
+def stages(function: Function, machine: Machine, report: Report) -> Iterator[Function]:
+    """The function after each pass."""
+    yield (function := unroll(function, machine, report))  # n-D values to elements or registers
+    yield (function := plan(function, machine, report))  # boxes and lanes for each parallel loop
+    yield (function := order_reductions(function, machine, report))  # float sums through tiles of scratch
+    yield (function := split_interior(function))  # a version of its body without checks
+    yield (function := sink_stores(function))  # one store for both branches of an `if`
+    yield (function := expand_loops(function, machine))  # tasks and serial loops
+    yield (function := vectorise(function))  # iterations to lanes, branches to masks
+    yield (function := lower_accesses(function, machine, report))  # coordinates to addresses
+    yield (function := widen_halves(function))  # 16-bit floats to 32
+    yield (function := narrow(function))  # 64-bit lanes to 32 bits
+    yield legalise(function, machine)  # total operations to the machine's

@@ -45,6 +45,8 @@ class Rewriter:
     def copy(self, op: Op, operands: Sequence[Value], **changes: Any) -> Sequence[Value]:
         """Emit the operation as it was, with its regions rewritten and perhaps other attributes."""
         b = self.b
+        if op.name == "const":
+            return [b.pure("const", (), op.results[0].type, **op.attrs)]
         if not op.regions:
             return b.emit(op.name, operands, types_of(op.results), **{**op.attrs, **changes})
         bodies = [partial(self.inline, region) for region in op.regions]

@@ -29,6 +29,7 @@ State = Sequence[Value]
 _NARROW = 2**31 - 2**16
 """The interior's lanes stay below this, so that an index and its neighbours fit 32 bits."""
 _UNBOUNDED = 2**62
+_LONG_ROW = 2**14
 
 
 def expand_loops(function: Function, machine: Machine) -> Function:
@@ -132,6 +133,8 @@ class _Loop:
         cells = [*block_shape(self.sparse.type), blocks] if self.sparse else sides
         self.streamed = streamable(self.op.regions[1], self.walker.new)
         self.streams = saturated_product(self.b, cells) * bytes_a_cell(self.op.regions[1]) >= least
+        if is_by_rows(self.op):  # a row's two ends are stored as usual, and mixing the two kinds is slow
+            self.streams &= sides[self.walk.order[0]] >= _LONG_ROW
         self.walker.streams = dict.fromkeys(self.streamed, self.streams)
 
     def nested(self) -> State:
