@@ -6,7 +6,7 @@ To add a workload, write a module with a list of `Comparison`s and name it in `W
 import argparse
 import importlib
 
-from benchmarks import band, dense, mandelbrot, ragged, report
+from benchmarks import band, dense, mandelbrot, math_functions, nbody, ragged, raymarch, report
 from benchmarks.harness import Failure, measure
 
 WORKLOADS = {
@@ -15,6 +15,9 @@ WORKLOADS = {
     "band": band.SPEED,
     "mandelbrot": mandelbrot.SPEED,
     "ragged": ragged.SPEED,
+    "math": math_functions.SPEED,
+    "nbody": nbody.SPEED,
+    "raymarch": raymarch.SPEED,
 }
 
 TABLES = {"memory": "benchmarks.band_memory", "layouts": "benchmarks.layout_algebra"}

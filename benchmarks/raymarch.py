@@ -71,10 +71,15 @@ def scalar_marcher(compiled: Callable[..., Any]) -> Callable[..., tuple[float, f
     return pixel
 
 
+def reference() -> np.ndarray:
+    """The pixels that are checked."""
+    pixel = scalar_marcher(lambda function: function)
+    return np.array([[pixel(i, j) for j in range(WIDTH)[CHECKED[1]]] for i in range(HEIGHT)[CHECKED[0]]])
+
+
 def checked_picture(step: Callable[[np.ndarray], object]) -> Step:
-    image, pixel = np.zeros((HEIGHT, WIDTH, 3), F), scalar_marcher(lambda function: function)
-    expected = [[pixel(i, j) for j in range(WIDTH)[CHECKED[1]]] for i in range(HEIGHT)[CHECKED[0]]]
-    return checked(lambda: step(image), lambda: image[CHECKED], expected, tolerance=0.01)
+    image = np.zeros((HEIGHT, WIDTH, 3), F)
+    return checked(lambda: step(image), lambda: image[CHECKED], reference(), tolerance=0.01)
 
 
 def plait_marcher() -> Step:
