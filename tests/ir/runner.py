@@ -13,14 +13,21 @@ from plait.ir.mlir.writer import type_text
 OPT, RUNNER = shutil.which("mlir-opt-22"), shutil.which("mlir-runner-22")
 needs_mlir = pytest.mark.skipif(not (OPT and RUNNER), reason="needs MLIR 22's tools, as in Debian's mlir-22-tools")
 
-LOWERING = """--convert-vector-to-scf=full-unroll --expand-strided-metadata --lower-affine --convert-scf-to-cf
-    --convert-vector-to-llvm --convert-to-llvm --reconcile-unrealized-casts""".split()
+LOWERING = [
+    "--convert-vector-to-scf=full-unroll",
+    "--expand-strided-metadata",
+    "--lower-affine",
+    "--convert-scf-to-cf",
+    "--convert-vector-to-llvm",
+    "--convert-to-llvm",
+    "--reconcile-unrealized-casts",
+]
 
 
 def _tool(command, text):
     done = subprocess.run(command, input=text, capture_output=True, text=True, check=False, timeout=120)
     if done.returncode:
-        raise RuntimeError(done.stdout[-500:] + done.stderr[:3000])
+        raise RuntimeError(f"{command[0]} ended with status {done.returncode}: {done.stderr[:3000]}")
     return done.stdout
 
 

@@ -11,7 +11,7 @@ from plait.ir.mlir import to_mlir
 from plait.prelude import linalg
 from tests.ir.runner import needs_mlir, run
 from tests.vector.recorded import value_cases
-from tests.vector.support import DTYPES, HALVES, WIDE_FLOATS, assert_same, samples, trace
+from tests.vector.support import DTYPES, FLOATS, HALVES, WIDE_FLOATS, assert_same, samples, trace
 
 
 def check(function, *operands):
@@ -37,7 +37,7 @@ def test_a_float_sum_shows_its_order():
 
 
 @needs_mlir
-@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize("dtype", [*map(np.dtype, "?bIq"), *FLOATS], ids=str)
 def test_every_primitive(dtype):
     def all_of_them(mask, *operands):
         chosen = [p for p in ops.PRIMITIVES.values() if ops.kind(dtype) in p.kinds and p.rule in ("same", "compare")]

@@ -99,7 +99,7 @@ class Memref:
             if op.name == "store":
                 w.line(f"memref.store {second}, {self._element(at)}")
             else:
-                self._update(op.attrs["reducer"], at, second, second)
+                self._scatter(op.attrs["reducer"], at, second)
             return []
 
         always = op.operands[0].constant is not None and op.operands[0].constant.all()
@@ -163,6 +163,18 @@ class Memref:
         if self.field.sparse:
             self.w.line(f"{self._call('activate', at[: self.field.ndim])} -> ()")
         return at
+
+    def _scatter(self, reducer: str, at: Sequence[str], value: Ssa) -> None:
+        """There are no atomics on one bit, but `or` can only ever set it, and `and` only clear it."""
+
+        def store() -> list[Ssa]:
+            self.w.line(f"memref.store {value}, {self._element(at)}")
+            return []
+
+        if value.dtype == BOOL and reducer in ("or", "and"):
+            self.w.branch(value if reducer == "or" else apply(self.w, "not", value), store, list)
+        else:
+            self._update(reducer, at, value, value)
 
     def _update(self, reducer: str, at: Sequence[str], value: Ssa, expected: Ssa) -> Ssa:
         """Gives the old value."""
