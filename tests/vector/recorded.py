@@ -13,7 +13,7 @@ from plait import vector
 DATA = Path(__file__).parent.parent / "data"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Case:
     name: str
     function: Callable
@@ -22,6 +22,10 @@ class Case:
     memory: np.ndarray | None = None
     """Passed before the operands. Where the function returns None, the result is what it leaves here."""
     source: str = "mlir"
+
+    @property
+    def op(self):
+        return self.name.partition("-")[0]
 
 
 def dtype_named(name):
@@ -86,7 +90,8 @@ def _memory_case(name, op, attrs, operands, result):
     }
     if op == "transfer_read":
         functions[op] = _transfer_read(operands[0].ndim, **attrs)
-    function = functions.get(op, lambda x, *others: getattr(vector, op)(x, at, *others))
+    namesake = getattr(vector, op, None)
+    function = functions.get(op, lambda x, *others: namesake(x, at, *others))
     return Case(name, function, operands[1:], result, operands[0])
 
 
