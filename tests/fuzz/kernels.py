@@ -19,7 +19,8 @@ import plait as pt
 from plait.layout import Layout, Swizzle
 """
 
-_MOST_CHARACTERS = 3000
+_KERNEL_LENGTHS = (350, 500, 500, 800, 800, 1500)
+"""Limits in characters. Short kernels compile quickly, and so try more layouts in a given time."""
 
 _MOST_TRIPS = 2500
 """The interpreter takes its time, so no statement runs more often than this."""
@@ -28,7 +29,8 @@ _MOST_TRIPS = 2500
 def generate(family, seed):
     """A module that defines `kernel`, and `calls(make)`, which gives the arguments of each call from an `Inputs`."""
     rng = random.Random(f"{family} {seed}")
-    while len(source := _Author(rng, family).module()) > _MOST_CHARACTERS:
+    longest = rng.choice(_KERNEL_LENGTHS)
+    while len((source := _Author(rng, family).module()).partition("def kernel")[2]) > longest:
         pass
     return source
 
