@@ -85,9 +85,11 @@ class Builder:
         condition: Vector,
         then: Callable[[], Sequence[Vector] | None],
         otherwise: Callable[[], Sequence[Vector] | None] = tuple,
+        *,
+        likely: bool | None = None,
     ) -> tuple[Value, ...]:
         regions = self.fill(self.region(), then), self.fill(self.region(), otherwise)
-        return self.emit("if", [condition], types_of(regions[0].results), regions)
+        return self.emit("if", [condition], types_of(regions[0].results), regions, likely=likely)
 
     def count(
         self, start: Vector, stop: Vector, state: Sequence[Vector], body: Callable[..., Sequence[Vector] | None]

@@ -14,11 +14,15 @@ def check(condition: Vector, error: Callable[..., Exception], *values: Vector) -
 
 
 def when(
-    condition: Vector, then: Callable[[], Sequence[Vector]], otherwise: Callable[[], Sequence[Vector]]
+    condition: Vector,
+    then: Callable[[], Sequence[Vector]],
+    otherwise: Callable[[], Sequence[Vector]],
+    *,
+    likely: bool | None = None,
 ) -> tuple[Vector, ...]:
-    """The results of one branch. A SIMD loop skips a costly branch that no lane takes."""
+    """The results of one branch. A SIMD loop skips a costly branch that no lane takes. `likely` is only a hint."""
     if tracer := tracer_of(condition):
-        return tracer.when(condition, then, otherwise)
+        return tracer.when(condition, then, otherwise, likely=likely)
     return tuple(then() if condition else otherwise())
 
 

@@ -35,7 +35,12 @@ class Tracer(Protocol):
     def check(self, condition: Vector, error: Callable[..., Exception], *values: Vector) -> None: ...
 
     def when(
-        self, condition: Vector, then: Callable[[], Sequence[Vector]], otherwise: Callable[[], Sequence[Vector]]
+        self,
+        condition: Vector,
+        then: Callable[[], Sequence[Vector]],
+        otherwise: Callable[[], Sequence[Vector]],
+        *,
+        likely: bool | None = None,
     ) -> tuple[Vector, ...]: ...
 
     def repeat(

@@ -168,7 +168,7 @@ class _Unroller:
     def control(self, op: Op) -> Sequence[Value]:
         b, operands, bodies = self.b, self.flat(op.operands), [self.body(region) for region in op.regions]
         if op.name == "if":
-            return b.when(operands[0], *bodies)
+            return b.when(operands[0], *bodies, likely=op.attrs.get("likely"))
         if op.name == "while":
             return b.repeat(operands[0], operands[1:], bodies[0])
         start, stop, *state = operands

@@ -93,9 +93,20 @@ class _Vectoriser(Rewriter):
         then, otherwise = op.regions
         if not condition.shape:
             bodies = [partial(lambda region: self.fit(self.inline(region), op.results), r) for r in op.regions]
-            return self.b.when(condition, *bodies)
+            return self.b.when(condition, *bodies, likely=op.attrs.get("likely"))
+        if op.attrs.get("likely") is False and not otherwise.ops:
+            return self.rare_branch(condition, then, otherwise)
         taken, other = self.guarded(condition & self.mask, then), self.guarded(~condition & self.mask, otherwise)
         return [ops.select(condition, a, b) for a, b in zip(taken, other, strict=True)]
+
+    def rare_branch(self, condition: Value, then: Region, otherwise: Region) -> Sequence[Value]:
+        """Even the blend is left to the cold path, so the usual one pays only for the test."""
+        mask, usual = condition & self.mask, [self.widen(result) for result in self.inline(otherwise)]
+
+        def blend() -> list[Value]:
+            return [ops.select(condition, a, b) for a, b in zip(self.masked(mask, then), usual, strict=True)]
+
+        return self.b.when(self.b.any(mask), blend, lambda: usual, likely=False)
 
     def loop(self, op: Op, operands: list[Value]) -> Sequence[Value]:
         b, body, count = self.b, op.regions[0], len(op.results)

@@ -170,7 +170,7 @@ def patch_all(condition: Vector, rare: Callable[[], Sequence[Vector]], usual: Se
     def blend() -> list[Vector]:
         return [ops.select(condition, new, old) for new, old in zip(rare(), usual, strict=True)]
 
-    return ops.when(anywhere(condition), blend, lambda: usual)
+    return ops.when(anywhere(condition), blend, lambda: usual, likely=False)
 
 
 def patch(condition: Vector, rare: Callable[[], Vector], usual: Vector) -> Vector:
