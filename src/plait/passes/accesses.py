@@ -103,7 +103,8 @@ class _Lowering(Rewriter):
         if is_strict and b.facts.number(mask) == 1:
             b.emit("check", [sure, mask, *index], field=field, error=partial(_bad_index, op.attrs["name"]))
             sure = b.value(True)
-        quick = partial(self.move, op, operands, positions, mask, safe=True)
+        # At an edge, what is proved of a loop's iterations says nothing of the lanes that stick out of it.
+        quick = partial(self.move, op, operands, positions, mask, safe=bool(doubtful) or not op.attrs.get("at_edge"))
         careful = partial(self.guarded, op, operands, positions, doubtful)
         if b.facts.number(sure) is None and not self.is_worth_a_branch(op, positions, doubtful):
             return careful()

@@ -9,6 +9,7 @@ A small loop over rows gets a third region, the rim, for the two ends of a row t
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from plait import ops
 from plait.ir import Function, Op, Region, Value, types_of
@@ -43,6 +44,12 @@ class _Proof:
     counters: dict[Value, tuple[Form, Form]] = field(default_factory=dict)
     """The first and last value of the serial loops inside."""
 
+    @cached_property
+    def periods(self) -> set[Value]:
+        """What a shifted index is taken modulo. Alone, `i % n` may as well repeat a short table."""
+        mods = [index.op for index in self.indices if index.op and index.op.name == "mod"]
+        return {mod.operands[1] for mod in mods if mod.operands[0].op and mod.operands[0].op.name in ("add", "sub")}
+
 
 def split_interior(function: Function) -> Function:
     return _Splitter().run(function)
@@ -62,15 +69,18 @@ class _Splitter(Rewriter):
             if self.at_edge and op.name in ACCESSES:
                 return self.copy(op, operands, at_edge=True)
             return self.copy(op, operands)
-        if op.name in ACCESSES and not is_proved(op):
+        if op.name in ACCESSES and is_proved(op):
+            return self.copy(op, operands, at_edge=proof.rim is not None)
+        if op.name in ACCESSES:
             ranges = enumerate(bounds_of(self.b, op.attrs["field"]))
             proved = [axis for axis, (low, size) in ranges if self.require(proof, operands[2 + axis], low, low + size)]
             return self.copy(op, operands, proved=frozenset(proved), at_edge=proof.rim is not None)
         if op.name == "for":
             return self.serial(proof, op, operands)
         is_boundary = op.name in ("mod", "minimum", "maximum") and op.results[0] in proof.indices
-        if is_boundary and (index := self.unwrapped(proof, op.name, *operands)) is not None:
-            return [index]
+        if is_boundary:
+            index = self.unwrapped(proof, op.name, *operands, is_period=op.operands[1] in proof.periods)
+            return self.copy(op, operands) if index is None else [index]
         return self.copy(op, operands)
 
     def split(self, op: Op, bounds: list[Value]) -> Sequence[Value]:
@@ -109,12 +119,14 @@ class _Splitter(Rewriter):
 
         return b.count(start, stop, state, body)
 
-    def unwrapped(self, proof: _Proof, name: str, x: Value, y: Value) -> Value | None:
+    def unwrapped(self, proof: _Proof, name: str, x: Value, y: Value, *, is_period: bool) -> Value | None:
         """In the interior, `(i + 1) % n`, `min(i + 1, n)` and `max(i - 1, 0)` are simply neighbours."""
         if name != "mod" and self.b.depth(x) <= proof.level:
             x, y = y, x
         form = self.b.facts.form(x)
-        if form is None or x.shape or self.b.depth(y) > proof.level or len(form.terms) + bool(form.constant) < 2:
+        if form is None or x.shape or self.b.depth(y) > proof.level:
+            return None
+        if len(form.terms) + bool(form.constant) < 2 and not (name == "mod" and is_period):
             return None
         if not any((arg, 1) in form.terms for arg in proof.args):
             return None

@@ -1,4 +1,4 @@
-"""Compute int64 lanes in 32 bits wherever that gives the same result.
+"""Compute 64-bit integer lanes in 32 bits wherever that gives the same result.
 
 Indices mean int64, but such lanes take twice the registers, and most machines can neither multiply nor convert them.
 An operation is narrowed if its operands are known to fit, or if only the low half of its result is used.
@@ -10,7 +10,7 @@ import numpy as np
 
 from plait import ops
 from plait.ir import Function, Op, Value
-from plait.ops import INT32, INT64, PRIMITIVES, Vector
+from plait.ops import INT32, INT64, PRIMITIVES, UINT64, Vector
 from plait.passes.facts import limits
 from plait.passes.rewrite import Rewriter
 
@@ -26,7 +26,7 @@ def narrow(function: Function) -> Function:
 
 class _Narrower(Rewriter):
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
-        if op.name not in PRIMITIVES or operands[-1].dtype != INT64 or not operands[-1].shape:
+        if op.name not in PRIMITIVES or operands[-1].dtype not in (INT64, UINT64) or not operands[-1].shape:
             return self.copy(op, operands)
         primitive, dtype = PRIMITIVES[op.name], op.results[0].dtype
         do_fit = all(map(self.fits, operands))
@@ -37,11 +37,11 @@ class _Narrower(Rewriter):
             return [primitive(*narrowed)]
         (result,) = self.copy(op, operands)
         if op.name in _EXACT and do_fit and self.fits(result) and self.b.facts.form(result) is None:
-            return [ops.cast(primitive(*map(self.low, operands)), to=INT64)]
+            return [ops.cast(primitive(*map(self.low, operands)), to=dtype)]
         return [result]
 
     def fits(self, value: Value) -> bool:
-        return value.dtype == INT64 and self.b.facts.interval(value).within(limits(INT32))
+        return value.dtype in (INT64, UINT64) and self.b.facts.interval(value).within(limits(INT32))
 
     def low(self, value: Value, depth: int = 0) -> Value:
         """The low half of each element."""

@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from plait.ir import Function
 from plait.passes.accesses import lower_accesses
 from plait.passes.bounds import split_interior
+from plait.passes.collapse import collapse_rows
 from plait.passes.halves import widen_halves
 from plait.passes.legalise import legalise
 from plait.passes.narrow import narrow
 from plait.passes.options import Machine, Report
 from plait.passes.plan import plan
+from plait.passes.promote import promote_ranges
 from plait.passes.reduce import order_reductions
 from plait.passes.sink import sink_stores
 from plait.passes.unroll import unroll
@@ -25,6 +27,8 @@ def lower(function: Function, machine: Machine, report: Report) -> Function:
 def stages(function: Function, machine: Machine, report: Report) -> Iterator[Function]:
     """The function after each pass."""
     yield (function := unroll(function, machine, report))  # n-D values to elements or registers
+    yield (function := promote_ranges(function, report))  # serial loops that could be parallel
+    yield (function := collapse_rows(function))  # packed rows as one
     yield (function := plan(function, machine, report))  # boxes and lanes for each parallel loop
     yield (function := order_reductions(function, machine, report))  # float sums through tiles of scratch
     yield (function := split_interior(function))  # a version of its body without checks

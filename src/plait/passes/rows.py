@@ -5,18 +5,15 @@ group is instead slid back until it fits.
 """
 
 from collections.abc import Callable, Sequence
-from functools import reduce
 from typing import NamedTuple
 
 from plait import ops
-from plait.ir import FieldParam, Op, Value
+from plait.ir import Op, Value
 from plait.ir.machine import ACCESSES
 from plait.ops import Vector
-from plait.passes.addressing import bounds_of, stride_of, word
 from plait.passes.folder import Folder
+from plait.passes.overlap import are_apart, fields_in, is_strided
 from plait.passes.tasks import Range
-from plait.passes.views import is_view
-from plait.storage.fieldtype import Word
 
 Visit = Callable[[Value, Sequence[Value]], Sequence[Value]]
 """Runs the group at a coordinate along the row, from one state of the reductions to the next."""
@@ -50,7 +47,7 @@ def run_row(
     slides = b.value(False)
     if may_slide:
         end = ops.minimum(end, row.stop - start)
-        is_repeatable = _is_repeatable(b, loop)
+        is_repeatable = are_apart(b, fields_in(loop.regions[0], "store"), fields_in(loop.regions[0], "load"))
         slides = is_repeatable & ops.eq(row.high, row.stop) & (highest >= lowest)
 
     def excess(position: Value) -> Vector:
@@ -85,37 +82,9 @@ def _is_free(loop: Op) -> bool:
     """Whether groups may start anywhere, and the loop does nothing but store what it computes."""
     inner = list(loop.regions[0].walk())
     for op in inner:
-        if op.name in ("scatter", "atomic", "print") or (op.name in ACCESSES and not _is_strided(op.attrs["field"])):
+        if op.name in ("scatter", "atomic", "print") or (op.name in ACCESSES and not is_strided(op.attrs["field"])):
             return False
         if op.name in ("floordiv", "mod") and op.operands[1].constant is not None:
             return False
-    written, read = _fields(loop, "store"), _fields(loop, "load")
+    written, read = fields_in(loop.regions[0], "store"), fields_in(loop.regions[0], "load")
     return not loop.results and not any(field is other for field in written for other in read)
-
-
-def _is_strided(field: FieldParam) -> bool:
-    type = field.type
-    return not type.sparse and not type.swizzle and all(digit.size is None for digit in type.block.digits)
-
-
-def _fields(loop: Op, name: str) -> list[FieldParam]:
-    found = (op.attrs["field"] for op in loop.regions[0].walk() if op.name == name and not is_view(op.attrs["field"]))
-    return list({field.position: field for field in found}.values())
-
-
-def _is_repeatable(b: Folder, loop: Op) -> Value:
-    """Whether what the loop writes lies apart from what it reads."""
-    written, read = ([_span(b, field) for field in _fields(loop, name)] for name in ("store", "load"))
-    apart = ((mine[1] <= other[0]) | (other[1] <= mine[0]) for mine in written for other in read)
-    result: Value = reduce(ops.and_, apart, b.value(True))
-    return result
-
-
-def _span(b: Folder, field: FieldParam) -> Range:
-    """The addresses between which a strided field lies."""
-    type, bounds = field.type, bounds_of(b, field)
-    low = high = word(b, field, Word.DATA) + type.offset * type.unit
-    for digit in type.block.digits:
-        reach = (bounds[digit.axis][1] - 1) * stride_of(b, field, digit) * type.unit
-        low, high = low + ops.minimum(reach, 0), high + ops.maximum(reach, 0)
-    return low, high + type.dtype.itemsize

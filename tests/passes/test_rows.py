@@ -1,0 +1,94 @@
+"""Serial loops that get lanes, and packed rows that are walked as one."""
+
+import numpy as np
+import pytest
+
+import plait as pt
+
+F = np.float32
+PROMOTED = "its iterations are independent"
+
+
+def scale_rows(x, y):
+    for i in range(x.shape[0]):
+        for j in range(1, x.shape[1]):
+            y[i, j - 1] = y[i, j - 1] * 0.5 + x[i, j]
+
+
+def running_sum(x, y):
+    for i in range(x.shape[0]):
+        for j in range(1, x.shape[1]):
+            y[i, j] = y[i, j - 1] + x[i, j]
+
+
+def last_wins(x, y):
+    for i in range(x.shape[0]):
+        for j in range(x.shape[1]):
+            y[i, j // 2] = x[i, j]
+
+
+def two_cells(x, y):
+    for i in range(x.shape[0]):
+        for j in range(x.shape[1] - 1):
+            y[i, j] = x[i, j]
+            y[i, j + 1] = -x[i, j]
+
+
+@pytest.mark.parametrize("function", [scale_rows, running_sum, last_wins, two_cells])
+def test_a_range_loop_means_what_it_does_in_python(function):
+    kernel, rng = pt.kernel(function), np.random.default_rng(0)
+    for columns in (7, 16, 17, 100):
+        x, y = rng.random((2, 5, columns), F)
+        expected = y.copy()
+        function(x, expected)
+        kernel(x, y)
+        np.testing.assert_array_equal(y, expected)
+    assert (PROMOTED in kernel.inspect(x, y).report) == (function is scale_rows)
+
+
+@pytest.mark.parametrize("shift", [0, 1, 2, 3])
+def test_a_range_loop_over_overlapping_arrays_stays_serial(shift):
+    got = np.random.default_rng(1).random((5, 60), F)
+    expected = got.copy()
+    scale_rows(expected[:, :50], expected[:, shift : shift + 50])
+    pt.kernel(scale_rows)(got[:, :50], got[:, shift : shift + 50])
+    np.testing.assert_array_equal(got, expected)
+
+
+def test_the_lanes_go_to_the_range_loop_along_the_rows():
+    @pt.kernel
+    def double(x, y):
+        for i in pt.grid(x.shape[0]):
+            for j in range(x.shape[1]):
+                y[i, j] = 2 * x[i, j]
+
+    x, y = np.zeros((2, 9, 50), F)
+    report = double.inspect(x, y).report
+    assert "read x[i, j]: contiguous" in report
+    assert "gather" not in report
+
+
+@pt.kernel
+def add_box(x, y, low, high):
+    count = 0
+    for p in pt.grid(range(low[0], high[0]), range(low[1], high[1]), range(low[2], high[2])):
+        y[p] += x[p]
+        count += 1
+    return count
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("low", [(0, 0, 0), (1, 0, 0), (0, 1, 0), (0, 0, 1), (7, 0, 0)])
+@pytest.mark.parametrize("wider", [(0, 0, 0), (1, 0, 0), (0, 1, 0), (0, 0, 1)])
+def test_rows_are_joined_only_where_they_are_packed(order, low, wider):
+    rng, high = np.random.default_rng(2), (7, 5, 6)
+    x, y = (np.asarray(rng.random(shape, F), order=order) for shape in (np.add(high, wider), high))
+    box, expected = tuple(map(slice, low, high)), y.copy()
+    expected[box] += x[box]
+    assert add_box(x, y, low, high) == y[box].size
+    np.testing.assert_array_equal(y, expected)
+
+
+def test_joined_rows_are_still_checked():
+    with pytest.raises(IndexError, match=r"x\[0, 0, 6\]"):
+        add_box(np.zeros((7, 5, 6), F), np.zeros((7, 5, 7), F), (0, 0, 0), (7, 5, 7))
