@@ -73,6 +73,24 @@ def test_random_control_flow_agrees_with_python(target, program, seed):
         assert x.tolist() == expected.tolist()
 
 
+@pytest.mark.parametrize("seed", range(100, 110))
+def test_random_control_flow_in_the_iterations_of_a_parallel_loop(target, program, seed):
+    """Each iteration has a vector of its own for `x`."""
+    text = Writer(seed).function().replace("def f(x, n):", "def f(row, n):\n    x = row.copy()")
+    function = program(text).f
+
+    def each(rows, out):
+        total = 0
+        for i in pt.grid(len(rows)):
+            out[i], other = function(rows[i], i % 5)
+            total += other
+        return total
+
+    rows, (got, expected) = np.random.default_rng(seed).integers(0, 9, (19, 8)), np.zeros((2, 19), int)
+    assert pt.kernel(each)(rows, got) == each(rows, expected)
+    assert got.tolist() == expected.tolist()
+
+
 @pytest.mark.parametrize("bounds", [(0, 5, 1), (5, 0, -1), (3, 3, 1), (-4, 9, 3), (9, -4, -5), (5, 0, 2), (0, 5, -2)])
 def test_ranges_with_run_time_steps(target, bounds):
     def visit(start, stop, step):
@@ -249,3 +267,25 @@ def test_an_update_reads_its_cell_before_its_operand(target):
         return x[0]
 
     assert pt.kernel(update)(np.ones(1)) == update(np.ones(1))
+
+
+def test_nothing_is_compiled_after_an_assert_that_always_fails(target):
+    def code(n):
+        if n == 1:
+            value = 10
+        elif n == 2:
+            value = 20
+        else:
+            assert False, "unknown"  # noqa: B011
+        return value
+
+    @pt.kernel
+    def lookup(x):
+        assert x.ndim == 2, "needs a matrix"
+        return code(x[0, 0])
+
+    assert lookup(np.full((1, 1), 2)) == 20
+    with pytest.raises(AssertionError, match="unknown"):
+        lookup(np.full((1, 1), 3))
+    with pytest.raises(AssertionError, match="needs a matrix"):
+        lookup(np.ones(1))

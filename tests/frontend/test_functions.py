@@ -214,7 +214,7 @@ def test_if_on_a_constant_compiles_one_branch(target):
             raise NotImplementedError
         if extra is not None:
             value += extra[0]
-        return dtype(value) if x.ndim == rank and x.dtype == np.float64 and mode in ("a", "b") else -1
+        return dtype(value) if x.ndim == rank and x.dtype == np.float64 and mode in {"a", "b"} else -1
 
     assert pick(np.full(1, 2.5), 1, "a", np.int8) == 2
     assert pick(np.full((1, 1), 2.5), 2, "b", np.float32, np.ones(1)) == 3.5
@@ -258,3 +258,18 @@ def test_the_message_of_an_assert_is_evaluated_only_on_failure(target):
     check(np.arange(3), 10)
     with pytest.raises(AssertionError, match=r"x\[1\] is 1"):
         check(np.arange(3), 1)
+
+
+@pytest.mark.parametrize("swizzle", [None, pt.layout.Swizzle(2, 0, 3), pt.layout.Swizzle(1, 1, -2)])
+def test_a_layout_is_a_function_of_run_time_coordinates(target, swizzle):
+    @pt.kernel
+    def tabulate(layout, out):
+        for p in out:
+            i, j = p
+            out[p] = layout(i, j) + layout(p) + layout(i + 4 * j) + layout((i, (j % 2, j // 2)))
+
+    layout, out = pt.Layout((4, (2, 3)), (2, (1, 8)), offset=3, swizzle=swizzle), np.zeros((4, 6), int)
+    tabulate(layout, out)
+    assert out.tolist() == [[4 * layout(i, j) for j in range(6)] for i in range(4)]
+    with pytest.raises(IndexError, match="index 4 is outside the shape 4"):
+        tabulate(layout, np.zeros((5, 6), int))

@@ -59,8 +59,7 @@ def test_every_operator(target):
             both &= x[i]
             either |= x[i]
             odd ^= x[i]
-            low = min(x[i], low)
-            high = np.maximum(high, x[i])
+            low, high = min(x[i], low), np.maximum(high, x[i])
             count += 1
             positive &= x[i] > 0
         return product, both, either, odd, low, high, count, positive

@@ -53,6 +53,7 @@ EXPRESSIONS = {
     ),
     "products": lambda v, m, k: (np.dot(v, v), np.outer(v, v), np.cross(v, m[0]), m @ m, m.dot(v), np.trace(m)),
     "linear algebra": lambda v, m, k: (np.linalg.norm(v), np.linalg.det(m), np.linalg.inv(m), np.linalg.solve(m, v)),
+    "measures": lambda v, m, k: (np.inner(m, m + v), np.float32(math.dist(v, m[0])), np.array(np.shape(m[:2]))),
     "spectra": lambda v, m, k: (np.linalg.svd(m[:2, :2]).S, np.linalg.eigh(m[:2, :2])[0], np.linalg.norm(m, axis=1)),
     "functions": lambda v, m, k: (np.exp(v), np.sin(v), np.sqrt(abs(v)), np.arctan2(v, 1), np.hypot(v, 2), np.isnan(v)),
     "conversions": lambda v, m, k: (v.astype(np.int32), np.floor(v).astype(int), v.view(np.uint32), np.float64(v)),

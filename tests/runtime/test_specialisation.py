@@ -154,3 +154,18 @@ def test_threads_share_one_compilation(compiled):
         thread.join()
     assert [x[0] for x in arrays] == list(range(6))
     assert len(compiled) == 1
+
+
+def test_a_choice_between_fields_compiles_once_for_each_outcome(compiled):
+    @pt.kernel
+    def ping_pong(a, b, step):
+        source = a if step % 2 == 0 else b
+        for i in source:
+            (b, a)[step % 2][i] = source[i] + 1
+
+    for n in (6, 7):
+        a, b = np.zeros(n), np.zeros(n)
+        for step in range(7):
+            ping_pong(a, b, step)
+        assert (a[0], b[0]) == (6, 7)
+    assert len(compiled) == 2

@@ -1,7 +1,7 @@
 """Read `owner.name`, for every kind of owner."""
 
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from plait.frontend import calls, printing, spellings
@@ -11,26 +11,15 @@ from plait.frontend.fieldref import FieldRef
 from plait.frontend.frame import Frame
 from plait.frontend.guards import Path
 from plait.frontend.language import Inlined
-from plait.frontend.values import Builtin, Closed, Host, Method, Num, Range, Super, Text, literal
-
-_FIELD_ATTRIBUTES: dict[str, Callable[[FieldRef], Any]] = {
-    "shape": lambda field: tuple(field.extent(axis) for axis in range(field.ndim)),
-    "origin": lambda field: tuple(field.origin(axis) for axis in range(field.ndim)),
-    "ndim": lambda field: literal(field.ndim),
-    "cell": lambda field: lifted(field.cell),
-    "dtype": lambda field: field.dtype,
-    "size": spellings.size,
-}
+from plait.frontend.values import Builtin, Closed, Host, Method, Num, Range, Super, Text
 
 
 def attribute(frame: Frame, owner: Any, name: str) -> Any:
     match owner:
         case Host():
             return _of_host(frame, owner, name)
-        case FieldRef() if name in _FIELD_ATTRIBUTES:
-            return _FIELD_ATTRIBUTES[name](owner)
         case Num() | FieldRef():
-            return spellings.vector_attribute(owner, name)
+            return spellings.member(owner, name)
         case Range() if name in ("start", "stop", "step"):
             return getattr(owner, name)
         case str() | Text() if name == "format":

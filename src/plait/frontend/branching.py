@@ -5,8 +5,10 @@ from contextlib import contextmanager
 from typing import Any
 
 from plait.frontend import merging
+from plait.frontend.decisions import blame
 from plait.frontend.diagnostics import Refusal, Restart
 from plait.frontend.emitter import emitter
+from plait.frontend.fieldref import FieldRef
 from plait.frontend.frame import FLAGS, NORMALLY, RESULT, RETURNING, SKIPPING, STOPPING, End, Frame
 from plait.frontend.liveness import Names
 from plait.frontend.merging import IRRELEVANT, Mismatch
@@ -100,21 +102,26 @@ def unless_left(frame: Frame, action: Action, live: Names) -> None:
 @contextmanager
 def _pinning_on_refusal(condition: Num) -> Iterator[None]:
     """Where only inputs decide a branch and the two sides cannot both be compiled, a constant is needed."""
+    pins = blame(condition)
     try:
         yield
     except Refusal:
-        if condition.depends:
-            raise Restart(condition.depends) from None
+        if pins:
+            raise Restart(pins) from None
         raise
 
 
-def _form(condition: Num, a: Any, b: Any) -> Any:
-    form = merging.join(a, b)
-    if condition.depends and any(slot.chosen for slot in merging.slots(form)):
-        raise Restart(condition.depends)
-    if condition.depends is None and a is not IRRELEVANT and b is not IRRELEVANT:
-        return merging.with_indices(form)
-    return form
+def _form(condition: Num, a: Any, b: Any, *, growing: bool = False) -> Any:
+    if a is IRRELEVANT or b is IRRELEVANT:
+        return merging.join(a, b)
+    if (pins := blame(condition)) and _fields(a) != _fields(b):
+        raise Restart(pins)
+    form = merging.join(a, b, growing=growing)
+    return merging.with_indices(form) if condition.depends is None else form
+
+
+def _fields(value: Any) -> list[int]:
+    return [leaf.param.position for leaf in merging.leaves(value) if isinstance(leaf, FieldRef)]
 
 
 def _variable_form(condition: Num, name: str, before: Any, a: Any, b: Any) -> Any:
@@ -126,16 +133,16 @@ def _variable_form(condition: Num, name: str, before: Any, a: Any, b: Any) -> An
     for value in relevant:
         if value is UNASSIGNED:
             message = "`{}` is assigned on only some of the paths that lead here"
-            return Unusable(message, "Give it a value before the `if`.", condition.depends)
+            return Unusable(message, "Give it a value before the `if`.", blame(condition))
         if isinstance(value, Unusable):
-            return Unusable(value.message, value.hint, value.depends or condition.depends)
+            return Unusable(value.message, value.hint, value.depends or blame(condition))
     try:
-        return _form(condition, a, b)
+        return _form(condition, a, b, growing=a is before or b is before)
     except Mismatch as mismatch:
         if name == RESULT:
             raise mismatched_returns(mismatch) from None
         message = f"`{{}}` is {mismatch.first} on one path and {mismatch.second} on another"
-        return Unusable(message, mismatch.hint, condition.depends)
+        return Unusable(message, mismatch.hint, blame(condition))
 
 
 def mismatched_returns(mismatch: Mismatch) -> Refusal:

@@ -1,10 +1,11 @@
 """The builder that the front end emits into. It folds what is trivial, and knows which loops a value varies in."""
 
+import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,8 @@ from plait.ops import DType, Primitive, Vector
 _CHEAP_BRANCH = 6
 """A branch of up to so many pure operations is computed always, and its results selected."""
 _SPECULABLE = frozenset(ops.PRIMITIVES) - {"div", "sqrt", "floordiv", "mod"}
+_SHUFFLES_FOLLOWED = 16
+"""Each assignment to an element adds a shuffle, so following them all would take quadratic time."""
 _FREE = frozenset({"const", "shuffle", "extent", "origin"})
 _NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "floordiv": 1, "or": 0, "xor": 0}
 
@@ -35,7 +38,8 @@ class ParallelLoop:
     """The loads and stores that make up its ordinary updates, each with the shifts of its index."""
 
 
-class Unrolled(NamedTuple):
+@dataclass(frozen=True)
+class Unrolled:
     """A pin: the loop over a range at this site is unrolled."""
 
     site: Site | None
@@ -156,15 +160,20 @@ def known(vector: Vector) -> NDArray[Any] | None:
 
 def element_of(sources: Sequence[Vector], position: int) -> tuple[Vector, int]:
     """Follow one element of a shuffle's sources back to the vector that computes it, and its position there."""
-    while True:
-        for source in sources:
-            size = int(np.prod(source.shape)) if source.shape else 1
-            if position < size:
-                break
-            position -= size
+    source, position = _located(sources, position)
+    for _ in range(_SHUFFLES_FOLLOWED):
         if not (isinstance(source, Value) and source.op and source.op.name == "shuffle"):
+            break
+        source, position = _located(source.op.operands, int(source.op.attrs["picks"].flat[position]))
+    return source, position
+
+
+def _located(sources: Sequence[Vector], position: int) -> tuple[Vector, int]:
+    for source in sources[:-1]:
+        if position < math.prod(source.shape):
             return source, position
-        sources, position = source.op.operands, int(source.op.attrs["picks"].flat[position])
+        position -= math.prod(source.shape)
+    return sources[-1], position
 
 
 def _everywhere(vector: Vector, value: int) -> bool:

@@ -9,6 +9,7 @@ from plait.frontend import calls, liveness, operators, printing, reductions
 from plait.frontend.attributes import attribute
 from plait.frontend.branching import choose
 from plait.frontend.conversion import constant, describe, truth
+from plait.frontend.decisions import resolved
 from plait.frontend.definitions import Definition
 from plait.frontend.diagnostics import Refusal
 from plait.frontend.emitter import emitter
@@ -79,6 +80,7 @@ def _evaluate(frame: Frame, node: ast.expr) -> Any:
         case ast.IfExp():
             test = condition(frame, node.test)
             frame.at(node)
+            test = resolved(frame.context.inputs, test)
             return choose(test, lambda: _guarded(frame, node.body, test), lambda: _guarded(frame, node.orelse, test))
         case ast.ListComp() | ast.GeneratorExp():
             return _comprehension(frame, node)
@@ -153,7 +155,10 @@ def _guarded(frame: Frame, node: ast.expr, test: Num, *, as_truth: bool = False)
 
 
 def _comparison(frame: Frame, node: ast.Compare, left: Any, link: int) -> Any:
-    right = evaluate(frame, node.comparators[link])
+    operand = node.comparators[link]
+    if isinstance(operand, ast.Set) and isinstance(node.ops[link], ast.In | ast.NotIn):
+        operand = ast.copy_location(ast.Tuple(operand.elts, ast.Load()), operand)
+    right = evaluate(frame, operand)
     frame.at(node)
     holds = operators.compare(frame.context.inputs, node.ops[link], left, right)
     if link + 1 == len(node.ops):

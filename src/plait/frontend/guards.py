@@ -1,7 +1,11 @@
 """What a translation assumed about the Python objects that it read, as data that a launcher can test."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
+
+from plait.ir import Function, interpret
+from plait.storage import Field
 
 
 class Path(NamedTuple):
@@ -50,3 +54,14 @@ class Guard:
     path: Path
     test: Test
     expected: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Decision:
+    """A function of the fields' bounds and the first few run-time values, and what it must give."""
+
+    function: Function
+    outcome: Any
+
+    def holds(self, fields: Sequence[Field], values: Sequence[Any]) -> bool:
+        return bool(interpret(self.function, fields, values[: len(self.function.body.args)])[0] == self.outcome)

@@ -14,7 +14,7 @@ from plait.frontend.conversion import as_num, lifted
 from plait.frontend.diagnostics import Refusal
 from plait.frontend.emitter import emitter
 from plait.frontend.fieldref import Bound, FieldRef
-from plait.frontend.guards import Guard, Path, Test
+from plait.frontend.guards import Decision, Guard, Path, Test
 from plait.frontend.values import Host, Method, Num, Range, literal, rebuilt, weak_element
 from plait.ir import Fault, FieldParam, Region, Type, Value
 from plait.layout import Layout, Swizzle, Tensor4DCoord, Tensor5DCoord
@@ -42,6 +42,7 @@ class History:
 class Inputs:
     def __init__(self, history: History) -> None:
         self.guards: list[Guard] = []
+        self.decisions: list[Decision] = []
         self.fields: dict[Path, FieldRef] = {}
         self.numbers: dict[Path, Value] = {}
         self.examples: list[Any] = []

@@ -169,7 +169,7 @@ def _carried_form(name: str, form: Any, value: Any, pin: Unrolled | None) -> Any
     if isinstance(value, Unusable):
         return value
     try:
-        joined = merging.join(form, value)
+        joined = merging.join(form, value, growing=name != RESULT)
     except Mismatch as mismatch:
         if name == RESULT:
             raise mismatched_returns(mismatch) from None

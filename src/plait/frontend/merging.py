@@ -84,8 +84,11 @@ def with_indices(form: Any) -> Any:
     )
 
 
-def join(a: Any, b: Any) -> Any:
-    """The form of two values, either of which may itself be a form."""
+def join(a: Any, b: Any, *, growing: bool = False) -> Any:
+    """The form of two values, either of which may itself be a form.
+
+    `growing` lets a Python number become a vector, as it does in `total = 0` followed by `total += v`.
+    """
     if a is b or _same(a, b):
         return a
     if a is IRRELEVANT or b is IRRELEVANT:
@@ -94,18 +97,17 @@ def join(a: Any, b: Any) -> Any:
         a, b = _perhaps(a), _perhaps(b)
         return Perhaps(join(a.value, b.value), join(a.assigned, b.assigned))
     if isinstance(a, Share) and isinstance(b, Share):
-        return Share(a.reduction, join(a.value, b.value))
+        return Share(a.reduction, join(a.value, b.value, growing=True))
     if isinstance(a, tuple | list) and isinstance(b, tuple | list):
         if len(a) != len(b):
             raise Mismatch(a, b)
-        return rebuilt(a, [join(*pair) for pair in zip(a, b, strict=True)])
+        return rebuilt(a, [join(*pair, growing=growing) for pair in zip(a, b, strict=True)])
     if isinstance(a, FieldRef) and isinstance(b, FieldRef) and not (a.is_small and b.is_small):
         raise Mismatch(a, b)
     first, second = _slot(a), _slot(b)
     if first is None or second is None:
         raise Mismatch(a, b)
-    # A Python number may grow into a vector, as in `total = 0` followed by `total += v`.
-    shapes = {slot.shape for slot in (first, second) if slot.shape or not slot.element.weak}
+    shapes = {slot.shape for slot in (first, second) if slot.shape or not (growing and slot.element.weak)}
     if len(shapes) > 1:
         raise Mismatch(a, b)
     return Slot(

@@ -4,7 +4,6 @@ import ast
 import functools
 import inspect
 import linecache
-import os
 import time
 import types
 import warnings
@@ -71,10 +70,11 @@ def _lines(function: types.FunctionType) -> list[str]:
 
 
 def _was_edited(file: str) -> bool:
-    try:
-        return os.path.getmtime(file) > _STARTED - _CLOCK_SLACK
-    except OSError:
-        return False
+    """Whether the text in `linecache` was saved while Python ran. A notebook's cells have no such time."""
+    match linecache.cache.get(file):
+        case (_, float(saved), _, _):
+            return saved > _STARTED - _CLOCK_SLACK
+    return False
 
 
 def _essence(code: types.CodeType) -> Hashable:

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from functools import partial
 
 from plait.frontend import liveness, loops, printing
+from plait.frontend.arithmetic import Operator
 from plait.frontend.assignment import assign, change, check_owned
 from plait.frontend.branching import branch, choose, unless_left
+from plait.frontend.decisions import resolved
 from plait.frontend.diagnostics import Refusal
 from plait.frontend.expressions import closure, condition, evaluate
 from plait.frontend.fieldref import FieldRef
@@ -17,7 +19,7 @@ from plait.frontend.ranges import items_of
 from plait.frontend.spellings import EXTREMES
 from plait.frontend.unpacking import values_of
 from plait.frontend.unsupported import refuse
-from plait.frontend.values import FALSE, Grid, Range, Share
+from plait.frontend.values import FALSE, Grid, Num, Range, Share
 
 
 def run(frame: Frame, block: Sequence[ast.stmt]) -> None:
@@ -35,6 +37,8 @@ def run(frame: Frame, block: Sequence[ast.stmt]) -> None:
 def _conditional(frame: Frame, node: ast.If, rest: Sequence[ast.stmt]) -> bool:
     """Says whether the rest of the block has been run too, as part of the only side that reaches it."""
     test = condition(frame, node.test)
+    frame.at(node.test)
+    test = resolved(frame.context.inputs, test)
     leaving = [liveness.always_leaves(side) for side in (node.body, node.orelse)]
     if test.is_constant or not any(leaving):
         rest = ()
@@ -42,14 +46,13 @@ def _conditional(frame: Frame, node: ast.If, rest: Sequence[ast.stmt]) -> bool:
         side if leaves else [*side, *rest] for side, leaves in zip((node.body, node.orelse), leaving, strict=True)
     )
     after = frame.definition.liveness.after[rest[-1] if rest else node]
-    frame.at(node.test)
     branch(frame, test, lambda: run(frame, then), lambda: run(frame, otherwise), after)
     return bool(rest)
 
 
 def _execute(frame: Frame, node: ast.stmt) -> None:
     match node:
-        case ast.Assign(targets=[target]) if _reduces_extreme(frame, target, node.value):
+        case ast.Assign(targets=[target]) if _reduces_extremes(frame, target, node.value):
             pass
         case ast.Assign():
             value = evaluate(frame, node.value)
@@ -113,32 +116,44 @@ def _check_exit(frame: Frame, node: ast.stmt, end: End) -> None:
 def _assert(frame: Frame, node: ast.Assert) -> None:
     test = condition(frame, node.test)
 
-    def fail() -> None:
+    def fail_unless(holds: Num) -> None:
         message = evaluate(frame, node.msg) if node.msg else "assertion failed"
         frame.at(node.test)
-        printing.fail_unless(FALSE, message)
+        printing.fail_unless(holds, message)
 
     if node.msg is None or isinstance(node.msg, ast.Constant):
-        frame.at(node.test)
-        printing.fail_unless(test, evaluate(frame, node.msg) if node.msg else "assertion failed")
+        fail_unless(test)
     else:
-        choose(test, lambda: None, fail)
+        choose(test, lambda: None, lambda: fail_unless(FALSE))
+    # What follows is never reached. An inlined function still needs a result, unless it says `assert False`.
+    if test.is_constant and not test.data and (frame.caller is None or isinstance(node.test, ast.Constant)):
+        frame.ends = frozenset()
 
 
-def _reduces_extreme(frame: Frame, target: ast.expr, value: ast.expr) -> bool:
-    """Translate `m = max(m, ...)`, if that is what this is and `m` is being reduced."""
+def _reduces_extremes(frame: Frame, target: ast.expr, value: ast.expr) -> bool:
+    """Translate `m = max(m, ...)`, or a tuple of such, if that is what this is and `m` is being reduced."""
+    pairs = [(target, value)]
+    if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple) and len(target.elts) == len(value.elts):
+        pairs = list(zip(target.elts, value.elts, strict=True))
+    updates = [update for pair in pairs if (update := _extreme(frame, *pair))]
+    if len(updates) < len(pairs):
+        return False
+    for (variable, call), (operator, operands) in zip(pairs, updates, strict=True):
+        for operand in operands:
+            frame.at(call)
+            change(frame, variable, operator, partial(evaluate, frame, operand))
+    return True
+
+
+def _extreme(frame: Frame, target: ast.expr, value: ast.expr) -> tuple[Operator, list[ast.expr]] | None:
     root, _ = liveness.subscripted(target)
     if not (isinstance(root, ast.Name) and isinstance(frame.names.get(root.id), Share) and isinstance(value, ast.Call)):
-        return False
+        return None
     others = [argument for argument in value.args if ast.unparse(argument) != ast.unparse(target)]
     if value.keywords or not others or len(others) != len(value.args) - 1:
-        return False
+        return None
     function = evaluate(frame, value.func)
-    operator = next((operator for spelling, operator in EXTREMES if spelling is function), None)
-    for argument in others if operator else ():
-        frame.at(value)
-        change(frame, target, operator, partial(evaluate, frame, argument))
-    return operator is not None
+    return next(((operator, others) for spelling, operator in EXTREMES if spelling is function), None)
 
 
 def _grows_list(frame: Frame, call: ast.Call) -> bool:

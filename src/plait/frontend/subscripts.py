@@ -5,6 +5,7 @@ from typing import Any
 
 from plait.frontend import lanes, merging
 from plait.frontend.conversion import as_num, as_scalar_index, constant, constant_slice, describe, is_numeric, lifted
+from plait.frontend.decisions import blame, resolved
 from plait.frontend.diagnostics import Refusal, Restart, counted
 from plait.frontend.emitter import emitter
 from plait.frontend.fieldref import FieldRef
@@ -25,7 +26,7 @@ def subscript(inputs: Inputs, owner: Any, key: Any) -> Any:
         case Num():
             return lanes.read(owner, key)
         case tuple() | list():
-            return _item(owner, key)
+            return _item(inputs, owner, key)
         case Host(object=dict()) | dict():
             return _entry(inputs, owner, constant(key, "the key of a dictionary"))
         case str() | Layout() | Range():
@@ -36,13 +37,13 @@ def subscript(inputs: Inputs, owner: Any, key: Any) -> Any:
     raise Refusal(f"cannot index {describe(owner)}", "Index a field, a vector or a tuple.")
 
 
-def _item(items: tuple[Any, ...] | list[Any], key: Any) -> Any:
+def _item(inputs: Inputs, items: tuple[Any, ...] | list[Any], key: Any) -> Any:
     if isinstance(key, slice):
         part = items[constant_slice(key)]
         return part if isinstance(items, list) else rebuilt((), part)
     if isinstance(key, tuple) or (isinstance(key, Num) and key.shape):
         raise Refusal(f"{describe(items)} takes one index", "Write [i][j], or make it a vector with np.array(...).")
-    index = as_scalar_index(key, "an index")
+    index = resolved(inputs, as_scalar_index(key, "an index"))
     if index.is_constant:
         if not -len(items) <= index.data < len(items):
             raise Refusal(f"index {index.data} is out of range for {counted(len(items), 'item')}")
@@ -55,8 +56,8 @@ def _item(items: tuple[Any, ...] | list[Any], key: Any) -> Any:
             return replace(lanes.read(as_num(items), index), chosen=arrays)
     except Refusal:
         pass
-    if index.depends:
-        raise Restart(index.depends)
+    if pins := blame(index):
+        raise Restart(pins)
     emitter().insist_on_constant(index.data)
     raise Refusal(
         "a run-time index can choose only among numbers or vectors of one shape",

@@ -13,7 +13,7 @@ from plait.frontend.conversion import as_num, describe, is_numeric
 from plait.frontend.diagnostics import Refusal, Restart, report
 from plait.frontend.emitter import Emitter
 from plait.frontend.frame import Context
-from plait.frontend.guards import ARGUMENTS, FUNCTION, Guard, Path
+from plait.frontend.guards import ARGUMENTS, FUNCTION, Decision, Guard, Path
 from plait.frontend.inputs import History, Inputs
 from plait.frontend.language import const_parameters
 from plait.frontend.values import Host, rebuilt
@@ -31,6 +31,7 @@ _WRITES = ("store", "scatter", "atomic")
 class Translation:
     function: Function
     guards: tuple[Guard, ...]
+    decisions: tuple[Decision, ...]
     fields: tuple[Path, ...]
     """Where each of the function's fields is found."""
     numbers: tuple[Path, ...]
@@ -96,7 +97,15 @@ def _translate(context: Context, emitter: Emitter, arguments: Sequence[Any], fas
             writes.setdefault(op.attrs["field"].position, (op.attrs["name"], op.site))
     fields = tuple(field.param for field in inputs.fields.values())
     compiled = Function(found.name, fields, region, fastmath)
-    return Translation(compiled, tuple(inputs.guards), tuple(inputs.fields), tuple(inputs.numbers), writes, returned)
+    return Translation(
+        compiled,
+        tuple(inputs.guards),
+        tuple(inputs.decisions),
+        tuple(inputs.fields),
+        tuple(inputs.numbers),
+        writes,
+        returned,
+    )
 
 
 def _returned(value: Any, results: list[Vector]) -> Any:

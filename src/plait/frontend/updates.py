@@ -57,7 +57,8 @@ def _shift(place: Place, loop: ParallelLoop) -> Hashable | None:
         for axis, terms in enumerate(axes):
             varying = [atom for atom in terms if atom and emitter().depth_of(atom[0]) >= loop.depth]
             if varying == [(index, 0)]:
-                shift.append((axis, terms[index, 0], terms.get(None, 0)))
+                factor = terms[index, 0]
+                shift.append((axis, factor, terms.get(None, 0) // factor))  # 2i and 2i + 1 never meet
                 break
         else:
             return None

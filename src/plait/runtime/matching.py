@@ -35,6 +35,8 @@ def matcher(translation: Translation) -> Matcher:
     if len(trees) - trees.count(None) > 1:
         script.require(f"tree_numbers({fields}) == {trees}")
     numbers = ", ".join(map(script.find, translation.numbers))
+    for decision in translation.decisions:
+        script.require(f"{script.constant(decision)}.holds({fields}, [{numbers}])")
     script.lines.append(f"return {fields}, [{numbers}]")
     return script.compiled()
 

@@ -13,8 +13,18 @@ from plait.frontend import arithmetic, language, ranges
 from plait.frontend.conversion import constant, constant_dtype, describe, lifted
 from plait.frontend.diagnostics import Refusal
 from plait.frontend.natives import traced
-from plait.frontend.spellings import atomics, creation, elementwise, library, python, reshaping, totals
-from plait.frontend.spellings.members import size, vector_attribute
+from plait.frontend.spellings import (
+    atomics,
+    creation,
+    elementwise,
+    layouts,
+    library,
+    members,
+    python,
+    reshaping,
+    totals,
+)
+from plait.frontend.spellings.members import member
 from plait.layout import Layout, Swizzle
 
 Translate = Callable[..., Any]
@@ -24,6 +34,7 @@ _TABLE: dict[Any, Translate] = {
     **creation.TABLE,
     **elementwise.TABLE,
     **library.TABLE,
+    **members.TABLE,
     **python.TABLE,
     **reshaping.TABLE,
     **totals.TABLE,
@@ -54,6 +65,10 @@ def find(function: Any) -> tuple[str, Translate]:
         return name, _TABLE[function]
     if isinstance(function, type) and issubclass(function, np.generic):
         return name, creation.constructor(constant_dtype(function))
+    if isinstance(function, Layout):
+        return name, functools.partial(layouts.offset, function)
+    if isinstance(function, Swizzle):
+        return name, functools.partial(layouts.swizzled, function)
     if not _takes_constants(function):
         refuse_call(function)
     return name, functools.partial(_on_constants, function, name)
@@ -63,7 +78,7 @@ def _takes_constants(function: Any) -> bool:
     module = getattr(function, "__module__", None) or ""
     return (
         function in python.ON_CONSTANTS
-        or isinstance(getattr(function, "__self__", function), str | Layout | Swizzle)
+        or isinstance(getattr(function, "__self__", function), str | Layout)
         or module.startswith("plait.layout")
         or (module.startswith("ml_dtypes") and function.__name__ == "finfo")  # by name: the package is slow to import
     )

@@ -2,13 +2,14 @@
 
 import functools
 import inspect
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from plait import vector
-from plait.frontend import merging
+from plait import ops, vector
+from plait.frontend import arithmetic, merging
 from plait.frontend.conversion import as_num, constant, constant_dtype, constant_shape, converted, derived, describe
 from plait.frontend.diagnostics import Refusal
 from plait.frontend.fieldref import FieldRef
@@ -94,6 +95,13 @@ def _is_weak(operands: Element, result: Element) -> bool:
     return not result.is_bool and (operands.weak or (result.is_float and not operands.is_float))
 
 
+def _inner(a: Any, b: Any, /) -> Any:
+    right = as_num(b)
+    if len(right.shape) > 1:
+        right = derived(ops.rearrange(np.matrix_transpose, right.data), right.weak, right)
+    return bridged(linalg.dot)(a, right)
+
+
 TABLE: dict[Any, Callable[..., Any]] = {
     **{function: bridged(function) for function in (getattr(vector, name) for name in vector.__all__)},
     **{getattr(np, name): bridged(getattr(linalg, name)) for name in ("dot", "outer", "cross", "trace")},
@@ -103,5 +111,7 @@ TABLE: dict[Any, Callable[..., Any]] = {
     },
     np.linalg.eigvalsh: lambda a, UPLO="L": bridged(linalg.eigh)(a, UPLO)[0],
     np.linalg.svdvals: lambda x: bridged(linalg.svd)(x)[1],
+    np.inner: _inner,
+    math.dist: lambda p, q: bridged(linalg.norm)(arithmetic.subtract(p, q)),
     philox.random: bridged(philox.random),
 }

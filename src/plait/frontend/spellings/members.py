@@ -1,4 +1,4 @@
-"""The attributes and methods of a vector. An array has them too, and is then used whole."""
+"""The attributes of a field, and those of a vector. An array has the latter too, and is then used whole."""
 
 import math
 from collections.abc import Callable
@@ -20,8 +20,14 @@ from plait.storage import Field
 _NUMPY = {**elementwise.TABLE, **library.TABLE, **reshaping.TABLE, **totals.TABLE}
 
 
-def size(field: FieldRef) -> Num:
-    return reduce(arithmetic.multiply, map(field.extent, range(field.ndim)), as_index(1))
+_FIELD_PROPERTIES: dict[str, Callable[[FieldRef], Any]] = {
+    "shape": lambda field: tuple(field.extent(axis) for axis in range(field.ndim)),
+    "origin": lambda field: tuple(field.origin(axis) for axis in range(field.ndim)),
+    "ndim": lambda field: lifted(field.ndim),
+    "cell": lambda field: lifted(field.cell),
+    "dtype": lambda field: field.dtype,
+    "size": lambda field: reduce(arithmetic.multiply, map(field.extent, range(field.ndim)), as_index(1)),
+}
 
 
 def _gathering(translate: Callable[..., Num]) -> Callable[..., Num]:
@@ -60,7 +66,16 @@ _COORD_METHODS: dict[str, Callable[..., Any]] = {
 }
 
 
-def vector_attribute(owner: Num | FieldRef, name: str) -> Any:
+def _measure(name: str) -> Callable[[Any], Any]:
+    return lambda a: member(a if isinstance(a, FieldRef) else as_num(a), name)
+
+
+TABLE: dict[Any, Callable[..., Any]] = {getattr(np, name): _measure(name) for name in ("shape", "ndim", "size")}
+
+
+def member(owner: Num | FieldRef, name: str) -> Any:
+    if isinstance(owner, FieldRef) and name in _FIELD_PROPERTIES:
+        return _FIELD_PROPERTIES[name](owner)
     methods = _METHODS
     if isinstance(owner, Num) and owner.coord:
         members: tuple[str, ...] = owner.coord._fields  # type: ignore[attr-defined]

@@ -100,6 +100,10 @@ def _logical(reduce: Reduce) -> Callable[..., Num]:
     return translate
 
 
+def _count_nonzero(a: Any, axis: Any = None) -> Num:
+    return total(nonzero(as_num(a)), axis)
+
+
 every = _logical(vector.reduce_and)
 
 TABLE: dict[Any, Callable[..., Any]] = {
@@ -112,6 +116,6 @@ TABLE: dict[Any, Callable[..., Any]] = {
     np.argmax: _position_of(lambda a, b: ops.lt(b, a)),
     np.any: _logical(vector.reduce_or),
     np.all: every,
-    np.count_nonzero: lambda a, axis=None: total(nonzero(as_num(a)), axis),
+    np.count_nonzero: _count_nonzero,
     np.array_equal: lambda a1, a2: every(arithmetic.equal(a1, a2)) if as_num(a1).shape == as_num(a2).shape else FALSE,
 }

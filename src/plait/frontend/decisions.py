@@ -1,0 +1,63 @@
+"""Compile in the outcome of a choice that only inputs decide, rather than the inputs themselves.
+
+`a if step % 2 else b` cannot be left to run time if `a` and `b` are fields. Pinning `step` would compile on every
+call; guarding on `step % 2` compiles twice.
+"""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from plait import ops
+from plait.frontend.diagnostics import Restart
+from plait.frontend.emitter import emitter, known
+from plait.frontend.guards import Decision
+from plait.frontend.inputs import Inputs
+from plait.frontend.values import NOTHING, Num
+from plait.ir import Function, Op, Region, Site, Value, interpret
+
+_PURE = frozenset({*ops.PRIMITIVES, "const", "shuffle", "extent", "origin"})
+
+
+@dataclass(frozen=True)
+class Decided:
+    """A pin: the outcome of the choice at this site is compiled in."""
+
+    site: Site | None
+
+
+def blame(choice: Num) -> frozenset[Hashable] | None:
+    """What to pin so that the choice at the current site becomes a constant, or None if data decides it."""
+    if not choice.depends:
+        return None
+    pin = Decided(emitter().site)
+    return choice.depends if pin in emitter().pins else frozenset([pin])
+
+
+def resolved(inputs: Inputs, choice: Num) -> Num:
+    """The choice at the current site, as a constant if that has proved necessary."""
+    if not choice.depends or Decided(emitter().site) not in emitter().pins:
+        return choice
+    outcome = known(choice.data)
+    if outcome is None:
+        steps = _computation(choice.data)
+        if steps is None:
+            raise Restart(choice.depends)
+        function = Function("decision", (), Region(tuple(inputs.numbers.values()), steps, (choice.data,)))
+        (outcome,) = interpret(function, [field.example for field in inputs.fields.values()], inputs.examples)
+        inputs.decisions.append(Decision(function, outcome))
+    return Num(outcome[()], choice.weak, NOTHING)
+
+
+def _computation(result: Value) -> list[Op] | None:
+    """The operations that lead from the inputs to a value, in order, unless one of them is more than arithmetic."""
+    ordered: dict[Op, None] = {}
+    pending = [result.op] if result.op else []
+    while pending:
+        op = pending[-1]
+        if op.name not in _PURE:
+            return None
+        if missing := [operand.op for operand in op.operands if operand.op and operand.op not in ordered]:
+            pending += missing
+        else:
+            ordered[pending.pop()] = None
+    return list(ordered)
