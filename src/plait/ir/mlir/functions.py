@@ -47,7 +47,7 @@ class _Printer:
         w.line(f"func.func @{identifier(self.function.name)}({lines}){f' -> ({results})' if results else ''} {{")
         with w.region():
             w.terminate("return", self.region(body, *args))
-        return "\n".join(w.lines) + "\n"
+        return w.text()
 
     def region(self, region: Region, *args: Ssa) -> list[Ssa]:
         self.known.update(zip(_present(region.args), args, strict=True))

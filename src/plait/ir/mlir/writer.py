@@ -1,5 +1,6 @@
 """MLIR's text: types, constants, numbered values and indented regions."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -71,6 +72,20 @@ class Writer:
         self._numbers = count()
         self._scopes: list[dict[str, str]] = [{}]
         """For each open region, the pure operations that it has already written."""
+        self._pure: set[str] = set()
+        self._splats: dict[str, np.ndarray[Any, Any]] = {}
+        """The element of each constant vector whose elements are all the same."""
+
+    def text(self) -> str:
+        """All the lines, less the pure operations that nothing uses."""
+        kept: list[str] = []
+        used: set[str] = set()
+        for line in reversed(self.lines):
+            names = re.findall(r"%\d+", line)
+            if not (names and line.lstrip().startswith("%") and names[0] in self._pure and names[0] not in used):
+                kept.append(line)
+                used.update(names)
+        return "\n".join(reversed(kept)) + "\n"
 
     def line(self, text: str) -> None:
         self.lines.append("  " * (len(self._scopes) - 1) + text)
@@ -93,6 +108,7 @@ class Writer:
             if text in scope:
                 return scope[text]
         self._scopes[-1][text] = name = self.effect(text, results)
+        self._pure.add(name)
         return name
 
     def value(self, text: str, dtype: DType, shape: Shape | None) -> Ssa:
@@ -114,10 +130,14 @@ class Writer:
     def constant(self, value: ArrayLike, dtype: DType, shape: Shape | None) -> Ssa:
         array = np.asarray(value, dtype)
         first = array.reshape(-1)[0, ...]
-        text = _literal(first if array.tobytes() == first.tobytes() * array.size else array)
+        is_splat = array.tobytes() == first.tobytes() * array.size
+        text = _literal(first if is_splat else array)
         if shape is None:
             return self.value(f"arith.constant {text}" + (dtype != BOOL) * f" : {type_text(dtype)}", dtype, None)
-        return self.value(f"arith.constant dense<{text}> : {type_text(dtype, shape)}", dtype, shape)
+        vector = self.value(f"arith.constant dense<{text}> : {type_text(dtype, shape)}", dtype, shape)
+        if is_splat:
+            self._splats[vector.name] = first
+        return vector
 
     def like(self, model: Ssa, value: ArrayLike) -> Ssa:
         return self.constant(value, model.dtype, model.shape)
@@ -125,6 +145,8 @@ class Writer:
     def scalar(self, v: Ssa, position: Sequence[object] = ()) -> Ssa:
         if v.shape is None:
             return v
+        if v.name in self._splats:
+            return self.constant(self._splats[v.name].view(v.dtype), v.dtype, None)
         return self.value(f"vector.extract {v}[{listed(position)}] : {type_text(v.dtype)} from {v.type}", v.dtype, None)
 
     def broadcast(self, v: Ssa, shape: Shape) -> Ssa:
