@@ -119,7 +119,7 @@ def test_exact_functions_of_16_bit_floats(dtype):
     check_each(functions, samples(dtype, 999), samples(dtype, 999, 1))
 
 
-@pytest.mark.parametrize(("source", "target"), zip(LAYOUTS, reversed(LAYOUTS), strict=True))
+@pytest.mark.parametrize(("source", "target"), [*zip(LAYOUTS, reversed(LAYOUTS), strict=True)])
 def test_tiles_with_ragged_edges(source, target):
     @pt.kernel
     def running_sums(x, y):

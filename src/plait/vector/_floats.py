@@ -136,22 +136,19 @@ def small_float(n: Vector, dtype: DType) -> Vector:
 def polynomial(x: Vector, table: Table) -> Vector:
     """Evaluate coefficients given lowest first.
 
-    The lowest two, which decide the error, go by Horner's rule. The rest of a long polynomial goes by pairs, which
-    halves the chain of dependent instructions.
+    The lowest two, which decide the error, go by Horner's rule. The rest of a long polynomial goes by Estrin's tree,
+    which shortens the chain of dependent instructions.
     """
     coefficients = parts(table, x)
-    if len(coefficients) >= 7:
-        low, high = coefficients[:2], coefficients[2:]
-        pairs = [_horner(x, high[start : start + 2]) for start in range(0, len(high), 2)]
-        coefficients = [*low, _horner(x * x, pairs)]
-    return _horner(x, coefficients)
-
-
-def _horner(x: Vector, coefficients: Sequence[Vector]) -> Vector:
-    total = coefficients[-1]
-    for coefficient in reversed(coefficients[:-1]):
+    *low, total = [*coefficients[:2], _estrin(x, coefficients[2:])] if len(coefficients) >= 7 else coefficients
+    for coefficient in reversed(low):
         total = ops.fma(total, x, coefficient)
     return total
+
+
+def _estrin(x: Vector, terms: Sequence[Vector]) -> Vector:
+    pairs = [ops.fma(terms[k + 1], x, terms[k]) if k + 1 < len(terms) else terms[k] for k in range(0, len(terms), 2)]
+    return pairs[0] if len(pairs) == 1 else _estrin(x * x, pairs)
 
 
 def anywhere(condition: Vector) -> Vector:

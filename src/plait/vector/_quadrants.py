@@ -15,14 +15,18 @@ _HUGE_EXPONENT = {32: 16, 64: 30}
 """From this power of two on, three floats no longer hold enough of pi."""
 
 
-def reduce(angle: Vector) -> tuple[Vector, Vector]:
-    """`(n, rest)` such that the angle, which is not negative, is `n * pi / 2 + rest` modulo a whole turn."""
+def reduce(angle: Vector) -> Sequence[Vector]:
+    """`n, rest, rest ** 2` such that the angle, which is not negative, is `n * pi / 2 + rest` modulo a whole turn."""
     n = floats.nearest(angle, 2 / math.pi)
-    rest = angle
-    for part in floats.parts(HALF_PI, angle):
-        rest = ops.fma(n, -part, rest)
-    n, rest = floats.patch_all(_is_huge(angle), lambda: _reduce_huge(angle)[:2], (n, rest))
-    return n, rest
+    first, second, third = floats.parts(HALF_PI, angle)
+    rough = ops.fma(n, -second, ops.fma(n, -first, angle))
+
+    def huge() -> Sequence[Vector]:
+        n, rest, _ = _reduce_huge(angle)
+        return n, rest, rest * rest
+
+    # The third part matters only to a rest so small that its square does not, so the square need not wait for it.
+    return floats.patch_all(_is_huge(angle), huge, (n, ops.fma(n, -third, rough), rough * rough))
 
 
 def reduce_precisely(angle: Vector) -> tuple[Vector, Pair]:

@@ -25,9 +25,8 @@ def cos(x: Vector, /) -> Vector:
 
 def _sine(angle: Vector, quarter_turns: int) -> tuple[Vector, Vector]:
     """The sine of `angle + quarter_turns * pi / 2`, as a value and bits whose highest says to negate it."""
-    n, rest = quadrants.reduce(angle)
+    n, rest, square = quadrants.reduce(angle)
     quadrant, width = floats.low_bits(n, quarter_turns), floats.format_of(angle).width
-    square = rest * rest
     sine = ops.fma(rest * square, floats.polynomial(square, SIN), rest)
     cosine = ops.fma(ops.fma(floats.polynomial(square, COS), square, -0.5), square, 1)
     return ops.select(floats.has_sign(quadrant << width - 1), cosine, sine), quadrant << width - 2
