@@ -6,6 +6,9 @@ Between passes:
     assume(value) [low, high]             the value, which at this place is known to lie in the closed interval
     parallel(...) [walk]                  planned; see `plait.passes.plan`, and `plait.passes.bounds` for its interior
     bind(address, *strides) [field]       places a view; see `plait.passes.views`
+    portion(number, count) [axes]         the next `parallel` visits one of so many parts, cut along these axes
+    loads(mask, *index) [field, shifts]   an element at each shift from the index; see `plait.passes.bundles`
+    scatters(mask, *index, *values) [field, shifts, reducer]      its opposite
     load, store, ... [proved]             the axes whose index is known to be in bounds; `at_edge` if the others are
                                           likely not to be, and `active` if the cell is known to be
 
@@ -44,12 +47,12 @@ PURE = frozenset(
 READS = frozenset({"load", "read", "gather"})
 """Functions of their operands and of memory."""
 
-WRITES = frozenset({"store", "scatter", "atomic", "write", "spread", "exchange", "activate", "call"})
+WRITES = frozenset({"store", "scatter", "scatters", "atomic", "write", "spread", "exchange", "activate", "call"})
 
 ACCESSES = frozenset({"load", "store", "scatter", "atomic"})
 """In logical coordinates. The index starts at the third operand."""
 
-_HARMLESS = PURE | READS | {"assume", "share", "if", "for", "parallel", "lanes", "scratch", "launch"}
+_HARMLESS = PURE | READS | {"assume", "share", "loads", "if", "for", "parallel", "lanes", "scratch", "launch"}
 
 
 def has_effect(op: Op) -> bool:

@@ -16,6 +16,7 @@ from plait.ir.machine import ACCESSES, PURE, is_proved
 from plait.ops import Vector
 from plait.passes.addressing import bind, bounds_of
 from plait.passes.identities import splat_of
+from plait.passes.neighbours import load_bundle, scatter_bundle
 from plait.passes.options import Machine, Report
 from plait.passes.rewrite import Rewriter
 from plait.passes.transfer import Transfer
@@ -81,6 +82,8 @@ class _Lowering(Rewriter):
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
         if op.name in ACCESSES:
             return self.access(op, operands)
+        if op.name in ("loads", "scatters"):
+            return self.bundle(op, operands)
         if op.name == "bind":
             bind(self.b, op.attrs["field"], *operands)
             return []
@@ -109,6 +112,20 @@ class _Lowering(Rewriter):
         if b.facts.number(sure) is None and not self.is_worth_a_branch(op, positions, doubtful):
             return careful()
         return b.when(sure, quick, careful, likely=True)
+
+    def bundle(self, op: Op, operands: list[Value]) -> Sequence[Value]:
+        b, field, (mask, *rest) = self.b, op.attrs["field"], operands
+        # The lanes outside the mask go to the field's first corner, around which there is room for a bundle.
+        positions = [ops.select(mask, at - low, 0) for at, (low, _) in zip(rest, bounds_of(b, field), strict=False)]
+        fixed = self.growing is not None and field.tree not in self.growing
+        transfer = Transfer(b, field, positions, mask, self.machine.register_bits, fixed=fixed)
+        together = f", {count} neighbours at a time" if (count := len(op.attrs["shifts"])) > 1 else ""
+        if op.name == "loads":
+            self.remark(op, lambda: transfer.describe() + together)
+            return load_bundle(transfer, op)
+        self.remark(op, lambda: "updated one lane after another" + together)
+        scatter_bundle(transfer, op, rest[len(positions) :])
+        return []
 
     def is_worth_a_branch(self, op: Op, positions: Sequence[Value], doubtful: Sequence[int]) -> bool:
         """Whether an access is much quicker when it is known that all its lanes are inside."""
@@ -182,7 +199,7 @@ class _Lowering(Rewriter):
         if site and not self.b.is_cold and self.growing is not None and not is_view(op.attrs["field"]):
             marked = site.text[site.start : site.end]
             what = marked if marked.endswith("]") and marked.startswith(op.attrs["name"]) else op.attrs["name"]
-            self.report.add(site, f"{'read' if op.name == 'load' else 'write'} {what}: {describe()}")
+            self.report.add(site, f"{'read' if op.name.startswith('load') else 'write'} {what}: {describe()}")
 
 
 def _rule(op: Op, axis: int) -> str:

@@ -18,7 +18,7 @@ from plait.layout import Swizzle
 from plait.ops import INT64, Vector
 from plait.passes.folder import Folder
 from plait.passes.linear import ZERO, Form, Terms
-from plait.passes.views import is_view
+from plait.passes.views import Copy, is_view
 from plait.storage import FieldType
 from plait.storage.fieldtype import Digit, Word
 
@@ -48,6 +48,8 @@ class Cover:
 
 
 def word(b: Folder, field: FieldParam, position: int) -> Value:
+    if isinstance(field, Copy) and position == Word.DATA:
+        field = field.view
     if is_view(field):
         return b.remember(("word", field.position, position), _unbound)
     return b.emit("word", (), [Type(INT64)], field=field, position=position)[0]
@@ -138,7 +140,7 @@ def _shares(b: Folder, field: FieldParam, axis: int, position: Form) -> Shares:
             shares[stage] = shares[stage].plus(_scale(b, value, stride_of(b, field, digit)))
         return tuple(shares)
 
-    return b.remember(("shares", field.position, axis, position), make)
+    return b.remember(("shares", field.position, field.type.sparse, field.type.dtype, axis, position), make)
 
 
 def _scale(b: Folder, form: Form, factor: Value) -> Form:

@@ -7,14 +7,14 @@ from plait import ops
 from plait.ir import FieldParam, Region, Value
 from plait.passes.addressing import bounds_of, stride_of, word
 from plait.passes.folder import Folder
-from plait.passes.views import is_view
+from plait.passes.views import Copy, is_view
 from plait.storage.fieldtype import Word
 
 
 def fields_in(body: Region, *names: str) -> list[FieldParam]:
     """The user's fields that operations of these names access."""
-    found = (op.attrs["field"] for op in body.walk() if op.name in names and not is_view(op.attrs["field"]))
-    return list({field.position: field for field in found}.values())
+    found = (op.attrs["field"] for op in body.walk() if op.name in names)
+    return list({field.position: field for field in found if not (is_view(field) or isinstance(field, Copy))}.values())
 
 
 def is_strided(field: FieldParam) -> bool:
@@ -25,12 +25,12 @@ def is_strided(field: FieldParam) -> bool:
 def are_apart(b: Folder, written: Iterable[FieldParam], others: Iterable[FieldParam]) -> Value:
     """Whether no written field, which must be dense, shares memory with a different one of the others."""
     dense = [field for field in others if not field.type.sparse]
-    pairs = [(_span(b, mine), _span(b, other)) for mine in written for other in dense if other is not mine]
+    pairs = [(span_of(b, mine), span_of(b, other)) for mine in written for other in dense if other is not mine]
     result: Value = reduce(ops.and_, ((a[1] <= c[0]) | (c[1] <= a[0]) for a, c in pairs), b.value(True))
     return result
 
 
-def _span(b: Folder, field: FieldParam) -> tuple[Value, Value]:
+def span_of(b: Folder, field: FieldParam) -> tuple[Value, Value]:
     """The addresses between which a dense field lies."""
     type, bounds, data = field.type, bounds_of(b, field), word(b, field, Word.DATA)
     if type.block.size is not None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from plait.ir import Function
 from plait.passes.accesses import lower_accesses
 from plait.passes.bounds import split_interior
+from plait.passes.bundles import bundle_accesses
 from plait.passes.collapse import collapse_rows
 from plait.passes.halves import widen_halves
 from plait.passes.legalise import legalise
@@ -13,6 +14,7 @@ from plait.passes.options import Machine, Report
 from plait.passes.plan import plan
 from plait.passes.promote import promote_ranges
 from plait.passes.reduce import order_reductions
+from plait.passes.scatter import divide_scatters
 from plait.passes.sink import sink_stores
 from plait.passes.unroll import unroll
 from plait.passes.vectorise import vectorise
@@ -31,10 +33,13 @@ def stages(function: Function, machine: Machine, report: Report) -> Iterator[Fun
     yield (function := collapse_rows(function))  # packed rows as one
     yield (function := plan(function, machine, report))  # boxes and lanes for each parallel loop
     yield (function := order_reductions(function, machine, report))  # float sums through tiles of scratch
+    yield (function := divide_scatters(function, report))  # chunks with cells or copies of their own
+    yield (function := plan(function, machine, Report()))  # the loops that merge those copies
     yield (function := split_interior(function))  # a version of its body without checks
     yield (function := sink_stores(function))  # one store for both branches of an `if`
     yield (function := expand_loops(function, machine))  # tasks and serial loops
     yield (function := vectorise(function))  # iterations to lanes, branches to masks
+    yield (function := bundle_accesses(function))  # the neighbours of a gather or scatter together
     yield (function := lower_accesses(function, machine, report))  # coordinates to addresses
     yield (function := widen_halves(function))  # 16-bit floats to 32
     yield (function := narrow(function))  # 64-bit lanes to 32 bits

@@ -15,6 +15,7 @@ from plait.ir.machine import ACCESSES
 from plait.ops import Vector
 from plait.passes.options import Machine, Report
 from plait.passes.rewrite import Rewriter
+from plait.passes.unroll import element_bytes
 from plait.storage import FieldType
 
 LOOP_LIMIT = 2**61
@@ -75,7 +76,8 @@ class _Order(NamedTuple):
 
 
 def plan(function: Function, machine: Machine, report: Report) -> Function:
-    return _Planner(machine, report).run(function)
+    is_needed = any(op.name == "parallel" and "walk" not in op.attrs for op in function.body.walk())
+    return _Planner(machine, report).run(function) if is_needed else function
 
 
 def sparse_field(op: Op) -> FieldParam | None:
@@ -111,7 +113,7 @@ class _Planner(Rewriter):
             field = op.attrs["field"]
             if (field.tree, op.operands[2 : 2 + field.type.ndim]) in self.visiting:
                 return self.copy(op, operands, active=True)
-        if op.name != "parallel":
+        if op.name != "parallel" or "walk" in op.attrs:
             return self.copy(op, operands)
         b, sparse, bounds = self.b, sparse_field(op), [self.limited(bound) for bound in operands]
         outer = self.visiting
@@ -161,9 +163,7 @@ class _Planner(Rewriter):
     def lanes(self, body: Region) -> int:
         """A register of 32-bit values, or of narrower ones if the loop has no others; two to hide a loop's latency."""
         inner = list(body.walk())
-        sizes = [op.attrs["field"].type.dtype.itemsize for op in inner if op.name in ACCESSES]
-        sizes += (result.dtype.itemsize for op in inner for result in op.results if result.dtype.kind == "f")
-        lanes = self.machine.register_bits // (8 * min(max(sizes, default=4), 4))
+        lanes = self.machine.register_bits // (8 * element_bytes(inner))
         loops = [op for op in inner if op.name in ("for", "while")]
         is_chain = loops and all(len(op.results) <= 6 and sum(1 for _ in op.regions[0].walk()) <= 64 for op in loops)
         return 2 * lanes if is_chain and lanes * 32 == self.machine.register_bits else lanes

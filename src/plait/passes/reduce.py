@@ -25,7 +25,7 @@ from plait.passes.views import Views
 def order_reductions(function: Function, machine: Machine, report: Report) -> Function:
     if function.fastmath or not any(_ordered(op) for op in function.body.walk()):
         return function
-    return _Orderer(machine, report).run(function)
+    return _Orderer(function, machine, report).run(function)
 
 
 def _ordered(op: Op) -> list[int]:
@@ -35,10 +35,10 @@ def _ordered(op: Op) -> list[int]:
 
 
 class _Orderer(Rewriter):
-    def __init__(self, machine: Machine, report: Report) -> None:
+    def __init__(self, function: Function, machine: Machine, report: Report) -> None:
         super().__init__()
         self.machine, self.report = machine, report
-        self.views = Views(self.b)
+        self.views = Views(self.b, function)
         self.depth = 0
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:

@@ -1,6 +1,6 @@
 """Cut the boxes of an outermost parallel loop into tasks for the thread pool."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from functools import partial
 
 import numpy as np
@@ -53,6 +53,37 @@ def saturated_product(b: Folder, factors: Sequence[Vector], most: int = _MUCH) -
     return total
 
 
+class Parts:
+    """Some ranges, none empty and the fastest first, cut into at most `wanted` parts. The slowest are cut first, so
+    that a part is long in memory; those at the places `whole` are not cut."""
+
+    def __init__(self, b: Folder, ranges: Sequence[Range], wanted: Value, whole: Container[int] = ()) -> None:
+        self.b, self.whole = b, ranges
+        self.sizes: list[Value] = []
+        self.counts: list[Value] = []
+        self.count = b.value(1)
+        for place, (start, stop) in reversed(list(enumerate(ranges))):
+            length = b.assume(stop - start, 1, 2**62)
+            is_whole = place in whole or b.facts.number(length) == 1
+            cuts = ops.minimum(ops.maximum(_quotient(b, wanted, self.count), 1), length)
+            self.sizes.insert(0, length if is_whole else _ceiling(b, length, cuts))
+            self.counts.insert(0, b.value(1) if is_whole else _ceiling(b, length, self.sizes[0]))
+            self.count *= self.counts[0]
+
+    def ranges(self, number: Value) -> list[Range]:
+        b, own = self.b, list[Range]()
+        for (start, stop), size, count in zip(self.whole, self.sizes, self.counts, strict=True):
+            if b.facts.number(count) == 1:
+                own.append((start, stop))
+                continue
+            above = _quotient(b, number, count)
+            first = start + (number - above * count) * size
+            limits = b.facts.interval(start).low, b.facts.interval(stop).high
+            own.append((b.assume(first, *limits), b.assume(ops.minimum(first + size, stop), *limits)))
+            number = above
+        return own
+
+
 def launch(
     b: Folder,
     ranges: Sequence[Range],
@@ -65,35 +96,15 @@ def launch(
 ) -> Sequence[Value]:
     """Run `body` on parts of some ranges, none empty and the fastest first, and combine its results in any order.
 
-    `work` is that of one box. With no `tasks_a_thread`, there is one task.
+    `work` is that of one box.
     """
     counts = [b.assume(stop - start, 1, 2**62) for start, stop in ranges]
-    wanted = b.value(1)
-    if tasks_a_thread:
-        (wanted,) = b.emit("share", [saturated_product(b, [work, *counts])], [Type(INT64)], most=tasks_a_thread)
-    # Cut the slowest ranges first, so that a task is long in memory.
-    sizes: list[Value] = []
-    parts: list[Value] = []
-    tasks = b.value(1)
-    for count in reversed(counts):
-        cuts = ops.minimum(_ceiling(b, wanted, tasks), count)
-        is_whole = not tasks_a_thread or b.facts.number(count) == 1
-        sizes.insert(0, count if is_whole else _ceiling(b, count, cuts))
-        parts.insert(0, b.value(1) if is_whole else _ceiling(b, count, sizes[0]))
-        tasks *= parts[0]
+    (wanted,) = b.emit("share", [saturated_product(b, [work, *counts])], [Type(INT64)], most=tasks_a_thread)
+    parts = Parts(b, ranges, wanted)
+    tasks = parts.count
 
     def run(results: Vector, task: Value) -> None:
-        own, rest = list[Range](), task
-        for (start, stop), size, part in zip(ranges, sizes, parts, strict=True):
-            if b.facts.number(part) == 1:
-                own.append((start, stop))
-                continue
-            above = _quotient(b, rest, part)
-            first = start + (rest - above * part) * size
-            limits = b.facts.interval(start).low, b.facts.interval(stop).high
-            own.append((b.assume(first, *limits), b.assume(ops.minimum(first + size, stop), *limits)))
-            rest = above
-        for place, value in zip(_places(results, task, types), body(own), strict=True):
+        for place, value in zip(_places(results, task, types), body(parts.ranges(task)), strict=True):
             put(b, place, 0, value)
 
     def run_all(results: Vector) -> Sequence[Value]:

@@ -57,7 +57,7 @@ class Transfer:
     def read(self, *, safe: bool) -> Value:
         """`safe` says that the lanes outside the mask are inside the field too. They give anything."""
         if self.covers is None:
-            offsets = self._offsets(self.b.value(True) if safe else self.mask, activate=False)
+            offsets = self.offsets(self.b.value(True) if safe else self.mask, activate=False)
             return self._emit("gather", [self.data, offsets], self.mask.shape)
         # A block's slot is always valid, and so is an offset made of bounded digits.
         safe |= self.type.sparse and all(digit.size for digit in self.type.block.digits)
@@ -103,7 +103,7 @@ class Transfer:
         if self.covers is None:
             b.emit(
                 "spread",
-                [self.data, self._offsets(self.mask, activate=not active), value, self.mask],
+                [self.data, self.offsets(self.mask, activate=not active), value, self.mask],
                 unit=self.type.unit,
             )
             return
@@ -154,7 +154,7 @@ class Transfer:
 
     def each_lane(self, action: Callable[[int, Value, Value], Sequence[Vector]], *, active: bool) -> list[Value]:
         """Run `action(lane, base, offset)` for the lanes of the mask, in order. The others give zeros."""
-        offsets = ops.rearrange(np.ravel, self._offsets(self.mask, activate=not active))
+        offsets = ops.rearrange(np.ravel, self.offsets(self.mask, activate=not active))
         mask = ops.rearrange(np.ravel, self.mask)
         return [
             self.b.when(mask[lane], partial(action, lane, self.data, offsets[lane]), self._zero)[0]
@@ -184,7 +184,7 @@ class Transfer:
         base = Form.of(self.data).plus(form.plus(inner, -1), self.type.unit)
         return b.compute(base), b.compute(inner)
 
-    def _offsets(self, mask: Value, *, activate: bool) -> Value:
+    def offsets(self, mask: Value, *, activate: bool) -> Value:
         """Each lane's offset from the data, and 0 for the lanes outside the mask."""
         b = self.b
         *entries, offset = scattered(b, self.field, self.positions)

@@ -1,21 +1,31 @@
 """Scratch memory seen as a field, so that accesses to it are planned and lowered like any other."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import count
+from typing import Any
 
-from plait.ir import FieldParam, Value
+from plait.ir import FieldParam, Function, Type, Value
 from plait.ops import DType, Vector
 from plait.passes.folder import Folder
 from plait.storage import FieldType
 from plait.storage.fieldtype import Digit, Stage
 
 
-class Views:
-    """Makes the views of one function. Their positions are negative."""
+@dataclass(frozen=True, kw_only=True)
+class Copy(FieldParam):
+    """Has the bounds, the strides and the errors of the field at its position, but its data is where a view is."""
 
-    def __init__(self, b: Folder) -> None:
+    view: FieldParam
+
+
+class Views:
+    """Makes new views in a function. Their positions are negative."""
+
+    def __init__(self, b: Folder, function: Function) -> None:
         self.b = b
-        self._positions = count(-1, -1)
+        taken = (op.attrs["field"].position for op in function.body.walk() if op.name == "bind")
+        self._positions = count(min(taken, default=0) - 1, -1)
 
     def bind(self, name: str, dtype: DType, address: Value, strides: Sequence[Vector]) -> FieldParam:
         """A view that is valid for the rest of the open region. It has no bounds: accesses must be marked proved."""
@@ -26,9 +36,23 @@ class Views:
         self.b.emit("bind", [address, *strides], field=view)
         return view
 
-    def store(self, view: FieldParam, index: Sequence[Vector], value: Value) -> None:
-        proved = frozenset(range(len(index)))
-        self.b.emit("store", [True, value, *index], field=view, name=view.name, clip=False, tile=False, proved=proved)
+    def load(self, field: FieldParam, index: Sequence[Vector]) -> Value:
+        """Read an element that is known to be inside."""
+        dtype = field.type.dtype
+        return self.b.emit("load", [True, dtype.type(0), *index], [Type(dtype)], **_proved(field))[0]
+
+    def store(self, field: FieldParam, index: Sequence[Vector], value: Value) -> None:
+        self.b.emit("store", [True, value, *index], **_proved(field))
+
+
+def _proved(field: FieldParam) -> dict[str, Any]:
+    return {
+        "field": field,
+        "name": field.name,
+        "clip": False,
+        "tile": False,
+        "proved": frozenset(range(field.type.rank)),
+    }
 
 
 def is_view(field: FieldParam) -> bool:

@@ -20,7 +20,7 @@ from plait.passes.plan import Step, Walk, block_shape, is_by_rows, sparse_field
 from plait.passes.rewrite import Rewriter
 from plait.passes.rows import Row, run_row
 from plait.passes.streams import bytes_a_cell, element_number, streamable
-from plait.passes.tasks import Range, identities, launch, saturated_product, work_of
+from plait.passes.tasks import Parts, Range, identities, launch, saturated_product, work_of
 from plait.passes.trees import Tree
 
 State = Sequence[Value]
@@ -42,10 +42,15 @@ class _Walker(Rewriter):
         self.machine = machine
         self.growing: frozenset[int] | None = None
         """The trees in which the outermost loop around activates blocks; None outside any."""
+        self.portion: tuple[Sequence[Value], Sequence[int]] | None = None
+        """Which of how many parts the next loop visits, and the axes that may be cut."""
         self.streams: dict[Op, Value] = {}
         """For some stores, whether to go around the caches. It becomes their last operand."""
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
+        if op.name == "portion":
+            self.portion = operands, op.attrs["axes"]
+            return []
         if op.name != "parallel":
             return self.copy(op, [*operands, self.streams[op]] if op in self.streams else operands)
         loop = _Loop(self, op, operands)
@@ -80,6 +85,7 @@ class _Loop:
             for start, anchor in zip(self.starts, self.walk.anchors, strict=True)
         ]
         self.is_narrowed = [False] * rank
+        self.portion, walker.portion = walker.portion, None
         self.streamed: list[Op] = []
         self.streams = self.b.value(False)
         if self.lows:
@@ -113,7 +119,7 @@ class _Loop:
             Tree(b, field).refresh_list()
         work = work_of(b, self.op.regions[0], self.walker.new) * (prod(self.walk.box) // self.walk.width)
         is_uneven = any(op.name in ("while", "for", "parallel") for op in inner)
-        tasks = 0 if any(op.name == "scatter" for op in inner) else 64 if is_uneven else 8
+        tasks = 64 if is_uneven else 8
         types = types_of(self.op.results)
 
         def run(blocks: Value | None = None, count: Value | None = None) -> State:
@@ -139,10 +145,24 @@ class _Loop:
 
     def nested(self) -> State:
         if self.sparse is None:
-            return self.run(None, self.ranges(None))
+            return self.run_portion(None, None)
         # A tree that grows may have done so since its own list was made, and that list may be in use.
-        private = self.sparse.tree in (self.walker.growing or ())
-        return Tree(self.b, self.sparse).with_list(lambda at, count: self.run(at, self.ranges(count)), private=private)
+        private = self.portion is None and self.sparse.tree in (self.walker.growing or ())
+        return Tree(self.b, self.sparse).with_list(self.run_portion, private=private)
+
+    def run_portion(self, blocks: Value | None, count: Value | None) -> State:
+        ranges = self.ranges(count)
+        if self.portion is None:
+            return self.run(blocks, ranges)
+        (number, wanted), axes = self.portion
+        nothing = partial(identities, self.reducers, types_of(self.op.results))
+
+        def run() -> State:
+            whole = [place for place, axis in enumerate(self.walk.order) if axis not in axes]
+            parts = Parts(self.b, ranges, wanted, whole)
+            return self.b.when(number < parts.count, lambda: self.run(blocks, parts.ranges(number)), nothing)
+
+        return self.b.when(count is None or count > 0, run, nothing)
 
     def ranges(self, blocks: Value | None) -> list[Range]:
         b, box = self.b, self.walk.box

@@ -107,7 +107,7 @@ def _cast(w: Writer, op: Op) -> None:
 def _fence(w: Writer, op: Op) -> None:
     """On x86, LLVM would make a slower horizontal add of an add of two shuffles. Other targets have no fence."""
     type, text = w.typed(op.operands[0])
-    is_needed = w.module.target.is_x86 and op.operands[0].dtype.itemsize > 2
+    is_needed = w.module.target.is_x86 and op.operands[0].dtype in (np.float32, np.float64)
     w.set(op.results[0], w.call(f"llvm.arithmetic.fence.{suffix(type)}", type, [(type, text)]) if is_needed else text)
 
 
