@@ -118,3 +118,20 @@ def test_the_report_names_the_lines_that_run_in_float64():
 
     remarks = re.findall(r"  (.*)\n    computes in float64", scale.inspect(np.zeros(9, F), 0.1).report)
     assert remarks == ["wide = i * step"]
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_a_counter_is_carried_in_32_bits_only_where_no_more_is_used(dtype):
+    @pt.kernel
+    def climb(heights, out):
+        for i in heights:
+            total, h = 2**32 - 3, heights[i]
+            while h > 0:
+                total, h = total + 1, h - 1
+            out[i] = total
+
+    heights, out = np.arange(40, dtype=F), np.zeros(40, dtype)
+    climb(heights, out)
+    np.testing.assert_array_equal(out, (2**32 - 3 + np.arange(40)).astype(dtype))
+    llvm = climb.inspect(heights, out, target="x86-64-v3").llvm
+    assert bool(re.search(r"phi <\d+ x i64>", llvm)) == (dtype is np.int64)
