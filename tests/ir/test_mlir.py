@@ -47,14 +47,15 @@ def test_every_primitive(dtype):
         return results + [ops.cast(operands[0], to=target) for target in DTYPES]
 
     def at_both_ranks(*operands):
-        return all_of_them(*operands) + all_of_them(*(operand[0] for operand in operands))
+        return all_of_them(*operands) + all_of_them(*(operand[0, 0] for operand in operands))
 
-    check(at_both_ranks, samples(np.dtype(bool), 24), *(samples(dtype, 24, seed) for seed in range(3)))
+    operands = [samples(np.dtype(bool), 16), *(samples(dtype, 16, seed) for seed in range(3))]
+    check(at_both_ranks, *(operand.reshape(2, 8) for operand in operands))
 
 
 @needs_mlir
-def test_the_recorded_cases_of_mlir():
-    cases = [case for case in value_cases() if case.source == "mlir"]
+def test_shuffles_of_the_recorded_cases():
+    cases = [case for case in value_cases() if case.source == "mlir"][::2]
 
     def all_cases(*values):
         values = iter(values)

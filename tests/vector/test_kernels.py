@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import plait as pt
-from plait import vector
+from plait import ops, vector
 from tests.vector.recorded import memory_cases, value_cases
 from tests.vector.support import HALVES, INTEGERS, WIDE_FLOATS, assert_same, samples
 from tests.vector.test_memory import DATA, LAYOUTS, filled
@@ -131,6 +131,31 @@ def test_tiles_with_ragged_edges(source, target):
     running_sums.__wrapped__(x, expected)
     assert_same(y.to_numpy(), expected.to_numpy())
     assert (y.to_numpy() != DATA).any()
+
+
+def test_rare_paths_inside_a_tile():
+    @pt.kernel
+    def run(x, y):
+        for i in pt.grid(range(0, len(x), 16)):
+            tile = vector.load(x, i, 16, fill=0)
+            vector.store(y, i, vector.sin(tile) + vector.fmod(tile, 3))
+
+    x, y = samples(np.dtype(np.float32), 70), np.zeros(70, np.float32)
+    run(x, y)
+    assert_same(y, ops.add(vector.sin(x), vector.fmod(x, 3)))
+
+
+def test_lanes_chosen_by_each_iteration():
+    @pt.kernel
+    def run(x, k, y):
+        for i in k:
+            y[i] = vector.insert(vector.extract(x[i], (k[i], 1)), x[i], (1, k[i]))
+
+    x, k, rows = np.arange(90).reshape(10, 3, 3), np.arange(10) % 3, np.arange(10)
+    y, expected = np.zeros_like(x), x.copy()
+    expected[rows, 1, k] = x[rows, k, 1]
+    run(x, k, y)
+    assert_same(y, expected)
 
 
 def test_misuse_is_shown_on_the_users_line():

@@ -1,5 +1,7 @@
 """The element-wise primitives in arith and math, with guards where those leave a result undefined."""
 
+import math
+
 import numpy as np
 
 from plait.ir.mlir.writer import Ssa, Writer, type_text
@@ -15,7 +17,7 @@ _OPERATIONS = {
     "minimum": ("arith.minimumf", "arith.minsi", "arith.minui"),
     "maximum": ("arith.maximumf", "arith.maxsi", "arith.maxui"),
     "neg": ("arith.negf", "", ""),
-    "abs": ("math.absf", "math.absi", ""),
+    "abs": ("math.absf", "", ""),
     "fma": ("math.fma", "", ""),
     "sqrt": ("math.sqrt", "", ""),
     "floor": ("math.floor", "", ""),
@@ -52,8 +54,10 @@ def apply(w: Writer, name: str, *operands: Ssa, to: DType | None = None) -> Ssa:
             return _plain(w, "xor", a, w.like(a, ~a.dtype.type(0)))
         case "neg" if kind(a.dtype) != "f":
             return _plain(w, "sub", w.like(a, 0), a)
-        case "abs" if kind(a.dtype) == "u":
-            return a
+        case "abs" if kind(a.dtype) != "f":
+            return a if kind(a.dtype) == "u" else _plain(w, "maximum", a, apply(w, "neg", a))
+        case "clz" if a.shape and len(a.shape) > 1:  # MLIR 22 cannot lower it in n-D
+            return w.reshape(_plain(w, name, w.reshape(a, (math.prod(a.shape),))), a.shape)
         case "shl" | "shr":
             return _shift(w, name, *operands)
         case "floordiv" | "mod":
