@@ -273,3 +273,19 @@ def test_a_layout_is_a_function_of_run_time_coordinates(target, swizzle):
     assert out.tolist() == [[4 * layout(i, j) for j in range(6)] for i in range(4)]
     with pytest.raises(IndexError, match="index 4 is outside the shape 4"):
         tabulate(layout, np.zeros((5, 6), int))
+
+
+def test_a_function_can_be_defined_inside_a_loop(target):
+    def work(n):
+        total = 0
+        for k in range(n):
+
+            def weighted(value):
+                return k * value  # noqa: B023
+
+            if k == 2:
+                continue
+            total += weighted(3)
+        return total
+
+    assert pt.kernel(work)(5) == work(5)

@@ -1,6 +1,7 @@
 """A kernel behaves like the function that it wraps, and travels between processes."""
 
 import array
+import copy
 import inspect
 import linecache
 import os
@@ -133,6 +134,11 @@ def test_notebook_cells(interpreter, monkeypatch):
 def test_an_importable_kernel_pickles_by_reference():
     assert pickle.loads(pickle.dumps(axpy)) is axpy
     assert pickle.loads(pickle.dumps(Counter().bump)).func is Counter.bump
+
+
+def test_a_copy_is_the_kernel_itself_as_for_a_function():
+    kernel = pt.kernel(lambda: 1)
+    assert copy.copy(kernel) is copy.deepcopy(kernel) is kernel
 
 
 SCRIPT = """

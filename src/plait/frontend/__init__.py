@@ -1,4 +1,15 @@
-"""Python source to IR. The syntax tree is interpreted: a name holds a Python object or a value of the IR."""
+"""Python source to IR. The syntax tree is interpreted: a name holds a Python object or a value of the IR.
+
+translation                        the entry point, which starts again whenever something must be pinned
+source, definitions, liveness      a function's text, its tree, and what is known from the tree alone
+inputs, guards, decisions          the objects from outside, and what is assumed of them
+statements, expressions, ...       syntax; with assignment, branching, loops, parallel, calls and attributes
+values, promotion, conversion      what a name holds, and the type rules. Nothing from here on knows syntax
+arithmetic, lanes, places          operators, the elements of vectors, and the elements of fields
+merging, reductions, updates       values that meet after a branch, round a loop, or across iterations
+spellings                          the table of the functions that a kernel may call
+emitter                            the builder that all of them append to
+"""
 
 from plait.frontend.diagnostics import report
 from plait.frontend.guards import ARGUMENTS, FUNCTION, Guard, Path

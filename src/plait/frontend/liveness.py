@@ -151,6 +151,8 @@ class Liveness:
                 return live.difference(bound(node.targets)) | self._read(node)
             case ast.AnnAssign(value=ast.expr()):
                 return live.difference(bound([node.target])) | self._read(node)
+            case ast.FunctionDef():
+                return live - {node.name} | self._read(node)
             case ast.AugAssign():
                 return live.union(bound([node.target])) | self._read(node)
         return live | self._read(node)

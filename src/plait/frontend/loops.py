@@ -173,6 +173,8 @@ def _carried_form(name: str, form: Any, value: Any, pin: Unrolled | None) -> Any
     except Mismatch as mismatch:
         if name == RESULT:
             raise mismatched_returns(mismatch) from None
+        if form is IRRELEVANT:
+            return Unusable(f"`{{}}` is {mismatch.first} from inside a run-time loop", "Define it outside the loop.")
         if pin and isinstance(form, list):  # it grows
             raise Restart([pin]) from None
         message = f"`{name}` is {mismatch.first} before this loop, and {mismatch.second} after its body"

@@ -91,6 +91,9 @@ class Kernel(Inlined):
             return self._function.__qualname__
         return Kernel, (transport.Packed(self._function), self._fastmath)
 
+    def __copy__(self) -> Self:
+        return self
+
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
