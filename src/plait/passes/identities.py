@@ -102,9 +102,9 @@ def _shuffle(b: "Folder", sources: tuple[Value, ...], picks: NDArray[np.intp]) -
 
 
 def _origin(source: Value, lane: int, shape: ops.Shape) -> tuple[Value, int]:
-    """Where an element was copied from. Shuffles of one width are stages that their author chose, and are kept."""
+    """Where an element was copied from. Shuffles of two sources at one width are stages, and are kept."""
     while (op := _made_by(source, "shuffle")) and source.shape:
-        if source.shape == shape and splat_of(source) is None:
+        if source.shape == shape and len(op.operands) <= 2 and splat_of(source) is None:
             break
         lane = int(op.attrs["picks"].flat[lane])
         for source in op.operands:

@@ -15,6 +15,7 @@ from plait.passes.plan import plan
 from plait.passes.promote import promote_ranges
 from plait.passes.reduce import order_reductions
 from plait.passes.scatter import divide_scatters
+from plait.passes.shuffles import stage_shuffles
 from plait.passes.sink import sink_stores
 from plait.passes.unroll import unroll
 from plait.passes.vectorise import vectorise
@@ -43,4 +44,5 @@ def stages(function: Function, machine: Machine, report: Report) -> Iterator[Fun
     yield (function := lower_accesses(function, machine, report))  # coordinates to addresses
     yield (function := widen_halves(function))  # 16-bit floats to 32
     yield (function := narrow(function))  # 64-bit lanes to 32 bits
-    yield legalise(function, machine)  # total operations to the machine's
+    yield (function := legalise(function, machine))  # total operations to the machine's
+    yield stage_shuffles(function)  # transposes to two-source shuffles

@@ -1,7 +1,8 @@
 """Cut n-D values into pieces that a machine holds, and unroll short loops of constant length.
 
 In a loop whose iterations will fill the SIMD lanes, a piece is one element. Elsewhere it is a stretch of the last
-axis, as long as a register.
+axis, as long as a register. A tile is read and written along the axis that is contiguous in its field, whichever
+that is, and transposed in registers.
 
 Guarantees 0-D and 1-D values, and 0-D ones in each parallel loop that it marks `vectorised`. The function's arguments
 and results are their elements in row-major order. What a load gives where it is masked off is no longer specified,
@@ -20,6 +21,7 @@ from numpy.typing import NDArray
 
 from plait import ops
 from plait.ir import Function, Op, Region, Type, Value, types_of
+from plait.ir.machine import ACCESSES
 from plait.ops import Shape, Vector
 from plait.passes.folder import Folder
 from plait.passes.options import Machine, Report
@@ -29,6 +31,7 @@ Pieces = Sequence[Value]
 """One value's elements, in row-major order."""
 
 _SHORT_ROW = 4
+_LONG_ROW = 16
 
 
 def unroll(function: Function, machine: Machine, report: Report) -> Function:
@@ -44,13 +47,43 @@ def unroll(function: Function, machine: Machine, report: Report) -> Function:
     return replace(function, body=new)
 
 
+def element_bytes(body: Sequence[Op]) -> int:
+    """What a loop's lanes are sized for: 32-bit values, or narrower ones if it has no others."""
+    sizes = [op.attrs["field"].type.dtype.itemsize for op in body if op.name in ACCESSES]
+    sizes += (result.dtype.itemsize for op in body for result in op.results if result.dtype.kind == "f")
+    return int(min(max(sizes, default=4), 4))
+
+
 def _cuts(shape: Shape, width: int) -> list[NDArray[np.intp]]:
     """The positions of each piece's elements."""
     flat = ops.positions(shape)
-    if width == 1 or not shape or shape[-1] < _SHORT_ROW:
+    if width == 1 or _row_length(shape) < _SHORT_ROW:
         return [np.asarray(position) for position in flat.flat]
-    rows = flat.reshape(-1, shape[-1])
-    return [row[start : start + width].squeeze() for row in rows for start in range(0, shape[-1], width)]
+    rows = flat.reshape(-1, _row_length(shape))
+    return [row[start : start + width].squeeze() for row in rows for start in range(0, rows.shape[1], width)]
+
+
+def _row_length(shape: Shape) -> int:
+    """The last axis. Many short rows, such as pixels of three channels, count as one."""
+    length = 1
+    for extent in reversed(shape):
+        length *= extent
+        if length >= _LONG_ROW or (length == shape[-1] >= _SHORT_ROW):
+            return length
+    return min(length, 1)
+
+
+def _storage_cuts(access: Op, width: int) -> list[NDArray[np.intp]] | None:
+    """Pieces along the axis of a tile on which its field moves the least, if that is not the tile's last."""
+    shape, type = access.operands[0].shape, access.attrs["field"].type
+    axes = [
+        axis for digit in type.block.digits if (axis := digit.axis - type.rank) >= -len(shape) and digit.stride != 0
+    ]
+    axis = next((axis for axis in axes if shape[axis] > 1), -1)
+    if width == 1 or axis == -1 or min(shape[axis], _row_length(shape)) < _SHORT_ROW or prod(shape[axis:][1:]) == 1:
+        return None
+    rows = np.moveaxis(ops.positions(shape), axis, -1).reshape(-1, shape[axis])
+    return [row[start : start + width].squeeze() for row in rows for start in range(0, shape[axis], width)]
 
 
 def _piece_types(types: Sequence[Type], width: int) -> list[Type]:
@@ -137,11 +170,23 @@ class _Unroller:
                 return self.parallel(op)
             case "if" | "for" | "while":
                 return _regroup(self.control(op), types_of(op.results), self.width)
+            case "load" | "store" if op.attrs.get("tile") and (cuts := _storage_cuts(op, self.width)):
+                return self.across(op, cuts)
         columns = [self.cut(self.new[operand], operand.shape, self.width) for operand in op.operands]
         results = [self.piece(op, operands) for operands in zip(*columns, strict=True)]
         if op.name in _ARITHMETIC and op.results[0].dtype == ops.FLOAT64 and self.changes(results):
             self.report.add(op.site, "computes in float64")
         return [[piece[0] for piece in results]] if op.results else []
+
+    def across(self, access: Op, cuts: Sequence[NDArray[np.intp]]) -> Sequence[Pieces]:
+        """Move a tile in other pieces than its rows."""
+        columns = [_pick(self.new[operand], cuts) for operand in access.operands]
+        pieces = [self.piece(access, operands) for operands in zip(*columns, strict=True)]
+        if not access.results:
+            return []
+        places = np.argsort(np.concatenate(cuts, axis=None))
+        rows = [places[cut] for cut in _cuts(access.results[0].shape, self.width)]
+        return [_pick([piece[0] for piece in pieces], rows)]
 
     def changes(self, results: Sequence[Sequence[Value]]) -> bool:
         """Whether some results are computed anew in each iteration of the parallel loop around."""
@@ -189,7 +234,7 @@ class _Unroller:
         bounds = self.flat(op.operands)
         outer = self.width, self.in_parallel
         self.outside = self.outside if self.in_parallel else b.level
-        self.width, self.in_parallel = 1 if vectorised else self.register, True
+        self.width, self.in_parallel = 1 if vectorised else self.register * 4 // element_bytes(inner), True
         intervals = [b.counter(bounds[axis], bounds[rank + axis]) for axis in range(rank)]
         body = b.nest("loop", types_of(region.args), self.body(region), intervals)
         attrs = {**op.attrs, "reducers": self.reducers(op), "vectorised": vectorised}
