@@ -7,6 +7,9 @@ from plait.errors import CompileError, LayoutError, PlaitError
 
 if _TYPE_CHECKING:
     from plait.layout import Layout, Tensor4DCoord, Tensor5DCoord
+    from plait.library.convolutions import conv
+    from plait.library.copies import copy
+    from plait.library.products import matmul
     from plait.library.reductions import max, min, prod, sum
     from plait.prelude.philox import random
     from plait.runtime import (
@@ -39,10 +42,13 @@ __all__ = [
     "atomic_cas",
     "atomic_max",
     "atomic_min",
+    "conv",
+    "copy",
     "field",
     "get_threads",
     "grid",
     "kernel",
+    "matmul",
     "max",
     "min",
     "prod",
@@ -55,6 +61,9 @@ __all__ = [
 # Names load on first use, so that the layout calculator starts without NumPy or LLVM.
 _HOMES = {
     "layout": ("Layout", "Tensor4DCoord", "Tensor5DCoord"),
+    "library.convolutions": ("conv",),
+    "library.copies": ("copy",),
+    "library.products": ("matmul",),
     "library.reductions": ("max", "min", "prod", "sum"),
     "prelude.philox": ("random",),
     "runtime": (

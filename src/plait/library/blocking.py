@@ -1,0 +1,197 @@
+"""The blocked matrix product that `matmul` and `conv` share. They differ only in how they fetch and store tiles.
+
+A worker takes a block of the result. For each stretch of k it packs the block's columns of the right operand into a
+panel that stays in the L2 cache, and then multiplies one strip of the left operand after another by that panel, a
+register tile at a time. An element's sum carries on from one stretch to the next, so it is a single chain of fused
+multiply-adds whatever the blocks are.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from plait import ops, vector
+from plait.layout import Layout, make_layout, row_major, tile_to_shape
+from plait.library.operands import Array
+from plait.ops import FLOAT32, DType
+from plait.runtime import atomic_add, grid
+from plait.runtime.registers import registers
+from plait.storage import Field, field
+
+_PANEL_BYTES = 288 << 10
+_DEPTH = 384
+_MOST_ROWS = 1056
+_CACHE_LINE = 64
+_WORK_A_THREAD = 1 << 18
+"""Fewer multiply-adds than this are done before another thread has started."""
+_PACKING_COST = 12
+"""Of one element, in multiply-adds."""
+
+
+class Tiling(NamedTuple):
+    """How products of one dtype fill the registers and the caches."""
+
+    result: DType
+    wide: DType
+    """What sums are kept in."""
+    kind: str
+    """Of `vector.outerproduct`."""
+    lanes: int
+    height: int
+    width: int
+    """The register tile."""
+    strip: int
+    """The rows that are packed at once."""
+    depth: int
+    columns: int
+    """The panel."""
+
+
+@cache
+def tiling_of(result: DType) -> Tiling:
+    """A tile is two registers wide. Its sums, one row of the right operand and one broadcast take all registers."""
+    wide = np.promote_types(result, FLOAT32) if ops.kind(result) == "f" else np.dtype(f"i{max(result.itemsize, 4)}")
+    number, nbytes = registers()
+    lanes, height = nbytes // wide.itemsize, 6 * (number // 16)
+    strip, columns = int(np.lcm(height, lanes)), _PANEL_BYTES // (_DEPTH * wide.itemsize)
+    kind = "or" if result == np.bool_ else "add"
+    return Tiling(result, wide, kind, lanes, height, 2 * lanes, strip, _DEPTH, columns)
+
+
+def widened(values: Any, tiling: Tiling) -> Any:
+    """Operands as they are multiplied."""
+    return values.astype(tiling.result).astype(tiling.wide)
+
+
+def narrowed(sums: Any, tiling: Tiling, dtype: DType) -> Any:
+    """Sums as they are stored."""
+    return sums.astype(tiling.result).astype(dtype)
+
+
+def unravel(number: Any, shape: Any) -> tuple[Any, ...]:
+    """The coordinate that has this place in row-major order."""
+    coordinate: tuple[Any, ...] = ()
+    for extent in shape[:0:-1]:
+        number, coordinate = number // extent, (number % extent, *coordinate)
+    return (number, *coordinate)[: len(shape)]
+
+
+class Buffers(NamedTuple):
+    """The first axis of each field is the worker."""
+
+    panel: Field
+    strip: Field
+    sums: Field
+    ticket: Array
+    """The number of the next block."""
+
+
+@contextmanager
+def buffers(tiling: Tiling, workers: int) -> Iterator[Buffers]:
+    """Buffers that no other call is using. They are kept for the next, and only the pages that are used take memory."""
+    room = max(1 << (workers - 1).bit_length(), 8)
+    spare = _spare(tiling, room)
+    try:
+        taken = spare.pop()
+    except IndexError:
+        taken = _new_buffers(tiling, room)
+    yield taken
+    spare.append(taken)
+
+
+@cache
+def _spare(tiling: Tiling, workers: int) -> list[Buffers]:
+    return []
+
+
+def _new_buffers(tiling: Tiling, workers: int) -> Buffers:
+    def each_worker(layout: Layout) -> Field:
+        return field(make_layout(Layout(workers, layout.cosize), *layout), tiling.wide)
+
+    # Tiles are packed whole, so there is room for one to stick out. That also keeps rows in different cache sets.
+    depth = tiling.depth + _CACHE_LINE // tiling.wide.itemsize
+    panel = tile_to_shape(row_major((depth, tiling.width)), (depth, tiling.columns))
+    strip = row_major((tiling.strip, depth))
+    sums = row_major((_MOST_ROWS, tiling.columns))
+    return Buffers(each_worker(panel), each_worker(strip), each_worker(sums), np.zeros(1, np.int64))
+
+
+class Schedule(NamedTuple):
+    workers: int
+    height: int
+    width: int
+    """Of a block, in strips and in tiles."""
+
+
+@lru_cache(maxsize=512)
+def schedule_of(tiling: Tiling, batches: int, rows: int, columns: int, depth: int, threads: int) -> Schedule:
+    """The blocks with which the busiest worker is done first. Small ones share out evenly, but pack more often."""
+    workers = max(min(threads, batches * rows * columns * depth // _WORK_A_THREAD), 1)
+
+    def even_parts(count: int, most: int) -> set[int]:
+        fewest = _ceiling(count, most)
+        return {_ceiling(count, parts) for parts in range(fewest, fewest + workers)}
+
+    def time(blocks: Schedule) -> int:
+        height, width = blocks.height * tiling.strip, blocks.width * tiling.width
+        count = batches * _ceiling(rows, height) * _ceiling(columns, width)
+        return int(_ceiling(count, workers) * (height * width + _PACKING_COST * (height + width)))
+
+    heights = even_parts(_ceiling(rows, tiling.strip), _MOST_ROWS // tiling.strip)
+    widths = even_parts(_ceiling(columns, tiling.width), tiling.columns // tiling.width)
+    return min((Schedule(workers, height, width) for height in sorted(heights) for width in sorted(widths)), key=time)
+
+
+def _ceiling(count: Any, size: Any) -> Any:
+    return (count + size - 1) // size
+
+
+Mover = Callable[..., None]
+
+
+def multiply(
+    tiling: Tiling, room: Buffers, blocks: Schedule, size: Any, pack_left: Mover, pack_right: Mover, put: Mover
+) -> None:
+    """The body of a kernel. `size` is (batches, rows, columns, depth), and none of them is 0.
+
+    `pack_left(worker, batch, i, rows, k, depth)` fills the strip, `pack_right(worker, batch, k, depth, j, columns)`
+    fills the panel, and `put(worker, batch, row, i, rows, j, columns)` stores the finished sums from `row` on.
+    """
+    batches, all_rows, all_columns, all_depth = size
+    height, width = blocks.height * tiling.strip, blocks.width * tiling.width
+    down, across = _ceiling(all_rows, height), _ceiling(all_columns, width)
+    stretch = _ceiling(_ceiling(all_depth, _ceiling(all_depth, tiling.depth)), tiling.lanes) * tiling.lanes
+    room.ticket[0] = 0
+    for worker in grid(blocks.workers):
+        while (block := atomic_add(room.ticket, 0, 1)) < batches * down * across:
+            batch, top, j = block // (down * across), block // across % down * height, block % across * width
+            columns = min(width, all_columns - j)
+            for stretches in range(_ceiling(all_depth, stretch)):
+                k = stretches * stretch
+                depth = min(stretch, all_depth - k)
+                pack_right(worker, batch, k, depth, j, columns)
+                for strips in range(_ceiling(min(height, all_rows - top), tiling.strip)):
+                    i = top + strips * tiling.strip
+                    rows = min(tiling.strip, all_rows - i)
+                    row = (strips if depth < all_depth else 0) * tiling.strip
+                    pack_left(worker, batch, i, rows, k, depth)
+                    _multiply_strip(tiling, room, worker, row, rows, columns, depth, k > 0)
+                    if k + depth == all_depth:
+                        put(worker, batch, row, i, rows, j, columns)
+
+
+def _multiply_strip(
+    tiling: Tiling, room: Buffers, worker: Any, row: Any, rows: Any, columns: Any, depth: Any, carries_on: Any
+) -> None:
+    shape = height, width = tiling.height, tiling.width
+    for i, j in grid(range(0, rows, height), range(0, columns, width)):
+        sums = np.zeros(shape, tiling.wide)
+        if carries_on:
+            sums = vector.load(room.sums, (worker, row + i, j), shape)
+        for k in range(depth):
+            left = vector.load(room.strip, (worker, i, k), (height, 1))[:, 0]
+            sums = vector.outerproduct(left, vector.load(room.panel, (worker, k, j), width), sums, kind=tiling.kind)
+        vector.store(room.sums, (worker, row + i, j), sums)

@@ -1,0 +1,149 @@
+"""`conv`: a matrix product whose rows are the result's pixels, and whose k runs over the taps and channels."""
+
+import operator
+from collections.abc import Sequence
+from functools import lru_cache
+from math import prod
+from typing import Any, SupportsIndex, TypeAlias
+
+import numpy as np
+
+from plait import vector
+from plait.library.blocking import (
+    Buffers,
+    Schedule,
+    Tiling,
+    buffers,
+    multiply,
+    narrowed,
+    schedule_of,
+    tiling_of,
+    unravel,
+    widened,
+)
+from plait.library.copies import as_new_array
+from plait.library.operands import Operand, product_dtype, source
+from plait.library.results import assign, produce
+from plait.ops import Shape
+from plait.runtime import Const, get_threads, grid, kernel
+from plait.storage import Field
+
+Option: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
+
+_LARGEST_OPTION = 2**31 - 1
+
+
+def conv(x: Any, w: Any, out: Any = None, *, stride: Option = 1, padding: Option = 0, dilation: Option = 1) -> Any:
+    """The cross-correlation of `x` (n,[d,]h,w,c) with the filters `w` (k,[t,]r,s,c), of shape (n,[z,]p,q,k).
+
+    Those are coordinates: the operands may have any layout. An option is one integer, or one for each spatial axis,
+    and the padding is zeros. Each element is `acc = fma(x, w, acc)` from +0 over ([t,] r, s, c) in row-major order.
+    """
+    x, w = _tensor(x), _tensor(w)
+    if x.ndim not in (4, 5) or w.ndim != x.ndim:
+        raise ValueError(
+            f"cannot convolve `x` of shape {x.shape} with `w` of shape {w.shape}; "
+            "give (n,h,w,c) and (k,r,s,c), or (n,d,h,w,c) and (k,t,r,s,c)"
+        )
+    rank = x.ndim - 2
+    options = _each("stride", stride, rank, 1), _each("padding", padding, rank, 0), _each("dilation", dilation, rank, 1)
+    shape, dtype = _result_shape(x.shape, w.shape, *options), product_dtype(x.dtype, w.dtype)
+
+    def compute(y: Operand) -> None:
+        if not x.shape[-1]:
+            assign(np.broadcast_to(np.zeros((), dtype), shape), y)
+            return
+        tiling = tiling_of(dtype)
+        blocks = schedule_of(tiling, 1, prod(shape[:-1]), shape[-1], prod(w.shape[1:]), get_threads())
+        with buffers(tiling, blocks.workers) as room:
+            _convolve(x, w, y, *options, tiling, room, blocks)
+
+    return produce(compute, shape, dtype, (x, w), out)
+
+
+def _tensor(x: Any) -> Operand:
+    given = source(x)
+    return as_new_array(given) if isinstance(given, Field) and given.cell else given
+
+
+def _each(name: str, option: Any, rank: int, least: int) -> Shape:
+    """An option's value on each spatial axis."""
+    try:
+        values = tuple(map(operator.index, option)) if np.iterable(option) else (operator.index(option),) * rank
+    except TypeError:
+        raise TypeError(f"{name} is {option!r}; give an integer, or one for each spatial axis") from None
+    if len(values) != rank:
+        raise ValueError(f"{name} is {option!r}, but `x` has {rank} spatial axes; give one integer, or {rank}")
+    if not all(least <= value <= _LARGEST_OPTION for value in values):
+        raise ValueError(f"{name} is {option!r}; it must be from {least} to {_LARGEST_OPTION}")
+    return values
+
+
+@lru_cache(maxsize=512)
+def _result_shape(x: Shape, w: Shape, stride: Shape, padding: Shape, dilation: Shape) -> Shape:
+    refusal = f"cannot convolve `x` of shape {x} with `w` of shape {w}"
+    if x[-1] != w[-1]:
+        raise ValueError(f"{refusal}: their last axes, the channels, differ")
+    if not all(w[1:-1]):
+        raise ValueError(f"{refusal}: the filter has no taps")
+    padded = tuple(extent + 2 * pad for extent, pad in zip(x[1:-1], padding, strict=True))
+    reach = tuple((taps - 1) * step + 1 for taps, step in zip(w[1:-1], dilation, strict=True))
+    if any(map(operator.gt, reach, padded)):
+        raise ValueError(f"{refusal}: the filter spans {reach}, but the padded input only {padded}")
+    return x[0], *((room - span) // step + 1 for room, span, step in zip(padded, reach, stride, strict=True)), w[0]
+
+
+@kernel
+def _convolve(
+    x: Any,
+    w: Any,
+    y: Any,
+    stride: Shape,
+    padding: Shape,
+    dilation: Shape,
+    tiling: Const[Tiling],
+    room: Buffers,
+    blocks: Schedule,
+) -> None:
+    """The left operand exists only a strip at a time.
+
+    Tiles are packed whole and with k ascending, so what one writes past its tap's channels the next tap overwrites.
+    """
+    channels, side, spatial = x.shape[-1], tiling.lanes, x.ndim - 2
+
+    def taps_of(first: Any, depth: Any) -> range:
+        return range(first // channels, (first + depth - 1) // channels + 1)
+
+    def channels_of(tap: Any, first: Any, depth: Any) -> tuple[Any, Any, Any]:
+        """The first of a tap's channels in a stretch of k, their number, and where in the stretch they lie."""
+        low, high = max(first - tap * channels, 0), min(first + depth - tap * channels, channels)
+        return low, high - low, tap * channels + low - first
+
+    def pack_left(worker: Any, batch: Any, top: Any, rows: Any, first: Any, depth: Any) -> None:
+        for tap in taps_of(first, depth):
+            low, count, k = channels_of(tap, first, depth)
+            shift = np.array(unravel(tap, w.shape[1:-1])) * dilation - padding
+            for i in range(rows):
+                n, *pixel = unravel(top + i, y.shape[:-1])
+                at = np.array(pixel) * stride + shift
+                for c in range(0, count, side):
+                    values = vector.load(x, (n, *at, low + c), side, fill=0)
+                    vector.store(room.strip, (worker, i, k + c), widened(values, tiling))
+
+    def pack_right(worker: Any, batch: Any, first: Any, depth: Any, left: Any, columns: Any) -> None:
+        for tap in taps_of(first, depth):
+            low, count, k = channels_of(tap, first, depth)
+            at = unravel(tap, w.shape[1:-1])
+            for j, c in grid(range(0, columns, tiling.width), range(0, count, side)):
+                tile = vector.load(w, (left + j, *at, low + c), (tiling.width, *[1] * spatial, side), fill=0)
+                vector.store(room.panel, (worker, k + c, j), widened(tile.reshape(tiling.width, side).T, tiling))
+
+    def put(worker: Any, batch: Any, row: Any, top: Any, rows: Any, left: Any, columns: Any) -> None:
+        for i in range(rows):
+            pixel = unravel(top + i, y.shape[:-1])
+            for j in range(0, columns, tiling.width):
+                sums = vector.load(room.sums, (worker, row + i, j), tiling.width)
+                vector.store(y, (*pixel, left + j), narrowed(sums, tiling, y.dtype))
+
+    size = 1, prod(y.shape[:-1]), y.shape[-1], prod(w.shape[1:])
+    multiply(tiling, room, blocks, size, pack_left, pack_right, put)

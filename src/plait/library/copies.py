@@ -1,0 +1,126 @@
+"""`copy`: check its arguments, and choose among the kernels for dense, swizzled and sparse layouts."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from plait import vector
+from plait.library.modes import Side, boxes_of, strided_side
+from plait.library.operands import Array, Operand, destination, extents_of, is_sparse, may_overlap, memory_of, source
+from plait.library.transposes import Mover, copy_cells, mover
+from plait.ops import DType, Shape
+from plait.runtime import grid, kernel
+from plait.storage import Field
+
+T = TypeVar("T")
+
+
+def copy(src: Any, dst: T) -> T:
+    """`dst[p] = src[p]` between any two layouts of one shape, by position from each origin. Returns `dst`.
+
+    The two may overlap. Values are cast by NumPy's rule "same_kind". A sparse `dst` is cleared, and then gets the
+    active cells of a sparse `src`, or the cells of a dense one that differ from the background of `dst`.
+    """
+    given = source(src)
+    goal = destination(dst, "dst", extents_of(given), given.dtype)
+    if isinstance(goal, Field) and is_sparse(goal):
+        _copy_to_sparse(given, goal)
+    elif all(extents_of(goal)):
+        copy_to_dense(as_new_array(given) if may_overlap(given, goal) else given, goal)
+    return dst
+
+
+def as_new_array(x: Operand) -> Array:
+    array = np.empty(extents_of(x), x.dtype)
+    if array.size:
+        copy_to_dense(x, array)
+    return array
+
+
+def copy_to_dense(src: Operand, dst: Operand) -> None:
+    """The operands are not empty, and lie apart."""
+    sides = _side(src), _side(dst)
+    movers = sides[0] and sides[1] and _movers(extents_of(dst), *sides, src.dtype.itemsize, dst.dtype.itemsize)
+    if not movers:
+        copy_cells(src, dst)
+        return
+    flats = _flat(src), _flat(dst)
+    if src.dtype == dst.dtype:  # then all dtypes of one size share their code
+        flats = flats[0].view(_bits(src.dtype)), flats[1].view(_bits(dst.dtype))
+    for move in movers:
+        move(*flats)
+
+
+@lru_cache(maxsize=512)
+def _movers(extents: Shape, src: Side, dst: Side, src_itemsize: int, dst_itemsize: int) -> Sequence[Mover]:
+    return [mover(box, src_itemsize, dst_itemsize) for box in boxes_of(extents, src, dst) or ()]
+
+
+def _side(x: Operand) -> Side | None:
+    """None if the offsets are not sums of strides, in elements."""
+    if isinstance(x, Field):
+        return None if is_sparse(x) or x._type.swizzle else Side(x._type.offset, x._type.block.digits)
+    return _array_side(x.shape, x.strides, x.itemsize)
+
+
+@lru_cache(maxsize=512)
+def _array_side(shape: Shape, strides: Shape, itemsize: int) -> Side | None:
+    if any(stride % itemsize and size > 1 for size, stride in zip(shape, strides, strict=True)):
+        return None
+    return strided_side(shape, [stride // itemsize for stride in strides])
+
+
+def _flat(x: Operand) -> Array:
+    """The memory from the lowest element to the highest."""
+    array = memory_of(x)
+    assert array is not None
+    if array.flags.forc:
+        return array.ravel("K")
+    upright = array[tuple(slice(None, None, -1 if stride < 0 else 1) for stride in array.strides)]
+    span = sum((size - 1) * stride for size, stride in zip(upright.shape, upright.strides, strict=True))
+    # The array interface that `as_strided` goes through cannot name bfloat16.
+    return as_strided(upright.view(_bits(array.dtype)), (span // array.itemsize + 1,), (array.itemsize,)).view(x.dtype)
+
+
+@lru_cache(maxsize=32)
+def _bits(dtype: DType) -> DType:
+    return np.dtype(f"u{dtype.itemsize}")
+
+
+# Sparse destinations
+
+
+@kernel
+def _copy_active(src: Any, dst: Any) -> None:
+    for p in src:
+        dst[p] = src[p].astype(dst.dtype)
+
+
+@kernel
+def _copy_foreground(src: Any, dst: Any, background: Any, bits: DType) -> None:
+    """A cell is left out if it has the bits of the background, so -0.0 is kept. All NaNs count as one."""
+    for p in grid(dst.shape):
+        value, blank = src[p].astype(dst.dtype), background[...]
+        is_same = (vector.bitcast(value, bits) == vector.bitcast(blank, bits)) | (value != value) & (blank != blank)
+        if not np.all(is_same):
+            dst[p] = value
+
+
+def _copy_to_sparse(src: Operand, dst: Field) -> None:
+    if isinstance(src, Field) and src.ndim != dst.ndim and is_sparse(src):
+        raise ValueError(f"`src` has cells of shape {src.cell} and `dst` of shape {dst.cell}; give both the same cell")
+    if isinstance(src, Field) and may_overlap(src, dst):  # clearing one clears the other
+        index = src.active()
+        values = src[index]
+        dst.clear()
+        dst[index] = values.astype(dst.dtype)
+    elif is_sparse(src):
+        dst.clear()
+        _copy_active(src, dst)
+    else:
+        src = as_new_array(src) if isinstance(src, Field) and src.ndim > dst.ndim else src
+        dst.clear()
+        _copy_foreground(src, dst, dst._background, dst.dtype if dst.dtype == np.bool_ else _bits(dst.dtype))

@@ -1,0 +1,79 @@
+"""Take in the arguments of `copy`, `matmul` and `conv`, and refuse the wrong ones before anything is written."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from plait.ops import FLOAT32, DType, Shape
+from plait.storage import Field, as_dtype, asfield
+from plait.storage.tiled import Tiled
+
+Array: TypeAlias = NDArray[Any]
+Operand: TypeAlias = Array | Field
+"""An array wherever strides can describe the memory, and otherwise a field whose origin is zero."""
+
+
+def source(x: Any) -> Operand:
+    """An argument that is read. As for NumPy, it may also be a number or a list."""
+    if isinstance(x, list | tuple | int | float | np.generic):
+        x = np.asarray(x)
+    if type(x) is np.ndarray:
+        as_dtype(x.dtype)
+        return x
+    return _operand(asfield(x))
+
+
+def destination(x: Any, name: str, extents: Shape, dtype: DType) -> Operand:
+    """An argument that is to be written with values of these extents and this dtype."""
+    if isinstance(x, list | tuple | int | float | np.generic) or x is None:
+        raise TypeError(f"`{name}` must be an array or a field that can be written to, not {type(x).__name__}")
+    field = asfield(x)
+    if field.shape + field.cell != extents:
+        raise ValueError(f"`{name}` has the shape {field.shape + field.cell}, but the result has the shape {extents}")
+    if not np.can_cast(dtype, field.dtype, "same_kind"):
+        raise TypeError(
+            f"cannot cast {dtype} to the {field.dtype} of `{name}` by the rule 'same_kind'; "
+            f"give `{name}` another dtype, or convert with astype"
+        )
+    field._check_writable(name)
+    return x if type(x) is np.ndarray else _operand(field)
+
+
+def _operand(field: Field) -> Operand:
+    view = field._store.view()
+    if view is not None:
+        return view
+    return asfield(field, origin=(0,) * field.ndim) if any(field.origin) else field
+
+
+def extents_of(x: Operand) -> Shape:
+    """The shape, and then the cell's."""
+    return x.shape + x.cell if isinstance(x, Field) else x.shape
+
+
+def is_sparse(x: Operand) -> bool:
+    return isinstance(x, Field) and x._nodes is not None
+
+
+def memory_of(x: Operand) -> Array | None:
+    """An array that holds every element of a dense operand."""
+    if not isinstance(x, Field):
+        return x
+    return x._store._flat if isinstance(x._store, Tiled) else None
+
+
+def may_overlap(x: Operand, y: Operand) -> bool:
+    """Whether writing to one could change the other. The fields of one tree share which cells are active."""
+    first, second = memory_of(x), memory_of(y)
+    if first is not None and second is not None:
+        return np.may_share_memory(first, second)
+    return isinstance(x, Field) and isinstance(y, Field) and x._nodes is y._nodes
+
+
+def product_dtype(a: DType, b: DType) -> DType:
+    """NumPy's common type, which float16 and bfloat16, or bfloat16 and a wide integer, have only through float32."""
+    try:
+        return np.promote_types(a, b)
+    except TypeError:
+        return np.promote_types(np.promote_types(a, FLOAT32), np.promote_types(b, FLOAT32))

@@ -1,0 +1,154 @@
+"""`matmul`: NumPy's rules for its arguments, and a kernel for each shape of product."""
+
+from functools import lru_cache, partial
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from plait import vector
+from plait.library.blocking import (
+    Buffers,
+    Schedule,
+    Tiling,
+    buffers,
+    multiply,
+    narrowed,
+    schedule_of,
+    tiling_of,
+    unravel,
+    widened,
+)
+from plait.library.copies import as_new_array
+from plait.library.operands import Operand, product_dtype, source
+from plait.library.results import assign, produce
+from plait.ops import Shape
+from plait.runtime import Const, get_threads, grid, kernel
+from plait.storage import Field
+
+_TINY = 256
+"""Products of up to so many multiply-adds do not fill a tile."""
+
+
+def matmul(a: Any, b: Any, out: Any = None) -> Any:
+    """The matrix product, as `np.matmul`: batches broadcast, and a 1-D operand is a row or a column.
+
+    Each element is `acc = fma(a, b, acc)` from +0 with k ascending, floats in at least float32. So the bits depend on
+    neither layout, thread count nor CPU.
+    """
+    a, b = _matrices(a), _matrices(b)
+    shape, dtype = _result_shape(a.shape, b.shape), product_dtype(a.dtype, b.dtype)
+    return produce(partial(_compute, tiling_of(dtype), a, b), shape, dtype, (a, b), out)
+
+
+def _matrices(x: Any) -> Operand:
+    """A field that a kernel cannot index as matrices becomes an array."""
+    given = source(x)
+    return as_new_array(given) if isinstance(given, Field) and (given.cell or given.ndim < 2) else given
+
+
+@lru_cache(maxsize=512)
+def _result_shape(a: Shape, b: Shape) -> Shape:
+    refusal = f"cannot multiply `a` of shape {a} by `b` of shape {b}"
+    if not a or not b:
+        raise ValueError(f"{refusal}: each needs at least one axis; use * for a scalar")
+    if a[-1] != b[-2:][0]:
+        raise ValueError(f"{refusal}: the rows of `a` have {a[-1]} elements, and the columns of `b` {b[-2:][0]}")
+    try:
+        batch = np.broadcast_shapes(a[:-2], b[:-2])
+    except ValueError:
+        raise ValueError(f"{refusal}: their batches {a[:-2]} and {b[:-2]} do not broadcast") from None
+    return batch + a[-2:-1] + b[1:][-1:]
+
+
+def _compute(tiling: Tiling, a: Any, b: Any, c: Any) -> None:
+    if a.ndim == 1 or b.ndim == 1:
+        if isinstance(c, Field):
+            assign(produce(partial(_compute, tiling, a, b), c.shape, tiling.result, (), None), c)
+            return
+        b, c = (b[:, None], c[..., None]) if b.ndim == 1 else (b, c)
+        a, c = (a[None], c[..., None, :]) if a.ndim == 1 else (a, c)
+    (*batch, rows, columns), depth = c.shape, a.shape[-1]
+    if rows * columns * depth <= _TINY or rows == columns == 1:
+        _by_elements(a, b, c, tiling)
+    elif rows == 1 or columns == 1:
+        _by_vector(a, b, c, tiling, rows == 1)
+    else:
+        blocks = schedule_of(tiling, prod(batch), rows, columns, depth, get_threads())
+        with buffers(tiling, blocks.workers) as room:
+            _by_blocks(a, b, c, tiling, room, blocks)
+
+
+def _within(x: Any, batch: Any) -> tuple[Any, ...]:
+    """Where an operand has the matrix for a coordinate among the result's batches."""
+    own = batch[len(batch) - (x.ndim - 2) :]
+    return tuple([0 if extent == 1 else at for at, extent in zip(own, x.shape[:-2])])  # noqa: B905
+
+
+@kernel
+def _by_elements(a: Any, b: Any, c: Any, tiling: Const[Tiling]) -> None:
+    """The definition. Its lanes run over many small matrices at once."""
+    for p in grid(c.shape):
+        *batch, i, j = p
+        total = np.zeros((), tiling.wide)
+        for k in range(a.shape[-1]):
+            left, right = a[(*_within(a, batch), i, k)], b[(*_within(b, batch), k, j)]
+            total = vector.outerproduct(widened(left, tiling), widened(right, tiling), total, kind=tiling.kind)
+        c[p] = narrowed(total, tiling, c.dtype)
+
+
+@kernel
+def _by_vector(a: Any, b: Any, c: Any, tiling: Const[Tiling], is_row: bool) -> None:
+    """The result is a row or a column. Each element of the matrix is used once, so nothing is packed."""
+    length, depth = tiling.width, a.shape[-1]
+
+    def advance(sums: Any, batch: Any, at: Any, k: Any, steps: int) -> Any:
+        if is_row:
+            weights = vector.load(a, (*_within(a, batch), 0, k), steps)
+            matrix = vector.load(b, (*_within(b, batch), k, at), (steps, length), fill=0)
+        else:
+            weights = vector.load(b, (*_within(b, batch), k, 0), (steps, 1))[:, 0]
+            matrix = vector.load(a, (*_within(a, batch), at, k), (length, steps), fill=0).T
+        return vector.contract(
+            widened(weights, tiling), widened(matrix, tiling), sums, einsum="k,ki->i", kind=tiling.kind
+        )
+
+    for p in grid(*c.shape[:-2], 1, range(0, c.shape[-1 if is_row else -2], length)):
+        *batch, _, at = p
+        sums = np.zeros(length, tiling.wide)
+        for group in range(depth // tiling.lanes):
+            sums = advance(sums, batch, at, group * tiling.lanes, tiling.lanes)
+        for k in range(depth - depth % tiling.lanes, depth):
+            sums = advance(sums, batch, at, k, 1)
+        values = narrowed(sums, tiling, c.dtype)
+        if is_row:
+            vector.store(c, (*batch, 0, at), values)
+        else:
+            vector.store(c, (*batch, at, 0), values[:, None])
+
+
+@kernel
+def _by_blocks(a: Any, b: Any, c: Any, tiling: Const[Tiling], room: Buffers, blocks: Schedule) -> None:
+    """Operands are packed in square tiles, which suit them whichever way they lie."""
+    side = tiling.lanes
+
+    def pack_left(worker: Any, batch: Any, top: Any, rows: Any, first: Any, depth: Any) -> None:
+        matrix = _within(a, unravel(batch, c.shape[:-2]))
+        for i, k in grid(range(0, rows, side), range(0, depth, side)):
+            tile = vector.load(a, (*matrix, top + i, first + k), (side, side), fill=0)
+            vector.store(room.strip, (worker, i, k), widened(tile, tiling))
+
+    def pack_right(worker: Any, batch: Any, first: Any, depth: Any, left: Any, columns: Any) -> None:
+        matrix = _within(b, unravel(batch, c.shape[:-2]))
+        for k, j in grid(range(0, depth, side), range(0, columns, tiling.width)):
+            tile = vector.load(b, (*matrix, first + k, left + j), (side, tiling.width), fill=0)
+            vector.store(room.panel, (worker, k, j), widened(tile, tiling))
+
+    def put(worker: Any, batch: Any, row: Any, top: Any, rows: Any, left: Any, columns: Any) -> None:
+        matrix = unravel(batch, c.shape[:-2])
+        for i, j in grid(range(0, rows, side), range(0, columns, side)):
+            sums = vector.load(room.sums, (worker, row + i, j), (side, side))
+            vector.store(c, (*matrix, top + i, left + j), narrowed(sums, tiling, c.dtype))
+
+    size = prod(c.shape[:-2]), c.shape[-2], c.shape[-1], a.shape[-1]
+    multiply(tiling, room, blocks, size, pack_left, pack_right, put)
