@@ -96,7 +96,8 @@ class FieldMaker:
         return f"{self.rng.randrange(1000)}, {'whole' if field.is_tally else self.flavour!r}"
 
     def _options(self, field, **more):
-        options = {"origin": any(field.origin) and field.origin, "background": self.rng.choice([0, 0, 3])}
+        vector = list(range(1, field.cell[-1] + 1)) if field.cell and field.tree is None else 5
+        options = {"origin": any(field.origin) and field.origin, "background": self.rng.choice([0, 0, 0, 3, vector])}
         options |= {"boundary": field.boundary != "error" and field.boundary, **more}
         return "".join(f", {name}={value!r}" for name, value in options.items() if value)
 
@@ -133,7 +134,7 @@ class FieldMaker:
         levels = []
         for depth, kind in enumerate(kinds):
             axes = [n for n in range(len(shape)) if sizes[n][depth] > 1 or depth == 0 or rng.random() < 0.5] or [0]
-            if rng.random() < 0.2:
+            if rng.random() < 0.3:
                 rng.shuffle(axes)
             levels.append(f".{kind}({''.join(LETTERS[n] for n in axes)!r}, {[sizes[n][depth] for n in axes]})")
         return "pt.root" + "".join(levels)

@@ -22,15 +22,16 @@ from plait.layout import Layout, Swizzle
 _KERNEL_LENGTHS = (350, 500, 500, 800, 800, 1500)
 """Limits in characters. Short kernels compile quickly, and so try more layouts in a given time."""
 
-_MOST_TRIPS = 2500
+_MOST_TRIPS = 3000
 """The interpreter takes its time, so no statement runs more often than this."""
 
 
 def generate(family, seed):
     """A module that defines `kernel`, and `calls(make)`, which gives the arguments of each call from an `Inputs`."""
     rng = random.Random(f"{family} {seed}")
-    longest = rng.choice(_KERNEL_LENGTHS)
-    while len((source := _Author(rng, family).module()).partition("def kernel")[2]) > longest:
+    theme = rng.choice(["any", "any", "count_up", "repeat", "branch", "fork"])
+    longest = rng.choice(_KERNEL_LENGTHS) + 500 * (theme != "any")
+    while len((source := _Author(rng, family, theme).module()).partition("def kernel")[2]) > longest:
         pass
     return source
 
@@ -40,15 +41,18 @@ def _suite(head, lines):
 
 
 class _Author(Expressions):
-    """Each statement method gives its lines, or None if it does not apply, and the scope after them."""
+    """Each statement method gives its lines, or None if it does not apply, and the scope after them.
 
-    def __init__(self, rng, family):
+    `theme` names one that parallel loops start with, since the limit on length would otherwise make it rare.
+    """
+
+    def __init__(self, rng, family, theme):
         dtypes = [rng.choice(FLOATS), rng.choice(INTEGERS), *rng.sample([*FLOATS, *INTEGERS, "bool", "bool"], 2)]
         dtypes = rng.choice([dtypes] * 6 + [dtypes[:1], dtypes[1:2], dtypes[:2], [*dtypes, rng.choice(HALVES)]])
         has_vectors = family == "vectors" or (family != "scalars" and rng.random() < 0.25)
         shapes = rng.sample([(2,), (3,), (3,), (4,), (2, 2), (2, 3)], 2) if has_vectors else []
         super().__init__(rng, dtypes, shapes, rng.choice([None] * 9 + ["index", "index", "zero", "assert"]))
-        self.family = family
+        self.family, self.theme = family, theme
         self.maker = FieldMaker(rng, dtypes, [(), *shapes])
         self.numbers = itertools.count()
 
@@ -116,7 +120,7 @@ class _Author(Expressions):
     def effects(self, scope, length, depth):
         """A block that ends by doing something with its values, where it can."""
         lines, scope = self.block(scope, length, depth)
-        forms = [self.store, self.reduce, self.scatter] if scope.parallel else []
+        forms = [self.check, self.store, self.reduce, self.scatter] if scope.parallel else []
         last = [more for form in forms for more in form(scope, 0)[0] or []]
         return lines + (last or self.assign(scope, 0)[0] or [])
 
@@ -153,12 +157,26 @@ class _Author(Expressions):
             lines += _suite("else:", arm(scope, 1, depth))
         return lines, scope
 
+    def fork(self, scope, _):
+        """An `if` whose branches both end by storing, which the compiler may make one store."""
+        then, otherwise = (self.store(scope, 0)[0] for _ in range(2))
+        return _suite(f"if {self.condition(scope)}:", then) + _suite("else:", otherwise), scope
+
+    def observed(self, scope, dtype, shape, depth):
+        """A value for an effect, into which the latest variables go, so that the code that makes them is not dead."""
+        text = self.value(scope, dtype, shape, depth)
+        for each in scope.variables[-2:]:
+            part = self.element(scope, each.name, each.shape) if each.shape else each.name
+            text = f"({text} {'^' if dtype == 'bool' else '+'} {part if each.dtype == dtype else cast(part, dtype)})"
+        return text
+
     def serial(self, scope, index, depth):
         """The statements before a serial loop, its body, and the scope after it. It carries at least one variable."""
         before, scope = self.define(scope, 0) if not scope.variables or self.chance(0.5) else ([], scope)
         returns = [exit for exit in scope.exits if exit.startswith("return")]
         inner = replace(scope.plus(indices=[index]), exits=("break", "continue", *returns), trips=scope.trips * 4)
-        lines, inner = self.block(inner, self.rng.randint(1, 2), depth)
+        lines, inner = self.block(inner, self.rng.randint(0, 2), depth)
+        lines += self.leave(inner, 0)[0] * self.chance(0.4)
         return before, lines + self.assign(replace(inner, variables=scope.variables), 0)[0], scope
 
     def count_up(self, scope, depth):
@@ -178,8 +196,7 @@ class _Author(Expressions):
         name = self.fresh("n")
         before, body, scope = self.serial(scope, Index(name, range(1, 5)), depth)
         loop = _suite(f"while {name} < 4 and {self.condition(scope)}:", [f"{name} += 1", *body])
-        after = Variable(name, "int64")
-        return [*before, f"{name} = 0", *loop], scope.plus(constants=[after] * self.chance(0.5))
+        return [*before, f"{name} = 0", *loop], scope.plus(variables=[Variable(name, "int64")] * self.chance(0.5))
 
     def parallel(self, scope, depth):
         head, indices = self.iteration(scope)
@@ -197,7 +214,9 @@ class _Author(Expressions):
         lines = []
         if len(indices) < len(self.maker.domain) and not scope.parallel:
             lines, inner = self.parallel(inner, depth - 1)
-        lines = (lines or []) + self.effects(inner, self.rng.randint(0, 3), depth)
+        elif self.theme != "any":
+            lines, inner = getattr(self, self.theme)(inner, self.rng.randint(0, 1))
+        lines = (lines or []) + self.effects(inner, self.rng.randint(0, 3 if self.theme == "any" else 1), depth)
         starts = [f"{total.name} = {self.value(scope, total.dtype, total.shape, 0)}" for total, _ in totals]
         return [*starts, *_suite(head, lines)], scope.plus(variables=[total for total, _ in totals])
 
@@ -252,7 +271,7 @@ class _Author(Expressions):
     def with_roles(self, scope):
         """Decide which fields an outermost parallel loop writes, scatters into and reads."""
         rng, fields = self.rng, [field for field in self.maker.fields if all(field.shape)]
-        scattered = {field: rng.choice(["+=", "-="]) for field in fields if field.is_tally}
+        scattered = {field: rng.choice(["+=", "+=", "-=", "add", "max"]) for field in fields if field.is_tally}
         integers = [f for f in fields if f.dtype in INTEGERS and len(f.names) == 1 and not f.is_tally]
         if self.family == "scatters" and integers and self.chance(0.6):
             scattered[rng.choice(integers)] = rng.choice(["+=", "-=", "|=", "&=", "^=", "add", "min", "max"])
@@ -298,7 +317,7 @@ class _Author(Expressions):
         # A store converts by itself, except from a float to an integer.
         others = [dtype for dtype in self.dtypes if is_float(field.dtype) or not is_float(dtype)]
         dtype = self.rng.choice(others) if others and operator == "=" and self.chance(0.3) else field.dtype
-        return f"{target} {operator} {self.value(scope, dtype, shape, self.rng.choice([1, 2, 2, 3]))}"
+        return f"{target} {operator} {self.observed(scope, dtype, shape, self.rng.choice([1, 1, 2, 3]))}"
 
     def poke(self, scope, _):
         """A store outside any parallel loop."""
@@ -325,7 +344,7 @@ class _Author(Expressions):
         if not scope.reductions:
             return None, scope
         total, operator = self.rng.choice([*scope.reductions, scope.reductions[-1]])
-        value = self.value(scope, total.dtype, total.shape, self.rng.choice([0, 1, 2]))
+        value = self.observed(scope, total.dtype, total.shape, self.rng.choice([0, 1, 2]))
         if operator == "*=":  # keeps a long product away from zero and infinity
             value = f"(1 + {value} / 512)" if is_float(total.dtype) else f"({value} | 1)"
         if operator in ("min", "max"):
@@ -337,12 +356,11 @@ class _Author(Expressions):
             return None, scope
         field, operator = self.rng.choice(list(scope.scattered.items()))
         name, index = field.names[0], self.anywhere(scope, field)
+        shape = field.cell if operator.endswith("=") else ()
         if field.is_tally:
-            value = cast(f"({self.value(scope, 'int32', field.cell, 1)} & 7)", field.dtype, field.cell)
+            value = cast(f"({self.observed(scope, 'int32', shape, 1)} & 7)", field.dtype, shape)
         else:
-            value = self.value(scope, field.dtype, field.cell, 1)
+            value = self.observed(scope, field.dtype, shape, 1)
         if operator.endswith("="):
             return [f"{name}[{index}] {operator} {value}"], scope
-        if field.cell:
-            index, value = f"{index}{', 0' * len(field.cell)}", self.value(scope, field.dtype, (), 1)
-        return [f"pt.atomic_{operator}({name}, ({index},), {value})"], scope
+        return [f"pt.atomic_{operator}({name}, ({index}{', 0' * len(field.cell)},), {value})"], scope

@@ -10,11 +10,13 @@ import tempfile
 import traceback
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 
 import plait as pt
-from plait.backend.cpu import pool
+from plait.backend.cpu import pool, targets
+from plait.passes import walk
 from tests.fuzz.inputs import Inputs
 
 X86 = platform.machine().lower() in ("x86_64", "amd64")
@@ -52,7 +54,9 @@ class Oracle:
             fault = Fault("hang", f"no answer in {_PATIENCE} seconds")
         except EOFError:
             self._process.join()
-            fault = Fault("crash", f"the process died with the status {self._process.exitcode}")
+            fault = Fault(
+                f"crash {self._process.exitcode}", f"the process died with the status {self._process.exitcode}"
+            )
         self.close()
         return fault
 
@@ -67,13 +71,19 @@ class Oracle:
 def _serve(pipe):
     faulthandler.enable()
     os.environ["PLAIT_CACHE"] = "off"
+    # Cases are small, so scale down the sizes from which loops are cut into tasks and stores go around the caches.
     pool.set_grain(1)
+    mock.patch.object(targets, "last_cache_bytes", lambda: 512).start()
+    mock.patch.object(walk, "_LONG_ROW", 16).start()
     for number in itertools.count():
         source = pipe.recv()
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, f"case{number}.py")
             path.write_text(source)
-            fault = _compare(runpy.run_path(str(path)))
+            try:
+                fault = _compare(runpy.run_path(str(path)))
+            except SyntaxError as error:  # shrinking can leave a `continue` without its loop
+                fault = Fault("bad syntax", str(error))
         pipe.send(fault)
 
 
