@@ -2,12 +2,21 @@
 
 import importlib.util
 import itertools
+import tempfile
 import textwrap
 import types
 
 import pytest
 
 _numbers = itertools.count()
+
+
+def pytest_configure(config):
+    """Give the whole run, with the processes that it starts, a disk cache of its own."""
+    folder, environment = tempfile.TemporaryDirectory(prefix="plait-cache-"), pytest.MonkeyPatch()
+    environment.setenv("PLAIT_CACHE", folder.name)
+    config.add_cleanup(folder.cleanup)
+    config.add_cleanup(environment.undo)
 
 
 @pytest.fixture(params=["interpreter", "native"])

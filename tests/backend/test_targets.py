@@ -11,7 +11,7 @@ import pytest
 
 import plait as pt
 from plait import ops
-from plait.backend.cpu import emit, jit, pool, program, system
+from plait.backend.cpu import compiler, emit, jit, pool, system
 from plait.backend.cpu.calls import Frame
 from plait.backend.cpu.targets import find_target
 from plait.passes.options import Report
@@ -128,7 +128,7 @@ def test_an_unknown_target_lists_the_known_ones(monkeypatch):
 # A program without a C library: it runs the kernel on a memory image, on one thread, and writes the image out.
 START = """
     .globl _start, memcpy, PyMem_RawMalloc, PyMem_RawFree, PyThread_acquire_lock_timed, PyThread_release_lock
-    .globl yield_thread
+    .globl yield_thread, PyEval_SaveThread, PyEval_RestoreThread, PyThread_get_thread_ident
 _start:
     ldr x0, =plait_settings
     mov x1, 1
@@ -156,6 +156,9 @@ PyMem_RawMalloc:
 PyMem_RawFree:
 PyThread_acquire_lock_timed:
 PyThread_release_lock:
+PyEval_SaveThread:
+PyEval_RestoreThread:
+PyThread_get_thread_ident:
 yield_thread:
     ret
 memcpy:
@@ -168,6 +171,7 @@ image_end:
     .lcomm heap, 1 << 26
 """
 IMAGE = 0x10000000
+LINKING = [f"--section-start=.image={IMAGE:#x}", "--unresolved-symbols=ignore-all"]  # nothing here prints
 TOOLS = ["aarch64-linux-gnu-as", "aarch64-linux-gnu-ld", "qemu-aarch64"]
 
 
@@ -175,7 +179,7 @@ TOOLS = ["aarch64-linux-gnu-as", "aarch64-linux-gnu-ld", "qemu-aarch64"]
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_aarch64_gives_the_same_bits(kernel, tmp_path, monkeypatch):
     expected, functions = native_result(kernel), []
-    monkeypatch.setattr(program, "lower", lambda function, *rest: functions.append(function) or lower(function, *rest))
+    monkeypatch.setattr(compiler, "lower", lambda given, *rest: functions.append(given) or lower(given, *rest))
     x, y = arguments()
     kernel.inspect(x, y)
     target = find_target("aarch64", to_run=False)
@@ -193,7 +197,7 @@ def test_aarch64_gives_the_same_bits(kernel, tmp_path, monkeypatch):
     (tmp_path / "runtime.o").write_bytes(jit.compile_object(pool.runtime_text(is_x86=False), target))
     for command in (
         [TOOLS[0], "start.s", "-o", "start.o"],
-        [TOOLS[1], f"--section-start=.image={IMAGE:#x}", "start.o", "kernel.o", "runtime.o", "-o", "main"],
+        [TOOLS[1], *LINKING, "start.o", "kernel.o", "runtime.o", "-o", "main"],
         [TOOLS[2], "main"],
     ):
         image = subprocess.run(command, cwd=tmp_path, check=True, stdout=subprocess.PIPE).stdout

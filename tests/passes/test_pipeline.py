@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import plait as pt
-from plait.backend.cpu import program
+from plait.backend.cpu import compiler
 from plait.ir.verify import Malformed, verify
 from plait.passes import pipeline
 
@@ -42,7 +42,7 @@ def test_every_pass_gives_well_formed_ir(monkeypatch):
             seen.append({op.name for op in function.body.walk()})
         return function
 
-    monkeypatch.setattr(program, "lower", checked)
+    monkeypatch.setattr(compiler, "lower", checked)
     tree = pt.field(pt.root.pointer("ij", 4).dense("ij", 8), F)
     everything.inspect(np.zeros((20, 20), F), tree, np.zeros(9, np.int32), 8)
     assert {"parallel", "load", "scatter"} <= seen[0]
@@ -58,7 +58,7 @@ def test_the_verifier_refuses_a_use_before_its_definition(monkeypatch):
     def square(a):
         return a * a + a
 
-    monkeypatch.setattr(program, "lower", broken)
+    monkeypatch.setattr(compiler, "lower", broken)
     with pytest.raises(Malformed, match="not defined before it"):
         square.inspect(F(2))
 

@@ -129,10 +129,7 @@ class _Planner(Rewriter):
         return b.emit("parallel", bounds, types_of(op.results), [body], **op.attrs, walk=walk)
 
     def limited(self, bound: Value) -> Value:
-        def error(value: int) -> Exception:
-            return OverflowError(f"a parallel loop cannot reach {value}: its bounds must lie within ±2**61")
-
-        self.b.check((bound >= -LOOP_LIMIT) & (bound <= LOOP_LIMIT), error, bound)
+        self.b.check((bound >= -LOOP_LIMIT) & (bound <= LOOP_LIMIT), _out_of_reach, bound)
         return self.b.assume(bound, -LOOP_LIMIT, LOOP_LIMIT)
 
     def lead(self, body: Region) -> tuple[FieldParam | None, _Order]:
@@ -287,3 +284,7 @@ def _describe(loop: Op, walk: Walk, lead: FieldParam | None) -> str:
 
 def _cells(shape: Sequence[int]) -> str:
     return " x ".join(map(str, shape))
+
+
+def _out_of_reach(bound: int) -> Exception:
+    return OverflowError(f"a parallel loop cannot reach {bound}: its bounds must lie within ±2**61")

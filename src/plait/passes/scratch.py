@@ -24,8 +24,12 @@ def with_scratch(b: Folder, size: Vector, body: Callable[[Value], Sequence[Vecto
     """The results of `body(address)`, which has so many bytes to itself."""
 
     def checked(address: Value) -> Sequence[Vector]:
-        b.check(ops.ne(address, 0), lambda size: MemoryError(f"no memory is left for {size} bytes of scratch"), size)
+        b.check(ops.ne(address, 0), _no_memory, size)
         return body(address)
 
     region = b.nest("branch", [Type(INT64)], checked)
     return b.emit("scratch", [size], types_of(region.results), [region])
+
+
+def _no_memory(size: int) -> Exception:
+    return MemoryError(f"no memory is left for {size} bytes of scratch")

@@ -22,7 +22,7 @@ def runner(function: ir.Function, target: str) -> Runner:
         return partial(ir.interpret, function)
     from plait.backend import cpu
 
-    return cpu.compile_function(function, target).run
+    return cpu.Program(function, target)
 
 
 def machine_code(function: ir.Function, target: str) -> Any:

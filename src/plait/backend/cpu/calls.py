@@ -3,17 +3,19 @@
 the `Call` header | each field's words | arguments | results | the values of a failed check
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import IntEnum
 from itertools import accumulate
 from math import prod
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from plait.ir import Function, Type
+from plait.ir import Function, Site, Type
 from plait.ops import Vector
 from plait.storage.fieldtype import Word
 
+ENTRY = "kernel"
 WORD = 8
 
 
@@ -26,6 +28,11 @@ class Call(IntEnum):
     RECORD = 3
     """The byte at which its values start."""
     PRINTER = 4
+    """A Python function of a site's number and the address of its values."""
+    EXCEPTION = 5
+    """The type of the Python exception that stops the call, or 0. Its value and traceback follow."""
+    VALUE = 6
+    TRACEBACK = 7
 
 
 class Frame:
@@ -36,6 +43,31 @@ class Frame:
         *self.fields, self.arguments = accumulate(sizes, initial=len(Call))
         self.results = self.arguments + len(function.body.args)
         self.record = self.results + len(function.body.results)
+
+
+class Message(NamedTuple):
+    """What Python needs of a check or a print."""
+
+    compose: Callable[..., Any]
+    """Gives the exception or the text."""
+    types: Sequence[Type]
+    field: int | None
+    """The position of the field that `compose` takes before the values, if it takes one."""
+    site: Site | None
+
+
+class Compiled(NamedTuple):
+    code: bytes
+    """An object file."""
+    frame: Frame
+    messages: Sequence[Message]
+    """By the numbers that the code reports."""
+
+
+def header(frame: Frame, printer: Callable[[int, int], None]) -> list[int]:
+    """The first words of a new block. The caller keeps `printer` alive."""
+    words = {Call.TASK: -1, Call.RECORD: frame.record * WORD, Call.PRINTER: id(printer)}
+    return [words.get(word, 0) for word in Call]
 
 
 def places(types: Sequence[Type]) -> list[int]:

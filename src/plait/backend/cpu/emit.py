@@ -4,18 +4,17 @@ The serial part is `i32 kernel(call)`, and each launch is `i32 task(environment,
 failed check records itself in the call block, and every function on the way returns 1.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from plait.backend.cpu import arithmetic, memory
-from plait.backend.cpu.calls import WORD, Frame, places
+from plait.backend.cpu import arithmetic, memory, polling
+from plait.backend.cpu.calls import ENTRY, WORD, Frame, places
 from plait.backend.cpu.masks import mask_bits
 from plait.backend.cpu.targets import Target
 from plait.backend.cpu.writer import Module, Writer
 from plait.ir import Function, Op, Region, Value, types_of
 from plait.storage.fieldtype import Word
 
-ENTRY = "kernel"
 LOWERINGS = arithmetic.LOWERINGS | memory.LOWERINGS
 
 _WEIGHTS = {
@@ -50,8 +49,11 @@ def emit(function: Function, target: Target) -> Emitted:
 
 
 class _Emitter:
-    def __init__(self, module: Module, frame: Frame, sites: list[Op], task: str) -> None:
+    def __init__(self, module: Module, frame: Frame, sites: list[Op], task: str, *, polls: bool = True) -> None:
         self.w = Writer(module)
+        self.polls = polls
+        self.w.do("%fuel = alloca i64")
+        self.w.do(f"store i64 {polling.FIRST_FUEL}, ptr %fuel")
         self.frame, self.sites, self.task = frame, sites, task
         self.scratches: list[str] = []
         """What a failure must release on its way out."""
@@ -117,30 +119,75 @@ class _Emitter:
         """Rotated: one test before the loop, and one at the end of its body."""
         w, (body,), first = self.w, op.regions, len(op.operands) - len(op.results)
         head, end, is_counted = w.fresh("loop"), w.fresh("end"), op.name == "for"
+        cost = polling.cost_of_iteration(op) if self.polls and not polling.is_short(op) else 0
         state = body.args[is_counted:]
         start, stop = w.get(op.operands[0]), w.get(op.operands[first - 1])
         entering, skipping = self.leave(op.operands[first:], state), self.leave(op.operands[first:], op.results)
         w.do(f"br i1 {w.let(f'icmp slt i64 {start}, {stop}') if is_counted else start}, label %{head}, label %{end}")
-        entering = [f"[{start}, %{w.block}]"] * is_counted + entering
-        w.start(head)
-        phis = len(w.lines)
-        w.names.update((arg, w.fresh()) for arg in body.args)
-        self.run(body)
-        following = body.results[len(body.results) - len(state) :]
-        repeating, leaving = self.leave(following, state), self.leave(following, op.results)
+        close = self.open_loop(head, body.args, [f"[{start}, %{w.block}]"] * is_counted + entering)
         if is_counted:
-            counter = w.let(f"add nsw i64 {w.names[body.args[0]]}, 1")
-            repeating.insert(0, f"[{counter}, %{w.block}]")
+            counter = self.stretch(body, stop, cost) if cost else self.iteration(body)
             again = w.let(f"icmp ne i64 {counter}, {stop}")
         else:
+            if cost:
+                self.burn(str(cost))
+            self.run(body)
             again = w.get(body.results[0])
-        w.do(f"br i1 {again}, label %{head}, label %{end}")
-        w.lines[phis:phis] = (
-            f"  {w.names[arg]} = phi {w.held_type(arg)} {before}, {after}"
-            for arg, before, after in zip(body.args, entering, repeating, strict=True)
-        )
+        following = body.results[len(body.results) - len(state) :]
+        repeating, leaving = self.leave(following, state), self.leave(following, op.results)
+        close([f"[{counter}, %{w.block}]", *repeating] if is_counted else repeating)
+        w.do(f"br i1 {again}, label %{head}, label %{end}{_WEIGHTS[False if is_counted and cost else None]}")
         w.start(end)
         self.merge(op.results, skipping, leaving)
+
+    def open_loop(self, head: str, args: Sequence[Value], entering: Sequence[str]) -> Callable[[Sequence[str]], None]:
+        """Start a loop's first block. The result writes its phis, given their inputs from the end of the loop."""
+        w = self.w
+        w.start(head)
+        place, names = len(w.lines), [w.fresh() for _ in args]
+        w.names.update(zip(args, names, strict=True))
+
+        def close(repeating: Sequence[str]) -> None:
+            w.lines[place:place] = (
+                f"  {name} = phi {w.held_type(arg)} {before}, {after}"
+                for name, arg, before, after in zip(names, args, entering, repeating, strict=True)
+            )
+
+        return close
+
+    def iteration(self, body: Region) -> str:
+        """One run of a counted loop's body. Gives the next count."""
+        self.run(body)
+        return self.w.let(f"add nsw i64 {self.w.names[body.args[0]]}, 1")
+
+    def stretch(self, body: Region, stop: str, cost: int) -> str:
+        """As many runs as one filling of fuel pays for."""
+        w = self.w
+        start, head, end = w.names[body.args[0]], w.fresh("stretch"), w.fresh("end")
+        bounds = [("i64", w.let(f"sub i64 {stop}, {start}")), ("i64", str(polling.FUEL // cost))]
+        count = w.call("llvm.umin.i64", "i64", bounds)
+        limit = w.let(f"add i64 {start}, {count}")
+        self.burn(w.let(f"mul i64 {count}, {cost}"))
+        entering = [f"[{w.names[arg]}, %{w.block}]" for arg in body.args]
+        w.do(f"br label %{head}")
+        close = self.open_loop(head, body.args, entering)
+        counter = self.iteration(body)
+        repeating = self.leave(body.results, body.args[1:])
+        close([f"[{counter}, %{w.block}]", *repeating])
+        w.do(f"br i1 {w.let(f'icmp ne i64 {counter}, {limit}')}, label %{head}, label %{end}")
+        w.start(end)
+        return limit
+
+    def burn(self, amount: str) -> None:
+        """Use up fuel, and when none is left, ask whether to stop."""
+        w = self.w
+        left = w.let(f"sub i64 {w.let('load i64, ptr %fuel')}, {amount}")
+        w.do(f"store i64 {left}, ptr %fuel")
+        fine = self.unless(w.let(f"icmp sge i64 {left}, 0"))
+        w.do(f"store i64 {polling.FUEL}, ptr %fuel")
+        self.give_up(self.unless(w.let(f"icmp eq i32 {w.call('plait_poll', 'i32', [('ptr', '%call')])}, 0")))
+        w.do(f"br label %{fine}")
+        w.start(fine)
 
     def pack(self, values: Sequence[Value]) -> str:
         """Store values side by side on the stack."""
@@ -198,7 +245,7 @@ class _Emitter:
         w, routine = self.w, op.attrs["routine"]
         result = "i64" if op.results else "void"
         if routine.name not in w.module.definitions:
-            inner = _Emitter(w.module, self.frame, self.sites, task="0")
+            inner = _Emitter(w.module, self.frame, self.sites, task="0", polls=False)
             inner.w.names.update((arg, inner.w.fresh()) for arg in routine.body.args)
             inner.run(routine.body)
             inner.w.do(f"ret {result} {' '.join(map(inner.w.get, routine.body.results))}")

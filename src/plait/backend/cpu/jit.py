@@ -7,6 +7,8 @@ import itertools
 import threading
 from collections.abc import Mapping, Sequence
 from functools import cache
+from pathlib import Path
+from string import Template
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -15,11 +17,18 @@ from plait.backend.cpu.system import library_functions
 from plait.backend.cpu.targets import Target, host
 from plait.storage.system import before_fork
 
+LLVM_VERSION: tuple[int, ...] = llvm.llvm_version_info
+
 _lock = threading.RLock()
 _numbers = itertools.count()
 
 # A child must not inherit LLVM in the middle of a compilation.
 before_fork(_lock)
+
+
+def read_text(name: str, numbers: Mapping[str, int]) -> str:
+    """One of this package's files of LLVM text, with numbers for its $names."""
+    return Template(Path(__file__).with_name(name).read_text("utf-8")).safe_substitute(numbers)
 
 
 @cache

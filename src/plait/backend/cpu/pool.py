@@ -1,14 +1,12 @@
-"""The thread pool and the rest of `runtime.ll`: loading it, and starting its workers."""
+"""The thread pool and the other services of `runtime.ll` and `calls.ll`: loading them, and starting workers."""
 
 import ctypes
 import operator
 import os
 import threading
 from collections.abc import Callable
-from importlib.resources import files
-from string import Template
 
-from plait.backend.cpu import jit, system
+from plait.backend.cpu import jit, objects, system
 from plait.backend.cpu.calls import Call
 from plait.backend.cpu.targets import host
 from plait.storage.fieldtype import Header
@@ -19,6 +17,7 @@ SERVICES = (
     "plait_share",
     "plait_fail",
     "plait_print",
+    "plait_poll",
     "plait_allocate",
     "plait_release",
     "plait_activate",
@@ -93,8 +92,10 @@ class _Worker(ctypes.Structure):
 
 def runtime_text(*, is_x86: bool) -> str:
     positions = {f"{enum.__name__}_{word.name}".lower(): word.value for enum in (Call, Header) for word in enum}
-    text = Template(files(__package__).joinpath("runtime.ll").read_text("utf-8"))
-    return text.safe_substitute(positions, default_mode=0x1F80 if is_x86 else 0) + (_X86 if is_x86 else _ARM)
+    # The low bits of x86's mode only record which exceptions have happened.
+    modes = {"default_mode": 0x1F80, "mode_controls": ~0x3F} if is_x86 else {"default_mode": 0, "mode_controls": -1}
+    text = "".join(jit.read_text(name, positions | modes) for name in ("runtime.ll", "calls.ll"))
+    return text + (_X86 if is_x86 else _ARM)
 
 
 def _python(name: str, result: type | None, *arguments: type) -> Callable[..., int]:
@@ -113,21 +114,21 @@ class Pool:
     """There is one, and it is never freed: its workers run its code until the process ends."""
 
     def __init__(self) -> None:
-        needed = ("PyThread_acquire_lock_timed", "PyThread_release_lock", "PyMem_RawMalloc", "PyMem_RawFree")
-        imports = {name: system.address_of(getattr(ctypes.pythonapi, name)) for name in needed}
-        imports["yield_thread"] = system.yield_function()
-        own = ("plait_settings", "plait_worker", "plait_forget_job", "plait_enter")
-        code = jit.compile_object(runtime_text(is_x86=host().is_x86), host())
-        self._library = jit.load(code, imports, SERVICES + own)
+        text = runtime_text(is_x86=host().is_x86)
+        imports = system.python_functions(text) | system.thread_functions()
+        own = ("plait_settings", "plait_main_thread", "plait_worker", "plait_forget_job", "plait_enter")
+        self._library = jit.load(objects.of_text(text), imports, SERVICES + own)
         _python("Py_IncRef", None, ctypes.py_object)(self)
 
         self.services = {name: self._library[name] for name in SERVICES}
-        self.enter = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)(self._library["plait_enter"])
-        """Calls `kernel(call)` with the GIL released."""
+        self.enter = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)(self._library["plait_enter"])
+        """Calls `kernel(call)` with the GIL released, and gives 1 if a check failed."""
         self.settings = _Settings.from_address(self._library["plait_settings"])
         self.settings.grain, self.settings.never = GRAIN, _held_lock()
-        self.threads = 0
-        """How many were asked for when workers were last started."""
+        self.is_ready = ctypes.c_int64(False)
+        """Whether workers have been started since the last fork and `set_threads`. The launcher reads this too."""
+        self._main_thread = ctypes.c_uint32.from_address(self._library["plait_main_thread"])
+        self._main_thread.value = threading.main_thread().ident or 0
         self._workers: list[_Worker] = []
         after_fork(self._forget_workers)
 
@@ -140,12 +141,12 @@ class Pool:
             (self._workers[-1] if self._workers else self.settings).next = ctypes.addressof(worker)
             self._workers.append(worker)
         self.settings.threads = min(threads, len(self._workers) + 1)
-        self.threads = threads
+        self.is_ready.value = True
 
     def _forget_workers(self) -> None:
         ctypes.CFUNCTYPE(None)(self._library["plait_forget_job"])()
         self.settings.next, self.settings.never = None, _held_lock()
-        self._workers, self.threads = [], 0
+        self._workers, self.is_ready.value, self._main_thread.value = [], False, threading.get_ident()
 
 
 _lock = threading.RLock()
@@ -158,7 +159,7 @@ before_fork(_lock)
 def ready_pool() -> Pool:
     """The pool, with as many workers as are wanted."""
     global _pool
-    if _pool is None or _pool.threads != _threads:
+    if _pool is None or not _pool.is_ready:
         with _lock:
             threads = get_threads()
             _pool = _pool or Pool()
@@ -173,7 +174,10 @@ def set_threads(n: int) -> None:
         raise TypeError(f"the number of threads must be an integer, not {type(n).__name__}")
     if n < 1:
         raise ValueError(f"the number of threads must be at least 1, not {n}")
-    _threads = operator.index(n)
+    with _lock:
+        _threads = operator.index(n)
+        if _pool:
+            _pool.is_ready.value = False
 
 
 def get_threads() -> int:

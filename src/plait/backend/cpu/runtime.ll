@@ -1,4 +1,4 @@
-; The run-time support of compiled kernels: the thread pool, failures, printing and activation.
+; The run-time support of compiled kernels: the thread pool, failures, scratch memory and activation.
 ;
 ; Threads start and sleep through CPython's own API, so this is the same on every system. `pool.py` appends what
 ; depends on the CPU (@relax, @get_mode, @set_mode) and fills in the $positions of words.
@@ -211,7 +211,14 @@ join:
   %turn = phi i64 [ 0, %share ], [ %next, %spin ], [ %turn, %nap ]
   %inside = load atomic i64, ptr @inside seq_cst, align 8
   %empty = icmp eq i64 %inside, 0
-  br i1 %empty, label %joined, label %wait
+  br i1 %empty, label %joined, label %linger
+linger:
+  %phase = and i64 %turn, 63
+  %due = icmp eq i64 %phase, 0
+  br i1 %due, label %poll, label %wait
+poll:
+  call i32 @plait_poll(ptr %call)  ; only this thread can see a signal, and the workers may never end by themselves
+  br label %wait
 wait:
   %patient = icmp slt i64 %turn, 65536
   br i1 %patient, label %spin, label %nap
@@ -254,15 +261,6 @@ define void @plait_forget_job() {
 
 ; ---- A call ----
 
-; Other libraries change the rounding and flush subnormals to zero, thread by thread.
-define i32 @plait_enter(ptr %kernel, ptr %call) {
-  %mode = call i64 @get_mode()
-  call void @set_mode(i64 $default_mode)
-  %status = call i32 %kernel(ptr %call)
-  call void @set_mode(i64 %mode)
-  ret i32 %status
-}
-
 ; Record a failed check, unless a lower task has.
 define void @plait_fail(ptr %call, i64 %task, i64 %site, ptr %values, i64 %bytes) {
 entry:
@@ -283,13 +281,6 @@ record:
   br label %done
 done:
   store atomic i64 0, ptr %lock release, align 8
-  ret void
-}
-
-define void @plait_print(ptr %call, i64 %site, ptr %values) {
-  %printer.at = getelementptr i64, ptr %call, i64 $call_printer
-  %printer = load ptr, ptr %printer.at
-  call void %printer(ptr %call, i64 %site, ptr %values)
   ret void
 }
 

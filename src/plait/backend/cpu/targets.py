@@ -53,6 +53,11 @@ def host() -> Target:
     return Target("native", llvm.get_process_triple(), llvm.get_host_cpu_name(), present, absent)
 
 
+def runnable() -> list[str]:
+    """The names of the targets whose code this CPU runs."""
+    return ["native", *(name for name, features in _LEVELS.items() if host().features.issuperset(features))]
+
+
 @cache
 def find_target(name: str, *, to_run: bool) -> Target:
     native = host()

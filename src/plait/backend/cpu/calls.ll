@@ -1,0 +1,138 @@
+; Where a running kernel meets Python: the way in, `print`, and signals. `pool.py` appends this to `runtime.ll`.
+;
+; Nothing unwinds. An exception of Python's waits in the call block, where it also tells every task to stop.
+
+declare ptr @PyEval_SaveThread()
+declare void @PyEval_RestoreThread(ptr)
+declare i32 @PyGILState_Ensure()
+declare void @PyGILState_Release(i32)
+declare i32 @PyErr_CheckSignals()
+declare void @PyErr_Clear()
+declare void @PyErr_Fetch(ptr, ptr, ptr)
+declare void @PyErr_Restore(ptr, ptr, ptr)
+declare ptr @PyObject_CallFunction(ptr, ptr, ...)
+declare i32 @PyThread_get_thread_ident()
+declare void @Py_DecRef(ptr)
+declare i32 @timespec_get(ptr, i32)
+
+%Exception = type { ptr, ptr, ptr }  ; type, value, traceback
+
+@plait_main_thread = global i32 0  ; the low bits of its identity, which is all that there is on some systems
+@polled = internal global i32 0    ; the tick of the clock in which that thread last looked for signals
+@two_integers = private constant [3 x i8] c"LL\00"
+
+; Call a kernel with the GIL released. Gives 0, or 1 if a check failed, or -1 with a Python exception set.
+define i32 @plait_enter(ptr %kernel, ptr %call) {
+entry:
+  %thread = call ptr @PyEval_SaveThread()
+  ; Other libraries change the rounding and flush subnormals to zero, thread by thread. Setting the mode is slow.
+  %mode = call i64 @get_mode()
+  %control = and i64 %mode, $mode_controls
+  %usual = icmp eq i64 %control, $default_mode
+  br i1 %usual, label %plain, label %switch
+plain:
+  %status.plain = call i32 %kernel(ptr %call)
+  br label %back
+switch:
+  call void @set_mode(i64 $default_mode)
+  %status.switched = call i32 %kernel(ptr %call)
+  call void @set_mode(i64 %mode)
+  br label %back
+back:
+  %status = phi i32 [ %status.plain, %plain ], [ %status.switched, %switch ]
+  call void @PyEval_RestoreThread(ptr %thread)
+  %stopped = call i1 @is_stopped(ptr %call)
+  br i1 %stopped, label %raise, label %done
+raise:
+  %exception.at = getelementptr i64, ptr %call, i64 $call_exception
+  %exception = load %Exception, ptr %exception.at
+  %type = extractvalue %Exception %exception, 0
+  %value = extractvalue %Exception %exception, 1
+  %traceback = extractvalue %Exception %exception, 2
+  call void @PyErr_Restore(ptr %type, ptr %value, ptr %traceback)
+  ret i32 -1
+done:
+  ret i32 %status
+}
+
+define internal i1 @is_stopped(ptr %call) {
+  %type.at = getelementptr i64, ptr %call, i64 $call_exception
+  %type = load atomic ptr, ptr %type.at monotonic, align 8
+  %stopped = icmp ne ptr %type, null
+  ret i1 %stopped
+}
+
+; Move this thread's exception into the call block, unless one is there. The GIL is held.
+define internal void @stop(ptr %call) {
+entry:
+  %stopped = call i1 @is_stopped(ptr %call)
+  br i1 %stopped, label %drop, label %keep
+drop:
+  call void @PyErr_Clear()
+  ret void
+keep:
+  %type.at = getelementptr i64, ptr %call, i64 $call_exception
+  %value.at = getelementptr i64, ptr %call, i64 $call_value
+  %traceback.at = getelementptr i64, ptr %call, i64 $call_traceback
+  call void @PyErr_Fetch(ptr %type.at, ptr %value.at, ptr %traceback.at)
+  ret void
+}
+
+define void @plait_print(ptr %call, i64 %site, ptr %values) {
+entry:
+  %stopped = call i1 @is_stopped(ptr %call)
+  br i1 %stopped, label %done, label %print
+print:
+  %printer.at = getelementptr i64, ptr %call, i64 $call_printer
+  %printer = load ptr, ptr %printer.at
+  %gil = call i32 @PyGILState_Ensure()
+  %result = call ptr (ptr, ptr, ...) @PyObject_CallFunction(ptr %printer, ptr @two_integers, i64 %site, ptr %values)
+  %raised = icmp eq ptr %result, null
+  br i1 %raised, label %stop, label %release
+stop:
+  call void @stop(ptr %call)
+  br label %release
+release:
+  call void @Py_DecRef(ptr %result)
+  call void @PyGILState_Release(i32 %gil)
+  br label %done
+done:
+  ret void
+}
+
+; Whether the call must stop. On the main thread this runs Python's signal handlers, once in each 2^27 ns.
+define i32 @plait_poll(ptr %call) {
+entry:
+  %time = alloca [2 x i64]
+  %thread = call i32 @PyThread_get_thread_ident()
+  %main = load i32, ptr @plait_main_thread
+  %is_main = icmp eq i32 %thread, %main
+  br i1 %is_main, label %clock, label %done
+clock:
+  call i32 @timespec_get(ptr %time, i32 1)
+  %nanoseconds.at = getelementptr i64, ptr %time, i64 1
+  %nanoseconds = load i32, ptr %nanoseconds.at
+  %seconds = load i32, ptr %time
+  %eighths = shl i32 %seconds, 3
+  %eighth = lshr i32 %nanoseconds, 27
+  %tick = or i32 %eighths, %eighth
+  %last = load i32, ptr @polled
+  %recent = icmp eq i32 %tick, %last
+  br i1 %recent, label %done, label %look
+look:
+  store i32 %tick, ptr @polled
+  %gil = call i32 @PyGILState_Ensure()
+  %status = call i32 @PyErr_CheckSignals()
+  %raised = icmp slt i32 %status, 0
+  br i1 %raised, label %stop, label %release
+stop:
+  call void @stop(ptr %call)
+  br label %release
+release:
+  call void @PyGILState_Release(i32 %gil)
+  br label %done
+done:
+  %stopped = call i1 @is_stopped(ptr %call)
+  %answer = zext i1 %stopped to i32
+  ret i32 %answer
+}

@@ -1,0 +1,63 @@
+"""Split a function of the front end into what decides its code, as bytes, and what only its messages need.
+
+Line numbers and the Python functions that word errors are of the second kind. They appear in the bytes as mere
+numbers, so a kernel that has only moved keeps its fingerprint, and what was compiled in one process can be joined to
+the messages of another.
+"""
+
+import io
+import pickle
+from typing import Any
+
+from plait.ir import FieldParam, Function, Region, Site, Value
+
+
+class Fingerprint:
+    def __init__(self, function: Function) -> None:
+        self._values: dict[Value, int] = {}
+        self._borrowed: dict[Any, int] = {}
+        stream = io.BytesIO()
+        # A pickle never confuses two values. Without its memo, it does not tell equal ones apart either.
+        pickler = pickle.Pickler(stream)
+        pickler.fast = True
+        pickler.dump((function.fields, function.fastmath, self._region(function.body)))
+        self.bytes = stream.getvalue()
+
+    def dumps(self, value: Any) -> bytes:
+        """Pickle something that may refer to the function's sites and Python functions."""
+        stream = io.BytesIO()
+        pickler = pickle.Pickler(stream)
+        pickler.persistent_id = self._number  # type: ignore[method-assign]
+        pickler.dump(value)
+        return stream.getvalue()
+
+    def loads(self, data: bytes) -> Any:
+        """Unpickle what `dumps` gave for a function with the same bytes, to refer to this function instead."""
+        unpickler = pickle.Unpickler(io.BytesIO(data))
+        unpickler.persistent_load = list(self._borrowed).__getitem__  # type: ignore[method-assign, assignment]
+        return unpickler.load()
+
+    def _number(self, value: Any) -> int | None:
+        return self._borrowed.get(value) if isinstance(value, Site) or callable(value) else None
+
+    def _region(self, region: Region) -> list[Any]:
+        listed: list[Any] = [self._define(region.args)]
+        for op in region.ops:
+            operands = [self._values[operand] for operand in op.operands]
+            attrs = [(name, self._plain(name, value)) for name, value in op.attrs.items()]
+            regions = [self._region(inner) for inner in op.regions]
+            listed.append((op.name, operands, attrs, regions, self._borrow(op.site), self._define(op.results)))
+        return [*listed, [self._values[result] for result in region.results]]
+
+    def _define(self, values: tuple[Value, ...]) -> list[Any]:
+        for value in values:
+            self._values.setdefault(value, len(self._values))
+        return [(self._values[value], value.dtype.char, value.shape) for value in values]
+
+    def _plain(self, name: str, value: Any) -> Any:
+        if name in ("error", "render"):
+            return self._borrow(value)
+        return value.position if isinstance(value, FieldParam) else value
+
+    def _borrow(self, value: Any) -> int:
+        return self._borrowed.setdefault(value, len(self._borrowed))
