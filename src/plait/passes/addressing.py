@@ -179,7 +179,9 @@ def scattered(b: Folder, field: FieldParam, positions: Sequence[Value]) -> list[
     type = field.type
     totals, within_cell = [b.value(0)] * (len(type.hops) + 1), b.value(0)
     for axis, (position, (_, extent)) in enumerate(zip(positions, bounds_of(b, field), strict=True)):
-        rest = b.assume(position, 0, max(b.facts.interval(extent).high - 1, 0))
+        last = max(b.facts.interval(extent).high - 1, 0)
+        # Tables are read in every lane, so there a position must be in range and not just be taken to be.
+        rest = ops.minimum(ops.maximum(position, 0), last) if type.sparse else b.assume(position, 0, last)
         for stage, digit in _digits(type, axis):
             rest, value = (rest, rest) if digit.size is None else (rest // digit.size, rest % digit.size)
             if axis < type.ndim:

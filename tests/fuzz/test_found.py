@@ -1,0 +1,28 @@
+"""Faults that the fuzzer has found, each with its right answer."""
+
+import numpy as np
+import pytest
+
+import plait as pt
+
+TREES = [pt.root.pointer("i", 2).pointer("i", 1).dense("i", 2), pt.root.pointer("i", 2).dense("i", 2)]
+
+
+@pytest.mark.parametrize("tree", TREES, ids=str)
+@pytest.mark.parametrize("dtype", [np.int16, np.int32, np.int64])
+def test_idle_lanes_with_wild_indices_stay_out_of_a_trees_tables(tree, dtype):
+    @pt.kernel
+    def exchange(where, source, target, out):
+        for i in where:
+            if 0 <= where[i] < 3:
+                out[i] = source[where[i]]
+                target[where[i]] = 7
+
+    where = np.resize(np.array([-20, 1, np.iinfo(dtype).max, np.iinfo(dtype).min, 0, 39], dtype), 62)
+    source, target = (tree.place(np.int16, shape=3) for _ in range(2))
+    source[:] = 4, 5, 6
+    out = np.zeros(62, np.int16)
+    exchange(where, source, target, out)
+    assert out.tolist() == np.resize([0, 5, 0, 0, 4, 0], 62).tolist()
+    assert target.to_numpy().tolist() == [7, 7, 0]
+    assert not target.is_active(2)
