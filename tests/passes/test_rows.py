@@ -92,3 +92,19 @@ def test_rows_are_joined_only_where_they_are_packed(order, low, wider):
 def test_joined_rows_are_still_checked():
     with pytest.raises(IndexError, match=r"x\[0, 0, 6\]"):
         add_box(np.zeros((7, 5, 6), F), np.zeros((7, 5, 7), F), (0, 0, 0), (7, 5, 7))
+
+
+@pytest.mark.parametrize("cell", [(3, 3), (4, 4), (6, 6), (67,)])
+def test_large_rows_take_the_lanes_themselves_and_small_ones_leave_them_to_the_loop(cell):
+    @pt.kernel
+    def axpy(x, y):
+        for i in pt.grid(len(x)):
+            y[i] += x[i] * 2
+
+    x, y = np.random.default_rng(3).random((2, 21, *cell), F)
+    expected = y + x * 2
+    axpy(x, y)
+    np.testing.assert_array_equal(y, expected)
+    listing = axpy.inspect(x, y, target="x86-64-v3")
+    assert ("8 SIMD lanes" in listing.report) == (x[0].size < 32)
+    assert "gather" not in listing.report and "vaddps" in listing.asm

@@ -11,7 +11,7 @@ and an `atomic` takes `mask, value, *index, expected?` like the other accesses.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from itertools import islice, product
 from math import prod
 from typing import Any
@@ -32,6 +32,7 @@ Pieces = Sequence[Value]
 
 _SHORT_ROW = 4
 _LONG_ROW = 16
+_LARGE_VECTOR = 32
 
 
 def unroll(function: Function, machine: Machine, report: Report) -> Function:
@@ -54,6 +55,7 @@ def element_bytes(body: Sequence[Op]) -> int:
     return int(min(max(sizes, default=4), 4))
 
 
+@lru_cache(maxsize=256)
 def _cuts(shape: Shape, width: int) -> list[NDArray[np.intp]]:
     """The positions of each piece's elements."""
     flat = ops.positions(shape)
@@ -160,6 +162,8 @@ class _Unroller:
             case "shuffle":
                 picks = op.attrs["picks"]
                 sources = [piece for source in op.operands for piece in self.new[source]]
+                if self.width == 1 and not any(source.shape for source in sources):
+                    return [[sources[pick] for pick in picks.ravel().tolist()]]
                 return [_pick(sources, [picks.ravel()[cut] for cut in _cuts(picks.shape, self.width)])]
             case "extent" | "origin":
                 return [b.emit(op.name, (), types_of(op.results), **op.attrs)]
@@ -230,7 +234,7 @@ class _Unroller:
         if not rank or (self.in_parallel and _is_tiny(op)):
             return _regroup(self.iterate(op), types, self.width)
         inner = list(region.walk())
-        vectorised = not any(o.attrs.get("tile") or (o.name == "parallel" and not _is_tiny(o)) for o in inner)
+        vectorised = not any(map(_takes_lanes, inner))
         bounds = self.flat(op.operands)
         outer = self.width, self.in_parallel
         self.outside = self.outside if self.in_parallel else b.level
@@ -289,6 +293,13 @@ def _ranges(loop: Op) -> list[range] | None:
 def _trips(loop: Op) -> int | None:
     ranges = _ranges(loop)
     return None if ranges is None else prod(max(axis.stop - axis.start, 0) for axis in ranges)
+
+
+def _takes_lanes(op: Op) -> bool:
+    """Whether an operation fills the SIMD lanes better than the iterations of the loop around it would."""
+    if op.name in ("load", "store"):
+        return op.attrs["tile"] or prod(op.operands[0].shape) >= _LARGE_VECTOR
+    return op.name == "parallel" and not _is_tiny(op)
 
 
 def _is_tiny(loop: Op) -> bool:
