@@ -5,6 +5,7 @@ Between passes:
     lanes(mask, *index) {body}            runs the 0-D `body(*index)` in each lane of the mask; gives its results
     assume(value) [low, high]             the value, which at this place is known to lie in the closed interval
     parallel(...) [walk]                  planned; see `plait.passes.plan`, and `plait.passes.bounds` for its interior
+    parallel(...) [into]                  its last results go to scratch; see `plait.passes.across` and `.subtrees`
     bind(address, *strides) [field]       places a view; see `plait.passes.views`
     portion(number, count) [axes]         the next `parallel` visits one of so many parts, cut along these axes
     loads(mask, *index) [field, shifts]   an element at each shift from the index; see `plait.passes.bundles`
@@ -59,7 +60,7 @@ def has_effect(op: Op) -> bool:
     """Whether the operation itself, apart from its regions, must run even if its results are not used."""
     if op.name == "load":
         return not is_proved(op)
-    return op.name not in _HARMLESS  # a `while` may never end
+    return op.name not in _HARMLESS or "into" in op.attrs  # a `while` may never end
 
 
 def is_proved(access: Op) -> bool:

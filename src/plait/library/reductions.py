@@ -13,8 +13,9 @@ from numpy.typing import DTypeLike, NDArray
 
 from plait import ops
 from plait.ops import DType
-from plait.runtime import grid, kernel
+from plait.runtime import Const, grid, kernel
 from plait.storage import Field, as_dtype, asfield
+from plait.storage.fieldtype import SHORT
 
 Axes: TypeAlias = SupportsIndex | Sequence[SupportsIndex] | None
 Array: TypeAlias = NDArray[Any]
@@ -26,8 +27,9 @@ _COMBINE: dict[str, Callable[[Any, Any], Any]] = {
     "max": np.maximum,
 }
 
-_FEW_RESULTS = 2048
-_MANY_CELLS = 2**17
+_FEW_CELLS = 32
+_FEW_RESULTS = 256
+_MANY_CELLS = 2**15
 _RUNS = 64
 """Few results of many cells make too few tasks, so their first axis is cut into about this many subtrees."""
 
@@ -60,20 +62,24 @@ class _Kernels(NamedTuple):
 
     start: Any
     whole: Callable[..., Any]
+    by_rows: Callable[..., Any]
     along: Callable[..., Any]
     merge: Callable[..., Any]
 
 
 @cache
 def _kernels(name: str, dtype: DType, cell: tuple[int, ...]) -> _Kernels:
-    combine = _COMBINE[name]
+    combine, of_vector = _COMBINE[name], getattr(np, name)
     wide = np.dtype(np.float32) if ops.kind(dtype) == "f" and dtype.itemsize == 2 else dtype
     first = _start(name, wide)
+
+    def term(value: Any) -> Any:
+        return value.astype(dtype).astype(wide)
 
     def fold(cells: Any, read: Callable[[Any], Any]) -> Any:
         total = np.full(cell, first)
         for p in cells:
-            value = read(p).astype(dtype).astype(wide)
+            value = read(p)
             if name == "sum":
                 total += value
             elif name == "prod":
@@ -84,22 +90,30 @@ def _kernels(name: str, dtype: DType, cell: tuple[int, ...]) -> _Kernels:
                 total = np.maximum(total, value)
         return total
 
-    def line(x: Any, at: Any, axes: Any, run: Any) -> Any:
-        ranges = [range(x.shape[axis]) for axis in axes]
+    def line(x: Any, at: Any, axes: Any, extents: Any, run: Any) -> Any:
+        ranges = [range(extent) for extent in extents or [x.shape[axis] for axis in axes]]
         if run is not None:
             low = at[axes[0]] * run
             ranges = [range(low, builtins.min(low + run, x.shape[axes[0]])), *ranges[1:]]
-        return fold(grid(*ranges), lambda q: x[_replaced(at, axes, _items(q))])
+        return fold(grid(*ranges), lambda q: term(x[_replaced(at, axes, _items(q))]))
 
     @kernel
     def whole(x: Any) -> Any:
-        return fold(x, lambda p: x[p]).astype(dtype)
+        return fold(x, lambda p: term(x[p])).astype(dtype)
 
     @kernel
-    def along(x: Any, out: Any, axes: Any, run: Any) -> None:
-        """`out` has the axes of `x`. If there is a `run`, it gets a result for each so many cells of `axes[0]`."""
+    def by_rows(x: Any) -> Any:
+        """The same tree, with each row as one vector."""
+        return fold(grid(x.shape[:-1]), lambda p: of_vector(term(x[p])).astype(wide)).astype(dtype)
+
+    @kernel
+    def along(x: Any, out: Any, axes: Const[Any], extents: Const[Any], run: Any) -> None:
+        """`out` has the axes of `x`. If there is a `run`, it gets a result for each so many cells of `axes[0]`.
+
+        `extents` are those of the axes if they are short, so that the inner loop is unrolled, and else empty.
+        """
         for p in grid(out.shape[: x.ndim]):
-            out[p] = line(x, _items(p), axes, run).astype(out.dtype)
+            out[p] = line(x, _items(p), axes, extents, run).astype(out.dtype)
 
     @kernel
     def merge(bounds: Any, keys: Any, values: Any) -> None:
@@ -117,7 +131,7 @@ def _kernels(name: str, dtype: DType, cell: tuple[int, ...]) -> _Kernels:
                     keys[top], values[top] = key, values[k]
             values[bottom] = combine(first, values[bottom])
 
-    return _Kernels(first, whole, along, merge)
+    return _Kernels(first, whole, by_rows, along, merge)
 
 
 def _items(coordinate: Any) -> list[Any]:
@@ -136,14 +150,22 @@ def _start(name: str, dtype: DType) -> Any:
     return ops.identity(f"{name}imum", dtype)
 
 
-@cache
 def _result_dtype(name: str, dtype: DType) -> DType:
     if name in ("min", "max") or ops.kind(dtype) == "f":
         return dtype
     return np.dtype(np.uint64 if dtype.kind == "u" else np.int64)
 
 
+@cache
+def _plain_kernels(name: str, dtype: DType) -> _Kernels:
+    return _kernels(name, _result_dtype(name, as_dtype(dtype)), ())
+
+
 def _reduce(name: str, x: Any, axis: Axes, dtype: DTypeLike | None, keepdims: bool) -> Any:
+    if type(x) is np.ndarray and axis is dtype is None and not keepdims and x.size:
+        plain = _plain_kernels(name, x.dtype)
+        has_short_rows = x.size >= _MANY_CELLS and SHORT < x.shape[-1] <= _FEW_CELLS and x.flags.c_contiguous
+        return plain.by_rows(x) if has_short_rows else plain.whole(x)
     if type(x) is not np.ndarray:
         x = np.asarray(x) if isinstance(x, list | tuple | int | float | np.generic) else asfield(x)
     cell, is_sparse = (x.cell, x._type.sparse) if isinstance(x, Field) else ((), False)
@@ -187,15 +209,20 @@ def _reduce_box(name: str, x: Field, axes: tuple[int, ...], dtype: DType) -> Arr
     x = asfield(x, origin=0) if any(x.origin) else x
     shape = [1 if axis in axes else extent for axis, extent in enumerate(x.shape)]
     out = np.empty((*shape, *x.cell), dtype)
-    if axes and out.size <= _FEW_RESULTS and math.prod(x.shape) >= _MANY_CELLS and x.shape[axes[0]] > _RUNS:
-        run = 1 << ((x.shape[axes[0]] - 1) // _RUNS).bit_length()
-        shape[axes[0]] = -(-x.shape[axes[0]] // run)
+    extents = tuple(x.shape[axis] for axis in axes)
+    if out.size <= _FEW_RESULTS and math.prod(extents) >= _MANY_CELLS and _fastest_axis(x) in axes:
+        run = 1 << ((extents[0] - 1) // _RUNS).bit_length()
+        shape[axes[0]] = -(-extents[0] // run)
         subtrees = np.empty((*shape, *x.cell), kernels.start.dtype)
-        kernels.along(x, subtrees, axes, run)
-        _kernels(name, subtrees.dtype, x.cell).along(asfield(subtrees, cell=len(x.cell)), out, axes, None)
-    else:
-        kernels.along(x, out, axes, None)
+        kernels.along(x, subtrees, axes, (), run)
+        kernels, x = _kernels(name, subtrees.dtype, x.cell), asfield(subtrees, cell=len(x.cell))
+    is_short = math.prod(extents) <= _FEW_CELLS and math.prod(x.shape) >= _MANY_CELLS
+    kernels.along(x, out, axes, extents if is_short else (), None)
     return out
+
+
+def _fastest_axis(x: Field) -> int:
+    return next((digit.axis for digit in x._type.block.digits if digit.axis < x.ndim), 0)
 
 
 def _suits_dense_loop(name: str, x: Field) -> bool:

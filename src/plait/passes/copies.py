@@ -18,7 +18,7 @@ from plait.passes.addressing import bounds_of, word
 from plait.passes.folder import Folder
 from plait.passes.overlap import span_of
 from plait.passes.scratch import put
-from plait.passes.views import Copy, Views
+from plait.passes.views import Copy, Views, load, store
 from plait.storage import FieldType
 from plait.storage.fieldtype import Digit, Stage, Word
 
@@ -95,10 +95,10 @@ class _DenseCopies(Copies):
 
     def merge_element(self, room: Value, chunks: Value, index: Sequence[Value]) -> None:
         def add(number: Value, total: Value) -> list[Value]:
-            return [self.combine(total, self.views.load(self.at(room + number * self.size), index))]
+            return [self.combine(total, load(self.b, self.at(room + number * self.size), index))]
 
-        (total,) = self.b.count(0, chunks - 1, [self.views.load(self.field, index)], add)
-        self.views.store(self.field, index, total)
+        (total,) = self.b.count(0, chunks - 1, [load(self.b, self.field, index)], add)
+        store(self.b, self.field, index, total)
 
 
 class _SparseCopies(Copies):
@@ -124,10 +124,10 @@ class _SparseCopies(Copies):
     def merge_element(self, room: Value, chunks: Value, index: Sequence[Value]) -> None:
         def add(number: Value, total: Value, is_marked: Value) -> list[Value]:
             values, marks = self.at(room + number * self.size)
-            return [self.combine(total, self.views.load(values, index)), is_marked | self.views.load(marks, index)]
+            return [self.combine(total, load(self.b, values, index)), is_marked | load(self.b, marks, index)]
 
-        total, is_marked = self.b.count(0, chunks, [self.views.load(self.field, index), False], add)
-        self.b.when(is_marked, partial(self.views.store, self.field, index, total))
+        total, is_marked = self.b.count(0, chunks, [load(self.b, self.field, index), False], add)
+        self.b.when(is_marked, partial(store, self.b, self.field, index, total))
 
 
 def _lines(size: Vector) -> Vector:

@@ -1,4 +1,4 @@
-"""Two routines that add or multiply floats in memory in the even-odd order. All loops of a kernel share them.
+"""Two routines that reduce arrays in memory in the even-odd order. All loops of a kernel share them.
 
 Both may read and write up to `SLACK` bytes past the end of an array, so that they need no masks.
 """
@@ -14,6 +14,8 @@ from plait.ir import Function, Type, Value
 from plait.ops import INT64, DType, Vector
 from plait.passes.folder import Folder
 from plait.passes.halves import widen_halves
+from plait.passes.legalise import legalise
+from plait.passes.options import Machine
 from plait.passes.prune import prune
 from plait.passes.scratch import fetch, put
 
@@ -32,16 +34,17 @@ class EvenOdd:
 
     reducer: str
     dtype: DType
-    register_bits: int
+    machine: Machine
 
     @property
     def lanes(self) -> int:
-        return max(self.register_bits // (8 * self.dtype.itemsize), 2)
+        return max(self.machine.register_bits // (8 * self.dtype.itemsize), 2)
 
     def fold(self, b: Folder, data: Value, spare: Value, outer: Vector, length: Vector, inner: Vector) -> Value:
         """Reduce the middle axis of a packed array. The result is left in one of the two buffers, whose address
         this gives; both are overwritten."""
-        return b.emit("call", [data, spare, outer, length, inner], [_INDEX], routine=_routine(self, _Fold))[0]
+        call = partial(b.emit, "call", [data, spare, outer, length, inner], [_INDEX], routine=_routine(self, _Fold))
+        return b.when(b.value(length) > 1, call, lambda: [data])[0]
 
     def push(self, b: Folder, stack: Value, key: Vector, runs: Vector, data: Value, width: int) -> None:
         """Merge the columns of a `width` x `runs` array into a stack, as subtrees `key`, `key + 1` and so on.
@@ -49,6 +52,32 @@ class EvenOdd:
         Keys must rise. Those that are never pushed, the inactive cells, cost nothing.
         """
         b.emit("call", [stack, key, runs, data, width], routine=_routine(self, _Push))
+
+    def fold_values(self, values: Sequence[Value]) -> Value:
+        """The tree of a power of two of values."""
+        while len(values) > 1:
+            values = list(map(ops.PRIMITIVES[self.reducer], values[::2], values[1::2]))
+        return values[0]
+
+    def fold_lanes(self, b: Folder, registers: Sequence[Value], radix: int) -> Sequence[Value]:
+        """Reduce each `radix` neighbours, a power of two, in registers that lie end to end.
+
+        Shuffles are cheap inside 128 bits. So as many levels as there are lanes start there, and only then go across.
+        """
+        lanes, combine = self.lanes, ops.PRIMITIVES[self.reducer]
+        piece = min(16 // self.dtype.itemsize, lanes) if radix >= lanes else lanes
+        places = np.arange(2 * lanes)
+        inside = places.reshape(2, -1, piece // 2, 2).transpose(3, 1, 0, 2).reshape(2, -1)
+        across = places.reshape(-1, 2, piece).transpose(1, 0, 2).reshape(2, -1)
+
+        def apart(value: Value) -> Value:
+            return b.emit("fence", [value], [value.type])[0]
+
+        for level in range(min(radix, lanes).bit_length() - 1):
+            even, odd = inside if 2**level < piece else across
+            pairs = zip(registers[::2], registers[1::2], strict=True)
+            registers = [combine(apart(ops.shuffle(pair, even)), ops.shuffle(pair, odd)) for pair in pairs]
+        return registers if radix <= lanes else self.fold_lanes(b, registers, radix // lanes)
 
     def stack_bytes(self, width: int, largest_key: int) -> int:
         return _HEAD_BYTES + (largest_key.bit_length() + 3) * width * self.dtype.itemsize + SLACK
@@ -63,12 +92,13 @@ def _routine(tree: EvenOdd, kind: type["_Routine"]) -> Function:
     b = Folder()
     body = b.nest("task", [_INDEX] * 5, kind(b, tree).run)
     prune(body)
-    return widen_halves(Function(f"{kind.__name__[1:].lower()}.{tree.reducer}.{tree.dtype}", (), body))
+    function = widen_halves(Function(f"{kind.__name__[1:].lower()}.{tree.reducer}.{tree.dtype}", (), body))
+    return legalise(function, tree.machine) if tree.reducer in ("minimum", "maximum") else function
 
 
 class _Routine:
     def __init__(self, b: Folder, tree: EvenOdd) -> None:
-        self.b, self.dtype, self.lanes = b, tree.dtype, tree.lanes
+        self.b, self.tree, self.dtype, self.lanes = b, tree, tree.dtype, tree.lanes
         self.combine = ops.PRIMITIVES[tree.reducer]
         self.identity = ops.identity(tree.reducer, tree.dtype)
 
@@ -130,12 +160,12 @@ class _Fold(_Routine):
         return [shorter]
 
     def along(self, data: Value, out: Value, rows: Value, length: Value) -> Sequence[Value]:
-        """As many levels as a register has lanes to the power of two, or else one."""
-        b = self.b
-        suits_wide = ops.eq(length % self.lanes, 0) | (length >= 4 * self.lanes) | ops.eq(rows, 1)
+        """Up to three levels, or else one."""
+        b, radix = self.b, min(self.lanes, 8)
+        suits_wide = ops.eq(length % radix, 0) | (length >= radix * self.lanes // 2) | ops.eq(rows, 1)
         pairs = partial(self.levels, 2, data, out, rows, length)
         short = partial(b.when, ops.eq(length % 2, 0), pairs, partial(self.odd_rows, data, out, rows, length))
-        return b.when(suits_wide, partial(self.levels, self.lanes, data, out, rows, length), short)
+        return b.when(suits_wide, partial(self.levels, radix, data, out, rows, length), short)
 
     def levels(self, radix: int, data: Value, out: Value, rows: Value, length: Value) -> list[Value]:
         """Reduce each `radix` neighbours to one. Rows of a multiple of that are as good as one long row."""
@@ -152,33 +182,13 @@ class _Fold(_Routine):
                     vectors = [
                         ops.select(steps + k * self.lanes < left, v, self.identity) for k, v in enumerate(vectors)
                     ]
-                put(self.b, target, number * self.lanes, self.tree(vectors))
+                put(self.b, target, number * self.lanes, self.tree.fold_lanes(self.b, vectors, radix)[0])
 
             self.each(size // span, stretch)
             self.b.when(size % span > 0, lambda: stretch(size // span, ops.cast(size % span, to=np.int32)))
 
         self.each(rows, row)
         return [(length + (radix - 1)) // radix]
-
-    def tree(self, vectors: list[Value]) -> Value:
-        """Lane k of the result is the tree of the k-th `len(vectors)` elements.
-
-        Shuffles are cheap inside 128 bits. So a full set of vectors is first reduced there, and only then across.
-        """
-        piece = min(16 // self.dtype.itemsize, self.lanes) if len(vectors) == self.lanes else self.lanes
-        places = np.arange(2 * self.lanes)
-        inside = places.reshape(2, -1, piece // 2, 2).transpose(3, 1, 0, 2).reshape(2, -1)
-        across = places.reshape(-1, 2, piece).transpose(1, 0, 2).reshape(2, -1)
-        reduced = 1
-        while len(vectors) > 1:
-            even, odd = inside if reduced < piece else across
-            pairs = zip(vectors[::2], vectors[1::2], strict=True)
-            vectors = [self.combine(self.apart(ops.shuffle(pair, even)), ops.shuffle(pair, odd)) for pair in pairs]
-            reduced *= 2
-        return vectors[0]
-
-    def apart(self, value: Value) -> Value:
-        return self.b.emit("fence", [value], [value.type])[0]
 
     def odd_rows(self, data: Value, out: Value, rows: Value, length: Value) -> list[Value]:
         pairs = length // 2

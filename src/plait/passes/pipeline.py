@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from plait.ir import Function
 from plait.passes.accesses import lower_accesses
+from plait.passes.across import turn_across
 from plait.passes.bounds import split_interior
 from plait.passes.bundles import bundle_accesses
 from plait.passes.collapse import collapse_rows
@@ -30,12 +31,13 @@ def lower(function: Function, machine: Machine, report: Report) -> Function:
 def stages(function: Function, machine: Machine, report: Report) -> Iterator[Function]:
     """The function after each pass."""
     yield (function := unroll(function, machine, report))  # n-D values to elements or registers
+    yield (function := turn_across(function, report))  # lanes for the loop around a column sum
     yield (function := promote_ranges(function, report))  # serial loops that could be parallel
     yield (function := collapse_rows(function))  # packed rows as one
     yield (function := plan(function, machine, report))  # boxes and lanes for each parallel loop
     yield (function := order_reductions(function, machine, report))  # float sums through tiles of scratch
     yield (function := divide_scatters(function, report))  # chunks with cells or copies of their own
-    yield (function := plan(function, machine, Report()))  # the loops that merge those copies
+    yield (function := plan(function, machine, Report()))  # the loops that those two have added
     yield (function := split_interior(function))  # a version of its body without checks
     yield (function := sink_stores(function))  # one store for both branches of an `if`
     yield (function := expand_loops(function, machine))  # tasks and serial loops

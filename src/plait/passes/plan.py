@@ -11,8 +11,9 @@ from math import prod
 from typing import NamedTuple
 
 from plait.ir import FieldParam, Function, Op, Region, Value, types_of
-from plait.ir.machine import ACCESSES
+from plait.ir.machine import ACCESSES, PURE
 from plait.ops import Vector
+from plait.passes.folder import Folder
 from plait.passes.options import Machine, Report
 from plait.passes.rewrite import Rewriter
 from plait.passes.unroll import element_bytes
@@ -23,6 +24,9 @@ LOOP_LIMIT = 2**61
 
 _BOX_CELLS = 4096
 _UNROLLED_SIZE = 320
+_MOVING_SIZE = 24
+_TILE_SIDE = 8
+_BLOCK_SIDE = 128
 
 
 class Step(NamedTuple):
@@ -80,6 +84,16 @@ def plan(function: Function, machine: Machine, report: Report) -> Function:
     return _Planner(machine, report).run(function) if is_needed else function
 
 
+def limited(b: Folder, bound: Value) -> Value:
+    """The bound of a parallel loop, checked to be within `LOOP_LIMIT`."""
+
+    def error(value: int) -> Exception:
+        return OverflowError(f"a parallel loop cannot reach {value}: its bounds must lie within ±2**61")
+
+    b.check((bound >= -LOOP_LIMIT) & (bound <= LOOP_LIMIT), error, bound)
+    return b.assume(bound, -LOOP_LIMIT, LOOP_LIMIT)
+
+
 def sparse_field(op: Op) -> FieldParam | None:
     """The field whose active cells a parallel loop visits, if that is sparse."""
     field: FieldParam | None = op.attrs["field"] if op.name == "parallel" else None
@@ -115,25 +129,25 @@ class _Planner(Rewriter):
                 return self.copy(op, operands, active=True)
         if op.name != "parallel" or "walk" in op.attrs:
             return self.copy(op, operands)
-        b, sparse, bounds = self.b, sparse_field(op), [self.limited(bound) for bound in operands]
+        b, sparse, bounds = self.b, sparse_field(op), [limited(self.b, bound) for bound in operands]
         outer = self.visiting
         self.visiting = [*outer, (sparse.tree, op.regions[0].args)] if sparse else outer
         body = self.loop_body(bounds, op.regions[0])
         self.visiting = outer
         rank = len(body.args)
-        lead, order = (sparse, _order(sparse.type, list(range(rank)), [0] * rank, rank)) if sparse else self.lead(body)
+        orders = [] if sparse else self.orders(body)
+        lead, order = (sparse, _order(sparse.type, list(range(rank)), [0] * rank, rank)) if sparse else orders[0]
         counts = [b.trips(bounds[axis], bounds[rank + axis]) for axis in range(rank)]
         lanes = self.lanes(body) if op.attrs["vectorised"] else 1
-        walk = _walk(order, counts, lanes, sum(1 for _ in body.walk()), is_sparse=bool(sparse))
+        if lanes > 1 and not sparse and _is_accumulating(op, body):
+            lanes *= 4
+        against = _against(orders) if lanes > 1 and _only_moves(op, body) else None
+        walk = _walk(order, counts, lanes, sum(1 for _ in body.walk()), against, is_sparse=bool(sparse))
         self.report.add(op.site, _describe(op, walk, lead))
         return b.emit("parallel", bounds, types_of(op.results), [body], **op.attrs, walk=walk)
 
-    def limited(self, bound: Value) -> Value:
-        self.b.check((bound >= -LOOP_LIMIT) & (bound <= LOOP_LIMIT), _out_of_reach, bound)
-        return self.b.assume(bound, -LOOP_LIMIT, LOOP_LIMIT)
-
-    def lead(self, body: Region) -> tuple[FieldParam | None, _Order]:
-        """The field whose order suits the most accesses. Going against a write or a tile costs the most."""
+    def orders(self, body: Region) -> list[tuple[FieldParam | None, _Order]]:
+        """The fields' orders, from the one that suits the most accesses. Going against a write or a tile costs the most."""
         rank = len(body.args)
         votes: Counter[_Order] = Counter()
         voters: dict[_Order, FieldParam] = {}
@@ -152,10 +166,7 @@ class _Planner(Rewriter):
                 is_tiled = any(anchor is not None for anchor in order.anchors)
                 votes[order] += (2 if op.name == "load" else 5) * (4 if is_tiled else 1)
                 voters.setdefault(order, op.attrs["field"])
-        if not votes:
-            return None, _Order((), (None,) * rank)
-        best = votes.most_common(1)[0][0]
-        return voters[best], best
+        return [(voters[order], order) for order, _ in votes.most_common()] or [(None, _Order((), (None,) * rank))]
 
     def lanes(self, body: Region) -> int:
         """A register of 32-bit values, or of narrower ones if the loop has no others; two to hide a loop's latency."""
@@ -164,6 +175,32 @@ class _Planner(Rewriter):
         loops = [op for op in inner if op.name in ("for", "while")]
         is_chain = loops and all(len(op.results) <= 6 and sum(1 for _ in op.regions[0].walk()) <= 64 for op in loops)
         return 2 * lanes if is_chain and lanes * 32 == self.machine.register_bits else lanes
+
+
+def _is_accumulating(loop: Op, body: Region) -> bool:
+    """Whether a loop would wait for a float minimum or maximum, and so is better off with several registers of it."""
+    pairs = zip(loop.attrs["reducers"], loop.results, strict=True)
+    is_slow = [reducer in ("minimum", "maximum") and result.dtype.kind == "f" for reducer, result in pairs]
+    return 0 < len(is_slow) <= 2 and all(is_slow) and sum(1 for _ in body.walk()) <= 16 and "into" not in loop.attrs
+
+
+def _only_moves(loop: Op, body: Region) -> bool:
+    """Whether a loop is short and straight, so that its time goes to its loads and stores."""
+    inner = [op for op in body.walk() if op.name != "const"]
+    is_straight = all(op.name in PURE or op.name in ("load", "store", "check", "assume") for op in inner)
+    return is_straight and len(inner) <= _MOVING_SIZE and not loop.results and "into" not in loop.attrs
+
+
+def _against(orders: Sequence[tuple[FieldParam | None, _Order]]) -> int | None:
+    """The axis along which some field is contiguous that the leading one's lanes would have to gather from."""
+    leading = [axis for _, order in orders[:1] for axis, _ in order.digits[:1]]
+    for field, order in orders[1:]:
+        first, *others = (axis for axis, _ in order.digits)
+        is_packed = field and field.type.block.digits[0].stride == 1 and not field.type.sparse
+        is_whole = field and len(order.digits) == sum(digit.stride != 0 for digit in field.type.block.digits)
+        if is_packed and is_whole and first != leading[0] and leading[0] in others:
+            return first
+    return None
 
 
 def _order(type: FieldType, axes: Sequence[int | None], shifts: Sequence[int], rank: int) -> _Order:
@@ -182,7 +219,10 @@ def _order(type: FieldType, axes: Sequence[int | None], shifts: Sequence[int], r
     return _Order(tuple(digits), tuple(anchors))
 
 
-def _walk(order: _Order, counts: Sequence[int | None], lanes: int, size: int, *, is_sparse: bool) -> Walk:
+def _walk(
+    order: _Order, counts: Sequence[int | None], lanes: int, size: int, against: int | None, *, is_sparse: bool
+) -> Walk:
+    """If there is an axis to go `against`, the lanes are a tile that both orders move in whole rows."""
     rank, anchors = len(counts), list(order.anchors)
     pending = list(order.digits)
     if not is_sparse:
@@ -223,6 +263,18 @@ def _walk(order: _Order, counts: Sequence[int | None], lanes: int, size: int, *,
 
     unrolled: list[Step] = []
     rolled: list[Step] = []
+    if against is not None and box[against] == 1 and prod(box) <= lanes:
+        digit = next(digit for digit in pending if digit[0] == against)
+        place, whole = pending.index(digit), counts[against]
+        if digit[1] is None and whole and whole <= 4:
+            digit, anchors[against] = (against, whole), None
+        del pending[place]
+        pending.insert(0, digit)
+        across.append(take(_largest_divisor(digit[1] or _TILE_SIDE, _TILE_SIDE)))
+        if digit[1] is None:
+            pending.insert(place, pending.pop(0))
+            if all(left is None for _, left in pending):  # blocks, whose rows on both sides stay in the cache
+                rolled = [Step(axis, _BLOCK_SIDE // n, n) for axis, n, _ in across if (axis, None) in pending]
     while lanes > 1 and is_bounded():
         left = pending[0][1] or 1
         room = min(8, _UNROLLED_SIZE // size) // prod(step.size for step in unrolled)

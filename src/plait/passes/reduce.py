@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from functools import partial, reduce
 
 from plait import ops
-from plait.ir import Function, Op, Value, types_of
+from plait.ir import Function, Op, Value
 from plait.ops import Vector
 from plait.passes.even_odd import EvenOdd
 from plait.passes.options import Machine, Report
@@ -18,26 +18,27 @@ from plait.passes.reduce_blocks import reduce_blocks
 from plait.passes.reduce_tiles import reduce_tiles
 from plait.passes.reduction import Reduction
 from plait.passes.rewrite import Rewriter
-from plait.passes.tasks import identities
 from plait.passes.views import Views
 
 
 def order_reductions(function: Function, machine: Machine, report: Report) -> Function:
-    if function.fastmath or not any(_ordered(op) for op in function.body.walk()):
+    if not any(_ordered(op, function) for op in function.body.walk()):
         return function
     return _Orderer(function, machine, report).run(function)
 
 
-def _ordered(op: Op) -> list[int]:
-    """The results of a parallel loop that depend on the order."""
-    pairs = enumerate(zip(op.attrs["reducers"], op.results, strict=True)) if op.name == "parallel" else ()
+def _ordered(op: Op, function: Function) -> list[int]:
+    """The results of a parallel loop that depend on the order, or that are wanted for each of its leading indices."""
+    if op.name != "parallel" or "into" in op.attrs:
+        return list(range(len(op.attrs.get("into", ()))))
+    pairs = () if function.fastmath else enumerate(zip(op.attrs["reducers"], op.results, strict=True))
     return [slot for slot, (reducer, result) in pairs if reducer in ("add", "mul") and ops.kind(result.dtype) == "f"]
 
 
 class _Orderer(Rewriter):
     def __init__(self, function: Function, machine: Machine, report: Report) -> None:
         super().__init__()
-        self.machine, self.report = machine, report
+        self.function, self.machine, self.report = function, machine, report
         self.views = Views(self.b, function)
         self.depth = 0
 
@@ -45,18 +46,18 @@ class _Orderer(Rewriter):
         if op.name != "parallel":
             return self.copy(op, operands)
         self.depth += 1
-        results = self.order(op, operands) if _ordered(op) else self.copy(op, operands)
+        results = self.order(op, operands) if _ordered(op, self.function) else self.copy(op, operands)
         self.depth -= 1
         return results
 
     def order(self, op: Op, bounds: list[Value]) -> Sequence[Value]:
-        self.report.add(op.site, "float reduction: in the even-odd order, through a tile of scratch memory")
+        self.report.add(op.site, "reduction: in the even-odd order, through a tile of scratch memory")
         groups: dict[EvenOdd, list[int]] = {}
-        for slot in _ordered(op):
-            tree = EvenOdd(op.attrs["reducers"][slot], op.results[slot].dtype, self.machine.register_bits)
+        for slot in _ordered(op, self.function):
+            tree = EvenOdd(op.attrs["reducers"][slot], op.results[slot].dtype, self.machine)
             groups.setdefault(tree, []).append(slot)
         loop = Reduction(self, self.views, op, bounds, groups, is_nested=self.depth > 1)
         field = op.attrs["field"]
         run = partial(reduce_blocks, loop, field) if field and field.type.sparse else partial(reduce_tiles, loop)
         is_filled = reduce(ops.and_, map(ops.lt, loop.starts, loop.stops))
-        return self.b.when(is_filled, run, partial(identities, op.attrs["reducers"], types_of(op.results)))
+        return self.b.when(is_filled, run, loop.nothing)

@@ -83,7 +83,7 @@ class _Slabs:
             def merge(block: Value) -> None:
                 b.when(self.differ(block - 1, block, 1), lambda: self.push(0, stacks, block, results_of(block)))
 
-            free = loop.over([self.count], start)
+            free = loop.over([self.count], [0], start)
             self.empty(stacks)
             b.count(0, self.count, (), merge)
             return loop.results(free, self.drain(0, stacks))

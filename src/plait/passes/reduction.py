@@ -16,8 +16,11 @@ from plait.passes.even_odd import SLACK, EvenOdd
 from plait.passes.plan import Walk
 from plait.passes.rewrite import Rewriter
 from plait.passes.scratch import fetch, with_scratch
+from plait.passes.subtrees import Leaf
 from plait.passes.tasks import identities
-from plait.passes.views import Views
+from plait.passes.views import Views, load, store
+
+_SMALL_BYTES = 16384
 
 
 class Reduction:
@@ -44,10 +47,40 @@ class Reduction:
         self.depths = [sum(prod(op.results[slot].shape) for slot in slots) for slots in groups.values()]
         """The length of each group's leading axis."""
         self.free = [slot for slot in range(len(op.results)) if not any(slot in slots for slots in groups.values())]
+        self.kept: int = op.attrs.get("kept", 0)
+        """The leading axes that are not reduced; see `plait.passes.across`."""
         self.reducers = tuple(op.attrs["reducers"][slot] for slot in self.free)
 
     def neutral(self) -> list[Vector]:
         return identities(self.reducers, [self.op.results[slot].type for slot in self.free])
+
+    def nothing(self) -> list[Vector]:
+        """The results of a loop without iterations."""
+        neutral = identities(self.op.attrs["reducers"], types_of(self.op.results))
+        if self.kept:
+            self.deliver(lambda _: self.b.values(neutral))
+        return neutral
+
+    def deliver(self, results: Callable[[list[Value]], Sequence[Value]]) -> None:
+        """Store `results(place)` for each place along the kept axes, in a loop that is planned later."""
+        b, counts = self.b, [stop - start for start, stop in zip(self.starts, self.stops, strict=True)][: self.kept]
+
+        def body(*place: Value) -> None:
+            for view, result in zip(self.op.attrs["into"], results(list(place)), strict=True):
+                store(b, view, place, result)
+
+        region = b.nest("loop", [Type(INT64)] * self.kept, body, [b.counter(b.value(0), count) for count in counts])
+        b.emit("parallel", [*[0] * self.kept, *counts], (), [region], field=None, reducers=(), vectorised=True)
+
+    def deliver_arrays(self, arrays: Sequence[Value], strides: Sequence[Vector]) -> list[Vector]:
+        """The same from an array for each group."""
+        planes = {}
+        for (tree, slots), array in zip(self.groups.items(), arrays, strict=True):
+            view = self.views.bind("scratch", tree.dtype, array, strides)
+            planes.update({slot: (view, plane) for plane, slot in enumerate(slots)})
+        ordered = [planes[slot] for slot in sorted(planes)]
+        self.deliver(lambda place: [load(self.b, view, [plane, *place]) for view, plane in ordered])
+        return identities(self.op.attrs["reducers"], types_of(self.op.results))
 
     def buffers(self, cells: Vector) -> list[Vector]:
         """The bytes of two buffers for each group, with room for so many cells."""
@@ -57,21 +90,41 @@ class Reduction:
     def with_scratch(self, sizes: Sequence[Vector], body: Callable[[list[Value]], Sequence[Vector]]) -> Sequence[Value]:
         """The results of `body(addresses)`, with one aligned address for each size."""
         *offsets, total = accumulate(((size + 63) // 64 * 64 for size in sizes), initial=0)
-        return with_scratch(self.b, total, lambda address: body([address + offset for offset in offsets]))
+        b, total = self.b, self.b.value(total)
 
-    def over(self, counts: Sequence[Value], body: Callable[..., Sequence[Vector]]) -> Sequence[Value]:
+        def run(address: Value) -> Sequence[Vector]:
+            return body([address + offset for offset in offsets])
+
+        def with_both(small: Value) -> Sequence[Value]:
+            is_small = total <= _SMALL_BYTES
+            return with_scratch(
+                b, ops.select(is_small, 0, total), lambda large: run(ops.select(is_small, small, large))
+            )
+
+        # An inner loop starts often, and scratch of a constant size is allocated only once for each task.
+        is_direct = not self.is_nested or total.constant is not None
+        return with_scratch(b, total, run) if is_direct else with_scratch(b, _SMALL_BYTES, with_both)
+
+    def over(
+        self, counts: Sequence[Value], order: Sequence[int], body: Callable[..., Sequence[Vector]]
+    ) -> Sequence[Value]:
         """A parallel loop without lanes, whose body gives the free results."""
         rank = len(counts)
-        walk = Walk(tuple(reversed(range(rank))), (None,) * rank)
-        return self.loop([self.b.value(0)] * rank, counts, body, walk=walk, vectorised=False)
+        walk = Walk(tuple(order), (None,) * rank)
+        return self.loop([self.b.value(0)] * rank, counts, body, self.reducers, walk=walk, vectorised=False)
 
     def loop(
-        self, starts: Sequence[Value], stops: Sequence[Value], body: Callable[..., Sequence[Vector]], **attrs: Any
+        self,
+        starts: Sequence[Value],
+        stops: Sequence[Value],
+        body: Callable[..., Sequence[Vector]],
+        reducers: Sequence[str],
+        **attrs: Any,
     ) -> Sequence[Value]:
         b = self.b
         region = b.nest("loop", [Type(INT64)] * len(starts), body, list(map(b.counter, starts, stops)))
         types = types_of(region.results)
-        return b.emit("parallel", [*starts, *stops], types, [region], field=None, reducers=self.reducers, **attrs)
+        return b.emit("parallel", [*starts, *stops], types, [region], field=None, reducers=tuple(reducers), **attrs)
 
     def contribute(
         self,
@@ -100,11 +153,38 @@ class Reduction:
             for view, slots in zip(views, self.groups.values(), strict=True):
                 elements = (results[slot][at] for slot in slots for at in np.ndindex(results[slot].shape))
                 for number, element in enumerate(elements):
-                    self.views.store(view, [number, *place], element)
+                    store(b, view, [number, *place], element)
             return [results[slot] for slot in self.free]
 
         walk = replace(self.walk, anchors=(None,) * self.rank) if is_block else self.walk
-        return self.loop(starts, stops, body, walk=walk, vectorised=self.op.attrs["vectorised"], trips=cells)
+        return self.loop(
+            starts, stops, body, self.reducers, walk=walk, vectorised=self.op.attrs["vectorised"], trips=cells
+        )
+
+    def contribute_subtrees(
+        self,
+        starts: Sequence[Value],
+        stops: Sequence[Value],
+        arrays: Sequence[Value],
+        strides: Sequence[Vector],
+        *,
+        walk: Walk,
+        cells: int,
+    ) -> Sequence[Value]:
+        """As `contribute`, by a walk from `walk_by_subtrees`."""
+        leaves, slots = list[Leaf](), list(self.free)
+        for (tree, own), array in zip(self.groups.items(), arrays, strict=True):
+            view = self.views.bind("scratch", tree.dtype, array, strides)
+            leaves += (Leaf(tree, view, plane) for plane in range(len(own)))
+            slots += own
+
+        def body(*index: Value) -> list[Value]:
+            results = self.rewriter.inline(self.op.regions[0], *index)
+            return [results[slot] for slot in slots]
+
+        reducers = [self.op.attrs["reducers"][slot] for slot in slots]
+        results = self.loop(starts, stops, body, reducers, walk=walk, vectorised=True, trips=cells, into=tuple(leaves))
+        return results[: len(self.free)]
 
     def results(self, free: Sequence[Value], arrays: Sequence[Value]) -> list[Value]:
         """All results in their order, given where each group's lie."""

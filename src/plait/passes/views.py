@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
+from plait import ops
 from plait.ir import FieldParam, Function, Type, Value
 from plait.ops import DType, Vector
 from plait.passes.folder import Folder
@@ -30,19 +31,23 @@ class Views:
     def bind(self, name: str, dtype: DType, address: Value, strides: Sequence[Vector]) -> FieldParam:
         """A view that is valid for the rest of the open region. It has no bounds: accesses must be marked proved."""
         rank = len(strides)
-        block = Stage(tuple(Digit(axis, 1, None, None) for axis in reversed(range(rank))), None)
+        order = sorted(range(rank), key=lambda axis: (self.b.facts.number(self.b.value(strides[axis])) != 1, -axis))
+        block = Stage(tuple(Digit(axis, 1, None, None) for axis in order), None)
         type = FieldType(dtype, rank, (2**31 - 1,) * rank, (0,) * rank, block, dtype.itemsize)
         view = FieldParam(next(self._positions), name, type)
         self.b.emit("bind", [address, *strides], field=view)
         return view
 
-    def load(self, field: FieldParam, index: Sequence[Vector]) -> Value:
-        """Read an element that is known to be inside."""
-        dtype = field.type.dtype
-        return self.b.emit("load", [True, dtype.type(0), *index], [Type(dtype)], **_proved(field))[0]
 
-    def store(self, field: FieldParam, index: Sequence[Vector], value: Value) -> None:
-        self.b.emit("store", [True, value, *index], **_proved(field))
+def load(b: Folder, field: FieldParam, index: Sequence[Vector]) -> Value:
+    """Read an element that is known to be inside."""
+    dtype = field.type.dtype
+    return b.emit("load", [True, dtype.type(0), *index], [Type(dtype)], **_proved(field))[0]
+
+
+def store(b: Folder, field: FieldParam, index: Sequence[Vector], value: Value) -> None:
+    operands = [ops.broadcast(operand, value.shape) for operand in b.values([True, value, *index])]
+    b.emit("store", operands, **_proved(field))
 
 
 def _proved(field: FieldParam) -> dict[str, Any]:

@@ -6,20 +6,23 @@ every outermost one became a `launch` that knows the trees `growing` in it, and 
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
+from itertools import accumulate
 from math import gcd, prod
 
 import numpy as np
 
 from plait import ops
 from plait.ir import Function, Op, Region, Type, Value, types_of
-from plait.ir.machine import ACCESSES
+from plait.ir.machine import ACCESSES, PURE
 from plait.ops import Vector
 from plait.passes.facts import Interval
 from plait.passes.options import Machine
 from plait.passes.plan import Step, Walk, block_shape, is_by_rows, sparse_field
 from plait.passes.rewrite import Rewriter
 from plait.passes.rows import Row, run_row
-from plait.passes.streams import bytes_a_cell, element_number, streamable
+from plait.passes.scratch import with_scratch
+from plait.passes.streams import bytes_a_cell, element_number, streamable, streamed_rows
+from plait.passes.subtrees import RADIX, Leaf, store_subtrees
 from plait.passes.tasks import Parts, Range, identities, launch, saturated_product, work_of
 from plait.passes.trees import Tree
 
@@ -29,6 +32,7 @@ State = Sequence[Value]
 _NARROW = 2**31 - 2**16
 """The interior's lanes stay below this, so that an index and its neighbours fit 32 bits."""
 _UNBOUNDED = 2**62
+_MANY_ACCESSES = 16
 _LONG_ROW = 2**14
 
 
@@ -44,10 +48,16 @@ class _Walker(Rewriter):
         """The trees in which the outermost loop around activates blocks; None outside any."""
         self.portion: tuple[Sequence[Value], Sequence[int]] | None = None
         """Which of how many parts the next loop visits, and the axes that may be cut."""
+        self.rooms: dict[Op, Value] = {}
+        """The addresses of the scratch that the open task has allocated for good."""
+        self.outermost: Sequence[Op] = ()
+        """The operations of the outermost loop around."""
         self.streams: dict[Op, Value] = {}
         """For some stores, whether to go around the caches. It becomes their last operand."""
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
+        if op in self.rooms:
+            return self.inline(op.regions[0], self.rooms[op])
         if op.name == "portion":
             self.portion = operands, op.attrs["axes"]
             return []
@@ -57,6 +67,7 @@ class _Walker(Rewriter):
         if self.growing is not None:
             return loop.if_not_empty(loop.nested)
         inner = list(op.regions[0].walk())
+        self.outermost = inner
         self.growing = frozenset(_activated(access) for access in inner if _activated(access) is not None)
         results = loop.if_not_empty(partial(loop.outermost, inner, self.growing))
         self.growing = None
@@ -86,6 +97,7 @@ class _Loop:
         ]
         self.is_narrowed = [False] * rank
         self.portion, walker.portion = walker.portion, None
+        self.leaves: Sequence[Leaf] = op.attrs.get("into", ())
         self.streamed: list[Op] = []
         self.streams = self.b.value(False)
         if self.lows:
@@ -124,11 +136,22 @@ class _Loop:
 
         def run(blocks: Value | None = None, count: Value | None = None) -> State:
             self.choose_streams(count)
-            body = partial(self.run, blocks)
+            body = partial(self.task, inner, blocks)
             start = partial(launch, b, self.ranges(count), work, self.reducers, types, body, tasks, growing)
             return b.when(count is None or count > 0, start, partial(identities, self.reducers, types))
 
         return Tree(b, self.sparse).with_list(run, private=False) if self.sparse else run()
+
+    def task(self, inner: Sequence[Op], blocks: Value | None, ranges: Sequence[Range]) -> State:
+        """Scratch of a constant size is allocated once, around all that a task does."""
+        fixed = [op for op in inner if op.name == "scratch" and op.operands[0].constant is not None]
+        *offsets, size = accumulate((-(-int(op.operands[0].constant) // 64) * 64 for op in fixed), initial=0)
+
+        def run(address: Value) -> State:
+            self.walker.rooms = {op: address + offset for op, offset in zip(fixed, offsets, strict=True)}
+            return self.run(blocks, ranges)
+
+        return with_scratch(self.b, size, run) if fixed else self.run(blocks, ranges)
 
     def choose_streams(self, blocks: Value | None) -> None:
         """Stores go around the caches if the loop touches too much to find any of it there again."""
@@ -143,8 +166,16 @@ class _Loop:
             self.streams &= sides[self.walk.order[0]] >= _LONG_ROW
         self.walker.streams = dict.fromkeys(self.streamed, self.streams)
 
+    def choose_nested_streams(self) -> None:
+        """A row streams if it is whole cache lines of a large field, which the loop around only writes."""
+        least = self.walker.machine.stream_from
+        if least is not None and self.lows and len(self.walk.order) == 1 and self.walk.lanes:
+            ends, walker = (self.starts[0], self.stops[0]), self.walker
+            walker.streams |= streamed_rows(self.b, self.op.regions[1], ends, walker.new, walker.outermost, least)
+
     def nested(self) -> State:
         if self.sparse is None:
+            self.choose_nested_streams()
             return self.run_portion(None, None)
         # A tree that grows may have done so since its own list was made, and that list may be in use.
         private = self.portion is None and self.sparse.tree in (self.walker.growing or ())
@@ -195,7 +226,7 @@ class _Loop:
     def boxes(self, ranges: Sequence[Range], corner: Sequence[Value], state: State) -> State:
         walk = self.walk
         if not ranges:
-            return self.steps(walk.rolled, corner, state, self.group)
+            return self.steps(walk.rolled, corner, state, self.subtrees if self.leaves else self.group)
         axis = walk.order[len(ranges) - 1]
         if len(ranges) == 1 and self.lows and is_by_rows(self.op):
             return self.row(axis, ranges[0], corner, state)
@@ -219,6 +250,16 @@ class _Loop:
             return edge()
         is_inside = self.is_interior(corner, self.walk.order)
         return self.b.when(is_inside, partial(self.interior, corner, state), edge, likely=True)
+
+    def subtrees(self, corner: Sequence[Value], state: State) -> State:
+        """A group whose state is followed by a queue of what its visits gave for the leaves."""
+        count = len(self.leaves)
+        queue = identities(self.reducers[-count:], types_of(state[-count:])) * RADIX
+        results = self.group(corner, [*state, *self.b.values(queue)])
+        place = [at - start for at, start in zip(corner, self.starts, strict=True)]
+        for number, leaf in enumerate(self.leaves):
+            store_subtrees(self.b, leaf, self.walk, place, results[len(state) + number :: count])
+        return results[: len(state)]
 
     def row(self, axis: int, boxes: Range, corner: Sequence[Value], state: State) -> State:
         def at(visit: Callable[..., State], coordinate: Value, state: State) -> State:
@@ -279,12 +320,31 @@ class _Loop:
         return b.compute(rest.plus(b.facts.scalar_form(known), common))
 
     def edge(self, corner: Sequence[Value], state: State, body: Region | None = None) -> State:
-        index, uniform, lanes = self.index(corner), self.b.value(True), self.b.value(True)
+        body = body or self.op.regions[0]
+        if self.has_scalar_edge(body):
+            return self.steps(self.walk.lanes, corner, state, partial(self.masked, body))
+        return self.masked(body, self.index(corner), state)
+
+    def has_scalar_edge(self, body: Region) -> bool:
+        """Masking each of many accesses takes long to compile, and gains little if a loop has only its two ends."""
+        inner = list(body.walk())
+        is_plain = not self.reducers and all(op.name in PURE or op.name in ("load", "store", "if") for op in inner)
+        return is_plain and len(body.args) == 1 and sum(op.name in ACCESSES for op in inner) > _MANY_ACCESSES
+
+    def masked(self, body: Region, index: Sequence[Value], state: State) -> State:
+        uniform, lanes = self.b.value(True), self.b.value(True)
         for axis, coordinate in enumerate(index):
             if self.may_stick_out(axis):
                 is_inside = (coordinate >= self.starts[axis]) & (coordinate < self.stops[axis])
                 uniform, lanes = (uniform, lanes & is_inside) if coordinate.shape else (uniform & is_inside, lanes)
-        return self.b.when(uniform, partial(self.visit, body or self.op.regions[0], lanes, index, state), lambda: state)
+            if self.leaves and coordinate.shape:
+                uniform &= corner[axis] < self.stops[axis]
+        visit = partial(self.visit, body, lanes, index, state)
+        return self.b.when(uniform, visit, partial(self.skip, state))
+
+    def skip(self, state: State) -> State:
+        neutral = self.b.values(identities(self.reducers, types_of(state[: len(self.reducers)])))
+        return self.absorb(state, neutral) if self.leaves else state
 
     def index(self, corner: Sequence[Value]) -> list[Value]:
         offsets = np.array(self.walk.offsets(self.walk.lanes)).T
@@ -292,16 +352,23 @@ class _Loop:
 
     def visit(self, body: Region, mask: Value, index: Sequence[Value], state: State) -> State:
         b = self.b
-        if self.walk.lanes:
+        if any(coordinate.shape for coordinate in index):
             intervals = [b.facts.interval(coordinate) for coordinate in index]
             region = b.nest("loop", types_of(body.args), partial(self.walker.inline, body), intervals)
             mask = ops.broadcast(mask, (self.walk.width,))
-            results = b.emit("lanes", [mask, *index], types_of(state), [region])
-            neutral = identities(self.reducers, types_of(state))
+            types = types_of(state[: len(self.reducers)])
+            results = b.emit("lanes", [mask, *index], types, [region])
+            neutral = identities(self.reducers, types)
             parts = [ops.select(mask, result, none) for result, none in zip(results, neutral, strict=True)]
         else:
             parts = self.walker.inline(body, *index)
-        return [ops.PRIMITIVES[r](total, part) for r, total, part in zip(self.reducers, state, parts, strict=True)]
+        return self.absorb(state, parts)
+
+    def absorb(self, state: State, parts: Sequence[Value]) -> State:
+        """The state after a visit that gave these results."""
+        count, queue = len(self.leaves), state[len(parts) :]
+        totals = [ops.PRIMITIVES[r](total, part) for r, total, part in zip(self.reducers, state, parts, strict=False)]
+        return [*totals, *queue[count:], *parts[len(parts) - count :]]
 
 
 def _moved(corner: Sequence[Value], axis: int, distance: Value) -> list[Value]:
