@@ -147,7 +147,7 @@ class _Planner(Rewriter):
         return b.emit("parallel", bounds, types_of(op.results), [body], **op.attrs, walk=walk)
 
     def orders(self, body: Region) -> list[tuple[FieldParam | None, _Order]]:
-        """The fields' orders, from the one that suits the most accesses. Going against a write or a tile costs the most."""
+        """The orders of the fields, the best first. Going against a write or a tile costs the most."""
         rank = len(body.args)
         votes: Counter[_Order] = Counter()
         voters: dict[_Order, FieldParam] = {}
