@@ -6,7 +6,7 @@ To add a workload, write a module with a list of `Comparison`s and name it in `W
 import argparse
 import importlib
 
-from benchmarks import band, dense, mandelbrot, math_functions, nbody, ragged, raymarch, report
+from benchmarks import band, dense, mandelbrot, math_functions, mpm, nbody, ragged, raymarch, reductions, report
 from benchmarks.harness import Failure, measure
 
 WORKLOADS = {
@@ -18,6 +18,11 @@ WORKLOADS = {
     "math": math_functions.SPEED,
     "nbody": nbody.SPEED,
     "raymarch": raymarch.SPEED,
+    "sums": reductions.SUMS,
+    "band-sum": reductions.BAND,
+    "softmax": reductions.SOFTMAX,
+    "histogram": reductions.HISTOGRAM,
+    "mpm": mpm.SPEED,
 }
 
 TABLES = {"memory": "benchmarks.band_memory", "layouts": "benchmarks.layout_algebra"}

@@ -1,4 +1,4 @@
-"""Starts Taichi and Numba, in a side's own process, with the threads that the harness asks for."""
+"""Starts Taichi, Numba and PyTorch, in a side's own process, with the threads that the harness asks for."""
 
 import contextlib
 import functools
@@ -22,3 +22,11 @@ def start_numba() -> tuple[Any, Any]:
     import numba
 
     return functools.partial(numba.njit, parallel=True, error_model="numpy"), numba.prange
+
+
+def start_torch() -> Any:
+    """The `torch` module."""
+    import torch
+
+    torch.set_num_threads(int(os.environ["BENCHMARK_THREADS"]))
+    return torch
