@@ -5,7 +5,7 @@ import os
 import threading
 import types
 from collections.abc import Callable
-from typing import Any, Self, overload
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, overload
 
 from plait.frontend import History, Inlined, Operands, capture, remember, translate
 from plait.ir import Fault
@@ -13,6 +13,12 @@ from plait.runtime import targets, transport
 from plait.runtime.inspection import Inspection
 from plait.runtime.matching import binder
 from plait.runtime.specialisation import Specialisation, user_error
+
+if TYPE_CHECKING:
+    from plait.backend.cpu.scripts import Script
+
+_Call: TypeAlias = tuple[Any, ...]
+"""A kind of call: its specialisation, and what else a script takes for granted."""
 
 _KEPT = 256
 """A kernel forgets its least recently compiled specialisations beyond this many."""
@@ -33,6 +39,10 @@ if hasattr(os, "register_at_fork"):
 class Kernel(Inlined):
     """A Python function that is compiled, at its first call, for the dtypes and layouts of its arguments."""
 
+    # A slot and not a method, so that a warm call reaches the launcher without a Python frame.
+    __slots__ = ("__call__",)
+    __call__: Callable[..., Any]
+
     def __init__(self, function: types.FunctionType, fastmath: bool) -> None:
         functools.update_wrapper(self, function)
         super().__init__(function)
@@ -41,13 +51,20 @@ class Kernel(Inlined):
         self._bind = binder(function)
         self._history = History()
         self._specialisations: tuple[Specialisation, ...] = ()
+        self._scripts: dict[_Call, Script | None] = {}
+        """For each kind of call that has been made twice, the launcher's script, if it can have one."""
+        self._seen: set[_Call] = set()
+        self.__call__ = self._call
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def _call(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The way of every call that no script fits."""
         __tracebackhide__ = True
         try:
             specialisation, (fields, values) = self._specialise(self._bind(*args, **kwargs))
             target = targets.current()
             run = specialisation.runners.get(target) or _compile(specialisation, target)
+            if target != targets.INTERPRETER:
+                self._note(specialisation, target, (len(args), tuple(kwargs)), (fields, values))
             return specialisation.launch(run, fields, values)
         except Fault as fault:
             error = user_error(fault)
@@ -66,6 +83,33 @@ class Kernel(Inlined):
         except Fault as fault:
             raise user_error(fault) from None
         return Inspection(specialisation.translation.function, targets.current() if target is None else target)
+
+    def _note(
+        self, specialisation: Specialisation, target: str, shape: tuple[int, tuple[str, ...]], operands: Operands
+    ) -> None:
+        """Give the launcher a script for a kind of call when it comes again. One that never does should not pay."""
+        trees = [id(field._nodes) for field in operands[0] if field._nodes is not None]
+        identities = (*(id(field._type) for field in operands[0]), *map(sorted(trees).index, trees))
+        call = specialisation, target, os.environ.get(targets.VARIABLE), shape, identities
+        if call in self._scripts:
+            return
+        if call not in self._seen:
+            if len(self._seen) >= _KEPT:
+                self._seen.clear()
+            self._seen.add(call)
+            return
+        from plait.backend.cpu.launcher import launcher
+        from plait.runtime.scripting import script_for
+
+        with _compiling:
+            program: Any = specialisation.runners[target]
+            script = script_for(
+                specialisation.translation, program, self._function, self._bind, shape, operands, target
+            )
+            current = [each for each in self._scripts.items() if each[0][0] in self._specialisations]
+            self._scripts = dict([(call, script), *current[: _KEPT - 1]])
+            if script:
+                self.__call__ = launcher([each for each in self._scripts.values() if each], self._call)
 
     def _specialise(self, arguments: tuple[Any, ...]) -> tuple[Specialisation, Operands]:
         for specialisation in (known := self._specialisations):

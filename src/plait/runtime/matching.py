@@ -77,7 +77,7 @@ class _Script:
             case "type":
                 return f"type({found}) is {expected}"
             case "equal":
-                same = f"repr({found}) == {repr(value)!r}" if _equality_misleads(value) else f"{found} == {expected}"
+                same = f"repr({found}) == {repr(value)!r}" if equality_misleads(value) else f"{found} == {expected}"
                 return f"{found} is {expected} or type({found}) is type({expected}) and {same}"
             case "length":
                 return f"len({found}) == {expected}"
@@ -101,6 +101,6 @@ class _Script:
         return self._constants.pop("match")  # type: ignore[no-any-return]
 
 
-def _equality_misleads(value: Any) -> bool:
+def equality_misleads(value: Any) -> bool:
     """-0.0 equals 0.0, and NaN equals nothing."""
     return hasattr(value, "__float__") and not isinstance(value, int) and (value == 0 or math.isnan(value))

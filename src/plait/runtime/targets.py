@@ -10,11 +10,13 @@ from plait.storage import Field
 
 Runner: TypeAlias = Callable[[Sequence[Field], Sequence[Any]], Sequence[Any]]
 
+VARIABLE = "PLAIT_TARGET"
+NATIVE = "native"
 INTERPRETER = "interpreter"
 
 
 def current() -> str:
-    return os.environ.get("PLAIT_TARGET") or "native"
+    return os.environ.get(VARIABLE) or NATIVE
 
 
 def runner(function: ir.Function, target: str) -> Runner:

@@ -5,6 +5,7 @@ import operator
 import os
 import threading
 from collections.abc import Callable
+from typing import Any
 
 from plait.backend.cpu import jit, objects, system
 from plait.backend.cpu.calls import Call
@@ -98,15 +99,20 @@ def runtime_text(*, is_x86: bool) -> str:
     return text + (_X86 if is_x86 else _ARM)
 
 
-def _python(name: str, result: type | None, *arguments: type) -> Callable[..., int]:
+def python_function(name: str, result: type | None, *arguments: type) -> Callable[..., Any]:
     return ctypes.PYFUNCTYPE(result, *arguments)((name, ctypes.pythonapi))
 
 
+def keep_forever(owner: object) -> None:
+    """Beyond the end of the interpreter, when other threads may still be running its code."""
+    python_function("Py_IncRef", None, ctypes.py_object)(owner)
+
+
 def _held_lock() -> int:
-    lock = _python("PyThread_allocate_lock", ctypes.c_void_p)()
+    lock = python_function("PyThread_allocate_lock", ctypes.c_void_p)()
     if not lock:
         raise MemoryError("cannot allocate a lock for the thread pool")
-    _python("PyThread_acquire_lock", ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(lock, 0)
+    python_function("PyThread_acquire_lock", ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(lock, 0)
     return lock
 
 
@@ -118,7 +124,7 @@ class Pool:
         imports = system.python_functions(text) | system.thread_functions()
         own = ("plait_settings", "plait_main_thread", "plait_worker", "plait_forget_job", "plait_enter")
         self._library = jit.load(objects.of_text(text), imports, SERVICES + own)
-        _python("Py_IncRef", None, ctypes.py_object)(self)
+        keep_forever(self)
 
         self.services = {name: self._library[name] for name in SERVICES}
         self.enter = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)(self._library["plait_enter"])
@@ -133,7 +139,7 @@ class Pool:
         after_fork(self._forget_workers)
 
     def resize(self, threads: int) -> None:
-        start = _python("PyThread_start_new_thread", ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p)
+        start = python_function("PyThread_start_new_thread", ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p)
         while len(self._workers) + 1 < min(threads, _MOST_THREADS):
             worker = _Worker(None, _held_lock(), 0, len(self._workers) + 1)
             if start(self._library["plait_worker"], ctypes.addressof(worker)) == -1:

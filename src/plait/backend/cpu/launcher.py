@@ -1,0 +1,101 @@
+"""Load `launcher.ll`, once the objects of this Python and NumPy have proved to lie in memory as it expects."""
+
+import ctypes
+import sys
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from plait.backend.cpu import jit, objects, system
+from plait.backend.cpu.calls import WORD, Call
+from plait.backend.cpu.pool import keep_forever, python_function, ready_pool
+from plait.backend.cpu.scripts import MOST_REGISTERS, Script, Step, table
+from plait.storage.fieldtype import NARROW_LIMIT, Word
+
+_HEAD = object.__basicsize__
+"""The bytes that every object starts with. The last word of them is its type."""
+
+_FASTCALL_WITH_KEYWORDS = 0x80 | 0x02
+_WRITEABLE = 0x400
+_NUMPY_ABI = 0x02000000
+_ABI_VERSION, _SCALAR = 0, 60
+"""Places in NumPy's table of C functions."""
+
+
+class _Method(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+class _Array(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("nd", ctypes.c_int32),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("base", ctypes.c_void_p),
+        ("dtype", ctypes.c_void_p),
+        ("flags", ctypes.c_int32),
+    )
+
+
+def launcher(scripts: Sequence[Script], fallback: Callable[..., Any]) -> Callable[..., Any]:
+    """A built-in function that follows the first script that fits its arguments, or else calls `fallback`."""
+    new = python_function("PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+    made: Callable[..., Any] = new(_method(), (fallback, table(scripts), tuple(scripts)), None)
+    return made
+
+
+@cache
+def is_available() -> bool:
+    if sys.implementation.name != "cpython" or ctypes.sizeof(ctypes.c_void_p) != WORD or not _numpy_functions():
+        return False
+    probe = np.broadcast_to(np.zeros((3, 10), np.int16)[::-1, ::2], (3, 5))
+    seen = _Array.from_address(id(probe) + _HEAD)
+    expected = probe.ctypes.data, 2, id(probe.base), id(probe.dtype), probe.flags.num, 0
+    return (
+        ctypes.c_void_p.from_address(id(probe) + _HEAD - WORD).value == id(np.ndarray)
+        and (seen.data, seen.nd, seen.base, seen.dtype, seen.flags, seen.flags & _WRITEABLE) == expected
+        and (*seen.shape[:2], *seen.strides[:2]) == probe.shape + probe.strides
+    )
+
+
+@cache
+def holds_its_bytes(kind: type) -> bool:
+    """Whether the value of each scalar of this type comes right after its head."""
+    if kind is not float and not (issubclass(kind, np.generic) and np.dtype(kind).type is kind):
+        return False
+    probe = kind(123)
+    value = np.asarray(probe).tobytes()
+    return kind.__basicsize__ >= _HEAD + len(value) and ctypes.string_at(id(probe) + _HEAD, len(value)) == value
+
+
+def _numpy_functions() -> Any:
+    """NumPy's table of C functions, or None if it is not that of version 2."""
+    capsule = getattr(sys.modules.get("numpy._core._multiarray_umath"), "_ARRAY_API", None)
+    if capsule is None:
+        return None
+    pointer = python_function("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    functions = ctypes.cast(pointer(capsule, None), ctypes.POINTER(ctypes.c_void_p))
+    return functions if ctypes.PYFUNCTYPE(ctypes.c_uint)(functions[_ABI_VERSION])() == _NUMPY_ABI else None
+
+
+@cache
+def _method() -> int:
+    """The address of the launcher's `PyMethodDef`."""
+    numbers = {step.name.lower(): step.value for step in Step} | {f"word_{w.name.lower()}": w.value for w in Word}
+    numbers |= {"head_size": _HEAD, "type_offset": _HEAD - WORD, "writeable": _WRITEABLE, "header_words": len(Call)}
+    numbers |= {"most_registers": MOST_REGISTERS, "narrow_limit": NARROW_LIMIT, "axis_words": Word.DATA.of(1)}
+    text = jit.read_text("launcher.ll", numbers)
+    imports = system.python_functions(text) | {"none": id(None), "exception_class": id(Exception)}
+    imports |= {"numpy_scalar": _numpy_functions()[_SCALAR], "plait_enter": system.address_of(ready_pool().enter)}
+    library = jit.load(objects.of_text(text), imports, ["plait_call"])
+    method = _Method(b"kernel", library["plait_call"], _FASTCALL_WITH_KEYWORDS, None)
+    keep_forever((library, method))
+    return ctypes.addressof(method)

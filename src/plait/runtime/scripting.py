@@ -1,0 +1,198 @@
+"""Write the launcher's script for a call: what `matching` and `Specialisation.launch` do, as steps for native code.
+
+A script may refuse a call that those would take, since they then get it. It must never take one that they refuse.
+"""
+
+import os
+import sys
+import types
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import combinations, pairwise
+from operator import methodcaller
+from typing import Any, assert_never
+
+import numpy as np
+
+from plait.backend.cpu import launcher
+from plait.backend.cpu.calls import WORD, Call
+from plait.backend.cpu.pool import ready_pool
+from plait.backend.cpu.program import Program
+from plait.backend.cpu.scripts import MOST_REGISTERS, Register, Script, Step, can_read
+from plait.frontend import ARGUMENTS, FUNCTION, Guard, Path, Translation
+from plait.runtime import targets
+from plait.runtime.matching import equality_misleads
+from plait.runtime.specialisation import user_error
+from plait.storage import Field, Word, asfield
+
+
+def script_for(
+    translation: Translation,
+    program: Program,
+    function: types.FunctionType,
+    bind: Callable[..., tuple[Any, ...]],
+    shape: tuple[int, tuple[str, ...]],
+    operands: tuple[Sequence[Field], Sequence[Any]],
+    target: str,
+) -> Script | None:
+    """For calls with so many positional arguments and these keywords, and fields of these operands' types."""
+    fields, values = operands
+    if translation.decisions or not launcher.is_available() or not all(map(_is_plain_number, values)):
+        return None
+    positional, keywords = shape
+    script = Script(program, positional, keywords)
+    given = [Register(number) for number in range(script.registers)]
+    arguments = bind(*given[:positional], **dict(zip(keywords, given[positional:], strict=True)))
+    writer = _Writer(script, translation, fields, {FUNCTION: function, ARGUMENTS: arguments})
+    for guard in translation.guards:
+        writer.guard(guard)
+    writer.setting(target)
+    writer.numbers(values)
+    writer.distinct()
+    writer.trees()
+    is_scalar = isinstance(translation.returned, int) and not program.results[0].shape
+    returns = None if translation.returned is None else program.results[0].dtype if is_scalar else ...
+    script.finish(partial(_finish, translation, program, [writer.find(path) for path in translation.fields]), returns)
+    return script if script.registers < MOST_REGISTERS else None
+
+
+def _is_plain_number(value: Any) -> bool:
+    return value < 2**63 if type(value) is int else launcher.holds_its_bytes(type(value))
+
+
+class _Writer:
+    def __init__(self, script: Script, translation: Translation, fields: Sequence[Field], roots: dict[Path, Any]):
+        self.script, self.translation, self.fields = script, translation, fields
+        self.found = roots
+        """The operand for each path."""
+        self.classes: dict[Path, type] = {}
+        self.as_field: dict[Path, Any] = {}
+        """The operand that is a `Field`, for each field that is not read as an array."""
+
+    def find(self, path: Path) -> Any:
+        if path.parent is None and path.step == "object":
+            return path.key
+        if path not in self.found:
+            assert path.parent is not None
+            owner = self.find(path.parent)
+            if path.step == "item":
+                is_known = type(owner) is tuple or _is_gathered(owner)
+                self.found[path] = owner[path.key] if is_known else self.script.find(Step.ITEM, owner, path.key)
+            elif type(owner) is types.FunctionType and path.key in ("__globals__", "__closure__"):
+                self.found[path] = getattr(owner, path.key)
+            else:
+                self.found[path] = self.attribute(owner, path.key)
+        return self.found[path]
+
+    def attribute(self, owner: Any, name: str) -> Register:
+        return self.script.find(Step.ATTRIBUTE, owner, sys.intern(name))
+
+    def guard(self, guard: Guard) -> None:
+        script, found, expected = self.script, self.find(guard.path), guard.expected
+        if guard.path == ARGUMENTS or _is_gathered(found):
+            return  # the type, length and keys of `*args` and `**kwargs` follow from the shape of the call
+        match guard.test:
+            case "is":
+                script.require(Step.IS, found, expected)
+            case "alias" | "differs":
+                script.require(Step.IS if guard.test == "alias" else Step.IS_NOT, found, self.find(expected))
+            case "type":
+                self.classes[guard.path] = expected
+                script.require(Step.TYPE, found, expected)
+            case "equal" if equality_misleads(expected):
+                script.require(Step.TYPE, found, type(expected))
+                script.require(Step.EQUAL, script.find(Step.CALL, found, repr), repr(expected))
+            case "equal":
+                script.require(Step.EQUAL, found, expected)
+            case "length" | "keys":
+                script.require(
+                    Step.EQUAL, script.find(Step.CALL, found, len if guard.test == "length" else tuple), expected
+                )
+            case "lacks":
+                script.require(Step.LACKS, found, expected)
+            case "within":
+                pass  # `Step.INTEGER` tests it
+            case "field":
+                self.field(guard.path)
+            case "extent" | "origin":
+                if guard.path in self.as_field:  # the form of an array has what is pinned
+                    words, position = self.attribute(self.as_field[guard.path], "_words"), Word[guard.test.upper()]
+                    script.require(Step.EQUAL, script.find(Step.ITEM, words, position.of(expected[0])), expected[1])
+            case _:
+                assert_never(guard.test)
+
+    def field(self, path: Path) -> None:
+        script, found, position = self.script, self.find(path), self.translation.fields.index(path)
+        example, type = self.fields[position], self.translation.function.fields[position].type
+        place, is_written = script.program.frame.fields[position], position in self.translation.writes
+        if issubclass(self.classes[path], np.ndarray) and can_read(type):
+            strides = [example._words[Word.STRIDE.of(axis)] for axis in range(type.rank)]
+            script.require_array(found, place, type, strides, is_written)
+            return
+        field = found if issubclass(self.classes[path], Field) else script.find(Step.CALL, found, asfield)
+        self.as_field[path] = field
+        script.require(Step.IS, self.attribute(field, "_type"), example._type)
+        script.require(Step.WORDS, self.attribute(field, "_words"), place=place, size=len(example._words))
+        if is_written:
+            reason = script.find(Step.CALL, self.attribute(field, "_store"), methodcaller("why_unwritable"))
+            script.require(Step.IS, reason, None)
+
+    def setting(self, target: str) -> None:
+        """The target is the same, and the pool has its workers."""
+        # `os.environ` is written in Python, over a plain dict.
+        environment: Any = os.environ
+        variables, name, value = environment, targets.VARIABLE, environment.get(targets.VARIABLE)
+        if hasattr(environment, "_data") and hasattr(environment, "encodekey"):
+            variables, name = environment._data, environment.encodekey(name)
+        if value is None and target == targets.NATIVE:
+            self.script.require(Step.LACKS, variables, name)
+        else:
+            text = "" if value == "" and target == targets.NATIVE else target
+            expected = text if variables is environment else environment.encodevalue(text)
+            self.script.require(Step.EQUAL, self.script.find(Step.ITEM, variables, name), expected)
+        self.script.require_flag(ready_pool().is_ready)
+
+    def numbers(self, values: Sequence[Any]) -> None:
+        start = self.script.program.frame.arguments
+        for place, (path, value) in enumerate(zip(self.translation.numbers, values, strict=True), start):
+            if type(value) is int:
+                self.script.require(Step.INTEGER, self.find(path), place=place)
+            else:
+                self.script.require(Step.SCALAR, self.find(path), place=place, size=np.asarray(value).itemsize)
+
+    def distinct(self) -> None:
+        """No object is given for two fields. One could be only for those of one dtype and rank."""
+        for (a, first), (b, second) in combinations(zip(self.translation.fields, self.fields, strict=True), 2):
+            if (first.dtype, first._type.rank) == (second.dtype, second._type.rank):
+                self.script.require(Step.IS_NOT, self.find(a), self.find(b))
+
+    def trees(self) -> None:
+        """The same fields are siblings. Their locks are taken in the order of `Specialisation.launch`."""
+        script, trees = self.script, dict[int, Register]()
+        for path, example in zip(self.translation.fields, self.fields, strict=True):
+            if example._nodes is not None:
+                nodes = self.attribute(self.as_field[path], "_nodes")
+                if (sibling := trees.setdefault(id(example._nodes), nodes)) is not nodes:
+                    script.require(Step.IS, nodes, sibling)
+        ordered = [trees[address] for address in sorted(trees)]
+        for lower, higher in pairwise(ordered):
+            script.require(Step.BELOW, lower, higher)
+        locks = [self.attribute(nodes, "lock") for nodes in ordered]
+        for acquire, release in [(self.attribute(lock, "acquire"), self.attribute(lock, "release")) for lock in locks]:
+            script.find(Step.LOCK, acquire, release)
+
+
+def _is_gathered(operand: Any) -> bool:
+    """Whether this is a tuple or a dict that binding makes of the arguments."""
+    items = list(operand.values()) if type(operand) is dict else operand if type(operand) is tuple else ()
+    return bool(items) and isinstance(items[0], Register)
+
+
+def _finish(translation: Translation, program: Program, fields: Sequence[Any], *registers: Any) -> Any:
+    """What the launcher leaves to Python: results other than one scalar, and failed checks."""
+    __tracebackhide__ = True
+    block = registers[-1]
+    if block[Call.TASK * WORD : (Call.TASK + 1) * WORD] == b"\xff" * WORD:
+        return translation.package(program.unpack_results(block))
+    found = [asfield(registers[field.number] if isinstance(field, Register) else field) for field in fields]
+    raise user_error(program.fault(block, found))
