@@ -8,9 +8,9 @@ import numpy as np
 
 from plait import ops
 from plait.ir.faults import Fault
-from plait.ir.nodes import Function, Op, Region, Value
+from plait.ir.nodes import TOPOLOGY, Function, Op, Region, Value
 from plait.ops import Vector
-from plait.storage import Field
+from plait.storage import Field, list_is_full, out_of_bounds
 
 Index = tuple[int, ...]
 
@@ -26,6 +26,8 @@ class _Interpreter:
     def __init__(self, fields: Sequence[Field]) -> None:
         self.fields = fields
         self.known: dict[Value, Vector] = {}
+        self.deferred: list[tuple[Field, Index, int | None]] | None = None
+        """What the parallel loops around have deactivated; None outside any."""
 
     def run(self, region: Region, args: Iterable[Vector] = ()) -> list[Vector]:
         known = self.known
@@ -48,6 +50,11 @@ class _Interpreter:
                     return self.access(op, operands[0], operands[1], operands[2:])
                 except (IndexError, MemoryError) as error:
                     raise Fault(error, op.site) from None
+            case name if name in TOPOLOGY:
+                try:
+                    return self.topology(op, tuple(map(int, operands)))
+                except (IndexError, MemoryError) as error:
+                    raise Fault(error, op.site) from None
             case "check":
                 if not operands[0]:
                     raise Fault(op.attrs["error"](*operands[1:]), op.site)
@@ -68,7 +75,8 @@ class _Interpreter:
                     condition, *state = self.run(op.regions[0], state)
                 return state
             case "parallel":
-                return self.parallel(op, [int(bound) for bound in operands])
+                bounds = [int(bound) for bound in operands]
+                return self.outermost(op, bounds) if self.deferred is None else self.parallel(op, bounds)
         return [ops.PRIMITIVES[op.name].evaluate(operands, op.results[0].dtype)]
 
     def access(self, op: Op, first: Vector, second: Vector, index: list[Vector]) -> list[Vector]:
@@ -95,6 +103,40 @@ class _Interpreter:
                     if first[element]:
                         update([axis[element] for axis in index], second[element])
         return []
+
+    def topology(self, op: Op, index: Index) -> list[Vector]:
+        field, name, level = self.fields[op.attrs["field"].position], op.attrs["name"], op.attrs.get("level")
+        boundary, is_question = field._type.boundary, op.name in ("is_active", "length")
+        is_inside = all(low <= i < low + n for i, low, n in zip(index, field.origin, field.shape, strict=True))
+        has_stand_in = all(field.shape) and (boundary == "wrap" or (is_question and boundary == "clamp"))
+        if not (is_inside or has_stand_in or (is_question and boundary == "constant")):
+            raise out_of_bounds(name, index, field)
+        axis = field._type.gate().axis
+        prefix = index[:axis] + index[axis + 1 :]
+        match op.name:
+            case "is_active":
+                return [np.bool_(field.is_active(index, level))]
+            case "length":
+                return [np.int64(field.length(prefix))]
+            case "append":
+                if field.length(prefix) == field.shape[axis]:
+                    raise list_is_full(name, field.shape[axis])
+                return [np.int64(field.append(prefix, field._background))]
+            case "activate":
+                field.activate(index, level)
+            case _ if self.deferred is None:
+                field.deactivate(index, level)
+            case _:
+                self.deferred.append((field, index, level))
+        return []
+
+    def outermost(self, op: Op, bounds: list[int]) -> list[Vector]:
+        deferred = self.deferred = []
+        results = self.parallel(op, bounds)
+        self.deferred = None
+        for field, index, level in deferred:
+            field.deactivate(index, level)
+        return results
 
     def parallel(self, op: Op, bounds: list[int]) -> list[Vector]:
         rank, param = len(bounds) // 2, op.attrs["field"]

@@ -11,7 +11,8 @@ Between passes:
     loads(mask, *index) [field, shifts]   an element at each shift from the index; see `plait.passes.bundles`
     scatters(mask, *index, *values) [field, shifts, reducer]      its opposite
     load, store, ... [proved]             the axes whose index is known to be in bounds; `at_edge` if the others are
-                                          likely not to be, and `active` if the cell is known to be
+                                          likely not to be, and `active` if the cell is known to be. A store is
+                                          `exclusive` if no other iteration writes the cells of its loop's box
 
 For a back end, on 0-D and 1-D values. An address is an int64; an access is at `base + offset * unit` bytes:
 
@@ -22,7 +23,7 @@ For a back end, on 0-D and 1-D values. An address is an int64; an access is at `
     spread(base, offsets, value, mask) [unit]     its opposite, in lane order
     lookup(base, offsets) [unit]          a `read` or `gather` of memory that the launch around it does not change
     exchange(base, offset, value, expected) [unit, reducer]     one atomic update, giving the old value
-    activate(header, entry) [hop, is_last]     the slot at a table entry, with a new node if need be; 0 if none is left
+    grow(header, entry) [hop, is_last]    the slot at a table entry, with a new node if need be; 0 if none is left
     prefetch(base, offset) [unit]         a hint, which cannot fault
     any(mask), all(mask)
     fence(value)                          the value, which the code generator must not merge into its user
@@ -48,7 +49,10 @@ PURE = frozenset(
 READS = frozenset({"load", "read", "gather"})
 """Functions of their operands and of memory."""
 
-WRITES = frozenset({"store", "scatter", "scatters", "atomic", "write", "spread", "exchange", "activate", "call"})
+WRITES = frozenset(
+    {"store", "scatter", "scatters", "atomic", "write", "spread", "exchange", "grow", "call"}
+    | {"activate", "deactivate", "append"}
+)
 
 ACCESSES = frozenset({"load", "store", "scatter", "atomic"})
 """In logical coordinates. The index starts at the third operand."""

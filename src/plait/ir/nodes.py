@@ -15,6 +15,11 @@ Every value is an n-D vector of fixed shape. Coordinates are int64. These are th
     atomic(value, expected, *index) [field, name, reducer]  the same at once, on 0-D operands, giving the old value.
                                                             The reducer "cas" stores if the bits equal `expected`
 
+    is_active(*index) [field, name, level]    and `activate` and `deactivate`: the field's methods, on a 0-D coordinate.
+                                              In a parallel loop, `deactivate` acts when the outermost one ends
+    length(*index) [field, name]              of the list that holds the cell
+    append(*index) [field, name]              adds a cell of background to that list; gives its coordinate along it
+
     check(condition, *values) [error]     raises `error(*values)` unless the 0-D condition holds
     print(*values) [render]               writes the string `render(*values)` to `sys.stdout`
 
@@ -33,6 +38,8 @@ from typing import Any, NamedTuple
 
 from plait.ops import DType, Shape, Traced, Tracer
 from plait.storage import FieldType
+
+TOPOLOGY = frozenset({"is_active", "activate", "deactivate", "length", "append"})
 
 
 class Type(NamedTuple):

@@ -18,6 +18,7 @@ from plait.passes.addressing import bind, bounds_of
 from plait.passes.identities import splat_of
 from plait.passes.neighbours import load_bundle, scatter_bundle
 from plait.passes.options import Machine, Report
+from plait.passes.parts import owner_of
 from plait.passes.rewrite import Rewriter
 from plait.passes.transfer import Transfer
 from plait.passes.updates import update
@@ -104,7 +105,7 @@ class _Lowering(Rewriter):
         sure = reduce(ops.and_, tests, b.value(True))
         is_strict = all(_rule(op, axis) == "error" for axis in doubtful)
         if is_strict and b.facts.number(mask) == 1:
-            b.emit("check", [sure, mask, *index], field=field, error=partial(_bad_index, op.attrs["name"]))
+            self.check(op, sure, mask, index)
             sure = b.value(True)
         # At an edge, what is proved of a loop's iterations says nothing of the lanes that stick out of it.
         quick = partial(self.move, op, operands, positions, mask, safe=bool(doubtful) or not op.attrs.get("at_edge"))
@@ -112,6 +113,10 @@ class _Lowering(Rewriter):
         if b.facts.number(sure) is None and not self.is_worth_a_branch(op, positions, doubtful):
             return careful()
         return b.when(sure, quick, careful, likely=True)
+
+    def check(self, op: Op, is_fine: Value, suspects: Value, index: Sequence[Value]) -> None:
+        error = partial(_bad_index, op.attrs["name"])
+        self.b.emit("check", [is_fine, suspects, *index], field=owner_of(op.attrs["field"]), error=error)
 
     def bundle(self, op: Op, operands: list[Value]) -> Sequence[Value]:
         b, field, (mask, *rest) = self.b, op.attrs["field"], operands
@@ -163,7 +168,7 @@ class _Lowering(Rewriter):
                 else:
                     positions[axis] = self.wrapped(index[axis], origin, extent, inside[axis])
         bad = mask & ~valid
-        b.emit("check", [~b.any(bad), bad, *index], field=field, error=partial(_bad_index, op.attrs["name"]))
+        self.check(op, ~b.any(bad), bad, index)
         results = self.move(op, operands, positions, mask & present, safe=False)
         if op.name != "load":
             return results
@@ -190,6 +195,10 @@ class _Lowering(Rewriter):
         self.remark(op, transfer.describe)
         if op.name == "load":
             return [transfer.read(safe=safe)]
+        if op.attrs.get("exclusive") and safe and mask.shape and transfer.covers and self.b.facts.number(mask) != 1:
+            value = ops.select(mask, operands[1], transfer.read(safe=True))
+            everything = self.b.value(np.ones(mask.shape, bool))
+            return self.move(op, [everything, value, *operands[2:]], positions, everything, safe=True)
         stream = operands[2 + field.type.rank :]
         transfer.write(operands[1], active=active, stream=splat_of(stream[0]) if stream and safe else False)
         return []
@@ -230,5 +239,5 @@ def _bad_index(name: str, field: Field, suspects: Vector, *index: Vector) -> Exc
     lanes = np.stack([np.ravel(axis) for axis in np.broadcast_arrays(suspects, *index)], axis=1).tolist()
     candidates = [tuple(lane[1:]) for lane in lanes if lane[0]]
     axes = list(zip(field.origin + (0,) * len(field.cell), field.shape + field.cell, strict=True))
-    outside = (at for at in candidates if any(not low <= i < low + n for i, (low, n) in zip(at, axes, strict=True)))
+    outside = (at for at in candidates if any(not low <= i < low + n for i, (low, n) in zip(at, axes, strict=False)))
     return out_of_bounds(name, next(outside, candidates[0]), field)

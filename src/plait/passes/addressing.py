@@ -18,6 +18,8 @@ from plait.layout import Swizzle
 from plait.ops import INT64, Vector
 from plait.passes.folder import Folder
 from plait.passes.linear import ZERO, Form, Terms
+from plait.passes.parts import Part
+from plait.passes.scratch import fetch
 from plait.passes.views import Copy, is_view
 from plait.storage import FieldType
 from plait.storage.fieldtype import Digit, Word
@@ -48,6 +50,11 @@ class Cover:
 
 
 def word(b: Folder, field: FieldParam, position: int) -> Value:
+    if isinstance(field, Part):
+        if isinstance(field.data, FieldParam) and position == Word.DATA:
+            return word(b, field.data, position)
+        header = word(b, field.owner, Word.HEADER)
+        return fetch(b, header, field.data, Type(INT64), fixed=True) if position == Word.DATA else header
     if isinstance(field, Copy) and position == Word.DATA:
         field = field.view
     if is_view(field):

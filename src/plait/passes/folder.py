@@ -49,6 +49,10 @@ class Folder(Builder):
     def is_cold(self) -> bool:
         return any(scope.kind == "cold" for scope in self._scopes)
 
+    @property
+    def is_in_launch(self) -> bool:
+        return any(scope.kind == "task" for scope in self._scopes[1:])
+
     def depth(self, value: Value) -> int:
         """The depth of the region that defines a value."""
         return self._places[value][0]

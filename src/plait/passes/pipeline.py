@@ -18,6 +18,7 @@ from plait.passes.reduce import order_reductions
 from plait.passes.scatter import divide_scatters
 from plait.passes.shuffles import stage_shuffles
 from plait.passes.sink import sink_stores
+from plait.passes.topology import lower_topology
 from plait.passes.unroll import unroll
 from plait.passes.vectorise import vectorise
 from plait.passes.walk import expand_loops
@@ -34,6 +35,7 @@ def stages(function: Function, machine: Machine, report: Report) -> Iterator[Fun
     yield (function := turn_across(function, report))  # lanes for the loop around a column sum
     yield (function := promote_ranges(function, report))  # serial loops that could be parallel
     yield (function := collapse_rows(function))  # packed rows as one
+    yield (function := lower_topology(function))  # masks, lists and deactivation to plain accesses
     yield (function := plan(function, machine, report))  # boxes and lanes for each parallel loop
     yield (function := order_reductions(function, machine, report))  # float sums through tiles of scratch
     yield (function := divide_scatters(function, report))  # chunks with cells or copies of their own

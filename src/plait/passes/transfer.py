@@ -173,7 +173,8 @@ class Transfer:
             return self.b.value(0)
         b = self.b
         activate = partial(Tree(b, self.field).activate, [b.compute(entry) for entry in run.entries], b.value(True))
-        return b.remember(("block", self.field.tree, run.entries), activate)
+        # Outside a launch, the block may be released before the next write.
+        return b.remember(("block", self.field.tree, run.entries), activate) if b.is_in_launch else activate()
 
     def _address(self, run: Run, slot: Value) -> tuple[Value, Value]:
         """A base that the innermost loop does not change, and an offset from it."""

@@ -11,8 +11,10 @@ from plait.ir import FieldParam, Type, Value
 from plait.ops import INT32, INT64, Vector
 from plait.passes.addressing import word
 from plait.passes.folder import Folder
+from plait.passes.parts import owner_of
 from plait.passes.plan import block_shape
 from plait.passes.scratch import fetch, put, with_scratch
+from plait.storage import Field
 from plait.storage.fieldtype import Digit, Header, Stage, Word
 
 _SKIP = 32
@@ -35,7 +37,7 @@ class Tree:
         """The slot of a block, or 0. It is safe for any entries, so it may be hoisted to where they are invalid."""
         slot = self.b.value(0)
         for hop, entry in enumerate(entries):
-            slot = self._child(hop, self._index(hop, slot, entry), fixed=fixed)
+            slot = self.child(hop, self._index(hop, slot, entry), fixed=fixed)
         return slot
 
     def activate(self, entries: Sequence[Value], mask: Value) -> Value:
@@ -43,7 +45,7 @@ class Tree:
         slot = self.b.value(0)
         for hop, entry in enumerate(entries):
             index = self._index(hop, slot, entry)
-            slot = self._child(hop, index, fixed=False)
+            slot = self.child(hop, index, fixed=False)
             missing = ops.eq(slot, 0) & mask if index.shape else ops.eq(slot, 0)
             found = partial(lambda value: [value], slot)
             (slot,) = self.b.when(self.b.any(missing), partial(self._grow, hop, index, missing), found, likely=False)
@@ -54,25 +56,24 @@ class Tree:
         index: Value = slot * size + ops.minimum(ops.maximum(entry, 0), size - 1)
         return ops.cast(index, to=INT32) if index.shape and hop == 0 and size < 2**31 else index
 
-    def _child(self, hop: int, index: Value, *, fixed: bool) -> Value:
+    def child(self, hop: int, index: Value, *, fixed: bool) -> Value:
         slot: Value = ops.cast(fetch(self.b, self.table(hop), index, Type(INT32), fixed=fixed), to=INT64)
         return slot
 
     def _grow(self, hop: int, index: Value, missing: Value) -> list[Value]:
-        b = self.b
+        b, owner = self.b, owner_of(self.field)
+        is_last = hop == len(owner.type.hops) - 1
 
         def take(index: Value) -> None:
             entry = self.table(hop) + ops.cast(index, to=INT64) * INT32.itemsize
-            (slot,) = b.emit(
-                "activate", [self.header, entry], [Type(INT32)], hop=hop, is_last=hop == len(self.hops) - 1
-            )
-            b.check(ops.ne(slot, 0), partial(_out_of_memory, self.field.name))
+            (slot,) = b.emit("grow", [self.header, entry], [Type(INT32)], hop=hop, is_last=is_last)
+            b.emit("check", [ops.ne(slot, 0)], field=owner, error=partial(_out_of_memory, owner.name))
 
         if not index.shape:
             take(index)
         for lane in range((*index.shape, 0)[0]):
             b.when(missing[lane], partial(take, index[lane]))
-        return [self._child(hop, index, fixed=False)]
+        return [self.child(hop, index, fixed=False)]
 
     def refresh_list(self) -> None:
         """Bring the tree's own list up to date."""
@@ -111,7 +112,7 @@ class Tree:
             stage = self.hops[hop]
 
             def child(entry: Value, count: Value) -> Sequence[Value]:
-                slot = self._child(hop, node * (stage.size or 1) + entry, fixed=False)
+                slot = self.child(hop, node * (stage.size or 1) + entry, fixed=False)
                 below = list(block)
                 for digit in stage.digits:
                     below[digit.axis] += _digit_of(entry, digit, stage) * (digit.divisor // shape[digit.axis])
@@ -144,5 +145,6 @@ def _digit_of(entry: Value, digit: Digit, stage: Stage) -> Any:
     return entry // stride % (end // stride) if stride else 0
 
 
-def _out_of_memory(name: str) -> Exception:
+def _out_of_memory(name: str, field: Field) -> Exception:
+    field._store.recover()
     return MemoryError(f"no memory is left for another block of `{name}`; clear it, or use a tree with smaller blocks")

@@ -3,6 +3,6 @@
 from plait.storage.constructors import asfield, field
 from plait.storage.dtypes import as_cell_dtype, as_dtype, is_bfloat16, is_supported
 from plait.storage.fields import Field
-from plait.storage.fieldtype import COORDINATE_LIMIT, SHORT, Boundary, Digit, FieldType, Header, Stage, Word
-from plait.storage.indexing import out_of_bounds
+from plait.storage.fieldtype import COORDINATE_LIMIT, SHORT, Boundary, Digit, FieldType, Gate, Header, Stage, Word
+from plait.storage.indexing import list_is_full, out_of_bounds
 from plait.storage.trees import Tree, root

@@ -22,10 +22,10 @@ def cells_of(corners: Array, block: Shape, shape: Shape) -> list[Array]:
         starts = np.flatnonzero(_changes(prefixes) | _changes(lows))
         repeats = np.minimum(side, extent - lows[starts])
         cells = [np.repeat(earlier[prefixes[starts]], repeats) for earlier in cells]
-        cells.append(_ranges(lows[starts], repeats))
+        cells.append(ranges(lows[starts], repeats))
         if axis + 1 < len(shape):
             lengths = np.repeat(np.diff(starts, append=len(members)), repeats)
-            members = members[_ranges(np.repeat(starts, repeats), lengths)]
+            members = members[ranges(np.repeat(starts, repeats), lengths)]
             prefixes = np.repeat(np.arange(len(lengths)), lengths)
     return cells
 
@@ -55,7 +55,7 @@ def dilated(
         counts = last + 1 - first
         check_count(int(counts.sum(dtype=np.float64)))
         corners = np.repeat(lines, counts, axis=0)
-        corners[:, axis] = _ranges(first, counts) * side
+        corners[:, axis] = ranges(first, counts) * side
     return corners
 
 
@@ -65,7 +65,7 @@ def _changes(values: Array) -> Array:
     return changes
 
 
-def _ranges(starts: Array, lengths: Array) -> Array:
+def ranges(starts: Array, lengths: Array) -> Array:
     """`range(start, start + length)` for each pair, one after the other."""
     result = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
     result += np.arange(len(result))

@@ -12,7 +12,7 @@ from plait.layout import Layout
 from plait.storage import interop
 from plait.storage.addressing import Positions, whole
 from plait.storage.dtypes import Array, DType
-from plait.storage.indexing import BoxSelection, PointSelection, locate, select
+from plait.storage.indexing import BoxSelection, PointSelection, list_is_full, locate, select
 from plait.storage.options import Options, Shape, as_integer, check_device
 from plait.storage.store import Store
 
@@ -101,14 +101,40 @@ class Field:
             return self._store.is_active_one(position)
         cells = locate(self, p, writing=False)
         if all(self.shape):
-            found = self._store.is_active(cells.at, _as_level(level)) & ~cells.outside
+            found = self._store.is_active(cells.at, self._type.gate(_as_level(level))) & ~cells.outside
         else:
             found = np.zeros(cells.shape, bool)
         return found if cells.shape else bool(found)
 
     def activate(self, p: Any, level: int | None = None) -> None:
         """Activate the path to the cell `p`, down to `level`. Index arrays activate many cells."""
-        self._store.activate(locate(self, p, writing=True).at, _as_level(level))
+        self._store.activate(locate(self, p, writing=True).at, self._type.gate(_as_level(level)))
+
+    def deactivate(self, p: Any, level: int | None = None) -> None:
+        """Drop the node of `level` that holds the cell `p`, with all below it. A list is emptied.
+
+        This affects the fields placed with this one too. Index arrays deactivate many nodes.
+        """
+        gate = self._type.closable_gate(_as_level(level))
+        self._store.deactivate(locate(self, p, writing=True).at, gate)
+
+    def length(self, prefix: Any = ()) -> Any:
+        """The length of the list at `prefix`, a coordinate without the list's axis. Index arrays give an array."""
+        cells = locate(self, self._in_list(prefix, 0), writing=False)
+        lengths = np.where(cells.outside, 0, self._store.length(cells.at) if all(self.shape) else 0)
+        return np.array(np.broadcast_to(lengths, cells.shape)) if cells.shape else int(lengths)
+
+    def append(self, prefix: Any, value: ArrayLike) -> int:
+        """Add a cell to the list at `prefix`, a coordinate without the list's axis. Returns its index on that axis."""
+        axis, cells = self._type.list_gate().axis, locate(self, self._in_list(prefix, 0), writing=True)
+        if cells.shape:
+            raise IndexError("append() adds one cell to one list; to write many cells, assign to x[index]")
+        assert self._nodes
+        with self._nodes.lock:
+            if (length := int(self._store.length(cells.at))) == self.shape[axis]:
+                raise list_is_full("field", length)
+            self[self._in_list(prefix, length)] = value
+        return self.origin[axis] + length
 
     def dilate(self, cells: int = 1) -> None:
         """Activate the box of `2 * cells + 1` a side around each active cell, cut off at the edge or wrapped."""
@@ -217,6 +243,13 @@ class Field:
     def _check_writable(self, name: str) -> None:
         if reason := self._store.why_unwritable():
             raise ValueError(f"cannot write to `{name}`: {reason}")
+
+    def _in_list(self, prefix: Any, position: int) -> tuple[Any, ...]:
+        """The coordinate of a cell of the list at `prefix`."""
+        axis, items = self._type.list_gate().axis, list(prefix) if np.iterable(prefix) else [prefix]
+        if len(items) != self.ndim - 1:
+            raise IndexError(f"a prefix leaves out the list's axis, so it has length {self.ndim - 1}, not {len(items)}")
+        return (*items[:axis], self.origin[axis] + position, *items[axis:])
 
     def _position(self, key: Any) -> Shape | None:
         """The position that `key` names if it is only integers and inside the field, which is the case worth speed."""

@@ -10,7 +10,8 @@ There is one addressing scheme. With `p` a coordinate less the origin, cell axes
     address = data + offset * unit
 
 A dense field has no hops. Slot 0 of every pool below the root is a read-only node: of zeros in a table, of the
-background in the data. So a read needs no branch.
+background in the data. So a read needs no branch. An inactive cell in an active block holds the background too, so a
+read never looks at a mask or a length.
 """
 
 from dataclasses import dataclass
@@ -58,6 +59,24 @@ class Stage:
 
 
 @dataclass(frozen=True)
+class Gate:
+    """What decides whether a node of one level is active. A dense level has the gate of the sparse one above it.
+
+    none      always
+    slot      the slot after `depth` hops is not 0
+    mask      the cell's byte is 1, in a pool that lies like a scalar field's; `depth` is all the hops
+    length    the position on `axis` is below the list's int64 length. Hop number `depth` has that axis as its
+              fastest, and the lengths lie as its entries would without it
+    """
+
+    test: Literal["none", "slot", "mask", "length"]
+    depth: int
+    axis: int = 0
+    is_own: bool = True
+    """False for a dense level."""
+
+
+@dataclass(frozen=True)
 class FieldType:
     """All that is compiled in. A None stands for a word that is read at run time."""
 
@@ -80,6 +99,8 @@ class FieldType:
     """One cell in row-major order; empty for all-zero bytes."""
     narrow: bool = True
     """Whether every extent and every offset is below `NARROW_LIMIT`."""
+    gates: tuple[Gate, ...] = ()
+    """For each level of a sparse field's tree."""
 
     @property
     def rank(self) -> int:
@@ -92,6 +113,30 @@ class FieldType:
     @property
     def sparse(self) -> bool:
         return bool(self.hops)
+
+    def gate(self, level: int | None = None) -> Gate:
+        """That of a level, by default of the innermost sparse one. A dense field has any level that is asked for."""
+        if not self.gates:
+            return Gate("none", 0, is_own=False)
+        if level is None:
+            return next(gate for gate in reversed(self.gates) if gate.is_own)
+        if level >= len(self.gates):
+            raise ValueError(f"the field's tree has no level {level}; its levels are 0 to {len(self.gates) - 1}")
+        return self.gates[level]
+
+    def closable_gate(self, level: int | None) -> Gate:
+        """The gate of a level that is to be deactivated."""
+        if (gate := self.gate(level)).is_own:
+            return gate
+        if not self.gates:
+            raise ValueError("a dense field's cells are always active; give its tree a bitmasked or pointer level")
+        sparse = ", ".join(str(number) for number, gate in enumerate(self.gates) if gate.is_own)
+        raise ValueError(f"level {level} is dense, so it cannot be deactivated; the sparse levels are: {sparse}")
+
+    def list_gate(self) -> Gate:
+        if (gate := self.gate()).test != "length":
+            raise TypeError('this field has no lists; end its tree with a level such as .dynamic("j", 1024)')
+        return gate
 
 
 class Word(IntEnum):
@@ -112,8 +157,9 @@ class Word(IntEnum):
 class Header(IntEnum):
     """Positions in the int64 words that the fields of one tree share, and that compiled code changes.
 
-    Buffers never move. To activate a node, take slot `USED` of the hop's pool, give it the background, count it,
-    publish it in the table and set `LISTED` to -1. Nodes from `USED` on hold zero bytes.
+    Buffers never move. To activate a node, take a slot from the hop's `FREE` stack or else slot `USED`, give it the
+    background, publish it in the table and set `LISTED` to -1. Free nodes and those from `USED` on hold zero bytes.
+    Nodes are released only outside parallel loops.
     """
 
     LOCK = 0
@@ -125,11 +171,23 @@ class Header(IntEnum):
     FILLS = 3
     """The address of int64 pairs (data address, bytes a block), one for each field whose background is not zero
     bytes, and then a 0. A new block of such a field is a copy of its block 0."""
-    TABLE = 4
-    """The address of the hop's int32 nodes. This and the next two repeat for each hop."""
-    USED = 5
-    """The nodes in use in the pool that the hop points into, slot 0 included."""
-    CAPACITY = 6
+    MEMBERS = 4
+    """The address of int64 triples (data address, bytes a block, item size) for each field and the mask, then a 0."""
+    STATE = 5
+    """The address of the masks or the lengths."""
+    LOOPS = 6
+    """How many parallel loops that deactivate have begun."""
+    TABLE = 7
+    """The address of the hop's int32 nodes. This and all that follow repeat for each hop."""
+    USED = 8
+    """The nodes ever taken from the pool that the hop points into, slot 0 included."""
+    CAPACITY = 9
+    SPARE = 10
+    """How many of those have been released."""
+    FREE = 11
+    """The address of their int32 slots."""
+    STAMPS = 12
+    """The address of an int64 for each node: the value of `LOOPS` when a loop last asked to deactivate it, or less."""
 
     def of(self, hop: int) -> int:
-        return self + 3 * hop
+        return self + 6 * hop

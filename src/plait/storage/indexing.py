@@ -56,6 +56,10 @@ def out_of_bounds(name: str, index: tuple[int, ...], field: "Field") -> IndexErr
     return IndexError(message)
 
 
+def list_is_full(name: str, limit: int) -> IndexError:
+    return IndexError(f"cannot append to `{name}`: the list already holds its limit of {limit}; give it a larger one")
+
+
 def select(field: "Field", key: Any, *, writing: bool) -> BoxSelection | PointSelection:
     """The elements that `field[key]` stands for."""
     axes = _axes(field)

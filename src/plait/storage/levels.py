@@ -12,7 +12,7 @@ from plait.storage.options import Shape
 
 LETTERS = "ijklmn"
 
-Kind = Literal["dense", "pointer"]
+Kind = Literal["dense", "bitmasked", "pointer", "dynamic"]
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,10 @@ def layout_of(levels: Sequence[Level]) -> Layout:
         stride *= size
     pairs = [leaves[0] if len(leaves) == 1 else tuple(zip(*leaves, strict=True)) for leaves in modes.values()]
     return Layout(tuple(pair[0] for pair in pairs), tuple(pair[1] for pair in pairs))
+
+
+def is_dense(levels: Sequence[Level]) -> bool:
+    return all(level.kind == "dense" for level in levels)
 
 
 def hops_through(levels: Sequence[Level]) -> int:

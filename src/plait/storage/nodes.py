@@ -16,6 +16,7 @@ from plait.storage.dtypes import Array, DType
 from plait.storage.fieldtype import NARROW_LIMIT, Header
 from plait.storage.levels import Level, letters_of, runs_of, shape_of, stages_of
 from plait.storage.options import Shape
+from plait.storage.plans import plan_of
 from plait.storage.pools import NodeType, Pool, reserve
 from plait.storage.system import Buffer, address_of, after_fork
 
@@ -31,16 +32,37 @@ class Member(NamedTuple):
     background: bytes
 
 
+class _Children(NamedTuple):
+    """What one hop points into."""
+
+    contents: list[Pool]
+    """The next table or the members' blocks, and the masks or lengths that go with them."""
+    free: Pool
+    stamps: Pool
+
+
 class Nodes:
     """The tables of a tree and a pool of blocks for each member. Callers hold `lock`."""
+
+    state: Pool
+    """The masks or the lengths, if the tree has any."""
 
     def __init__(self, levels: tuple[Level, ...], members: Sequence[Member]) -> None:
         self.lock = threading.RLock()
         self.levels = levels
         self.members = tuple(members)
-        *self.hops, self.block = stages_of(levels)
-        self.shape = shape_of(levels, letters_of(levels))
-        self.block_shape = shape_of(runs_of(levels)[-1], letters_of(levels))
+        kept, self.gates = plan_of(levels)
+        *self.hops, self.block = stages_of(kept)
+        self._runs = runs_of(kept)
+        self.shape = shape_of(kept, letters_of(kept))
+        self.block_shape = shape_of(self._runs[-1], letters_of(kept))
+        self.block_cells = prod(self.block_shape)
+        self.in_block = DigitSum(self.block.digits)
+        leaf = self.gates[-1]
+        self.list_entries = self._runs[leaf.depth][-1].sizes[0] if leaf.test == "length" else 1
+        """A list's entries in its first table."""
+        self.list_span = self.shape[leaf.axis] // self.list_entries
+        """The cells below one of those."""
         self._fanouts = [hop.size or 1 for hop in self.hops]
         self._entries = [DigitSum(hop.digits) for hop in self.hops]
         self._reserve()
@@ -56,13 +78,26 @@ class Nodes:
     @property
     def table_bytes(self) -> int:
         """The memory in use for anything but blocks."""
-        tables = sum(nodes.nbytes for nodes in self._tables_in_use())
+        others = [[pool for pool in contents if pool not in self.pools] for contents, _, _ in self._children]
+        counts = [1, *map(self._held, range(len(self.hops)))]
+        pairs = zip([self._root, *others], counts, strict=True)
+        tables = sum(pool.node.nbytes * count for pools, count in pairs for pool in pools)
         return tables + max(self._words[Header.LISTED], 0) * self._list.node.nbytes
 
     @property
     def blocks_used(self) -> int:
-        """The slots in use in each member's pool, that of the background included."""
+        """The slots ever taken from each member's pool, that of the background included."""
         return self._words[Header.USED.of(len(self.hops) - 1)]
+
+    @property
+    def blocks_held(self) -> int:
+        """Those that have not been released."""
+        return self._held(len(self.hops) - 1)
+
+    def held_slots(self) -> Array | slice:
+        """An index for the active blocks in a member's pool."""
+        used, free = self.blocks_used, self._free(len(self.hops) - 1)
+        return np.delete(np.arange(1, used), free - 1) if len(free) else slice(1, used)
 
     def find_one(self, position: Sequence[int]) -> int:
         """The slot of a cell's block, or 0."""
@@ -71,13 +106,23 @@ class Nodes:
             slot = table[slot * fanout + entry(position)]
         return slot
 
+    def entry_of_one(self, hop: int, position: Sequence[int]) -> int:
+        """Where a cell's path goes through the tables of a hop."""
+        slot = 0
+        for table, fanout, entry in self._path[:hop]:
+            slot = table[slot * fanout + entry(position)]
+        return slot * self._fanouts[hop] + self._entries[hop].of_one(position)
+
+    def entries_of(self, hop: int, slots: Array, at: Positions) -> Array:
+        """The same for many cells, given the slots that the hops before lead to."""
+        entries = self._entries[hop].of_many(at)
+        return np.asarray(slots * self._fanouts[hop] + entries) if hop else entries
+
     def find(self, at: Positions, depth: int | None = None, *, activate: bool = False) -> Array:
         """The slots that cells lead to after `depth` hops, by default those of their blocks; 0 where inactive."""
         slots = np.zeros((), np.int64)
         for hop, table in enumerate(self._tables[:depth]):
-            entries = self._entries[hop].of_many(at)
-            if hop:
-                entries = np.asarray(slots * self._fanouts[hop] + entries)
+            entries = self.entries_of(hop, slots, at)
             found = table.flat.take(entries)
             if activate and not found.all():
                 self._grow(hop, _distinct(entries[found == 0]))
@@ -85,8 +130,33 @@ class Nodes:
             slots = np.asarray(found, np.int64)
         return slots
 
-    def corners(self) -> Array:
-        """The lowest cell of each active block, a row for each."""
+    def release(self, at: Positions, depth: int) -> None:
+        """Release the nodes that cells, given as flat arrays, lead to after `depth` hops, and those left empty."""
+        slots, path = np.zeros((), np.int64), []
+        for hop, table in enumerate(self._tables[:depth]):
+            path.append(np.broadcast_to(self.entries_of(hop, slots, at), at[0].shape))
+            slots = table.flat[path[-1]].astype(np.int64)
+        cells = np.flatnonzero(slots)
+        for hop in reversed(range(depth)):
+            self._drop(hop, np.unique(path[hop][cells]))
+            if hop:
+                parents, firsts = np.unique(path[hop][cells] // self._fanouts[hop], return_index=True)
+                cells = cells[firsts[~self._tables[hop].nodes[parents].any(axis=1)]]
+
+    def reset(self, at: Positions) -> Array:
+        """Give cells the background in every member and in the mask. Gives the slots of their blocks."""
+        slots, places = np.broadcast_arrays(self.find(at), self.in_block.of_many(at), *at)[:2]
+        for pool in self._children[-1].contents:
+            elements = pool.nodes.reshape(pool.capacity, -1, self.block_cells)
+            elements[slots, :, places] = elements[0, :, 0]
+        return slots
+
+    def filled_lists(self) -> Array:
+        """Where the lengths that are not 0 lie."""
+        return _nonzero(self.state.nodes[: [1, *self._used()][self.gates[-1].depth]].reshape(-1))
+
+    def blocks(self) -> tuple[Array, Array]:
+        """The slot of each active block, and its lowest cell as a row."""
         slots = np.zeros(1, np.int64)
         corners = np.zeros((1, len(self.shape)), np.int64)
         for hop, nodes in zip(self.hops, self._tables_in_use(), strict=True):
@@ -99,7 +169,7 @@ class Nodes:
             for digit in hop.digits:
                 size = digit.size or self.shape[digit.axis] // digit.divisor
                 corners[:, digit.axis] += entries // (digit.stride or 1) % size * digit.divisor
-        return corners
+        return slots, corners
 
     def check_room(self, blocks: int) -> None:
         """Raise MemoryError unless the pools can hold this many blocks in all."""
@@ -109,44 +179,60 @@ class Nodes:
     def clear(self) -> None:
         """Deactivate everything."""
         used = self._used()
-        if used[0] == 1:
+        if used[0] == 1 and len(self._root) == 1:
             return
         # The root goes first and the counts last, so that the tree is valid wherever this is interrupted.
         self._words[Header.LISTED] = -1
-        self._tables[0].zero(0, 1)
-        for pools, count in zip(self._children(), used, strict=True):
-            for pool in pools:
+        for pool in self._root:
+            pool.zero(0, 1)
+        for children, count in zip(self._children, used, strict=True):
+            for pool in children.contents:
                 pool.zero(1, count)
         for hop in reversed(range(len(self.hops))):
+            self._words[Header.SPARE.of(hop)] = 0
             self._words[Header.USED.of(hop)] = 1
 
     def __reduce__(self) -> tuple[Any, ...]:
         with self.lock:
-            root = self._tables[0].flat
-            entries = _nonzero(root)
-            pairs = zip(self._children(), self._used(), strict=True)
-            contents = [[pool.nodes[:count].copy() for pool in pools] for pools, count in pairs]
-            return Nodes, (self.levels, self.members), (entries, root[entries], contents)
+            root = [(entries := _nonzero(pool.flat), pool.flat[entries]) for pool in self._root]
+            hops = [
+                ([pool.nodes[:count].copy() for pool in children.contents], self._free(hop).copy())
+                for hop, (children, count) in enumerate(zip(self._children, self._used(), strict=True))
+            ]
+            return Nodes, (self.levels, self.members), (root, hops)
 
-    def __setstate__(self, state: tuple[Array, Array, list[list[Array]]]) -> None:
-        entries, slots, contents = state
-        for hop, (pools, saved) in enumerate(zip(self._children(), contents, strict=True)):
+    def __setstate__(self, state: tuple[list[tuple[Array, Array]], list[tuple[list[Array], Array]]]) -> None:
+        root, hops = state
+        for hop, (children, (saved, free)) in enumerate(zip(self._children, hops, strict=True)):
             count = len(saved[0])
-            if count > pools[0].capacity:
+            if count > children.free.capacity:
                 raise self._exhausted(hop, count - 1)
-            for pool, nodes in zip(pools, saved, strict=True):
+            for pool, nodes in zip(children.contents, saved, strict=True):
                 pool.nodes[:count] = nodes
             self._words[Header.USED.of(hop)] = count
-        self._tables[0].flat[entries] = slots
+            self._push(hop, free)
+        for pool, (entries, values) in zip(self._root, root, strict=True):
+            pool.flat[entries] = values
 
     def _reserve(self) -> None:
         tables = [[NodeType(_SLOT, fanout, scattered=True)] for fanout in self._fanouts]
         blocks = [NodeType(member.dtype, prod(self.block_shape + member.cell)) for member in self.members]
-        listed = NodeType(_WORD, len(self.shape))
+        contents, leaf = [*tables, blocks], self.gates[-1]
+        if leaf.test == "mask":
+            blocks.append(NodeType(np.dtype(bool), self.block_cells))
+        elif leaf.test == "length":
+            tables[leaf.depth].append(NodeType(_WORD, self._fanouts[leaf.depth] // self.list_entries, scattered=True))
+        records = [[], *[[NodeType(_SLOT, 1), NodeType(_WORD, 1)] for _ in self.hops]]
+        records[-1].append(NodeType(_WORD, len(self.shape)))
         counts = [1, *(1 + prod(self._fanouts[: hop + 1]) for hop in range(len(self.hops)))]
-        *inner, last = reserve(list(zip(counts, [*tables, [*blocks, listed]], strict=True)))
-        self._tables = [pools[0] for pools in inner]
-        *self.pools, self._list = last
+        groups = reserve([(count, a + b) for count, a, b in zip(counts, contents, records, strict=True)])
+        self._list = groups[-1].pop()
+        self._root = groups[0]
+        self._children = [_Children(pools[:-2], *pools[-2:]) for pools in groups[1:]]
+        self._tables = [pools[0] for pools in groups[:-1]]
+        self.pools = groups[-1][: len(self.members)]
+        if leaf.test in ("mask", "length"):
+            self.state = groups[leaf.depth][len(contents[leaf.depth]) - 1]
         steps = zip(self._tables, self._fanouts, self._entries, strict=True)
         self._path = [(table.flat.data, fanout, entry.of_one) for table, fanout, entry in steps]
 
@@ -159,21 +245,34 @@ class Nodes:
 
     def _write_header(self) -> None:
         fills = [word for pool in self._filled for word in (pool.address, pool.node.nbytes)]
-        length = Header.TABLE.of(len(self.hops))
-        self.header: Array = Buffer((length + len(fills) + 1) * _WORD.itemsize).bytes.view(_WORD)
-        self.header[length:-1] = fills
+        blocks = self._children[-1].contents
+        members = [word for pool in blocks for word in (pool.address, pool.node.nbytes, pool.flat.itemsize)]
+        length, lists = Header.TABLE.of(len(self.hops)), [*fills, 0, *members, 0]
+        self.header: Array = Buffer((length + len(lists)) * _WORD.itemsize).bytes.view(_WORD)
+        self.header[length:] = lists
         words = self._words = self.header.data
         words[Header.LISTED] = -1
         words[Header.LIST] = self._list.address
         words[Header.FILLS] = address_of(self.header[length:])
-        for hop, (table, pools) in enumerate(zip(self._tables, self._children(), strict=True)):
+        words[Header.MEMBERS] = address_of(self.header[length + len(fills) + 1 :])
+        words[Header.STATE] = self.state.address if hasattr(self, "state") else 0
+        for hop, (table, children) in enumerate(zip(self._tables, self._children, strict=True)):
             words[Header.TABLE.of(hop)] = table.address
             words[Header.USED.of(hop)] = 1
-            words[Header.CAPACITY.of(hop)] = pools[0].capacity
+            words[Header.CAPACITY.of(hop)] = children.free.capacity
+            words[Header.FREE.of(hop)] = children.free.address
+            words[Header.STAMPS.of(hop)] = children.stamps.address
 
-    def _children(self) -> list[list[Pool]]:
-        """The pools that each hop points into."""
-        return [*([table] for table in self._tables[1:]), self.pools]
+    def _held(self, hop: int) -> int:
+        return self._words[Header.USED.of(hop)] - self._words[Header.SPARE.of(hop)]
+
+    def _free(self, hop: int) -> Array:
+        return self._children[hop].free.flat[: self._words[Header.SPARE.of(hop)]]
+
+    def _push(self, hop: int, slots: Array) -> None:
+        spare = self._words[Header.SPARE.of(hop)]
+        self._children[hop].free.flat[spare : spare + len(slots)] = slots
+        self._words[Header.SPARE.of(hop)] = spare + len(slots)
 
     def _used(self) -> list[int]:
         return [self._words[Header.USED.of(hop)] for hop in range(len(self.hops))]
@@ -183,20 +282,37 @@ class Nodes:
 
     def _grow(self, hop: int, entries: Array) -> None:
         """Give each of these empty entries of a hop's table a new node."""
-        start = self._words[Header.USED.of(hop)]
-        stop = start + len(entries)
+        free, start = self._free(hop), self._words[Header.USED.of(hop)]
+        reused = free[max(len(free) - len(entries), 0) :]
+        stop = start + len(entries) - len(reused)
         if stop > self._words[Header.CAPACITY.of(hop)]:
             raise self._exhausted(hop, stop - 1)
         self._words[Header.LISTED] = -1
         if hop == len(self.hops) - 1:
             for pool in self._filled:
-                pool.nodes[start:stop] = pool.nodes[0]
+                pool.nodes[start:stop] = pool.nodes[reused] = pool.nodes[0]
+        self._words[Header.SPARE.of(hop)] -= len(reused)
         self._words[Header.USED.of(hop)] = stop
-        self._tables[hop].flat[entries] = np.arange(start, stop, dtype=_SLOT)
+        self._tables[hop].flat[entries] = np.concatenate((reused, np.arange(start, stop, dtype=_SLOT)))
+
+    def _drop(self, hop: int, entries: Array) -> None:
+        """Release the nodes at these filled entries of a hop's table, and all below them."""
+        if not len(entries):
+            return
+        table = self._tables[hop].flat
+        slots = table[entries].astype(np.int64)
+        self._words[Header.LISTED] = -1
+        table[entries] = 0
+        if hop + 1 < len(self.hops):
+            parents, below = np.nonzero(self._tables[hop + 1].nodes[slots])
+            self._drop(hop + 1, slots[parents] * self._fanouts[hop + 1] + below)
+        for pool in self._children[hop].contents:
+            pool.nodes[slots] = 0
+        self._push(hop, slots)
 
     def _exhausted(self, hop: int, needed: int) -> MemoryError:
         return MemoryError(
-            f"the tree would need {needed:,} nodes below {runs_of(self.levels)[hop][-1]}, but memory has room for "
+            f"the tree would need {needed:,} nodes below {self._runs[hop][-1]}, but memory has room for "
             f"{self._words[Header.CAPACITY.of(hop)] - 1:,}; activate fewer cells, or use smaller blocks"
         )
 

@@ -19,8 +19,7 @@ from plait.storage.addressing import (
     whole,
 )
 from plait.storage.dtypes import Array
-from plait.storage.fieldtype import NARROW_LIMIT, Digit, FieldType, Stage
-from plait.storage.levels import hops_through
+from plait.storage.fieldtype import NARROW_LIMIT, Digit, FieldType, Gate, Stage
 from plait.storage.nodes import Nodes
 from plait.storage.options import Options, Shape
 from plait.storage.store import Store
@@ -34,6 +33,7 @@ class Sparse(Store):
     """One member of `nodes`. In a block, each element of the cell has a run of its own, so that it loads as a vector.
 
     A `partial` store is a trimmed view: the cells beyond its shape belong to another field and are not just padding.
+    Here every cell of an active block is active; `Masked` and `Listed` know better.
     """
 
     nodes: Nodes
@@ -68,6 +68,7 @@ class Sparse(Store):
             boundary=options.boundary,
             background=options.background,
             narrow=self.nodes.narrow and max(self._pool.flat.size, *self.nodes.shape) < NARROW_LIMIT,
+            gates=self.nodes.gates,
         )
         words = (self._pool.address, address_of(self.nodes.header), *axis_words(self.extents, options.origin))
         return interned(field_type), words
@@ -75,7 +76,8 @@ class Sparse(Store):
     def narrowed(self, extents: Shape, ndim: int) -> Store:
         if ndim != self.ndim:
             raise LayoutError("the cell of a sparse field cannot change; give tree.place() a dtype with that cell")
-        return Sparse(self._tree, self.nodes, self._member, extents[:ndim], self._partial or extents != self.extents)
+        is_partial = self._partial or extents != self.extents
+        return type(self)(self._tree, self.nodes, self._member, extents[:ndim], is_partial)
 
     @property
     def layout(self) -> "Tree":
@@ -84,7 +86,7 @@ class Sparse(Store):
     @property
     def nbytes(self) -> int:
         with self.nodes.lock:
-            return self.nodes.blocks_used * self._pool.node.nbytes + self.nodes.table_bytes // len(self.nodes.members)
+            return self.nodes.blocks_held * self._pool.node.nbytes + self.nodes.table_bytes // len(self.nodes.members)
 
     def why_unwritable(self) -> None:
         return None
@@ -106,7 +108,7 @@ class Sparse(Store):
     def set(self, at: Positions, values: Array) -> None:
         if all(common_shape(at)):
             with self.nodes.lock:
-                self._pool.flat[self._offsets(self.nodes.find(at, activate=True), at)] = values
+                self._pool.flat[self._offsets(self._open(at), at)] = values
 
     def read(self, box: Box) -> Array:
         with self.nodes.lock:
@@ -128,11 +130,10 @@ class Sparse(Store):
     def fill(self, cell: Array) -> None:
         with self.nodes.lock:
             if self._partial:
-                at = [axis.reshape(-1, *[1] * len(self._cell)) for axis in self.active()]
-                self.set([*at, *mesh(whole(self._cell))], cell)
+                self._fill_cells(cell)
             else:
-                used = self._pool.nodes[1 : self.nodes.blocks_used]
-                used.reshape(len(used), cell.size, prod(self.nodes.block_shape))[...] = cell.reshape(-1, 1)
+                runs = self._pool.nodes.reshape(-1, cell.size, self.nodes.block_cells)
+                runs[self.nodes.held_slots()] = cell.reshape(-1, 1)
 
     def active(self) -> Positions:
         return blocks.cells_of(self._corners(), self.nodes.block_shape, self.extents[: self.ndim])
@@ -141,17 +142,22 @@ class Sparse(Store):
         with self.nodes.lock:
             return self.nodes.find_one(position) != 0
 
-    def is_active(self, at: Positions, level: int | None) -> Array:
-        depth = self._depth(level)
+    def is_active(self, at: Positions, gate: Gate) -> Array:
         with self.nodes.lock:
-            found = self.nodes.find(at, depth) != 0 if depth else True
-        return np.array(np.broadcast_to(found, common_shape(at)))
+            return np.array(np.broadcast_to(self._passes(at, gate), common_shape(at)))
 
-    def activate(self, at: Positions, level: int | None) -> None:
-        depth = self._depth(level)
+    def activate(self, at: Positions, gate: Gate) -> None:
         if all(common_shape(at)):
             with self.nodes.lock:
-                self.nodes.find(at, depth, activate=True)
+                if gate.test in ("mask", "length"):
+                    self._open(at)
+                else:
+                    self.nodes.find(at, gate.depth, activate=True)
+
+    def deactivate(self, at: Positions, gate: Gate) -> None:
+        if all(common_shape(at)):
+            with self.nodes.lock:
+                self._close([np.ravel(axis) for axis in np.broadcast_arrays(*at)], gate)
 
     def dilate(self, cells: int, wrap: bool) -> None:
         nodes, shape = self.nodes, self.extents[: self.ndim]
@@ -161,22 +167,43 @@ class Sparse(Store):
                 nodes.find(list(corners.T), activate=True)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Sparse, (self._tree, self.nodes, self._member, self.extents[: self.ndim], self._partial)
+        return type(self), (self._tree, self.nodes, self._member, self.extents[: self.ndim], self._partial)
+
+    def _passes(self, at: Positions, gate: Gate) -> Array:
+        """Whether cells pass a gate, in a shape that broadcasts to theirs."""
+        return np.asarray(gate.test == "none" or self.nodes.find(at, gate.depth) != 0)
+
+    def _open(self, at: Positions) -> Array:
+        """Activate cells, and give the slots of their blocks."""
+        return self.nodes.find(at, activate=True)
+
+    def _close(self, at: Positions, gate: Gate) -> None:
+        """Deactivate the nodes that hold some cells, given as flat arrays."""
+        self.nodes.release(at, gate.depth)
+
+    def _fill_cells(self, cell: Array) -> None:
+        with self.nodes.lock:
+            at = [axis.reshape(-1, *[1] * len(self._cell)) for axis in self.active()]
+            self.set([*at, *mesh(whole(self._cell))], cell)
+
+    def _dilate_cells(self, cells: int, wrap: bool) -> None:
+        nodes, shape = self.nodes, self.extents[: self.ndim]
+
+        def check_room(count: int) -> None:
+            nodes.check_room(count // nodes.block_cells)
+
+        with nodes.lock:
+            if len(active := np.stack(self.active(), axis=1)):
+                self._open(list(blocks.dilated(active, (1,) * self.ndim, shape, cells, wrap, check_room).T))
 
     def _offsets(self, slots: Array, at: Positions) -> Array:
         return np.broadcast_to(slots * self._block_size + self._in_block.of_many(at), common_shape(at))
 
     def _corners(self) -> Array:
         with self.nodes.lock:
-            corners = self.nodes.corners()
+            _, corners = self.nodes.blocks()
         inside: Array = corners[(corners < self.extents[: self.ndim]).all(axis=1)]
         return inside
-
-    def _depth(self, level: int | None) -> int:
-        levels = self.nodes.levels
-        if level is not None and level >= len(levels):
-            raise ValueError(f"{self._tree} has no level {level}; its levels are 0 to {len(levels) - 1}")
-        return hops_through(levels if level is None else levels[: level + 1])
 
     def _read_mostly_empty(self, box: Box) -> Array:
         """Start from the background, and visit the active cells in place of the box's."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from plait.storage.addressing import Box, Positions, common_shape, pieces, whole
 from plait.storage.dtypes import Array, DType
-from plait.storage.fieldtype import FieldType
+from plait.storage.fieldtype import FieldType, Gate
 from plait.storage.options import Options, Shape
 
 if TYPE_CHECKING:
@@ -96,10 +96,22 @@ class Store(ABC):
     def is_active_one(self, position: tuple[int, ...]) -> bool:
         return True
 
-    def is_active(self, at: Positions, level: int | None) -> Array:
+    def is_active(self, at: Positions, gate: Gate) -> Array:
         return np.ones(common_shape(at), bool)
 
-    def activate(self, at: Positions, level: int | None) -> None:
+    def activate(self, at: Positions, gate: Gate) -> None:
+        return
+
+    def deactivate(self, at: Positions, gate: Gate) -> None:
+        """Only for a gate of this store's own."""
+        raise NotImplementedError
+
+    def length(self, at: Positions) -> Array:
+        """Only for a store of lists."""
+        raise NotImplementedError
+
+    def recover(self) -> None:
+        """Make the store valid again, after a kernel has run out of memory in it."""
         return
 
     def dilate(self, cells: int, wrap: bool) -> None:

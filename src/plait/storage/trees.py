@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, SupportsIndex, TypedDict, Unpack, overload
 
 import numpy as np
@@ -14,7 +14,9 @@ from plait.storage.dense import allocate
 from plait.storage.dtypes import as_cell_dtype
 from plait.storage.fields import Field
 from plait.storage.fieldtype import COORDINATE_LIMIT, Boundary
-from plait.storage.levels import LETTERS, Kind, Level, hops_through, layout_of, letters_of, shape_of
+from plait.storage.levels import LETTERS, Kind, Level, is_dense, layout_of, letters_of, shape_of
+from plait.storage.lists import Listed
+from plait.storage.masked import Masked
 from plait.storage.nodes import Member, Nodes
 from plait.storage.options import Shape, as_options, check_device, trimmed
 from plait.storage.sparse import Sparse
@@ -45,6 +47,21 @@ class Tree:
         """This tree with one more level, which holds all its children in place."""
         return self._extended("dense", axes, sizes)
 
+    def bitmasked(self, axes: str | None = None, sizes: Integers | None = None) -> "Tree":
+        """This tree with one more level, each of whose children is active or not.
+
+        With no arguments, the last level, which must be dense, becomes such a level.
+        """
+        if axes is not None or sizes is not None:
+            return self._extended("bitmasked", axes, sizes)
+        if not self._levels or self._levels[-1].kind != "dense":
+            raise LayoutError(f"bitmasked() masks a dense level, but {self} does not end in one; give axes and sizes")
+        return Tree((*self._levels[:-1], replace(self._levels[-1], kind="bitmasked")))
+
+    def dynamic(self, axis: str, limit: SupportsIndex) -> "Tree":
+        """This tree with a last level of lists, which grow along an axis of their own up to `limit` cells."""
+        return self._extended("dynamic", axis, limit)
+
     def pointer(self, axes: str, sizes: Integers) -> "Tree":
         """This tree with one more level, which holds a child only once it is written."""
         return self._extended("pointer", axes, sizes)
@@ -57,8 +74,8 @@ class Tree:
     @property
     def layout(self) -> Layout:
         """The layout of one scalar field, if all levels are dense."""
-        if hops_through(self._levels):
-            raise LayoutError(f"{self} has no layout, as a pointer's children have no fixed place; only dense trees do")
+        if not is_dense(self._levels):
+            raise LayoutError(f"{self} has no layout, as a sparse level's children have no fixed place; dense trees do")
         return layout_of(self._levels)
 
     @overload
@@ -91,18 +108,23 @@ class Tree:
         return ".".join(["root", *map(str, self._levels)])
 
     def _stores(self, members: Sequence[Member], shape: Shape) -> list[Store]:
-        if not hops_through(self._levels):
+        if is_dense(self._levels):
             return [allocate(self.layout, shape, *member) for member in members]
         nodes = Nodes(self._levels, members)
-        return [Sparse(self, nodes, n, shape) for n in range(len(members))]
+        store = {"mask": Masked, "length": Listed}.get(nodes.gates[-1].test, Sparse)
+        return [store(self, nodes, n, shape) for n in range(len(members))]
 
-    def _extended(self, kind: Kind, axes: str, sizes: Any) -> "Tree":
+    def _extended(self, kind: Kind, axes: Any, sizes: Any) -> "Tree":
         def impossible(reason: str) -> LayoutError:
             letters = f'"{axes}"' if isinstance(axes, str) else repr(axes)
             return LayoutError(f"cannot add {kind}({letters}, {sizes!r}) to {self}: {reason}")
 
         if not isinstance(axes, str) or not axes or not set(axes) <= set(LETTERS):
             raise impossible(f"name the axes with letters from {LETTERS!r}, such as 'ij'")
+        if self._levels and self._levels[-1].kind == "dynamic":
+            raise impossible("a list is the last level; for a vector in each cell, place a dtype like (np.float32, 3)")
+        if kind == "dynamic" and (len(axes) > 1 or axes in letters_of(self._levels)):
+            raise impossible("a list grows along one axis, which no other level may use")
         if len(set(axes)) < len(axes):
             raise impossible("a level can split an axis only once; add another level to split it again")
         try:

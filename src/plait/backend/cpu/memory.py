@@ -117,13 +117,10 @@ def _exchange(w: Writer, op: Op) -> None:
     w.set(op.results[0], w.let(f"atomicrmw {name} ptr {pointer}, {type} {w.get(value)} seq_cst"))
 
 
-def _activate(w: Writer, op: Op) -> None:
+def _grow(w: Writer, op: Op) -> None:
     header, entry = (_pointer(w, operand) for operand in op.operands)
-    used, capacity = (
-        w.let(f"getelementptr i64, ptr {header}, i64 {word.of(op.attrs['hop'])}")
-        for word in (Header.USED, Header.CAPACITY)
-    )
-    arguments = [("ptr", pointer) for pointer in (header, entry, used, capacity)]
+    hop = w.let(f"getelementptr i64, ptr {header}, i64 {Header.TABLE.of(op.attrs['hop']) - Header.TABLE}")
+    arguments = [("ptr", pointer) for pointer in (header, entry, hop)]
     w.set(op.results[0], w.call("plait_activate", "i32", [*arguments, ("i1", str(op.attrs["is_last"]).lower())]))
 
 
@@ -138,6 +135,6 @@ LOWERINGS: dict[str, Lowering] = {
     "write": _write,
     "spread": _spread,
     "exchange": _exchange,
-    "activate": _activate,
+    "grow": _grow,
     "prefetch": _prefetch,
 }

@@ -319,19 +319,41 @@ done:
 
 ; ---- Sparse trees: see `Header` in `plait.storage.fieldtype` ----
 
-; %used and %capacity are words of the header. Only the last hop, which leads to blocks, has %fills.
-define i32 @plait_activate(ptr %header, ptr %entry.at, ptr %used.at, ptr %capacity.at, i1 %fills) {
+; %hop is the header, moved on so that the words of hop 0 are this hop's. Only the hop that leads to blocks has %fills.
+define i32 @plait_activate(ptr %header, ptr %entry.at, ptr %hop, i1 %fills) {
 entry:
+  %used.at = getelementptr i64, ptr %hop, i64 $header_used
+  %capacity.at = getelementptr i64, ptr %hop, i64 $header_capacity
+  %spare.at = getelementptr i64, ptr %hop, i64 $header_spare
   %lock = getelementptr i64, ptr %header, i64 $header_lock
   call void @lock(ptr %lock)
   %present = load atomic i32, ptr %entry.at acquire, align 4
   %used = load i64, ptr %used.at
   %capacity = load i64, ptr %capacity.at
+  %spare = load i64, ptr %spare.at
   %missing = icmp eq i32 %present, 0
+  br i1 %missing, label %choose, label %done
+choose:
+  %released = icmp sgt i64 %spare, 0
+  br i1 %released, label %reuse, label %measure
+reuse:
+  %fewer = sub i64 %spare, 1
+  store i64 %fewer, ptr %spare.at
+  %free.at = getelementptr i64, ptr %hop, i64 $header_free
+  %free = load ptr, ptr %free.at
+  %top.at = getelementptr i32, ptr %free, i64 %fewer
+  %top = load i32, ptr %top.at
+  %old = zext i32 %top to i64
+  br label %prepare
+measure:
   %room = icmp slt i64 %used, %capacity
-  %take = and i1 %missing, %room
-  br i1 %take, label %prepare, label %done
+  br i1 %room, label %take, label %done
+take:
+  %more = add i64 %used, 1
+  store i64 %more, ptr %used.at
+  br label %prepare
 prepare:
+  %node = phi i64 [ %old, %reuse ], [ %used, %take ]
   %fills.at = getelementptr i64, ptr %header, i64 $header_fills
   %first = load ptr, ptr %fills.at
   br i1 %fills, label %next, label %publish
@@ -343,21 +365,19 @@ next:
 fill:
   %bytes.at = getelementptr i64, ptr %pair, i64 1
   %bytes = load i64, ptr %bytes.at
-  %distance = mul i64 %used, %bytes
+  %distance = mul i64 %node, %bytes
   %block = getelementptr i8, ptr %data, i64 %distance
   call void @llvm.memcpy.p0.p0.i64(ptr %block, ptr %data, i64 %bytes, i1 false)
   %following = getelementptr i64, ptr %pair, i64 2
   br label %next
 publish:
-  %more = add i64 %used, 1
-  store i64 %more, ptr %used.at
   %listed.at = getelementptr i64, ptr %header, i64 $header_listed
   store i64 -1, ptr %listed.at
-  %new = trunc i64 %used to i32
+  %new = trunc i64 %node to i32
   store atomic i32 %new, ptr %entry.at release, align 4
   br label %done
 done:
-  %slot = phi i32 [ %present, %entry ], [ %new, %publish ]
+  %slot = phi i32 [ %present, %entry ], [ 0, %measure ], [ %new, %publish ]
   store atomic i64 0, ptr %lock release, align 8
   ret i32 %slot
 }

@@ -13,7 +13,7 @@ from plait.frontend import arithmetic, lanes
 from plait.frontend.conversion import as_index, as_num, describe, lifted
 from plait.frontend.diagnostics import Refusal
 from plait.frontend.fieldref import FieldRef
-from plait.frontend.spellings import creation, elementwise, library, reshaping, totals
+from plait.frontend.spellings import creation, elementwise, library, reshaping, topology, totals
 from plait.frontend.values import Builtin, Method, Num
 from plait.storage import Field
 
@@ -76,7 +76,7 @@ TABLE: dict[Any, Callable[..., Any]] = {getattr(np, name): _measure(name) for na
 def member(owner: Num | FieldRef, name: str) -> Any:
     if isinstance(owner, FieldRef) and name in _FIELD_PROPERTIES:
         return _FIELD_PROPERTIES[name](owner)
-    methods = _METHODS
+    methods = _METHODS | topology.METHODS if isinstance(owner, FieldRef) else _METHODS
     if isinstance(owner, Num) and owner.coord:
         members: tuple[str, ...] = owner.coord._fields  # type: ignore[attr-defined]
         if name in members:

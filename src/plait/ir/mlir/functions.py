@@ -12,7 +12,7 @@ from plait.ir.mlir.loops import Box
 from plait.ir.mlir.memory import Memref, identifier
 from plait.ir.mlir.shuffles import shuffle
 from plait.ir.mlir.writer import Ssa, Writer, listed, quoted, type_text
-from plait.ir.nodes import Function, Op, Region, Value
+from plait.ir.nodes import TOPOLOGY, Function, Op, Region, Value
 from plait.ops import kind
 
 
@@ -40,6 +40,9 @@ class _Printer:
         args = [Ssa(f"%arg{k}", *arg.type) for k, arg in enumerate(_present(body.args))]
         for memref in memrefs:
             w.lines += memref.declarations()
+        w.lines += dict.fromkeys(
+            self.memrefs[op.attrs["field"].position].declaration(op) for op in body.walk() if op.name in TOPOLOGY
+        )
         parameters = [text for memref in memrefs for text in memref.arguments()]
         parameters += [f"{arg}: {arg.type}" for arg in args]
         results = listed([type_text(*result.type) for result in _present(body.results)])
@@ -75,6 +78,8 @@ class _Printer:
                 return [w.broadcast((memref.extent if op.name == "extent" else memref.origin)(op.attrs["axis"]), ())]
             case "load" | "store" | "scatter" | "atomic":
                 return self.memrefs[op.attrs["field"].position].access(op, operands)
+            case name if name in TOPOLOGY:
+                return self.memrefs[op.attrs["field"].position].topology(op, operands)
             case "check":
                 w.line(f"cf.assert {w.scalar(operands[0])}, {quoted(op.site.text.strip() if op.site else 'failed')}")
                 return []

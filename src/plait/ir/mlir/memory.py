@@ -52,6 +52,21 @@ class Memref:
         externals = [f"@{self.name}.is_active({point}) -> i1", f"@{self.name}.activate({point})"]
         return [f"func.func private {external}" for external in externals if self.field.sparse]
 
+    def declaration(self, op: Op) -> str:
+        """Of the external function that stands for an operation on the tree, in the field's own coordinates."""
+        return f"func.func private {self._external(op)}{_signature(op)}"
+
+    def topology(self, op: Op, operands: Sequence[Ssa]) -> list[Ssa]:
+        w = self.w
+        call = f"func.call {self._external(op)}({listed([*map(w.scalar, operands)])}) : {_signature(op)}"
+        if not op.results:
+            w.line(call)
+        return [w.broadcast(Ssa(w.effect(call), result.dtype, None), ()) for result in op.results]
+
+    def _external(self, op: Op) -> str:
+        level = op.attrs.get("level")
+        return f"@{self.name}.{op.name}.{'leaf' if level is None else f'level{level}'}"
+
     def origin_name(self, axis: int) -> str:
         return f"%{self.name}.origin{axis}"
 
@@ -203,6 +218,11 @@ class Memref:
 
     def _call(self, external: str, at: Sequence[str]) -> str:
         return f"func.call @{self.name}.{external}({listed(at)}) : ({listed(['index'] * len(at))})"
+
+
+def _signature(op: Op) -> str:
+    operands, results = (listed([type_text(value.dtype) for value in values]) for values in (op.operands, op.results))
+    return f"({operands}) -> ({results})"
 
 
 def _storage(field: FieldType) -> str:

@@ -1,0 +1,87 @@
+"""The methods of a field that ask and change which of its cells are active."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from plait import ops
+from plait.frontend.conversion import as_num, constant_int, stored
+from plait.frontend.diagnostics import Refusal, counted
+from plait.frontend.emitter import emitter
+from plait.frontend.fieldref import FieldRef
+from plait.frontend.places import Place, spliced
+from plait.frontend.values import Num
+from plait.ir import Type, Value
+
+
+@contextmanager
+def _refusing(field: FieldRef, method: str) -> Iterator[None]:
+    """What a field's type rules out is a compile error here."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        reason, _, advice = str(error).partition("; ")
+        raise Refusal(f"cannot call {field.name}.{method}(): {reason}", f"{advice[:1].upper()}{advice[1:]}.") from None
+
+
+def _coordinate(field: FieldRef, p: Any, count: int, what: str) -> list[Num]:
+    entries = spliced(tuple(p) if isinstance(p, list) else p)
+    if len(entries) != count or not all(isinstance(entry, Num) for entry in entries):
+        hint = "Pass it as one argument: an integer, a tuple or an integer vector."
+        raise Refusal(f"{what} of `{field.name}` is {counted(count, 'integer', 'integers')}", hint)
+    return entries
+
+
+def _emit(name: str, field: FieldRef, index: Sequence[Num], *types: Type, **attrs: Any) -> tuple[Value, ...]:
+    return emitter().emit(name, [at.data for at in index], types, (), field=field.param, name=field.name, **attrs)
+
+
+def _at_level(name: str, field: FieldRef, p: Any, level: Any, *types: Type) -> tuple[Value, ...]:
+    type, number = field.param.type, None if level is None else constant_int(level, "a level")
+    if number is not None and number < 0:
+        raise Refusal(f"there is no level {number}", "Levels count from 0, just below the root.")
+    with _refusing(field, name):
+        (type.closable_gate if name == "deactivate" else type.gate)(number)
+    index = _coordinate(field, p, field.ndim, "a coordinate")
+    return _emit(name, field, index, *types, level=number) if index else emitter().values([True] * len(types))
+
+
+def _first_cell(field: FieldRef, method: str, prefix: Any) -> tuple[list[Num], int]:
+    """The coordinate at which a list starts, and its axis."""
+    with _refusing(field, method):
+        axis = field.param.type.list_gate().axis
+    index = _coordinate(field, prefix, field.ndim - 1, "the prefix of a list")
+    return [*index[:axis], field.origin(axis), *index[axis:]], axis
+
+
+def _is_active(self: FieldRef, p: Any, level: Any = None) -> Num:
+    return Num(_at_level("is_active", self, p, level, Type(ops.BOOL))[0])
+
+
+def _activate(self: FieldRef, p: Any, level: Any = None) -> None:
+    _at_level("activate", self, p, level)
+
+
+def _deactivate(self: FieldRef, p: Any, level: Any = None) -> None:
+    _at_level("deactivate", self, p, level)
+
+
+def _length(self: FieldRef, prefix: Any = ()) -> Num:
+    return Num(_emit("length", self, _first_cell(self, "length", prefix)[0], Type(ops.INT64))[0])
+
+
+def _append(self: FieldRef, prefix: Any, value: Any) -> Num:
+    index, axis = _first_cell(self, "append", prefix)
+    cell = stored(as_num(value), self.dtype, self.cell, self.name)
+    index[axis] = Num(_emit("append", self, index, Type(ops.INT64))[0])
+    ops.store(self, Place.at(self, tuple(index)).index()[0], True, cell)
+    return index[axis]
+
+
+METHODS: dict[str, Callable[..., Any]] = {
+    "is_active": _is_active,
+    "activate": _activate,
+    "deactivate": _deactivate,
+    "length": _length,
+    "append": _append,
+}

@@ -1,0 +1,128 @@
+"""The store of a field whose leaves are bitmasked. A cell that is not marked holds the background."""
+
+from math import prod
+
+import numpy as np
+
+from plait.storage.addressing import PIECE, Positions, mesh, whole
+from plait.storage.dtypes import Array
+from plait.storage.fieldtype import Gate
+from plait.storage.sparse import Sparse
+
+_MOST_STEPS = 8
+"""Up to this far, dilating step by step inside the blocks is quicker than sorting the cells."""
+
+
+class Masked(Sparse):
+    def set_one(self, position: tuple[int, ...], value: Array) -> None:
+        nodes = self.nodes
+        with nodes.lock:
+            super().set_one(position, value)
+            nodes.state.flat[nodes.find_one(position) * nodes.block_cells + nodes.in_block.of_one(position)] = True
+
+    def fill(self, cell: Array) -> None:
+        nodes = self.nodes
+        with nodes.lock:
+            if self._partial:
+                super().fill(cell)
+                return
+            used = nodes.blocks_used
+            values = self._pool.nodes[:used].reshape(used, cell.size, nodes.block_cells)
+            np.copyto(values, cell.reshape(-1, 1), where=nodes.state.nodes[:used, None])
+
+    def active(self) -> Positions:
+        shape = self.extents[: self.ndim]
+        with self.nodes.lock:
+            slots, corners = self.nodes.blocks()
+            batch = max(16 * PIECE // self.nodes.block_cells, 1)
+            parts = [
+                self._cells(self._masks(slots[start : start + batch]), corners[start : start + batch])
+                for start in range(0, len(slots) or 1, batch)
+            ]
+        cells = [np.concatenate(axis) for axis in zip(*parts, strict=True)]
+        inside = np.all([axis < extent for axis, extent in zip(cells, shape, strict=True)], axis=0)
+        cells = [axis[inside] for axis in cells]
+        if 0 < prod(shape) < 2**62:
+            return np.unravel_index(np.sort(np.ravel_multi_index(cells, shape)), shape)
+        order = np.lexsort(cells[::-1])
+        return [axis[order] for axis in cells]
+
+    def is_active_one(self, position: tuple[int, ...]) -> bool:
+        nodes = self.nodes
+        with nodes.lock:
+            return bool(
+                nodes.state.flat[nodes.find_one(position) * nodes.block_cells + nodes.in_block.of_one(position)]
+            )
+
+    def dilate(self, cells: int, wrap: bool) -> None:
+        with self.nodes.lock:
+            if cells > _MOST_STEPS:
+                self._dilate_cells(cells, wrap)
+                return
+            for axis, extent in enumerate(self.extents[: self.ndim]):
+                for _ in range(min(cells, extent - 1)):
+                    self._spread(axis, wrap)
+
+    def _passes(self, at: Positions, gate: Gate) -> Array:
+        if gate.test != "mask":
+            return super()._passes(at, gate)
+        return np.asarray(self.nodes.state.flat.take(self._marks(self.nodes.find(at), at)))
+
+    def _open(self, at: Positions) -> Array:
+        slots = super()._open(at)
+        self.nodes.state.flat[self._marks(slots, at)] = True
+        return slots
+
+    def _close(self, at: Positions, gate: Gate) -> None:
+        if gate.test != "mask":
+            super()._close(at, gate)
+            return
+        nodes, is_active = self.nodes, self._passes(at, gate)
+        at = [axis[is_active] for axis in at]
+        slots, firsts = np.unique(nodes.reset(at), return_index=True)
+        emptied = firsts[~nodes.state.nodes[slots].any(axis=1)]
+        nodes.release([axis[emptied] for axis in at], gate.depth)
+
+    def _marks(self, slots: Array, at: Positions) -> Array:
+        """Where cells lie in the pool of masks."""
+        return np.asarray(slots * self.nodes.block_cells + self.nodes.in_block.of_many(at))
+
+    def _places(self) -> Array:
+        """Where each cell of a block lies in it."""
+        shape = self.nodes.block_shape
+        return np.broadcast_to(self.nodes.in_block.of_many(mesh(whole(shape))), shape)
+
+    def _masks(self, slots: Array) -> Array:
+        """A copy of the masks of some blocks, each in the shape of a block."""
+        masks: Array = self.nodes.state.nodes[slots].take(self._places(), axis=1)
+        return masks
+
+    @staticmethod
+    def _cells(masks: Array, corners: Array) -> list[Array]:
+        block, *within = np.unravel_index(np.flatnonzero(masks), masks.shape)
+        return [corners[block, axis] + places for axis, places in enumerate(within)]
+
+    def _spread(self, axis: int, wrap: bool) -> None:
+        """Activate both neighbours along an axis: by shifting masks, and one by one across the faces of blocks."""
+        slots, corners = self.nodes.blocks()
+        extent, side = self.extents[axis], self.nodes.block_shape[axis]
+        positions = [
+            lows.reshape(-1, *[1] * self.ndim) + within
+            for lows, within in zip(corners.T, mesh(whole(self.nodes.block_shape)), strict=True)
+        ]
+        masks = self._masks(slots)
+        inside = np.ones_like(masks)
+        for position, limit in zip(positions, self.extents, strict=False):
+            inside &= position < limit
+        seeds, grown = masks & inside, np.zeros_like(masks)
+        source, target = np.moveaxis(seeds, axis + 1, 0), np.moveaxis(grown, axis + 1, 0)
+        target[1:] |= source[:-1]
+        target[:-1] |= source[1:]
+        masks |= grown & inside
+        order = np.argsort(self._places(), axis=None)
+        self.nodes.state.nodes[slots] = masks.reshape(len(slots), len(order)).take(order, axis=1)
+        along = positions[axis]
+        for step, is_face in ((-1, along % side == 0), (1, (along % side == side - 1) | (along == extent - 1))):
+            at = self._cells(seeds & is_face, corners)
+            at[axis] = (at[axis] + step) % extent if wrap else np.clip(at[axis] + step, 0, extent - 1)
+            self._open(at)

@@ -1,0 +1,78 @@
+"""How a tree's levels are kept in memory: as dense and pointer levels, with at most a mask or lengths beside them.
+
+A bitmasked level means what a pointer does, so above the leaves it is kept as one. At the leaves it is a dense level
+and a mask with a byte for each cell. A list is a length, and pointers to its chunks.
+"""
+
+from dataclasses import replace
+from functools import lru_cache
+from math import prod
+from typing import NamedTuple
+
+from plait.storage.fieldtype import Gate
+from plait.storage.levels import Level, hops_through, letters_of, runs_of, shape_of
+
+_LARGEST_MASKED_BLOCK = 1 << 15
+_MASKED_BLOCK = 1 << 12
+"""A masked block that is too large, or hangs from no pointer, is cut into blocks of about so many cells."""
+
+_CHUNK_OF_MANY = 32
+_CHUNK_OF_ONE = 1024
+"""The cells in a list's chunk and the entries in its tables: few where there are many lists, as most are short."""
+
+
+class Plan(NamedTuple):
+    levels: tuple[Level, ...]
+    """Dense and pointer levels only. They may span more of a list's axis than its limit."""
+    gates: tuple[Gate, ...]
+    """One for each level as it was written."""
+
+
+@lru_cache(maxsize=256)
+def plan_of(levels: tuple[Level, ...]) -> Plan:
+    kept: list[Level] = []
+    gates: list[Gate] = []
+    for number, level in enumerate(levels):
+        is_leaf = all(below.kind == "dense" and prod(below.sizes) == 1 for below in levels[number + 1 :])
+        if level.kind == "dense":
+            kept.append(level)
+            gates.append(replace(gates[-1], is_own=False) if gates else Gate("none", 0, is_own=False))
+        elif level.kind == "dynamic":
+            gates.append(Gate("length", hops_through(kept), axis=letters_of(levels).index(level.axes)))
+            kept += _chunks(level, has_many=bool(letters_of(kept)))
+        elif level.kind == "bitmasked" and is_leaf:
+            kept = _with_masked_block([*kept, replace(level, kind="dense")])
+            gates.append(Gate("mask", hops_through(kept)))
+        else:
+            kept.append(replace(level, kind="pointer"))
+            gates.append(Gate("slot", hops_through(kept)))
+    return Plan(tuple(kept), tuple(gates))
+
+
+def _chunks(level: Level, *, has_many: bool) -> list[Level]:
+    most, (left,) = _CHUNK_OF_MANY if has_many else _CHUNK_OF_ONE, level.sizes
+    sizes: list[int] = []
+    while left > 1 or len(sizes) < 2:
+        sizes.append(min(left, most))
+        left = -(-left // most)
+    chunk, *tables = sizes
+    return [*(Level("pointer", level.axes, (size,)) for size in tables[::-1]), Level("dense", level.axes, (chunk,))]
+
+
+def _with_masked_block(levels: list[Level]) -> list[Level]:
+    """The same cells, ending in a block that is a fit unit of work."""
+    run = runs_of(levels)[-1]
+    letters = "".join(reversed(dict.fromkeys(letter for level in run[::-1] for letter in level.axes[::-1])))
+    shape = shape_of(run, letters)
+    if hops_through(levels) and prod(shape) <= _LARGEST_MASKED_BLOCK:
+        return levels
+    target = round(_MASKED_BLOCK ** (1 / max(sum(extent > 4 for extent in shape), 1)))
+    sides = tuple(_side(extent, target) for extent in shape)
+    counts = tuple(extent // side for extent, side in zip(shape, sides, strict=True))
+    return [*levels[: -len(run)], Level("pointer", letters, counts), Level("dense", letters, sides)]
+
+
+def _side(extent: int, target: int) -> int:
+    """A divisor near the target, by preference one that fills SIMD registers; the extent itself if there is none."""
+    divisors = [side for side in range(max(target // 4, 1), min(2 * target, extent) + 1) if extent % side == 0]
+    return max(divisors or [extent], key=lambda side: (min(side & -side, 8), side <= target, -abs(side - target)))
