@@ -6,13 +6,28 @@ To add a workload, write a module with a list of `Comparison`s and name it in `W
 import argparse
 import importlib
 
-from benchmarks import band, dense, mandelbrot, math_functions, mpm, nbody, ragged, raymarch, reductions, report
+from benchmarks import (
+    band,
+    dense,
+    mandelbrot,
+    math_functions,
+    mpm,
+    nbody,
+    ragged,
+    raymarch,
+    reductions,
+    report,
+    topology,
+)
 from benchmarks.harness import Failure, measure
 
 WORKLOADS = {
     "dense": dense.ON_ARRAYS,
     "tiles": dense.ON_TILES,
     "band": band.SPEED,
+    "masked": topology.STENCIL,
+    "activation": topology.SCATTER,
+    "one-block": topology.ONE_BLOCK,
     "mandelbrot": mandelbrot.SPEED,
     "ragged": ragged.SPEED,
     "math": math_functions.SPEED,

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from importlib.util import find_spec
 from multiprocessing.connection import Connection
 from typing import Any
@@ -77,6 +78,13 @@ def checked(step: Step, result: Callable[[], Any], expected: Any, tolerance: flo
     return step
 
 
+def with_reset(step: Step, reset: Step) -> Step:
+    """The step, with `reset` run after it each time and not timed."""
+    timed = partial(step)
+    timed.reset = reset
+    return timed
+
+
 def _start(side: Side, threads: int, stack: ExitStack) -> Connection:
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe()
@@ -117,4 +125,6 @@ def _best_of_turn(step: Step) -> float:
         start = time.perf_counter()
         step()
         times.append(time.perf_counter() - start)
+        if reset := getattr(step, "reset", None):
+            reset()
     return min(times)
