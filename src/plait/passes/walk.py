@@ -16,6 +16,7 @@ from plait.ir import Function, Op, Region, Type, Value, types_of
 from plait.ir.machine import ACCESSES, PURE
 from plait.ops import Vector
 from plait.passes.facts import Interval
+from plait.passes.lookahead import look_ahead
 from plait.passes.options import Machine
 from plait.passes.plan import Step, Walk, block_shape, is_by_rows, sparse_field
 from plait.passes.rewrite import Rewriter
@@ -255,6 +256,7 @@ class _Loop:
         """A group whose state is followed by a queue of what its visits gave for the leaves."""
         count = len(self.leaves)
         queue = identities(self.reducers[-count:], types_of(state[-count:])) * RADIX
+        look_ahead(self.b, self.op, corner, self.walker.new)
         results = self.group(corner, [*state, *self.b.values(queue)])
         place = [at - start for at, start in zip(corner, self.starts, strict=True)]
         for number, leaf in enumerate(self.leaves):
@@ -338,7 +340,7 @@ class _Loop:
                 is_inside = (coordinate >= self.starts[axis]) & (coordinate < self.stops[axis])
                 uniform, lanes = (uniform, lanes & is_inside) if coordinate.shape else (uniform & is_inside, lanes)
             if self.leaves and coordinate.shape:
-                uniform &= corner[axis] < self.stops[axis]
+                uniform &= coordinate[0] < self.stops[axis]
         visit = partial(self.visit, body, lanes, index, state)
         return self.b.when(uniform, visit, partial(self.skip, state))
 
