@@ -138,7 +138,7 @@ class Transfer:
             window_mask = _window_mask(b, mask, inside, window)
             if is_masked and window_mask.shape:
                 write([*operands, window_mask])
-            elif is_masked or len(window) != self.width:
+            elif is_masked or not 1 < len(window) == self.width:
                 b.when(window_mask if is_masked else True, partial(write, operands))
             else:
                 streams = self._is_aligned(*operands[:2]) & stream
