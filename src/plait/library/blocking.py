@@ -1,7 +1,7 @@
 """The blocked matrix product that `matmul` and `conv` share. They differ only in how they fetch and store tiles.
 
 A worker takes a block of the result. For each stretch of k it packs the block's columns of the right operand into a
-panel that stays in the L2 cache, and then multiplies one strip of the left operand after another by that panel, a
+panel that stays in the cache, and then multiplies one strip of the left operand after another by that panel, a
 register tile at a time. An element's sum carries on from one stretch to the next, so it is a single chain of fused
 multiply-adds whatever the blocks are.
 """
@@ -21,9 +21,9 @@ from plait.runtime import atomic_add, grid
 from plait.runtime.registers import registers
 from plait.storage import Field, field
 
-_PANEL_BYTES = 288 << 10
-_DEPTH = 384
-_MOST_ROWS = 1056
+_PANEL_BYTES = 1 << 20
+_DEPTH = 512
+_MOST_ROWS = 528
 _CACHE_LINE = 64
 _WORK_A_THREAD = 1 << 18
 """Fewer multiply-adds than this are done before another thread has started."""
@@ -56,7 +56,7 @@ def tiling_of(result: DType) -> Tiling:
     wide = np.promote_types(result, FLOAT32) if ops.kind(result) == "f" else np.dtype(f"i{max(result.itemsize, 4)}")
     number, nbytes = registers()
     lanes, height = nbytes // wide.itemsize, 6 * (number // 16)
-    strip, columns = int(np.lcm(height, lanes)), _PANEL_BYTES // (_DEPTH * wide.itemsize)
+    strip, columns = 2 * int(np.lcm(height, lanes)), _PANEL_BYTES // (_DEPTH * wide.itemsize)
     kind = "or" if result == np.bool_ else "add"
     return Tiling(result, wide, kind, lanes, height, 2 * lanes, strip, _DEPTH, columns)
 
@@ -109,7 +109,9 @@ def _spare(tiling: Tiling, workers: int) -> list[Buffers]:
 
 def _new_buffers(tiling: Tiling, workers: int) -> Buffers:
     def each_worker(layout: Layout) -> Field:
-        return field(make_layout(Layout(workers, layout.cosize), *layout), tiling.wide)
+        """Workers are dealt out to two halves, since a nested layout has all its strides compiled in."""
+        dealt = Layout((2, workers // 2), (layout.cosize * workers // 2, layout.cosize))
+        return field(make_layout(dealt, *layout), tiling.wide)
 
     # Tiles are packed whole, so there is room for one to stick out. That also keeps rows in different cache sets.
     depth = tiling.depth + _CACHE_LINE // tiling.wide.itemsize
@@ -149,6 +151,11 @@ def _ceiling(count: Any, size: Any) -> Any:
     return (count + size - 1) // size
 
 
+def _clamp(count: Any, most: int) -> Any:
+    """A count whose range the compiler knows, so that it can tell where tiles fall in the buffers."""
+    return max(min(count, most), 0)
+
+
 Mover = Callable[..., None]
 
 
@@ -168,14 +175,14 @@ def multiply(
     for worker in grid(blocks.workers):
         while (block := atomic_add(room.ticket, 0, 1)) < batches * down * across:
             batch, top, j = block // (down * across), block // across % down * height, block % across * width
-            columns = min(width, all_columns - j)
+            columns = _clamp(min(width, all_columns - j), tiling.columns)
             for stretches in range(_ceiling(all_depth, stretch)):
                 k = stretches * stretch
-                depth = min(stretch, all_depth - k)
+                depth = _clamp(min(stretch, all_depth - k), tiling.depth)
                 pack_right(worker, batch, k, depth, j, columns)
                 for strips in range(_ceiling(min(height, all_rows - top), tiling.strip)):
                     i = top + strips * tiling.strip
-                    rows = min(tiling.strip, all_rows - i)
+                    rows = _clamp(all_rows - i, tiling.strip)
                     row = (strips if depth < all_depth else 0) * tiling.strip
                     pack_left(worker, batch, i, rows, k, depth)
                     _multiply_strip(tiling, room, worker, row, rows, columns, depth, k > 0)
@@ -187,11 +194,12 @@ def _multiply_strip(
     tiling: Tiling, room: Buffers, worker: Any, row: Any, rows: Any, columns: Any, depth: Any, carries_on: Any
 ) -> None:
     shape = height, width = tiling.height, tiling.width
-    for i, j in grid(range(0, rows, height), range(0, columns, width)):
-        sums = np.zeros(shape, tiling.wide)
-        if carries_on:
-            sums = vector.load(room.sums, (worker, row + i, j), shape)
-        for k in range(depth):
-            left = vector.load(room.strip, (worker, i, k), (height, 1))[:, 0]
-            sums = vector.outerproduct(left, vector.load(room.panel, (worker, k, j), width), sums, kind=tiling.kind)
-        vector.store(room.sums, (worker, row + i, j), sums)
+    for j in range(0, columns, width):
+        for i in grid(range(0, rows, height)):
+            sums = np.zeros(shape, tiling.wide)
+            if carries_on:
+                sums = vector.load(room.sums, (worker, row + i, j), shape)
+            for k in range(depth):
+                left = vector.load(room.strip, (worker, i, k), (height, 1))[:, 0]
+                sums = vector.outerproduct(left, vector.load(room.panel, (worker, k, j), width), sums, kind=tiling.kind)
+            vector.store(room.sums, (worker, row + i, j), sums)

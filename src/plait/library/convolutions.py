@@ -49,7 +49,7 @@ def conv(x: Any, w: Any, out: Any = None, *, stride: Option = 1, padding: Option
     options = _each("stride", stride, rank, 1), _each("padding", padding, rank, 0), _each("dilation", dilation, rank, 1)
     shape, dtype = _result_shape(x.shape, w.shape, *options), product_dtype(x.dtype, w.dtype)
 
-    def compute(y: Operand) -> None:
+    def compute(x: Operand, w: Operand, y: Operand) -> None:
         if not x.shape[-1]:
             assign(np.broadcast_to(np.zeros((), dtype), shape), y)
             return
@@ -58,7 +58,7 @@ def conv(x: Any, w: Any, out: Any = None, *, stride: Option = 1, padding: Option
         with buffers(tiling, blocks.workers) as room:
             _convolve(x, w, y, *options, tiling, room, blocks)
 
-    return produce(compute, shape, dtype, (x, w), out)
+    return produce(compute, x, w, shape, dtype, out)
 
 
 def _tensor(x: Any) -> Operand:

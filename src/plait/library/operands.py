@@ -13,6 +13,9 @@ Array: TypeAlias = NDArray[Any]
 Operand: TypeAlias = Array | Field
 """An array wherever strides can describe the memory, and otherwise a field whose origin is zero."""
 
+_PLAIN = 0x401
+"""The flags of an array that is writable and row-major."""
+
 
 def source(x: Any) -> Operand:
     """An argument that is read. As for NumPy, it may also be a number or a list."""
@@ -26,6 +29,8 @@ def source(x: Any) -> Operand:
 
 def destination(x: Any, name: str, extents: Shape, dtype: DType) -> Operand:
     """An argument that is to be written with values of these extents and this dtype."""
+    if type(x) is np.ndarray and x.shape == extents and x.dtype is dtype and x.flags.num & _PLAIN == _PLAIN:
+        return x
     if isinstance(x, list | tuple | int | float | np.generic) or x is None:
         raise TypeError(f"`{name}` must be an array or a field that can be written to, not {type(x).__name__}")
     field = asfield(x)
@@ -65,6 +70,8 @@ def memory_of(x: Operand) -> Array | None:
 
 def may_overlap(x: Operand, y: Operand) -> bool:
     """Whether writing to one could change the other. The fields of one tree share which cells are active."""
+    if type(x) is np.ndarray and type(y) is np.ndarray:
+        return np.may_share_memory(x, y)
     first, second = memory_of(x), memory_of(y)
     if first is not None and second is not None:
         return np.may_share_memory(first, second)
@@ -73,6 +80,7 @@ def may_overlap(x: Operand, y: Operand) -> bool:
 
 def product_dtype(a: DType, b: DType) -> DType:
     """NumPy's common type, which float16 and bfloat16, or bfloat16 and a wide integer, have only through float32."""
+    a, b = as_dtype(a), as_dtype(b)
     try:
         return np.promote_types(a, b)
     except TypeError:

@@ -21,13 +21,15 @@ from plait.library.blocking import (
 )
 from plait.library.copies import as_new_array
 from plait.library.operands import Operand, product_dtype, source
-from plait.library.results import assign, produce
-from plait.ops import Shape
+from plait.library.results import Product, assign, produce
+from plait.ops import DType, Shape
 from plait.runtime import Const, get_threads, grid, kernel
 from plait.storage import Field
 
 _TINY = 256
 """Products of up to so many multiply-adds do not fill a tile."""
+_CACHED = 128 << 10
+"""A right operand of up to so many bytes is not worth packing."""
 
 
 def matmul(a: Any, b: Any, out: Any = None) -> Any:
@@ -36,9 +38,11 @@ def matmul(a: Any, b: Any, out: Any = None) -> Any:
     Each element is `acc = fma(a, b, acc)` from +0 with k ascending, floats in at least float32. So the bits depend on
     neither layout, thread count nor CPU.
     """
-    a, b = _matrices(a), _matrices(b)
-    shape, dtype = _result_shape(a.shape, b.shape), product_dtype(a.dtype, b.dtype)
-    return produce(partial(_compute, tiling_of(dtype), a, b), shape, dtype, (a, b), out)
+    if type(a) is not np.ndarray or type(b) is not np.ndarray:
+        a, b = _matrices(a), _matrices(b)
+    has_rows = type(b) is np.ndarray and b.strides[-1:] == (b.itemsize,)
+    shape, dtype, compute = _plan(a.shape, b.shape, a.dtype, b.dtype, has_rows)
+    return produce(compute, a, b, shape, dtype, out)
 
 
 def _matrices(x: Any) -> Operand:
@@ -47,7 +51,6 @@ def _matrices(x: Any) -> Operand:
     return as_new_array(given) if isinstance(given, Field) and (given.cell or given.ndim < 2) else given
 
 
-@lru_cache(maxsize=512)
 def _result_shape(a: Shape, b: Shape) -> Shape:
     refusal = f"cannot multiply `a` of shape {a} by `b` of shape {b}"
     if not a or not b:
@@ -61,22 +64,39 @@ def _result_shape(a: Shape, b: Shape) -> Shape:
     return batch + a[-2:-1] + b[1:][-1:]
 
 
-def _compute(tiling: Tiling, a: Any, b: Any, c: Any) -> None:
-    if a.ndim == 1 or b.ndim == 1:
-        if isinstance(c, Field):
-            assign(produce(partial(_compute, tiling, a, b), c.shape, tiling.result, (), None), c)
-            return
-        b, c = (b[:, None], c[..., None]) if b.ndim == 1 else (b, c)
-        a, c = (a[None], c[..., None, :]) if a.ndim == 1 else (a, c)
-    (*batch, rows, columns), depth = c.shape, a.shape[-1]
+@lru_cache(maxsize=512)
+def _plan(a: Shape, b: Shape, a_dtype: DType, b_dtype: DType, has_rows: bool) -> tuple[Shape, DType, Product]:
+    """The result's shape and dtype, and what computes it. `has_rows` says that those of `b` are contiguous."""
+    shape, dtype = _result_shape(a, b), product_dtype(a_dtype, b_dtype)
+    tiling, rows, depth, columns = tiling_of(dtype), prod(a[-2:-1]), a[-1], prod(b[1:][-1:])
+    is_whole = rows >= tiling.height and columns >= tiling.width and a_dtype == b_dtype == tiling.wide
+    compute: Product
     if rows * columns * depth <= _TINY or rows == columns == 1:
-        _by_elements(a, b, c, tiling)
+        compute = partial(_by_elements, tiling)
     elif rows == 1 or columns == 1:
-        _by_vector(a, b, c, tiling, rows == 1)
+        compute = partial(_by_vector, tiling, rows == 1)
+    elif is_whole and has_rows and depth * columns * dtype.itemsize <= _CACHED:
+        compute = partial(_by_tiles, tiling)
     else:
-        blocks = schedule_of(tiling, prod(batch), rows, columns, depth, get_threads())
-        with buffers(tiling, blocks.workers) as room:
-            _by_blocks(a, b, c, tiling, room, blocks)
+        compute = partial(_with_buffers, tiling)
+    return shape, dtype, partial(_with_vector, compute, dtype) if min(len(a), len(b)) == 1 else compute
+
+
+def _with_vector(compute: Product, dtype: DType, a: Any, b: Any, c: Any) -> None:
+    """A 1-D operand, which is an array, gets an axis of length 1, and so does the result."""
+    if isinstance(c, Field):
+        assign(produce(partial(_with_vector, compute, dtype), a, b, c.shape, dtype, None), c)
+        return
+    b, c = (b[:, None], c[..., None]) if b.ndim == 1 else (b, c)
+    a, c = (a[None], c[..., None, :]) if a.ndim == 1 else (a, c)
+    compute(a, b, c)
+
+
+def _with_buffers(tiling: Tiling, a: Operand, b: Operand, c: Operand) -> None:
+    *batch, rows, columns = c.shape
+    blocks = schedule_of(tiling, prod(batch), rows, columns, a.shape[-1], get_threads())
+    with buffers(tiling, blocks.workers) as room:
+        _by_blocks(tiling, room, blocks, a, b, c)
 
 
 def _within(x: Any, batch: Any) -> tuple[Any, ...]:
@@ -86,7 +106,7 @@ def _within(x: Any, batch: Any) -> tuple[Any, ...]:
 
 
 @kernel
-def _by_elements(a: Any, b: Any, c: Any, tiling: Const[Tiling]) -> None:
+def _by_elements(tiling: Const[Tiling], a: Any, b: Any, c: Any) -> None:
     """The definition. Its lanes run over many small matrices at once."""
     for p in grid(c.shape):
         *batch, i, j = p
@@ -98,7 +118,7 @@ def _by_elements(a: Any, b: Any, c: Any, tiling: Const[Tiling]) -> None:
 
 
 @kernel
-def _by_vector(a: Any, b: Any, c: Any, tiling: Const[Tiling], is_row: bool) -> None:
+def _by_vector(tiling: Const[Tiling], is_row: bool, a: Any, b: Any, c: Any) -> None:
     """The result is a row or a column. Each element of the matrix is used once, so nothing is packed."""
     length, depth = tiling.width, a.shape[-1]
 
@@ -128,7 +148,28 @@ def _by_vector(a: Any, b: Any, c: Any, tiling: Const[Tiling], is_row: bool) -> N
 
 
 @kernel
-def _by_blocks(a: Any, b: Any, c: Any, tiling: Const[Tiling], room: Buffers, blocks: Schedule) -> None:
+def _by_tiles(tiling: Const[Tiling], a: Any, b: Any, c: Any) -> None:
+    """`b` stays in the cache as it lies, so nothing is packed. At a ragged edge the tiles slide back until they fit."""
+    shape = height, width = tiling.height, tiling.width
+    rows, columns = c.shape[-2:]
+    for part in range(4):
+        downward, across = _starts(rows, height, part // 2), _starts(columns, width, part % 2)
+        for p in grid(*c.shape[:-2], downward, across):
+            *batch, i, j = p
+            sums = np.zeros(shape, tiling.wide)
+            for k in range(a.shape[-1]):
+                left = vector.load(a, (*_within(a, batch), i, k), (height, 1))[:, 0]
+                sums = vector.outerproduct(left, vector.load(b, (*_within(b, batch), k, j), width), sums)
+            vector.store(c, (*batch, i, j), sums.astype(c.dtype))
+
+
+def _starts(extent: Any, size: int, is_edge: Any) -> range:
+    """Of the whole tiles along an axis, or else of the one that covers what they leave."""
+    return range(extent - size if is_edge else 0, extent - size + (extent % size > 0 or not is_edge), size)
+
+
+@kernel
+def _by_blocks(tiling: Const[Tiling], room: Buffers, blocks: Schedule, a: Any, b: Any, c: Any) -> None:
     """Operands are packed in square tiles, which suit them whichever way they lie."""
     side = tiling.lanes
 

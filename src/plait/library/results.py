@@ -1,6 +1,6 @@
 """Give the result of a product: in a new array, or in `out`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,21 +10,24 @@ from plait.library.operands import Operand, destination, is_sparse, may_overlap
 from plait.ops import DType, Shape
 from plait.storage import Field
 
+Product = Callable[[Operand, Operand, Operand], None]
+"""Multiplies two operands into a third, which has no cell, is not empty and lies apart from them."""
 
-def produce(compute: Callable[[Operand], None], shape: Shape, dtype: DType, inputs: Sequence[Operand], out: Any) -> Any:
-    """`compute` is given an array or a field without a cell, which is not empty and lies apart from the inputs."""
+
+def produce(compute: Product, a: Operand, b: Operand, shape: Shape, dtype: DType, out: Any) -> Any:
+    """What a library function returns for the product of `a` and `b`, which has this shape and dtype."""
     if out is None:
         result = np.empty(shape, dtype)
         if result.size:
-            compute(result)
+            compute(a, b, result)
         return result if shape else result[()]
     goal = destination(out, "out", shape, dtype)
     if not all(shape):
         return out
-    if not (isinstance(goal, Field) and goal.cell) and not any(may_overlap(x, goal) for x in inputs):
-        compute(goal)
+    if not ((isinstance(goal, Field) and goal.cell) or may_overlap(a, goal) or may_overlap(b, goal)):
+        compute(a, b, goal)
     else:
-        assign(produce(compute, shape, dtype, inputs, None), goal)
+        assign(produce(compute, a, b, shape, dtype, None), goal)
     return out
 
 

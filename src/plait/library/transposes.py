@@ -7,7 +7,7 @@ rows, and the destination its columns. Whatever does not divide evenly, a block 
 from collections.abc import Callable, Sequence
 from functools import partial
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,17 +15,21 @@ from plait import vector
 from plait.layout import Layout
 from plait.library.modes import Box, Mode
 from plait.library.operands import Array
-from plait.runtime import Const, grid, kernel
+from plait.runtime import Const, atomic_add, get_threads, grid, kernel
 from plait.runtime.registers import registers
 from plait.storage import SHORT
+from plait.storage.system import address_of
 
 Mover = Callable[[Array, Array], None]
 
 _LONG_RUN = 512
 """Stretches of so many bytes that both sides share need no blocking."""
-_SRC_ROW, _DST_ROW = 1024, 1024
-"""The bytes that a block's rows should have."""
+_ROW = 1024
+"""The bytes that a block's rows and columns should have."""
+_LARGE, _STAGE, _PIECE = 4 << 20, 512 << 10, 2048
+"""In bytes: the boxes that go through a buffer, that buffer, and the stretches that leave it."""
 _WIDEST = 16
+_CACHE_LINE = 64
 
 
 @kernel
@@ -75,29 +79,108 @@ def _transpose_runs(
                     dst[goal + k : goal + k + width] = vector.load(src, start + k, width).astype(dst.dtype)
 
 
+@kernel
+def _transpose_staged(
+    src: Any, dst: Any, blocks: Any, outer: Any, pieces: Any, stage: Any, flat: Any, ticket: Any, side: Const[int]
+) -> None:
+    """The same through a buffer, from which whole cache lines go to `dst` without being read first.
+
+    `src` is indexed by a block's row and the offset of its first row. `stage` is indexed by worker, column and row, and
+    `flat` is its memory, in which the block lies as long `pieces` of `dst`.
+    """
+    count, src_start, dst_start, length, pitch, phase = [blocks[k] for k in range(6)]
+    line = _CACHE_LINE // dst.dtype.itemsize
+
+    def lines_of(goal: Any) -> tuple[Any, Any]:
+        head = -(goal + phase) % line
+        return head, head + (length - head) // line * line
+
+    for worker in grid(len(stage)):
+        while (block := atomic_add(ticket, 0, 1)) < count:
+            src_at, dst_at = _corner(block, outer, src_start, dst_start)
+            for top in range(0, len(src), side):
+                i = min(top, len(src) - side)
+                for j in grid(range(0, stage.shape[1], side)):
+                    values = vector.load(src, (i, src_at + j), (side, side), fill=0)
+                    vector.store(stage, (worker, j, i), values.T.astype(dst.dtype))
+            for piece in range(len(pieces)):
+                start, goal = piece * pitch, dst_at + pieces[piece]
+                for k in grid(range(*lines_of(goal))):
+                    dst[goal + k] = flat[worker, start + k]
+            for piece in range(len(pieces)):  # the ends come last, so that their cache misses overlap
+                start, goal = piece * pitch, dst_at + pieces[piece]
+                head, tail = lines_of(goal)
+                for end in range(head + length - tail):
+                    k = end if end < head else end - head + tail
+                    dst[goal + k] = flat[worker, start + k]
+
+
+class _Blocks(NamedTuple):
+    """The tables that the kernels take."""
+
+    blocks: Array
+    """Their number, and where the first starts on each side."""
+    outer: Array
+    rows: Array
+    columns: Array
+
+
 def mover(box: Box, src_itemsize: int, dst_itemsize: int) -> Mover:
     """A function that copies the box from one flat array to another."""
     modes, itemsize = list(box.modes), max(src_itemsize, dst_itemsize)
     run = modes.pop(0).size if modes and modes[0][1:] == (1, 1) else 1
-    across, down = _rows(modes, run, _SRC_ROW // (run * itemsize), _DST_ROW // (run * itemsize))
+    length = _ROW // (run * itemsize)
+    across, down = _rows(modes, run, length)
     is_interleaved = run == 1 and any(len(row) == 1 and row[0].size <= SHORT for row in (across, down))
     if not across or not down or is_interleaved or run * itemsize >= _LONG_RUN:
         return partial(_copy_strided, box)
-
-    steps = dict.fromkeys(modes, 1)
-    for row, nbytes in (across, _SRC_ROW), (down, _DST_ROW):
-        steps |= _steps(row, nbytes // (run * itemsize))
-    outer = [(-(-m.size // step), step, m.size - step, m.src, m.dst) for m, step in steps.items() if step < m.size]
-    outer += [(1, 0, 0, 0, 0)] * (SHORT + 1 - len(outer))  # a shorter table would be compiled in
-    rows = _offsets(Layout(tuple(steps[mode] for mode in down), tuple(mode.src for mode in down)))
-    columns = _offsets(Layout(tuple(steps[mode] for mode in across), tuple(mode.dst for mode in across)))
-    tables = np.array([prod(mode[0] for mode in outer), box.src, box.dst]), np.array(outer), rows, columns
-    lanes = registers().nbytes // itemsize
+    lanes = min(registers().nbytes // itemsize, _WIDEST)
+    if run == 1 and (staged := _staged_mover(box, across, down[0], dst_itemsize, lanes)):
+        return staged
+    tables = _blocks(box, modes, _steps(across, length), _steps(down, length))
     if run > 1:
         width = _power_of_two(min(run, lanes))
         return lambda src, dst: _transpose_runs(src, dst, *tables, run, width)
-    tile = tuple(_power_of_two(min(len(table), lanes, _WIDEST)) for table in (rows, columns))
+    tile = _power_of_two(min(len(tables.rows), lanes)), _power_of_two(min(len(tables.columns), lanes))
     return lambda src, dst: _transpose_tiles(src, dst, *tables, tile)
+
+
+def _blocks(box: Box, modes: Sequence[Mode], across: dict[Mode, int], down: dict[Mode, int]) -> _Blocks:
+    steps = dict.fromkeys(modes, 1) | across | down
+    outer = [(-(-m.size // step), step, m.size - step, m.src, m.dst) for m, step in steps.items() if step < m.size]
+    outer += [(1, 0, 0, 0, 0)] * (SHORT + 1 - len(outer))  # a shorter table would be compiled in
+    rows = _offsets(Layout(tuple(down.values()), tuple(mode.src for mode in down)))
+    columns = _offsets(Layout(tuple(across.values()), tuple(mode.dst for mode in across)))
+    return _Blocks(np.array([prod(mode[0] for mode in outer), box.src, box.dst]), np.array(outer), rows, columns)
+
+
+def _staged_mover(box: Box, across: Sequence[Mode], down: Mode, itemsize: int, lanes: int) -> Mover | None:
+    """None unless the box is large, and its blocks make long pieces of the destination."""
+    line, wide = _CACHE_LINE // itemsize, prod(mode.size for mode in across)
+    if prod(mode.size for mode in box.modes) * itemsize < _LARGE or min(down.size, wide) < 2 * lanes or down.src <= 0:
+        return None
+    cells = _STAGE // itemsize
+    height = _steps([down], max(_PIECE // itemsize, cells // wide))[down]
+    tables = _blocks(box, box.modes, _steps(across, cells // height), {down: height})
+    width = len(tables.columns)
+    # Columns that follow each other in the destination make one piece. Others lie an odd number of lines apart.
+    together = int(np.argmin(np.append(tables.columns == height * np.arange(width), False)))
+    pitch = height if together > 1 else (-(-height // line) | 1) * line
+    if together * height * itemsize < _PIECE // 2:
+        return None
+    pieces, room = tables.columns[::together].copy(), -(-width * pitch // line) * line
+
+    def move(src: Array, dst: Array) -> None:
+        workers = min(get_threads(), tables.blocks[0])
+        memory = np.empty(workers * room + line, dst.dtype)
+        flat = memory[-address_of(memory) // itemsize % line :][: workers * room].reshape(workers, room)
+        stage = flat[:, : width * pitch].reshape(workers, width, pitch)[..., :height]
+        shape, strides = (height, len(src) - (height - 1) * down.src), (down.src * src.itemsize, src.itemsize)
+        blocks = np.array([*tables.blocks, together * height, together * pitch, address_of(dst) // itemsize % line])
+        rows, ticket = np.ndarray(shape, src.dtype, src, 0, strides), np.zeros(1, np.int64)
+        _transpose_staged(rows, dst, blocks, tables.outer, pieces, stage, flat, ticket, lanes)
+
+    return move
 
 
 def _copy_strided(box: Box, src: Array, dst: Array) -> None:
@@ -109,21 +192,21 @@ def _copy_strided(box: Box, src: Array, dst: Array) -> None:
     copy_cells(view(src, box.src, [m.src for m in box.modes]), view(dst, box.dst, [m.dst for m in box.modes]))
 
 
-def _rows(modes: Sequence[Mode], run: int, src_length: int, dst_length: int) -> tuple[list[Mode], list[Mode]]:
+def _rows(modes: Sequence[Mode], run: int, enough: int) -> tuple[list[Mode], list[Mode]]:
     """Modes that make a contiguous row in the source, and others that make one in the destination.
 
-    The shorter row chooses first, until each has its length in runs or can go no further.
+    The shorter row chooses first, until each has enough runs or can go no further.
     """
     free, rows = list(modes), {"src": list[Mode](), "dst": list[Mode]()}
-    wanted = {"src": src_length, "dst": dst_length}
+    wanted = set(rows)
     while wanted:
         length, side = min((prod(mode.size for mode in rows[side]), side) for side in wanted)
         following = next((mode for mode in free if getattr(mode, side) == length * run), None)
-        if following and length < wanted[side]:
+        if following and length < enough:
             free.remove(following)
             rows[side].append(following)
         else:
-            del wanted[side]
+            wanted.remove(side)
     return rows["src"], rows["dst"]
 
 
