@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import plait
-from plait.cli import _cache, _info, _layout
+from plait.cli import _cache, _info, _layout, _tree
 
 __all__ = ["main"]
 
@@ -17,6 +17,7 @@ _app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _app.command("layout", epilog=_layout.EXAMPLES)(_layout.run)
+_app.command("tree", epilog=_tree.EXAMPLES)(_tree.run)
 _app.command("info")(_info.run)
 _app.command("cache")(_cache.run)
 

@@ -149,7 +149,7 @@ class _Path(Tree):
         b.count(whole * _REGISTER, size, (), lambda k: put(b, address, k, _BYTE.type(0)))
 
     def is_empty(self, address: Value, dtype: DType, count: int, start: Value) -> Value:
-        """Whether so many elements are all 0. The search goes round from `start`, as neighbours are likely not to be."""
+        """Whether so many elements are all 0. The search goes round from `start`, whose neighbours seldom are."""
         b, width = self.b, gcd(count, _REGISTER // dtype.itemsize)
         first = start // width * width
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from plait.passes.parts import owner_of
 from plait.passes.plan import block_shape
 from plait.passes.scratch import fetch, put, with_scratch
 from plait.storage import Field
-from plait.storage.fieldtype import Digit, Header, Stage, Word
+from plait.storage.fieldtype import Header, Word
 
 _SKIP = 32
 """So many empty table entries are passed over with one test."""
@@ -115,7 +114,7 @@ class Tree:
                 slot = self.child(hop, node * (stage.size or 1) + entry, fixed=False)
                 below = list(block)
                 for digit in stage.digits:
-                    below[digit.axis] += _digit_of(entry, digit, stage) * (digit.divisor // shape[digit.axis])
+                    below[digit.axis] += stage.value_of(digit, entry) * (digit.divisor // shape[digit.axis])
                 is_listed = (slot > 0) & (slot < used) if hop == len(self.hops) - 1 else slot > 0
                 return b.when(is_listed, lambda: visit(hop + 1, slot, below, count), lambda: [count])
 
@@ -135,14 +134,6 @@ class Tree:
             return b.when(b.any(ops.ne(slots, np.int32(0))), visit, lambda: [count])
 
         return list(b.count(0, size // _SKIP, [count], stretch))
-
-
-def _digit_of(entry: Value, digit: Digit, stage: Stage) -> Any:
-    """The inverse of a hop: one digit's value in the number of an entry."""
-    stride = digit.stride or 0
-    later = stage.digits[stage.digits.index(digit) + 1 :]
-    end = next((other.stride for other in later if other.stride), stage.size or 1)
-    return entry // stride % (end // stride) if stride else 0
 
 
 def _out_of_memory(name: str, field: Field) -> Exception:

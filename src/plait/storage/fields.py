@@ -226,6 +226,10 @@ class Field:
             parts.append(f"layout={self.layout}")
         return f"Field({', '.join(parts)})"
 
+    def _repr_svg_(self) -> str | None:
+        """A notebook shows a sparse field's active blocks."""
+        return self._store.picture(self.origin)
+
     @property
     def _background(self) -> Array:
         """One cell of background."""

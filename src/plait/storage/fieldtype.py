@@ -57,6 +57,12 @@ class Stage:
     size: int | None
     """The entries in a node or, for a dense field, those readable from `data` on. None if not fixed by the type."""
 
+    def value_of(self, digit: Digit, entry: Any) -> Any:
+        """The inverse of a hop: one digit's value in the number of an entry, which may be an array or traced."""
+        later = self.digits[self.digits.index(digit) + 1 :]
+        end = next((other.stride for other in later if other.stride), self.size or 1)
+        return entry // digit.stride % (end // digit.stride) if digit.stride else 0
+
 
 @dataclass(frozen=True)
 class Gate:

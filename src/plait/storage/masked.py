@@ -63,6 +63,9 @@ class Masked(Sparse):
                 for _ in range(min(cells, extent - 1)):
                     self._spread(axis, wrap)
 
+    def _weights(self, slots: Array) -> Array:
+        return np.asarray(np.count_nonzero(self.nodes.state.nodes[slots], axis=1))
+
     def _passes(self, at: Positions, gate: Gate) -> Array:
         if gate.test != "mask":
             return super()._passes(at, gate)

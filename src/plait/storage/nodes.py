@@ -167,8 +167,7 @@ class Nodes:
             parents, entries = parents[reached], entries[reached]
             slots, corners = nodes[parents, entries], corners[rows[parents]]
             for digit in hop.digits:
-                size = digit.size or self.shape[digit.axis] // digit.divisor
-                corners[:, digit.axis] += entries // (digit.stride or 1) % size * digit.divisor
+                corners[:, digit.axis] += hop.value_of(digit, entries) * digit.divisor
         return slots, corners
 
     def check_room(self, blocks: int) -> None:

@@ -12,6 +12,9 @@ from typing import NamedTuple
 from plait.storage.fieldtype import Gate
 from plait.storage.levels import Level, hops_through, letters_of, runs_of, shape_of
 
+_SLOT, _LENGTH = 4, 8
+"""The bytes of a table's entry, and of a list's length."""
+
 _LARGEST_MASKED_BLOCK = 1 << 15
 _MASKED_BLOCK = 1 << 12
 """A masked block that is too large, or hangs from no pointer, is cut into blocks of about so many cells."""
@@ -47,6 +50,31 @@ def plan_of(levels: tuple[Level, ...]) -> Plan:
             kept.append(replace(level, kind="pointer"))
             gates.append(Gate("slot", hops_through(kept)))
     return Plan(tuple(kept), tuple(gates))
+
+
+def level_bytes(levels: tuple[Level, ...], itemsize: int) -> list[int]:
+    """The size of one node of each level, with all that it holds in place."""
+    sizes = [itemsize]
+    for level, gate in zip(levels[::-1], plan_of(levels).gates[::-1], strict=True):
+        if gate.test == "length":
+            sizes.append(_LENGTH + _SLOT * runs_of(plan_of(levels).levels)[gate.depth][-1].sizes[0])
+        else:
+            each = {"slot": _SLOT, "mask": sizes[-1] + 1}[gate.test] if gate.is_own else sizes[-1]
+            sizes.append(prod(level.sizes) * each)
+    return sizes[:0:-1]
+
+
+def total_bytes(levels: tuple[Level, ...], itemsize: int) -> tuple[int, int]:
+    """The memory of one scalar field when it is empty and when it is full, the nodes of background included."""
+    kept, gates = plan_of(levels)
+    runs, empty, full, nodes = runs_of(kept), 0, 0, 1
+    for depth, run in enumerate(runs):
+        children = prod(size for level in run for size in level.sizes)
+        size = children * (itemsize + (gates[-1].test == "mask") if run is runs[-1] else _SLOT)
+        if gates[-1].test == "length" and depth == gates[-1].depth:
+            size += children // run[-1].sizes[0] * _LENGTH
+        empty, full, nodes = empty + size, full + size * (nodes + (depth > 0)), nodes * children
+    return empty, full
 
 
 def _chunks(level: Level, *, has_many: bool) -> list[Level]:

@@ -22,6 +22,7 @@ from plait.storage.dtypes import Array
 from plait.storage.fieldtype import NARROW_LIMIT, Digit, FieldType, Gate, Stage
 from plait.storage.nodes import Nodes
 from plait.storage.options import Options, Shape
+from plait.storage.pictures import blocks_picture
 from plait.storage.store import Store
 from plait.storage.system import address_of
 
@@ -166,8 +167,19 @@ class Sparse(Store):
                 corners = blocks.dilated(corners, nodes.block_shape, shape, cells, wrap, nodes.check_room)
                 nodes.find(list(corners.T), activate=True)
 
+    def picture(self, origin: Shape) -> str:
+        nodes, shape = self.nodes, self.extents[: self.ndim]
+        with nodes.lock:
+            slots, corners = nodes.blocks()
+            inside = (corners < shape).all(axis=1)
+            return blocks_picture(corners[inside], self._weights(slots[inside]), nodes.block_shape, shape, origin)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._tree, self.nodes, self._member, self.extents[: self.ndim], self._partial)
+
+    def _weights(self, slots: Array) -> Array:
+        """How full some blocks are."""
+        return np.ones(len(slots))
 
     def _passes(self, at: Positions, gate: Gate) -> Array:
         """Whether cells pass a gate, in a shape that broadcasts to theirs."""

@@ -110,6 +110,10 @@ class Store(ABC):
         """Only for a store of lists."""
         raise NotImplementedError
 
+    def picture(self, origin: Shape) -> str | None:
+        """The active blocks as SVG, if there are blocks."""
+        return None
+
     def recover(self) -> None:
         """Make the store valid again, after a kernel has run out of memory in it."""
         return

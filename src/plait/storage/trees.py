@@ -18,7 +18,9 @@ from plait.storage.levels import LETTERS, Kind, Level, is_dense, layout_of, lett
 from plait.storage.lists import Listed
 from plait.storage.masked import Masked
 from plait.storage.nodes import Member, Nodes
-from plait.storage.options import Shape, as_options, check_device, trimmed
+from plait.storage.options import Shape, as_integer, as_options, check_device, trimmed
+from plait.storage.pictures import tree_picture
+from plait.storage.refinement import LevelRow, StepRow, Table, refinement_of, table_of
 from plait.storage.sparse import Sparse
 from plait.storage.store import Store
 
@@ -78,6 +80,21 @@ class Tree:
             raise LayoutError(f"{self} has no layout, as a sparse level's children have no fixed place; dense trees do")
         return layout_of(self._levels)
 
+    def table(self, axis: str = "i") -> Table[LevelRow]:
+        """Each level's share of an axis, root first: `kind, size, num_bits, mask, acc_offset, start`.
+
+        `start` is where the level's bits lie in the coordinate, and `acc_offset` where the axis's bits lie in the
+        level's child index. These columns are None where a size is no power of two.
+        """
+        return table_of(self._levels, axis)
+
+    def refine(self, leaf: SupportsIndex, axis: str = "i") -> Table[StepRow]:
+        """How the `leaf`-th cell in storage order gets its coordinate, root first: `l, addition, before, after`.
+
+        `l` is each level's own child index.
+        """
+        return refinement_of(self._levels, axis, as_integer(leaf, "leaf"))
+
     @overload
     def place(self, dtype: DTypeLike, /, **options: Unpack[_FieldOptions]) -> Field: ...
     @overload
@@ -106,6 +123,9 @@ class Tree:
 
     def __repr__(self) -> str:
         return ".".join(["root", *map(str, self._levels)])
+
+    def _repr_svg_(self) -> str:
+        return tree_picture(self._levels)
 
     def _stores(self, members: Sequence[Member], shape: Shape) -> list[Store]:
         if is_dense(self._levels):
