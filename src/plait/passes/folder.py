@@ -187,8 +187,9 @@ class Folder(Builder):
         if trips == 1:
             return self.values(body(operands[0], *operands[2:]) or ())
         types = types_of(operands[2:])
-        region = self.nest("loop", [Type(INT64), *types], body, [self.counter(*operands[:2])])
-        return self.emit("for", operands, types, [region])
+        counter = self.counter(*operands[:2])
+        region = self.nest("loop", [Type(INT64), *types], body, [counter])
+        return self.emit("for", operands, types, [region], most=counter.high - counter.low + 1)
 
     def repeat(self, condition: Vector, state: Sequence[Vector], body: Body) -> tuple[Value, ...]:
         operands = self.values((condition, *state))

@@ -5,6 +5,7 @@ group is instead slid back until it fits.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from plait import ops
@@ -18,6 +19,9 @@ from plait.passes.tasks import Range
 Visit = Callable[[Value, Sequence[Value]], Sequence[Value]]
 """Runs the group at a coordinate along the row, from one state of the reductions to the next."""
 
+_LONGEST_RUN = 2**13
+"""Groups in one tight loop, which so need not look for Ctrl-C."""
+
 
 class Row(NamedTuple):
     start: Value
@@ -30,11 +34,19 @@ class Row(NamedTuple):
     high: Value
     """The loop's end and the interior's range, as coordinates."""
     phase: Value | None
-    """If not negative, groups should start where this and their distance from `start` make a multiple of `size`."""
+    """If not negative, the row streams, and groups should start where this and their distance from `start` make a
+    multiple of `size`."""
 
 
 def run_row(
-    b: Folder, loop: Op, row: Row, is_inside: Value, state: Sequence[Value], interior: Visit, edge: Visit
+    b: Folder,
+    loop: Op,
+    row: Row,
+    is_inside: Value,
+    state: Sequence[Value],
+    interior: Visit,
+    streaming: Visit,
+    edge: Visit,
 ) -> Sequence[Value]:
     """`is_inside` says whether the row crosses the interior."""
     start = row.start
@@ -44,11 +56,12 @@ def run_row(
     step = row.size // unit
     first, end = row.groups[0] * step, row.groups[1] * step
     lowest, highest = (row.low - start + (unit - 1)) // unit, (row.high - start - row.size) // unit
-    slides = b.value(False)
+    slides, last = b.value(False), end
     if may_slide:
         end = ops.minimum(end, row.stop - start)
         is_repeatable = are_apart(b, fields_in(loop.regions[0], "store"), fields_in(loop.regions[0], "load"))
         slides = is_repeatable & ops.eq(row.high, row.stop) & (highest >= lowest)
+        last = ops.select(is_repeatable, ops.maximum(row.stop - start - row.size, 0), end)
 
     def excess(position: Value) -> Vector:
         """By how much a position is past one that is aligned, if that is wanted."""
@@ -66,11 +79,17 @@ def run_row(
         at = ops.select(slides, ops.minimum(position, highest), position)
 
         def run() -> list[Value]:
-            count = ops.select(ops.ne(excess(at), 0), 1, (ops.minimum(highest, end - 1) - at) // step + 1)
-            return [at + count * step, *b.count(0, count, state, lambda k, *s: interior(coordinate(at + k * step), s))]
+            count = ops.minimum((ops.minimum(highest, end - 1) - at) // step + 1, _LONGEST_RUN)
+            count = ops.select(ops.ne(excess(at), 0), 1, count)
+
+            def tight(visit: Visit) -> Sequence[Value]:
+                return b.count(0, count, state, lambda k, *state: visit(coordinate(at + k * step), state))
+
+            streams = row.phase is not None and row.phase >= 0
+            return [at + count * step, *b.when(streams, partial(tight, streaming), partial(tight, interior))]
 
         def single() -> list[Value]:
-            return [position + step, *edge(coordinate(position), state)]
+            return [position + step, *edge(coordinate(ops.minimum(position, last)), state)]
 
         following, *results = b.when(is_inside & (at >= lowest) & (at <= highest), run, single, likely=True)
         return [following < end, following - excess(following), *results]

@@ -12,6 +12,7 @@ from plait.passes.views import is_view
 from plait.storage.fieldtype import Digit, Word
 
 _CACHE_LINE = 64
+_LIGHT = 48
 
 
 def streamable(body: Region, outside: Container[Value]) -> list[Op]:
@@ -28,6 +29,13 @@ def streamable(body: Region, outside: Container[Value]) -> list[Op]:
         if op.name == "store" and is_proved(op) and is_own(op.operands[2:]) and op.operands[0].constant is not None
         if op.attrs["field"].position not in read and not is_view(op.attrs["field"])
     ]
+
+
+def has_long_rows(body: Region) -> bool:
+    """Whether a loop is light enough to wait on memory, and has one axis or had its rows collapsed into one."""
+    inner = list(body.walk())
+    is_light = len(inner) <= _LIGHT and not any(op.name in ("for", "while") for op in inner)
+    return is_light and (len(body.args) == 1 or any(op.name == "store" and is_proved(op) for op in inner))
 
 
 def streamed_rows(

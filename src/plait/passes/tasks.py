@@ -55,17 +55,22 @@ def saturated_product(b: Folder, factors: Sequence[Vector], most: int = _MUCH) -
 
 class Parts:
     """Some ranges, none empty and the fastest first, cut into at most `wanted` parts. The slowest are cut first, so
-    that a part is long in memory; those at the places `whole` are not cut."""
+    that a part is long in memory; those at the places `whole` are not cut. With a `band`, the second is in any
+    case cut to at most that length, which may make more parts."""
 
-    def __init__(self, b: Folder, ranges: Sequence[Range], wanted: Value, whole: Container[int] = ()) -> None:
+    def __init__(
+        self, b: Folder, ranges: Sequence[Range], wanted: Value, whole: Container[int] = (), band: Value | None = None
+    ) -> None:
         self.b, self.whole = b, ranges
         self.sizes: list[Value] = []
         self.counts: list[Value] = []
         self.count = b.value(1)
-        for place, (start, stop) in reversed(list(enumerate(ranges))):
-            length = b.assume(stop - start, 1, 2**62)
+        lengths = [b.assume(stop - start, 1, 2**62) for start, stop in ranges]
+        bands = b.value(1) if band is None else _ceiling(b, lengths[1], band)
+        for place, length in reversed(list(enumerate(lengths))):
             is_whole = place in whole or b.facts.number(length) == 1
-            cuts = ops.minimum(ops.maximum(_quotient(b, wanted, self.count), 1), length)
+            cuts = _quotient(b, wanted, self.count * bands if place > 1 else self.count)
+            cuts = ops.minimum(ops.maximum(cuts, bands if place == 1 else 1), length)
             self.sizes.insert(0, length if is_whole else _ceiling(b, length, cuts))
             self.counts.insert(0, b.value(1) if is_whole else _ceiling(b, length, self.sizes[0]))
             self.count *= self.counts[0]
@@ -93,6 +98,7 @@ def launch(
     body: Callable[[list[Range]], Sequence[Value]],
     tasks_a_thread: int,
     growing: frozenset[int],
+    band: Value | None = None,
 ) -> Sequence[Value]:
     """Run `body` on parts of some ranges, none empty and the fastest first, and combine its results in any order.
 
@@ -100,7 +106,7 @@ def launch(
     """
     counts = [b.assume(stop - start, 1, 2**62) for start, stop in ranges]
     (wanted,) = b.emit("share", [saturated_product(b, [work, *counts])], [Type(INT64)], most=tasks_a_thread)
-    parts = Parts(b, ranges, wanted)
+    parts = Parts(b, ranges, wanted, band=band)
     tasks = parts.count
 
     def run(results: Vector, task: Value) -> None:

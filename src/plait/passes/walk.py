@@ -22,7 +22,7 @@ from plait.passes.plan import Step, Walk, block_shape, is_by_rows, sparse_field
 from plait.passes.rewrite import Rewriter
 from plait.passes.rows import Row, run_row
 from plait.passes.scratch import with_scratch
-from plait.passes.streams import bytes_a_cell, element_number, streamable, streamed_rows
+from plait.passes.streams import bytes_a_cell, element_number, has_long_rows, streamable, streamed_rows
 from plait.passes.subtrees import RADIX, Leaf, store_subtrees
 from plait.passes.tasks import Parts, Range, identities, launch, saturated_product, work_of
 from plait.passes.trees import Tree
@@ -34,6 +34,7 @@ _NARROW = 2**31 - 2**16
 """The interior's lanes stay below this, so that an index and its neighbours fit 32 bits."""
 _UNBOUNDED = 2**62
 _MANY_ACCESSES = 16
+_BAND_CELLS = 2**14
 _LONG_ROW = 2**14
 
 
@@ -138,10 +139,20 @@ class _Loop:
         def run(blocks: Value | None = None, count: Value | None = None) -> State:
             self.choose_streams(count)
             body = partial(self.task, inner, blocks)
-            start = partial(launch, b, self.ranges(count), work, self.reducers, types, body, tasks, growing)
+            ranges = self.ranges(count)
+            start = partial(launch, b, ranges, work, self.reducers, types, body, tasks, growing, self.band(ranges))
             return b.when(count is None or count > 0, start, partial(identities, self.reducers, types))
 
         return Tree(b, self.sparse).with_list(run, private=False) if self.sparse else run()
+
+    def band(self, ranges: Sequence[Range]) -> Value | None:
+        """The most rows of a plane that a task should take, so that a stencil finds the last planes in the cache."""
+        loads = [op.attrs["field"].position for op in self.op.regions[0].walk() if op.name == "load"]
+        if len(ranges) != 3 or not is_by_rows(self.op) or len(loads) == len(set(loads)):
+            return None
+        row = self.b.assume(ranges[0][1] - ranges[0][0], 1, 2**62)
+        rows: Value = ops.maximum(_BAND_CELLS // self.walk.width // row, 16)
+        return rows
 
     def task(self, inner: Sequence[Op], blocks: Value | None, ranges: Sequence[Range]) -> State:
         """Scratch of a constant size is allocated once, around all that a task does."""
@@ -159,13 +170,16 @@ class _Loop:
         least = self.walker.machine.stream_from
         if least is None or not self.lows or not self.walk.lanes:
             return
+        if is_by_rows(self.op) and not (len(self.walk.lanes) == 1 and has_long_rows(self.op.regions[0])):
+            return
         sides = [stop - start for start, stop in zip(self.starts, self.stops, strict=True)]
         cells = [*block_shape(self.sparse.type), blocks] if self.sparse else sides
         self.streamed = streamable(self.op.regions[1], self.walker.new)
         self.streams = saturated_product(self.b, cells) * bytes_a_cell(self.op.regions[1]) >= least
         if is_by_rows(self.op):  # a row's two ends are stored as usual, and mixing the two kinds is slow
             self.streams &= sides[self.walk.order[0]] >= _LONG_ROW
-        self.walker.streams = dict.fromkeys(self.streamed, self.streams)
+        else:
+            self.walker.streams = dict.fromkeys(self.streamed, self.streams)
 
     def choose_nested_streams(self) -> None:
         """A row streams if it is whole cache lines of a large field, which the loop around only writes."""
@@ -270,7 +284,7 @@ class _Loop:
         def run(is_inside: Value, end: Region) -> State:
             bounds = self.stops[axis], self.lows[axis], self.highs[axis]
             row = Row(corner[axis], self.walk.box[axis], boxes, *bounds, self.phase(corner))
-            visits = partial(at, self.interior), partial(at, partial(self.edge, body=end))
+            visits = (partial(at, visit) for visit in (self.interior, self.streaming, partial(self.edge, body=end)))
             return run_row(self.b, self.op, row, is_inside, state, *visits)
 
         def outside(box: Value, *state: Value) -> State:
@@ -285,7 +299,7 @@ class _Loop:
 
     def phase(self, corner: Sequence[Value]) -> Value | None:
         """How far past an aligned address a row starts in the field that it streams to, or -1 if it does not."""
-        if not self.streamed or len(self.walk.lanes) != 1:
+        if not self.streamed:
             return None
         store, new = self.streamed[0], dict(zip(self.op.regions[1].args, corner, strict=True))
         index = [(new if coordinate in new else self.walker.new)[coordinate] for coordinate in store.operands[2:]]
@@ -308,6 +322,13 @@ class _Loop:
         for offset in self.walk.offsets(self.walk.unrolled):
             index = self.index([coordinate + shift for coordinate, shift in zip(corner, offset, strict=True)])
             state = self.visit(self.op.regions[1], b.value(True), index, state)
+        return state
+
+    def streaming(self, corner: Sequence[Value], state: State) -> State:
+        """The interior of a row that streams. It is a loop of its own, so that the usual one need not ask."""
+        self.walker.streams = dict.fromkeys(self.streamed, self.b.value(True))
+        state = self.interior(corner, state)
+        self.walker.streams = {}
         return state
 
     def narrowed(self, coordinate: Value) -> Value:

@@ -122,6 +122,10 @@ class _Emitter:
         cost = polling.cost_of_iteration(op) if self.polls and not polling.is_short(op) else 0
         state = body.args[is_counted:]
         start, stop = w.get(op.operands[0]), w.get(op.operands[first - 1])
+        if cost and is_counted and polling.is_one_stretch(op):
+            trips = w.call("llvm.smax.i64", "i64", [("i64", w.let(f"sub i64 {stop}, {start}")), ("i64", "0")])
+            self.burn(w.let(f"mul i64 {trips}, {cost}"))
+            cost = 0
         entering, skipping = self.leave(op.operands[first:], state), self.leave(op.operands[first:], op.results)
         w.do(f"br i1 {w.let(f'icmp slt i64 {start}, {stop}') if is_counted else start}, label %{head}, label %{end}")
         close = self.open_loop(head, body.args, [f"[{start}, %{w.block}]"] * is_counted + entering)

@@ -14,11 +14,18 @@ FUEL = 1 << 20
 """After a poll: under a millisecond of arithmetic, and well under a second if every operation misses the cache."""
 
 _SHORT = 1 << 16
+_LONGEST_STRETCH = 4 * FUEL
 _COSTLY = {"print": 1 << 12, "launch": 1 << 12, "call": 1 << 8}
 
 
 def is_short(loop: Op) -> bool:
     return _fixed_cost(loop) is not None
+
+
+def is_one_stretch(loop: Op) -> bool:
+    """Whether a counted loop can be paid for at once. LLVM makes better addresses for one that is not nested."""
+    most: int = loop.attrs["most"]
+    return most * cost_of_iteration(loop) <= _LONGEST_STRETCH
 
 
 def cost_of_iteration(loop: Op) -> int:
