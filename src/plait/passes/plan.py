@@ -86,11 +86,7 @@ def plan(function: Function, machine: Machine, report: Report) -> Function:
 
 def limited(b: Folder, bound: Value) -> Value:
     """The bound of a parallel loop, checked to be within `LOOP_LIMIT`."""
-
-    def error(value: int) -> Exception:
-        return OverflowError(f"a parallel loop cannot reach {value}: its bounds must lie within ±2**61")
-
-    b.check((bound >= -LOOP_LIMIT) & (bound <= LOOP_LIMIT), error, bound)
+    b.check((bound >= -LOOP_LIMIT) & (bound <= LOOP_LIMIT), _out_of_reach, bound)
     return b.assume(bound, -LOOP_LIMIT, LOOP_LIMIT)
 
 
@@ -277,7 +273,7 @@ def _walk(
                 rolled = [Step(axis, _BLOCK_SIDE // n, n) for axis, n, _ in across if (axis, None) in pending]
     while lanes > 1 and is_bounded():
         left = pending[0][1] or 1
-        room = min(8, _UNROLLED_SIZE // size) // prod(step.size for step in unrolled)
+        room = min(8, _UNROLLED_SIZE // max(size, 1)) // prod(step.size for step in unrolled)
         if not rolled and (count := _largest_divisor(left, room)) > 1:
             unrolled.append(take(count))
         elif (count := _largest_divisor(left, _BOX_CELLS // prod(box))) > 1:
