@@ -13,9 +13,11 @@ from benchmarks import (
     math_functions,
     mpm,
     nbody,
+    products,
     ragged,
     raymarch,
     reductions,
+    relayout,
     report,
     topology,
 )
@@ -38,9 +40,19 @@ WORKLOADS = {
     "softmax": reductions.SOFTMAX,
     "histogram": reductions.HISTOGRAM,
     "mpm": mpm.SPEED,
+    "transpose": relayout.TRANSPOSES,
+    "channels": relayout.CHANNELS,
+    "images": relayout.IMAGES,
+    "matmul": products.LARGE,
+    "small-matmul": products.SMALL,
+    "conv": products.CONV,
 }
 
-TABLES = {"memory": "benchmarks.band_memory", "layouts": "benchmarks.layout_algebra"}
+TABLES = {
+    "permutations": "benchmarks.relayout",
+    "memory": "benchmarks.band_memory",
+    "layouts": "benchmarks.layout_algebra",
+}
 """Modules whose `main()` prints a table of its own."""
 
 
@@ -54,7 +66,7 @@ def parse_arguments() -> argparse.Namespace:
     args = parser.parse_args()
     if unknown := [name for name in args.names if name not in names]:
         parser.error(f"no benchmark is called {unknown[0]!r}; choose from {', '.join(names)}")
-    args.names = args.names or [name for name in names if not (args.only_plait and name == "layouts")]
+    args.names = args.names or [name for name in names if not (args.only_plait and name in ("layouts", "permutations"))]
     args.threads = args.threads or sorted({report.cores(), 1}, reverse=True)
     if min(args.rounds, *args.threads) < 1:
         parser.error("--threads and --rounds must be at least 1")

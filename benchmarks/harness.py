@@ -89,6 +89,7 @@ def _start(side: Side, threads: int, stack: ExitStack) -> Connection:
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe()
     process = context.Process(target=_serve, args=(side, threads, theirs), daemon=True)
+    os.environ["OPENBLAS_NUM_THREADS"] = str(threads)  # read when the process imports NumPy
     process.start()
     theirs.close()
     stack.callback(process.join)
