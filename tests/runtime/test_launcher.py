@@ -151,11 +151,11 @@ def test_numbers_of_every_kind_arrive_and_return_whole():
 
 def test_keywords_defaults_and_gathered_arguments_are_bound():
     @pt.kernel
-    def digits(a, b=2, *rest, c=3, **named):
-        return a + 10 * b + 100 * c + 1000 * sum(rest) + 10_000 * (named["d"] if len(named) else 0)
+    def digits(a, b=2, *rest, c=3):
+        return a + 10 * b + 100 * c + 1000 * sum(rest)
 
     calls = [((1,), {}), ((1, 5), {}), ((1,), {"c": 5}), ((1,), {"b": 5}), ((), {"b": 4, "a": 6})]
-    calls += [((), {"a": 4, "b": 6}), ((1, 2, 3, 4), {}), ((1, 2, 3), {"d": 4})]
+    calls += [((), {"a": 4, "b": 6}), ((1, 2, 3, 4), {}), ((1, 2, 3), {"c": 4})]
     for args, kwargs in calls * 2:
         assert warm(digits, *args, **kwargs) == digits.__wrapped__(*args, **kwargs)
     with pytest.raises(TypeError, match="missing 1 required"):

@@ -4,7 +4,7 @@ import builtins
 import math
 import operator
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple, SupportsIndex, TypeAlias
 
 import numpy as np
@@ -12,6 +12,7 @@ from numpy.exceptions import AxisError
 from numpy.typing import DTypeLike, NDArray
 
 from plait import ops
+from plait.library import chunked
 from plait.ops import DType
 from plait.runtime import Const, grid, kernel
 from plait.storage import Field, as_dtype, asfield
@@ -166,6 +167,12 @@ def _reduce(name: str, x: Any, axis: Axes, dtype: DTypeLike | None, keepdims: bo
         plain = _plain_kernels(name, x.dtype)
         has_short_rows = x.size >= _MANY_CELLS and SHORT < x.shape[-1] <= _FEW_CELLS and x.flags.c_contiguous
         return plain.by_rows(x) if has_short_rows else plain.whole(x)
+    if chunked.is_chunked(x):
+        x, own = chunked.without_empty_chunks(x), _result_dtype(name, as_dtype(x.dtype))
+        listed = range(x.ndim) if axis is None else _as_axes(axis, x.shape)
+        return chunked.reduce_chunks(
+            partial(_reduce, name), x, listed, as_dtype(own if dtype is None else dtype), keepdims
+        )
     if type(x) is not np.ndarray:
         x = np.asarray(x) if isinstance(x, list | tuple | int | float | np.generic) else asfield(x)
     cell, is_sparse = (x.cell, x._type.sparse) if isinstance(x, Field) else ((), False)
