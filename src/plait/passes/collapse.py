@@ -26,7 +26,7 @@ def collapse_rows(function: Function) -> Function:
 
 def _own_accesses(loop: Op) -> list[Op]:
     """The accesses at a loop's index, if that has no other use and their fields lie in one order. Else none."""
-    if loop.name != "parallel" or not loop.attrs["vectorised"] or sparse_field(loop):
+    if loop.name != "parallel" or not loop.attrs["vectorised"] or sparse_field(loop) or "kept" in loop.attrs:
         return []
     body = loop.regions[0]
     reductions = zip(loop.attrs["reducers"], loop.results, strict=True)
