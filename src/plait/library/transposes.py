@@ -28,6 +28,8 @@ _ROW = 1024
 """The bytes that a block's rows and columns should have."""
 _LARGE, _STAGE, _PIECE = 4 << 20, 512 << 10, 2048
 """In bytes: the boxes that go through a buffer, that buffer, and the stretches that leave it."""
+_SMALL = 2048
+"""Finding a block costs too much for one of fewer elements."""
 _WIDEST = 16
 _CACHE_LINE = 64
 
@@ -48,20 +50,31 @@ def _corner(block: Any, outer: Any, src: Any, dst: Any) -> tuple[Any, Any]:
     return src, dst
 
 
+def _each_matrix(blocks: Any, outer: Any, move: Callable[[Any, Any], None]) -> None:
+    """Call `move` with the start of every matrix on each side. A block of small ones has several layers of them."""
+    count, src_start, dst_start, layers, src_step, dst_step = [blocks[k] for k in range(6)]
+    for block in grid(count):
+        src_at, dst_at = _corner(block, outer, src_start, dst_start)
+        for layer in range(layers):
+            move(src_at + layer * src_step, dst_at + layer * dst_step)
+
+
 @kernel
 def _transpose_tiles(src: Any, dst: Any, blocks: Any, outer: Any, rows: Any, columns: Any, tile: Const[Any]) -> None:
-    """`rows` has the offsets of a block's rows in `src`, and `columns` those of its columns in `dst`."""
+    """`rows` has the offsets of a matrix's rows in `src`, and `columns` those of its columns in `dst`."""
     height, width = tile
-    for block in grid(blocks[0]):
-        src_at, dst_at = _corner(block, outer, blocks[1], blocks[2])
+
+    def move(src_at: Any, dst_at: Any) -> None:
         for left in range(0, len(columns), width):
             j = min(left, len(columns) - width)
-            starts = dst_at + vector.load(columns, j, width)
+            starts = dst_at + columns[j : j + width]
             for top in range(0, len(rows), height):
                 i = min(top, len(rows) - height)
-                values = np.array([vector.load(src, src_at + rows[i + k] + j, width) for k in range(height)])
-                for start, column in zip(starts, values.T.astype(dst.dtype)):  # noqa: B905
+                values = np.array([vector.load(src, src_at + j + row, width) for row in rows[i : i + height]])
+                for start, column in zip(starts, values.T.astype(dst.dtype), strict=True):
                     dst[start + i : start + i + height] = column
+
+    _each_matrix(blocks, outer, move)
 
 
 @kernel
@@ -69,14 +82,20 @@ def _transpose_runs(
     src: Any, dst: Any, blocks: Any, outer: Any, rows: Any, columns: Any, run: int, width: Const[int]
 ) -> None:
     """The same for a matrix whose elements are runs that both sides share, of `width` values or more."""
-    for block in grid(blocks[0]):
-        src_at, dst_at = _corner(block, outer, blocks[1], blocks[2])
+
+    def move(src_at: Any, dst_at: Any) -> None:
+        def move_part(start: Any, goal: Any) -> None:
+            dst[goal : goal + width] = vector.load(src, start, width).astype(dst.dtype)
+
         for j in range(len(columns)):
+            column = dst_at + columns[j]
             for i in range(len(rows)):
-                start, goal = src_at + rows[i] + j * run, dst_at + columns[j] + i * run
-                for first in range(0, run, width):
-                    k = min(first, run - width)
-                    dst[goal + k : goal + k + width] = vector.load(src, start + k, width).astype(dst.dtype)
+                start, goal = src_at + rows[i] + j * run, column + i * run
+                for k in range(0, run - width, width):
+                    move_part(start + k, goal + k)
+                move_part(start + run - width, goal + run - width)
+
+    _each_matrix(blocks, outer, move)
 
 
 @kernel
@@ -119,7 +138,7 @@ class _Blocks(NamedTuple):
     """The tables that the kernels take."""
 
     blocks: Array
-    """Their number, and where the first starts on each side."""
+    """Their number and where the first starts on each side; the number of layers and their steps."""
     outer: Array
     rows: Array
     columns: Array
@@ -146,12 +165,18 @@ def mover(box: Box, src_itemsize: int, dst_itemsize: int) -> Mover:
 
 
 def _blocks(box: Box, modes: Sequence[Mode], across: dict[Mode, int], down: dict[Mode, int]) -> _Blocks:
-    steps = dict.fromkeys(modes, 1) | across | down
+    steps, area = dict.fromkeys(modes, 1) | across | down, prod(across.values()) * prod(down.values())
+    layers = 1, 0, 0
+    if area < _SMALL and (mode := next((mode for mode in modes if mode not in across | down), None)):
+        steps |= _steps([mode], _SMALL // area)
+        layers = steps[mode], mode.src, mode.dst
     outer = [(-(-m.size // step), step, m.size - step, m.src, m.dst) for m, step in steps.items() if step < m.size]
     outer += [(1, 0, 0, 0, 0)] * (SHORT + 1 - len(outer))  # a shorter table would be compiled in
     rows = _offsets(Layout(tuple(down.values()), tuple(mode.src for mode in down)))
     columns = _offsets(Layout(tuple(across.values()), tuple(mode.dst for mode in across)))
-    return _Blocks(np.array([prod(mode[0] for mode in outer), box.src, box.dst]), np.array(outer), rows, columns)
+    return _Blocks(
+        np.array([prod(mode[0] for mode in outer), box.src, box.dst, *layers]), np.array(outer), rows, columns
+    )
 
 
 def _staged_mover(box: Box, across: Sequence[Mode], down: Mode, itemsize: int, lanes: int) -> Mover | None:
@@ -166,7 +191,7 @@ def _staged_mover(box: Box, across: Sequence[Mode], down: Mode, itemsize: int, l
     # Columns that follow each other in the destination make one piece. Others lie an odd number of lines apart.
     together = int(np.argmin(np.append(tables.columns == height * np.arange(width), False)))
     pitch = height if together > 1 else (-(-height // line) | 1) * line
-    if together * height * itemsize < _PIECE // 2:
+    if together * height * itemsize < _PIECE // 2 or width * height < _SMALL:
         return None
     pieces, room = tables.columns[::together].copy(), -(-width * pitch // line) * line
 
@@ -176,7 +201,7 @@ def _staged_mover(box: Box, across: Sequence[Mode], down: Mode, itemsize: int, l
         flat = memory[-address_of(memory) // itemsize % line :][: workers * room].reshape(workers, room)
         stage = flat[:, : width * pitch].reshape(workers, width, pitch)[..., :height]
         shape, strides = (height, len(src) - (height - 1) * down.src), (down.src * src.itemsize, src.itemsize)
-        blocks = np.array([*tables.blocks, together * height, together * pitch, address_of(dst) // itemsize % line])
+        blocks = np.array([*tables.blocks[:3], together * height, together * pitch, address_of(dst) // itemsize % line])
         rows, ticket = np.ndarray(shape, src.dtype, src, 0, strides), np.zeros(1, np.int64)
         _transpose_staged(rows, dst, blocks, tables.outer, pieces, stage, flat, ticket, lanes)
 
