@@ -284,9 +284,15 @@ done:
   ret void
 }
 
-; Scratch memory on a cache line of its own, with what malloc gave in the word before it. 0 if there is none.
+; Scratch memory on a cache line of its own, with what malloc gave in the word before it. 0 if there is none,
+; and 1 if none is wanted.
 define i64 @plait_allocate(i64 %bytes) {
 entry:
+  %empty = icmp eq i64 %bytes, 0
+  br i1 %empty, label %nothing, label %allocate
+nothing:
+  ret i64 1
+allocate:
   %padded = add i64 %bytes, 64
   %raw = call ptr @PyMem_RawMalloc(i64 %padded)
   %none = icmp eq ptr %raw, null
@@ -305,7 +311,7 @@ short:
 
 define void @plait_release(i64 %address) {
 entry:
-  %none = icmp eq i64 %address, 0
+  %none = icmp ule i64 %address, 1
   br i1 %none, label %done, label %free
 free:
   %pointer = inttoptr i64 %address to ptr
