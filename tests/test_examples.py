@@ -69,3 +69,22 @@ def test_smooth_explains_a_bad_file(tmp_path, contents, words):
     assert done.returncode == 1
     assert words in done.stderr
     assert len(done.stderr.splitlines()) == 1
+
+
+def test_mpm_writes_a_gif_in_which_things_fall(tmp_path):
+    done = run("mpm.py", "--particles", "4000", "--frames", "12", folder=tmp_path)
+    assert done.returncode == 0, done.stderr
+    with Image.open(tmp_path / "mpm.gif") as film:
+        tops = []
+        for frame in (0, 11):
+            film.seek(frame)
+            tops.append(np.flatnonzero((np.asarray(film.convert("L")) > 100).any(axis=1))[0])
+    assert tops[1] > tops[0] + 10
+
+
+def test_poisson_converges_to_the_same_bits_on_both_layouts(tmp_path):
+    done = run("poisson.py", "--size", "50", folder=tmp_path)
+    assert done.returncode == 0, done.stderr
+    rows, tiles = (line.partition("error ")[2].split(", checksum ") for line in done.stdout.splitlines())
+    assert rows == tiles
+    assert float(rows[0]) < 1e-7
