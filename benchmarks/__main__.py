@@ -5,10 +5,13 @@ To add a workload, write a module with a list of `Comparison`s and name it in `W
 
 import argparse
 import importlib
+import os
+import tempfile
 
 from benchmarks import (
     band,
     dense,
+    latency,
     mandelbrot,
     math_functions,
     mpm,
@@ -46,14 +49,19 @@ WORKLOADS = {
     "matmul": products.LARGE,
     "small-matmul": products.SMALL,
     "conv": products.CONV,
+    "calls": latency.CALLING,
+    "indexing": latency.INDEXING,
 }
 
 TABLES = {
+    "first-call": "benchmarks.latency",
     "permutations": "benchmarks.relayout",
     "memory": "benchmarks.band_memory",
     "layouts": "benchmarks.layout_algebra",
 }
 """Modules whose `main()` prints a table of its own."""
+
+AGAINST_PEERS = ("first-call", "layouts", "permutations")
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -66,7 +74,7 @@ def parse_arguments() -> argparse.Namespace:
     args = parser.parse_args()
     if unknown := [name for name in args.names if name not in names]:
         parser.error(f"no benchmark is called {unknown[0]!r}; choose from {', '.join(names)}")
-    args.names = args.names or [name for name in names if not (args.only_plait and name in ("layouts", "permutations"))]
+    args.names = args.names or [name for name in names if not (args.only_plait and name in AGAINST_PEERS)]
     args.threads = args.threads or sorted({report.cores(), 1}, reverse=True)
     if min(args.rounds, *args.threads) < 1:
         parser.error("--threads and --rounds must be at least 1")
@@ -92,6 +100,8 @@ def main() -> None:
 
 if __name__ == "__main__":
     try:
-        main()
+        with tempfile.TemporaryDirectory(prefix="plait-cache-") as cache:
+            os.environ["PLAIT_CACHE"] = cache
+            main()
     except Failure as failure:
         raise SystemExit(f"error: {failure}") from None
