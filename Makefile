@@ -9,7 +9,10 @@ BIN := $(VENV)/bin
 KERNELS ?= 5000
 SEED ?= 0
 
-.PHONY: help demo test lint bench fuzz
+# The first of these gets the oldest dependencies that pyproject.toml allows, and the others the newest.
+PYTHONS ?= $(PYTHON) $(PYTHON)
+
+.PHONY: help demo test lint bench fuzz installs
 
 help:
 	@echo "make demo [VOLUME=file.npy]      diffuse a volume in three layouts with one kernel"
@@ -17,6 +20,7 @@ help:
 	@echo "make lint                        check style, types and the order of imports"
 	@echo "make bench [ARGS='band --help']  time Plait beside Numba and Taichi"
 	@echo "make fuzz [KERNELS=n] [SEED=n]   check many random kernels against the interpreter"
+	@echo "make installs [PYTHONS='a b']    install the last commit on each Python, and run the example"
 
 demo: $(VENV)/.with-examples
 	$(BIN)/python examples/smooth.py $(if $(VOLUME),"$(VOLUME)")
@@ -35,6 +39,9 @@ bench: $(VENV)/.with-bench
 
 fuzz: $(VENV)/.with-dev
 	FUZZ_KERNELS=$(KERNELS) FUZZ_SEED=$(SEED) $(BIN)/python -m pytest tests/fuzz
+
+installs:
+	$(PYTHON) tools/installs.py $(PYTHONS)
 
 # A stamp for each extra of pyproject.toml that has been installed.
 $(VENV)/.with-%: pyproject.toml | $(BIN)/pip

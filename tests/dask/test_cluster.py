@@ -30,7 +30,8 @@ if __name__ == "__main__":
     x = np.random.default_rng(0).normal(size=(61, 47)).astype(np.float32)
     expected = np.zeros_like(x)
     blur(pt.asfield(x, boundary="wrap"), expected)
-    cluster = LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None, local_directory=".")
+    local = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": "."}
+    cluster = LocalCluster(n_workers=2, threads_per_worker=1, **local)
     with cluster, Client(cluster) as client:
         blurred = map_kernel(blur, da.from_array(x, (13, 19)), halo=1, boundary="wrap").persist()
         wait(blurred)

@@ -62,6 +62,8 @@ def test_a_warm_call_runs_no_python():
     result = warm(probe, *arguments)
     assert (type(result), result) == (F, 13)
     assert frames(probe, *arguments) == []
+    warm(scale, arguments[1], tree)
+    assert frames(scale, arguments[1], tree) == []
 
 
 def test_views_of_every_stride_are_read_as_numpy_reads_them():

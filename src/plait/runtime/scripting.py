@@ -9,7 +9,6 @@ import types
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import combinations, pairwise
-from operator import methodcaller
 from typing import Any, assert_never
 
 import numpy as np
@@ -134,8 +133,7 @@ class _Writer:
         script.require(Step.IS, self.attribute(field, "_type"), example._type)
         script.require(Step.WORDS, self.attribute(field, "_words"), place=place, size=len(example._words))
         if is_written:
-            reason = script.find(Step.CALL, self.attribute(field, "_store"), methodcaller("why_unwritable"))
-            script.require(Step.IS, reason, None)
+            script.require(Step.IS, self.attribute(self.attribute(field, "_store"), "is_writable"), True)
 
     def setting(self, target: str) -> None:
         """The target is the same, and the pool has its workers."""

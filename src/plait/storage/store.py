@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from math import prod
 from typing import TYPE_CHECKING, Any
 
@@ -53,6 +54,11 @@ class Store(ABC):
     @abstractmethod
     def why_unwritable(self) -> str | None:
         """`READ_ONLY`, `OVERLAPPING` or None."""
+
+    @cached_property
+    def is_writable(self) -> bool:
+        """This never changes, so the launcher reads it without running Python."""
+        return self.why_unwritable() is None
 
     @abstractmethod
     def get_one(self, position: tuple[int, ...]) -> Any: ...
