@@ -12,11 +12,13 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import partial, reduce
 from itertools import accumulate
+from typing import Any
 
 from plait import ops
 from plait.ir import FieldParam, Function, Op, Region, Type, Value, types_of
 from plait.ir.machine import ACCESSES, PURE
 from plait.ops import INT64, Vector
+from plait.passes.folder import Body
 from plait.passes.options import Report
 from plait.passes.plan import limited, sparse_field
 from plait.passes.rewrite import Rewriter
@@ -156,8 +158,13 @@ class _Chunks:
 
     def piece(self, piece: Sequence[Op], starts: Sequence[Value], stops: Sequence[Value]) -> None:
         b, new, first = self.b, self.turner.new, piece[0]
-        attrs = {"field": None, "reducers": (), "vectorised": not any(value.shape for value in _uses(piece))}
-        run, corner = partial(self.between, piece, starts), starts
+        attrs: dict[str, Any] = {
+            "field": None,
+            "reducers": (),
+            "vectorised": not any(value.shape for value in _uses(piece)),
+        }
+        corner = starts
+        run: Body = partial(self.between, piece, corner)
         if first.name == "parallel":
             bounds, rank = [new[bound] for bound in first.operands], len(first.regions[0].args)
             starts, stops = [*starts, *bounds[:rank]], [*stops, *bounds[rank:]]

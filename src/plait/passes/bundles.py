@@ -7,6 +7,7 @@ Assumes vectorised IR. Guarantees that a `loads` or `scatters` has a lane in its
 """
 
 from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -103,6 +104,8 @@ class _Bundler(Rewriter):
             emit = partial(b.emit, f"{leader.name}s", [mask, *corner, *values], types, **attrs)
             return b.when(b.any(mask), emit, lambda: [np.zeros(type.shape, type.dtype) for type in types])
 
+        as_checked_read = {"field": replace(field, type=replace(field.type, boundary="error")), "clip": False}
+
         def each(*, only_checks: bool) -> list[Value]:
             results: list[Value] = []
             for number, (member, _) in enumerate(members):
@@ -110,7 +113,7 @@ class _Bundler(Rewriter):
                 at = [coordinate + shift for coordinate, shift in zip(corner, shifts[number].tolist(), strict=True)]
                 value = values[number] if values else self.new[leader.operands[1]]
                 if only_checks:
-                    b.emit("load", [mask, value, *at], [value.type], **{**member.attrs, "clip": False})
+                    b.emit("load", [mask, value, *at], [value.type], **{**member.attrs, **as_checked_read})
                 else:
                     results += b.emit(member.name, [mask, value, *at], types_of(member.results), **member.attrs)
             b.site = leader.site
@@ -121,7 +124,8 @@ class _Bundler(Rewriter):
             if not all(axis in member.op.attrs.get("proved", ()) for member in members):
                 is_inside &= (corner[axis] >= origin) & (corner[axis] < origin + extent - spans[axis])
         sure = b.all(is_inside | ~mask)
-        if field.type.boundary == "error" and not leader.attrs.get("clip"):
+        is_strict = field.type.boundary == "error" or (leader.name == "scatter" and field.type.boundary != "wrap")
+        if is_strict and not leader.attrs.get("clip"):
             b.when(sure, tuple, partial(each, only_checks=True), likely=True)
             results = together()
         else:

@@ -134,13 +134,29 @@ class _Routine:
 class _Fold(_Routine):
     def run(self, *args: Value) -> Sequence[Value]:
         data, spare, outer, length, inner = args
+        is_one_row = ops.eq(outer, 1)
 
         def level(data: Value, spare: Value, length: Value) -> list[Value]:
-            along = partial(self.along, data, spare, outer, length)
-            (shorter,) = self.b.when(ops.eq(inner, 1), along, partial(self.across, data, spare, outer, length, inner))
+            last, along = partial(self.last, data, spare, length), partial(self.along, data, spare, outer, length)
+            rows = partial(self.b.when, is_one_row & (length <= 2 * self.lanes), last, along)
+            (shorter,) = self.b.when(ops.eq(inner, 1), rows, partial(self.across, data, spare, outer, length, inner))
             return [shorter > 1, spare, data, shorter]
 
         return self.b.repeat(length > 1, [data, spare, length], level)[:1]
+
+    def last(self, data: Value, out: Value, length: Value) -> list[int]:
+        """All levels of a row that fits two registers."""
+        (register,) = self.tree.fold_lanes(self.b, self.padded(data, 0, 2, length), 2)
+        for level in range(self.lanes.bit_length() - 1):
+            register = self.combine(register, ops.shuffle([register], np.arange(self.lanes) ^ 2**level))
+        put(self.b, out, 0, register[0])
+        return [1]
+
+    def padded(self, array: Value, offset: Vector, count: int, length: Value) -> list[Value]:
+        """Some registers, with the identity after the first `length` elements."""
+        steps, left = np.arange(self.lanes, dtype=np.int32), ops.cast(length, to=np.int32)
+        starts = range(0, count * self.lanes, self.lanes)
+        return [ops.select(steps + at < left, self.many(array, offset + at), self.identity) for at in starts]
 
     def across(self, data: Value, out: Value, outer: Value, length: Value, inner: Value) -> list[Value]:
         """One level, with the lanes across the axis."""
@@ -171,21 +187,17 @@ class _Fold(_Routine):
         """Reduce each `radix` neighbours to one. Rows of a multiple of that are as good as one long row."""
         is_flat = ops.eq(length % radix, 0)
         rows, size = ops.select(is_flat, 1, rows), ops.select(is_flat, rows * length, length)
-        span, steps = radix * self.lanes, np.arange(self.lanes, dtype=np.int32)
+        span = radix * self.lanes
 
         def row(number: Value) -> None:
             source, target = self.at(data, number * size), self.at(out, number * ((size + (radix - 1)) // radix))
 
-            def stretch(number: Value, left: Value | None = None) -> None:
-                vectors = [self.many(source, number * span + k * self.lanes) for k in range(radix)]
-                if left is not None:
-                    vectors = [
-                        ops.select(steps + k * self.lanes < left, v, self.identity) for k, v in enumerate(vectors)
-                    ]
+            def stretch(number: Value, vectors: Sequence[Value]) -> None:
                 put(self.b, target, number * self.lanes, self.tree.fold_lanes(self.b, vectors, radix)[0])
 
-            self.each(size // span, stretch)
-            self.b.when(size % span > 0, lambda: stretch(size // span, ops.cast(size % span, to=np.int32)))
+            whole, rest = size // span, size % span
+            self.each(whole, lambda n: stretch(n, [self.many(source, n * span + k * self.lanes) for k in range(radix)]))
+            self.b.when(rest > 0, lambda: stretch(whole, self.padded(source, whole * span, radix, rest)))
 
         self.each(rows, row)
         return [(length + (radix - 1)) // radix]

@@ -20,6 +20,7 @@ from plait.passes.transfer import Transfer
 
 _PIECE_BYTES = 16
 """Shuffles are cheap inside so many bytes of a register."""
+_FEW_WINDOWS = 2
 
 
 class _Window(NamedTuple):
@@ -33,12 +34,13 @@ class _Window(NamedTuple):
 
 def load_bundle(transfer: Transfer, op: Op) -> list[Value]:
     b, type = transfer.b, transfer.type
-    offsets = _lane_offsets(transfer, activate=False)
+    places = transfer.offsets(b.value(True), activate=False)
+    offsets = _each_lane(transfer, places)
     results: dict[int, Value] = {}
     for window in _windows(transfer, op.attrs["shifts"]):
         size = len(window.members)
         if size == 1:
-            operands = _base(transfer, window.start), transfer.offsets(b.value(True), activate=False)
+            operands = _base(transfer, window.start), places
             vectors = list(b.emit("gather", operands, [op.results[0].type], unit=type.unit))
         else:
             base, piece = _base(transfer, Form(window.start.terms)), Type(type.dtype, (size,))
@@ -51,9 +53,17 @@ def load_bundle(transfer: Transfer, op: Op) -> list[Value]:
 
 def scatter_bundle(transfer: Transfer, op: Op, values: Sequence[Value]) -> None:
     b, unit, combine = transfer.b, transfer.type.unit, ops.PRIMITIVES[op.attrs["reducer"]]
-    offsets = _lane_offsets(transfer, activate=not op.attrs.get("active"))
+    mask, windows = transfer.mask, _windows(transfer, op.attrs["shifts"])
+    places = transfer.offsets(b.value(True) if op.attrs.get("active") else mask, activate=not op.attrs.get("active"))
+    if b.facts.number(mask) != 1 and len(windows) <= _FEW_WINDOWS:
+        # A branch for each lane would often be mispredicted. So idle lanes add nothing to the cells of a busy one.
+        identity = ops.identity(op.attrs["reducer"], transfer.type.dtype)
+        values = [ops.select(mask, value, identity) for value in values]
+        places = ops.select(mask, places, _highest(ops.select(mask, places, np.iinfo(places.dtype).min)))
+        mask = b.value(np.ones(mask.shape, bool))
+    offsets = _each_lane(transfer, places)
     rows = []
-    for window in _windows(transfer, op.attrs["shifts"]):
+    for window in windows:
         vectors = [values[members[0]] for members in window.members]
         for place, members in enumerate(window.members):
             for member in members[1:]:
@@ -67,11 +77,17 @@ def scatter_bundle(transfer: Transfer, op: Op, values: Sequence[Value]) -> None:
             b.emit("write", [*address, combine(old, piece)], unit=unit, stream=False)
 
     for lane in range(transfer.lanes):
-        b.when(transfer.mask[lane], partial(update, lane))
+        b.when(mask[lane], partial(update, lane))
 
 
-def _lane_offsets(transfer: Transfer, *, activate: bool) -> list[Value]:
-    offsets = transfer.offsets(transfer.mask if activate else transfer.b.value(True), activate=activate)
+def _highest(lanes: Value) -> Value:
+    while (count := lanes.shape[0]) > 2:
+        lanes = ops.maximum(lanes[: (count + 1) // 2], lanes[count // 2 :])
+    result: Value = ops.maximum(lanes[0], lanes[-1])
+    return result
+
+
+def _each_lane(transfer: Transfer, offsets: Value) -> list[Value]:
     # Widening without a sign is free.
     unsigned = ops.cast(offsets, to=f"u{offsets.dtype.itemsize}") if _is_forward(transfer.field) else offsets
     return [ops.cast(unsigned[lane], to=INT64) for lane in range(transfer.lanes)]

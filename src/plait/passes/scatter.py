@@ -17,7 +17,7 @@ from plait.ir.machine import ACCESSES
 from plait.ops import INT64, Vector
 from plait.passes.copies import Copies, copies_of, is_copyable
 from plait.passes.options import Report
-from plait.passes.overlap import are_apart
+from plait.passes.overlap import are_apart, span_of
 from plait.passes.plan import Walk, block_shape, sparse_field
 from plait.passes.rewrite import Rewriter
 from plait.passes.scratch import with_scratch
@@ -27,7 +27,7 @@ from plait.passes.views import Views, is_view
 from plait.storage.fieldtype import SHORT
 
 SCRATCH_BYTES = 15 * 10**6
-"""The most that the copies of one loop take together."""
+"""The most that the copies of one loop take together, unless it is less than a twelfth of its other fields."""
 
 _CHUNK_WORK = 2**15
 _MOST_CHUNKS = 128
@@ -90,7 +90,7 @@ class _Loop:
         if not all(is_copyable(target, SCRATCH_BYTES // 2) for target in self.targets) or self.grows_own_tree():
             self.remark("on one thread, as the target is not one that can be copied for each")
             return self.serially()
-        self.remark(f"into a private copy for each chunk of iterations, as far as {SCRATCH_BYTES // 10**6} MB allow")
+        self.remark("into a private copy for each chunk of iterations, unless the target is too large for that")
         reducers = {scatter.attrs["field"].position: scatter.attrs["reducer"] for scatter in self.scatters}
         copies = [copies_of(self.b, self.divider.views, target, reducers[target.position]) for target in self.targets]
         chunks = self.count_chunks(copies)
@@ -147,6 +147,11 @@ class _Loop:
     def share(self, most: int) -> Value:
         return self.b.emit("share", [self.work()], [Type(INT64)], most=most)[0]
 
+    def budget(self) -> Value:
+        spans = (span_of(self.b, field) for field in self.others if not field.type.sparse)
+        result: Value = ops.maximum(sum(((high - low) // 12 for low, high in spans), self.b.value(0)), SCRATCH_BYTES)
+        return result
+
     def count_chunks(self, copies: Sequence[Copies]) -> Value:
         """With the square root of work over cost, a chunk takes about as long as all the copies do.
 
@@ -158,7 +163,7 @@ class _Loop:
         if all(ops.kind(target.type.dtype) != "f" for target in self.targets):
             most = ops.minimum(most, self.share(4))
         is_direct = all(copy.is_direct for copy in copies)
-        most = ops.maximum(ops.minimum(most, SCRATCH_BYTES // size + is_direct), 1)
+        most = ops.maximum(ops.minimum(most, self.budget() // size + is_direct), 1)
         chunks = ops.select(are_apart(self.b, self.dense, self.others), 1 << (63 - ops.clz(most)), 1)
         return self.b.assume(chunks, 1, _MOST_CHUNKS)
 
