@@ -26,7 +26,7 @@ def streamable(body: Region, outside: Container[Value]) -> list[Op]:
     return [
         op
         for op in body.ops
-        if op.name == "store" and is_proved(op) and is_own(op.operands[2:]) and op.operands[0].constant is not None
+        if op.name == "store" and is_own(op.operands[2:]) and op.operands[0].constant is not None
         if op.attrs["field"].position not in read and not is_view(op.attrs["field"])
     ]
 

@@ -17,7 +17,11 @@ from plait.passes.folder import Folder
 from plait.passes.linear import Form
 from plait.passes.trees import Tree
 from plait.passes.windows import read_windows, write_windows
-from plait.storage.fieldtype import Word
+from plait.storage.fieldtype import FieldType, Word
+
+_CACHE_LINE = 64
+_PREFETCHED_TILES = range(256, 16385)
+"""In bytes."""
 
 
 class Transfer:
@@ -75,6 +79,7 @@ class Transfer:
         for run in cover.runs:
             address = self._address(run, self._find(run))
             for window in self._windows(run):
+                self._prefetch(address, window)
                 inside = _inside(run, window)
                 for lane, place in inside:
                     picks[lane] = sum(prod(source.shape) for source in sources) + place
@@ -89,6 +94,17 @@ class Transfer:
         if mask.shape:
             return self._emit("read", [*operands, mask], mask.shape)
         return b.when(mask, lambda: [self._emit("read", operands, ())], self._zero)[0]
+
+    def _prefetch(self, address: tuple[Value, Value], window: range) -> None:
+        """Ask for the same line two tiles on. The faces of neighbouring tiles are too scattered for the hardware."""
+        b, type = self.b, self.type
+        tile = _tile_elements(type)
+        if len(window) > 1 and b.is_in_launch and tile * type.unit in _PREFETCHED_TILES:
+            base, offset = (b.facts.scalar_form(part) for part in address)
+            byte = base.plus(offset.shifted(window.start), type.unit)
+            operands = address[0], address[1] + (window.start + 2 * tile)
+            line = "line", byte.terms, byte.constant // _CACHE_LINE
+            b.remember(line, partial(b.emit, "prefetch", operands, unit=type.unit))
 
     def _windows(self, run: Run) -> list[range]:
         size = self.type.block.size
@@ -205,6 +221,14 @@ class Transfer:
 
     def _emit(self, name: str, operands: Sequence[Value], shape: ops.Shape) -> Value:
         return self.b.emit(name, operands, [Type(self.type.dtype, shape)], unit=self.type.unit)[0]
+
+
+def _tile_elements(type: FieldType) -> int:
+    """How far apart a field's blocks or tiles lie, or 0 if it has none."""
+    digits = type.block.digits
+    if type.sparse or not digits or digits[0].size is None:
+        return (type.sparse and type.block.size) or 0
+    return next((digit.stride or 0 for digit in digits if digit.size is None), 0)
 
 
 def _inside(run: Run, window: range) -> list[tuple[int, int]]:

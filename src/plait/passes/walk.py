@@ -179,7 +179,8 @@ class _Loop:
         if is_by_rows(self.op):  # a row's two ends are stored as usual, and mixing the two kinds is slow
             self.streams &= sides[self.walk.order[0]] >= _LONG_ROW
         else:
-            self.walker.streams = dict.fromkeys(self.streamed, self.streams)
+            at_edge = streamable(self.op.regions[0], self.walker.new)
+            self.walker.streams = dict.fromkeys(self.streamed + at_edge, self.streams)
 
     def choose_nested_streams(self) -> None:
         """A row streams if it is whole cache lines of a large field, which the loop around only writes."""
