@@ -115,13 +115,7 @@ def test_operations_match_the_model(data, levels, dtype, cell, wrap):
 
 def recorded_cases():
     lines = (Path(__file__).parents[1] / "data" / "tree_cases.jsonl").read_text().splitlines()
-    cases = map(json.loads, lines)
-    return [
-        case
-        for case in cases
-        if all(hasattr(pt.Tree, level[0]) for level in case["tree"])
-        and all(op[0] == "write" or hasattr(pt.Field, op[0]) for op in case["ops"])
-    ]
+    return list(map(json.loads, lines))
 
 
 @pytest.mark.parametrize("case", recorded_cases())

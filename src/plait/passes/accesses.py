@@ -196,11 +196,13 @@ class _Lowering(Rewriter):
         if op.name == "load":
             return [transfer.read(safe=safe)]
         if op.attrs.get("exclusive") and safe and mask.shape and transfer.covers and self.b.facts.number(mask) != 1:
-            value = ops.select(mask, operands[1], transfer.read(safe=True))
+            # Without the fence, LLVM makes this a masked store again, which is many times slower on some CPUs.
+            (old,) = self.b.emit("fence", [transfer.read(safe=True)], [operands[1].type])
+            value = ops.select(mask, operands[1], old)
             everything = self.b.value(np.ones(mask.shape, bool))
             return self.move(op, [everything, value, *operands[2:]], positions, everything, safe=True)
         stream = operands[2 + field.type.rank :]
-        transfer.write(operands[1], active=active, stream=splat_of(stream[0]) if stream and safe else False)
+        transfer.write(operands[1], active=active, stream=splat_of(stream[0]) if stream else False)
         return []
 
     def remark(self, op: Op, describe: Callable[[], str]) -> None:

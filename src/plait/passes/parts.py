@@ -8,8 +8,11 @@ from dataclasses import dataclass, replace
 from itertools import count
 from math import prod
 
-from plait.ir import FieldParam, Op
+import numpy as np
+
+from plait.ir import FieldParam, Op, Type, Value
 from plait.ops import BOOL, INT32, INT64, DType
+from plait.passes.folder import Folder
 from plait.storage import FieldType
 from plait.storage.fieldtype import Digit, Header, Stage
 
@@ -75,6 +78,14 @@ class Parts:
         if key not in self._made:
             self._made[key] = Part(next(self._positions), field.name, type, field.tree, owner=field, data=data)
         return self._made[key]
+
+
+def any_marked(b: Folder, masks: FieldParam, index: Sequence[Value]) -> Value:
+    """Whether any of a vector of cells, all inside the field, is active."""
+    shape, proved = index[0].shape, frozenset(range(len(index)))
+    operands = [np.ones(shape, bool), np.zeros(shape, bool), *index]
+    attrs = {"field": masks, "name": masks.name, "clip": False, "tile": False, "proved": proved}
+    return b.any(b.emit("load", operands, [Type(BOOL, shape)], (), **attrs)[0])
 
 
 def block_cells(type: FieldType) -> int:

@@ -15,6 +15,7 @@ from plait.ir.machine import ACCESSES, PURE
 from plait.ops import Vector
 from plait.passes.folder import Folder
 from plait.passes.options import Machine, Report
+from plait.passes.parts import is_own_cell
 from plait.passes.rewrite import Rewriter
 from plait.passes.unroll import element_bytes
 from plait.storage import FieldType
@@ -115,19 +116,17 @@ class _Planner(Rewriter):
     def __init__(self, machine: Machine, report: Report) -> None:
         super().__init__()
         self.machine, self.report = machine, report
-        self.visiting: list[tuple[int | None, tuple[Value, ...]]] = []
-        """The tree and the old index of each sparse loop around."""
+        self.visiting: list[Op] = []
+        """The loops over sparse fields around."""
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
-        if op.name in ACCESSES and op.name != "load":
-            field = op.attrs["field"]
-            if (field.tree, op.operands[2 : 2 + field.type.ndim]) in self.visiting:
-                return self.copy(op, operands, active=True)
+        if op.name in ACCESSES and op.name != "load" and any(is_own_cell(op, loop) for loop in self.visiting):
+            return self.copy(op, operands, active=True)
         if op.name != "parallel" or "walk" in op.attrs:
             return self.copy(op, operands)
         b, sparse, bounds = self.b, sparse_field(op), [limited(self.b, bound) for bound in operands]
         outer = self.visiting
-        self.visiting = [*outer, (sparse.tree, op.regions[0].args)] if sparse else outer
+        self.visiting = [*outer, op] if sparse else outer
         body = self.loop_body(bounds, op.regions[0])
         self.visiting = outer
         rank = len(body.args)

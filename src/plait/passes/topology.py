@@ -117,8 +117,9 @@ class _Lowering(Rewriter):
             b.remember(("activated", field.position, mask, *index[: field.type.ndim]), activate)
         else:
             activate()
-        # A scatter may be put off until after the loop, and then finds its block by itself.
-        return self.copy(op, operands) if op.name == "scatter" else self.copy(op, operands, active=True)
+        # A scatter may be put off until after the loop, and a list may count a chunk that another thread is making.
+        has_block = op.name != "scatter" and field.type.gate().test == "mask"
+        return self.copy(op, operands, active=True) if has_block else self.copy(op, operands)
 
     def activate_all(self, field: FieldParam, name: str, mask: Value, index: Sequence[Value]) -> None:
         b, gate = self.b, field.type.gate()
@@ -180,4 +181,5 @@ class _Lowering(Rewriter):
             return b.when(reduce(ops.and_, tests), partial(self.inline, op.regions[0], *index), neutral)
 
         region = b.nest("loop", [Type(INT64)] * rank, body, list(map(b.counter, bounds[:rank], bounds[rank:])))
-        return b.emit("parallel", bounds, types_of(op.results), [region], **op.attrs)
+        masks = states[0] if gate.test == "mask" else None
+        return b.emit("parallel", bounds, types_of(op.results), [region], **op.attrs, masks=masks)

@@ -15,13 +15,15 @@ import numpy as np
 
 from plait import ops
 from plait.ir import Function, Op, Region, Type, Value
-from plait.ir.machine import ACCESSES, PURE, has_effect
+from plait.ir.machine import ACCESSES, PURE, has_effect, is_proved
 from plait.ops import Shape, Vector
 from plait.passes.divergence import diverges, varying_values
 from plait.passes.rewrite import Rewriter
 
 _CHEAP = 16
 """A branch of up to so many operations runs without a test for whether any lane takes it."""
+_CHEAP_IN_MASK = 64
+"""The same for the body of a loop over a masked field, whose rows are empty too irregularly for a test to pay."""
 
 
 def vectorise(function: Function) -> Function:
@@ -85,7 +87,8 @@ class _Vectoriser(Rewriter):
         def run() -> list[Value]:
             return [self.widen(result) for result in self.masked(mask, region, *args)]
 
-        if len(region.ops) <= _CHEAP and all(_is_cheap(op) for op in region.ops):
+        most = _CHEAP_IN_MASK if any(op.attrs.get("exclusive") for op in region.ops) else _CHEAP
+        if len(region.ops) <= most and all(_is_cheap(op) for op in region.ops):
             return run()
         return self.b.when(self.b.any(mask), run, lambda: [np.zeros(self.shape, r.dtype) for r in region.results])
 
@@ -168,6 +171,8 @@ class _Vectoriser(Rewriter):
 
 def _is_cheap(op: Op) -> bool:
     """Whether an operation is quick, and may run although no lane is active."""
+    if op.attrs.get("exclusive"):
+        return is_proved(op) and not op.attrs.get("at_edge")
     return (op.name in PURE or op.name == "load") and not has_effect(op) and op.name not in ("floordiv", "mod")
 
 

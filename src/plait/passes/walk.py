@@ -18,6 +18,7 @@ from plait.ops import Vector
 from plait.passes.facts import Interval
 from plait.passes.lookahead import look_ahead
 from plait.passes.options import Machine
+from plait.passes.parts import any_marked
 from plait.passes.plan import Step, Walk, block_shape, is_by_rows, sparse_field
 from plait.passes.rewrite import Rewriter
 from plait.passes.rows import Row, run_row
@@ -265,7 +266,16 @@ class _Loop:
         if not self.lows:
             return edge()
         is_inside = self.is_interior(corner, self.walk.order)
-        return self.b.when(is_inside, partial(self.interior, corner, state), edge, likely=True)
+        return self.b.when(is_inside, partial(self.unless_empty, corner, state), edge, likely=True)
+
+    def unless_empty(self, corner: Sequence[Value], state: State) -> State:
+        """The interior of a group, which one test passes over if the loop's masks have none of its cells."""
+        masks, interior = self.op.attrs.get("masks"), partial(self.interior, corner, state)
+        if masks is None or not self.walk.lanes or self.leaves:
+            return interior()
+        offsets = np.array(self.walk.offsets(self.walk.lanes + self.walk.unrolled)).T
+        index = [at + steps for at, steps in zip(corner, offsets, strict=True)]
+        return self.b.when(any_marked(self.b, masks, index), interior, lambda: state)
 
     def subtrees(self, corner: Sequence[Value], state: State) -> State:
         """A group whose state is followed by a queue of what its visits gave for the leaves."""

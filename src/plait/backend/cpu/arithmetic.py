@@ -107,8 +107,13 @@ def _cast(w: Writer, op: Op) -> None:
 def _fence(w: Writer, op: Op) -> None:
     """On x86, LLVM would make a slower horizontal add of an add of two shuffles. Other targets have no fence."""
     type, text = w.typed(op.operands[0])
-    is_needed = w.module.target.is_x86 and op.operands[0].dtype in (np.float32, np.float64)
-    w.set(op.results[0], w.call(f"llvm.arithmetic.fence.{suffix(type)}", type, [(type, text)]) if is_needed else text)
+    dtype, shape = op.operands[0].type
+    if w.module.target.is_x86 and dtype.itemsize >= 4:  # only floats can be fenced
+        floats = vector_type("float" if dtype.itemsize == 4 else "double", shape)
+        text = w.let(f"bitcast {type} {text} to {floats}")
+        text = w.call(f"llvm.arithmetic.fence.{suffix(floats)}", floats, [(floats, text)])
+        text = w.let(f"bitcast {floats} {text} to {type}")
+    w.set(op.results[0], text)
 
 
 def _vote(w: Writer, op: Op) -> None:
