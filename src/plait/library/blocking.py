@@ -114,10 +114,11 @@ def _new_buffers(tiling: Tiling, workers: int) -> Buffers:
         return field(make_layout(dealt, *layout), tiling.wide)
 
     # Tiles are packed whole, so there is room for one to stick out. That also keeps rows in different cache sets.
-    depth = tiling.depth + _CACHE_LINE // tiling.wide.itemsize
+    line = _CACHE_LINE // tiling.wide.itemsize
+    depth = tiling.depth + line
     panel = tile_to_shape(row_major((depth, tiling.width)), (depth, tiling.columns))
     strip = row_major((tiling.strip, depth))
-    sums = row_major((_MOST_ROWS, tiling.columns))
+    sums = row_major((_MOST_ROWS, tiling.columns + line))
     return Buffers(each_worker(panel), each_worker(strip), each_worker(sums), np.zeros(1, np.int64))
 
 
@@ -152,7 +153,7 @@ def _ceiling(count: Any, size: Any) -> Any:
 
 
 def _clamp(count: Any, most: int) -> Any:
-    """A count whose range the compiler knows, so that it can tell where tiles fall in the buffers."""
+    """A count whose range the compiler knows, so that accesses to the buffers need no checks."""
     return max(min(count, most), 0)
 
 
@@ -172,7 +173,7 @@ def multiply(
     down, across = _ceiling(all_rows, height), _ceiling(all_columns, width)
     stretch = _ceiling(_ceiling(all_depth, _ceiling(all_depth, tiling.depth)), tiling.lanes) * tiling.lanes
     room.ticket[0] = 0
-    for worker in grid(blocks.workers):
+    for worker in grid(_clamp(blocks.workers, room.panel.shape[0])):
         while (block := atomic_add(room.ticket, 0, 1)) < batches * down * across:
             batch, top, j = block // (down * across), block // across % down * height, block % across * width
             columns = _clamp(min(width, all_columns - j), tiling.columns)
@@ -183,7 +184,7 @@ def multiply(
                 for strips in range(_ceiling(min(height, all_rows - top), tiling.strip)):
                     i = top + strips * tiling.strip
                     rows = _clamp(all_rows - i, tiling.strip)
-                    row = (strips if depth < all_depth else 0) * tiling.strip
+                    row = _clamp(strips if depth < all_depth else 0, _MOST_ROWS // tiling.strip - 1) * tiling.strip
                     pack_left(worker, batch, i, rows, k, depth)
                     _multiply_strip(tiling, room, worker, row, rows, columns, depth, k > 0)
                     if k + depth == all_depth:
@@ -195,7 +196,7 @@ def _multiply_strip(
 ) -> None:
     shape = height, width = tiling.height, tiling.width
     for j in range(0, columns, width):
-        for i in grid(range(0, rows, height)):
+        for i in range(0, rows, height):
             sums = np.zeros(shape, tiling.wide)
             if carries_on:
                 sums = vector.load(room.sums, (worker, row + i, j), shape)

@@ -26,7 +26,7 @@ from plait.library.operands import Operand, product_dtype, source
 from plait.library.results import assign, produce
 from plait.ops import Shape
 from plait.runtime import Const, get_threads, grid, kernel
-from plait.storage import Field
+from plait.storage import SHORT, Field, asfield
 
 Option: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 
@@ -54,9 +54,12 @@ def conv(x: Any, w: Any, out: Any = None, *, stride: Option = 1, padding: Option
             assign(np.broadcast_to(np.zeros((), dtype), shape), y)
             return
         tiling = tiling_of(dtype)
+        if max(shape[-1], x.shape[-1]) <= SHORT and not any(isinstance(operand, Field) for operand in (x, w, y)):
+            _with_three_axes(x, w, y, *options, tiling)
+            return
         blocks = schedule_of(tiling, 1, prod(shape[:-1]), shape[-1], prod(w.shape[1:]), get_threads())
         with buffers(tiling, blocks.workers) as room:
-            _convolve(x, w, y, *options, tiling, room, blocks)
+            _by_blocks(*_with_long_taps(x, w, *options), y, tiling, room, blocks)
 
     return produce(compute, x, w, shape, dtype, out)
 
@@ -93,23 +96,59 @@ def _result_shape(x: Shape, w: Shape, stride: Shape, padding: Shape, dilation: S
     return x[0], *((room - span) // step + 1 for room, span, step in zip(padded, reach, stride, strict=True)), w[0]
 
 
+def _with_long_taps(x: Any, w: Any, stride: Shape, padding: Shape, dilation: Shape) -> tuple[Any, ...]:
+    """Where the taps along the last spatial axis lie end to end, make them one tap of more channels."""
+    channels = x.shape[-1]
+    is_packed = all(isinstance(a, np.ndarray) and a.strides[-2] == channels * a.strides[-1] for a in (x, w))
+    if not is_packed or dilation[-1] > 1:
+        return x, w, stride, padding, dilation
+    x, w = (a.reshape(*a.shape[:-2], a.shape[-2] * channels) for a in (x, w))
+    return x, w, (*stride[:-1], stride[-1] * channels), (*padding[:-1], padding[-1] * channels), dilation[:-1]
+
+
+def _with_three_axes(x: Any, w: Any, y: Any, stride: Shape, padding: Shape, dilation: Shape, tiling: Tiling) -> None:
+    if x.ndim == 4:
+        x, w, y = x[:, None], w[:, None], y[:, None]
+        stride, padding, dilation = (1, *stride), (0, *padding), (1, *dilation)
+    _by_elements(asfield(x, boundary="constant"), w, y, stride, padding, dilation, tiling)
+
+
 @kernel
-def _convolve(
+def _by_elements(
+    x: Any, w: Any, y: Any, stride: Const[Shape], padding: Shape, dilation: Shape, tiling: Const[Tiling]
+) -> None:
+    """The definition. With few filters its lanes run over the pixels."""
+    for n, z, p, q, k in y:
+        total, corner = np.zeros((), tiling.wide), np.array([z, p, q]) * stride - padding
+        for t in range(w.shape[1]):
+            for r in range(w.shape[2]):
+                for s in range(w.shape[3]):
+                    for c in range(w.shape[4]):
+                        left, right = x[n, corner + np.array([t, r, s]) * dilation, c], w[k, t, r, s, c]
+                        total = vector.outerproduct(
+                            widened(left, tiling), widened(right, tiling), total, kind=tiling.kind
+                        )
+        y[n, z, p, q, k] = narrowed(total, tiling, y.dtype)
+
+
+@kernel
+def _by_blocks(
     x: Any,
     w: Any,
-    y: Any,
     stride: Shape,
     padding: Shape,
     dilation: Shape,
+    y: Any,
     tiling: Const[Tiling],
     room: Buffers,
     blocks: Schedule,
 ) -> None:
     """The left operand exists only a strip at a time.
 
-    Tiles are packed whole and with k ascending, so what one writes past its tap's channels the next tap overwrites.
+    If `x` has fewer axes than `y`, the last stride and padding are along its channels. Tiles are packed whole and with
+    k ascending, so what one writes past its tap's channels the next tap overwrites.
     """
-    channels, side, spatial = x.shape[-1], tiling.lanes, x.ndim - 2
+    channels, side, spatial = w.shape[-1], tiling.lanes, x.ndim - 2
 
     def taps_of(first: Any, depth: Any) -> range:
         return range(first // channels, (first + depth - 1) // channels + 1)
@@ -120,23 +159,24 @@ def _convolve(
         return low, high - low, tap * channels + low - first
 
     def pack_left(worker: Any, batch: Any, top: Any, rows: Any, first: Any, depth: Any) -> None:
-        for tap in taps_of(first, depth):
-            low, count, k = channels_of(tap, first, depth)
-            shift = np.array(unravel(tap, w.shape[1:-1])) * dilation - padding
-            for i in range(rows):
-                n, *pixel = unravel(top + i, y.shape[:-1])
-                at = np.array(pixel) * stride + shift
-                for c in range(0, count, side):
-                    values = vector.load(x, (n, *at, low + c), side, fill=0)
+        for i in range(rows):
+            n, *pixel = unravel(top + i, y.shape[:-1])
+            corner = np.array(pixel) * stride - padding
+            for tap in taps_of(first, depth):
+                low, count, k = channels_of(tap, first, depth)
+                at = corner[:spatial] + np.array(unravel(tap, w.shape[1:-1])) * dilation
+                start = low + corner[-1] if x.ndim < y.ndim else low
+                for c in grid(range(0, count, side)):
+                    values = vector.load(x, (n, *at, start + c), side, fill=0)
                     vector.store(room.strip, (worker, i, k + c), widened(values, tiling))
 
     def pack_right(worker: Any, batch: Any, first: Any, depth: Any, left: Any, columns: Any) -> None:
         for tap in taps_of(first, depth):
             low, count, k = channels_of(tap, first, depth)
             at = unravel(tap, w.shape[1:-1])
-            for j, c in grid(range(0, columns, tiling.width), range(0, count, side)):
-                tile = vector.load(w, (left + j, *at, low + c), (tiling.width, *[1] * spatial, side), fill=0)
-                vector.store(room.panel, (worker, k + c, j), widened(tile.reshape(tiling.width, side).T, tiling))
+            for j, c in grid(range(0, columns, side), range(0, count, side)):
+                tile = vector.load(w, (left + j, *at, low + c), (side, *[1] * spatial, side), fill=0)
+                vector.store(room.panel, (worker, k + c, j), widened(tile.reshape(side, side).T, tiling))
 
     def put(worker: Any, batch: Any, row: Any, top: Any, rows: Any, left: Any, columns: Any) -> None:
         for i in range(rows):

@@ -24,11 +24,13 @@ from plait.library.operands import Operand, product_dtype, source
 from plait.library.results import Product, assign, produce
 from plait.ops import DType, Shape
 from plait.runtime import Const, get_threads, grid, kernel
-from plait.storage import Field
+from plait.storage import SHORT, Field
 
 _TINY = 256
 """Products of up to so many multiply-adds do not fill a tile."""
-_CACHED = 128 << 10
+_LITTLE = 1 << 14
+"""Nor is it worth packing for so many in all."""
+_CACHED = 256 << 10
 """A right operand of up to so many bytes is not worth packing."""
 
 
@@ -71,12 +73,14 @@ def _plan(a: Shape, b: Shape, a_dtype: DType, b_dtype: DType, has_rows: bool) ->
     tiling, rows, depth, columns = tiling_of(dtype), prod(a[-2:-1]), a[-1], prod(b[1:][-1:])
     is_whole = rows >= tiling.height and columns >= tiling.width and a_dtype == b_dtype == tiling.wide
     compute: Product
-    if rows * columns * depth <= _TINY or rows == columns == 1:
+    if rows * columns * depth <= _TINY or rows == columns == 1 or max(depth, columns) <= SHORT:
         compute = partial(_by_elements, tiling)
-    elif rows == 1 or columns == 1:
-        compute = partial(_by_vector, tiling, rows == 1)
     elif is_whole and has_rows and depth * columns * dtype.itemsize <= _CACHED:
         compute = partial(_by_tiles, tiling)
+    elif rows == 1 or columns == 1:
+        compute = partial(_with_tile, tiling, rows == 1)
+    elif prod(shape) * depth <= _LITTLE:
+        compute = partial(_by_elements, tiling)
     else:
         compute = partial(_with_buffers, tiling)
     return shape, dtype, partial(_with_vector, compute, dtype) if min(len(a), len(b)) == 1 else compute
@@ -90,6 +94,13 @@ def _with_vector(compute: Product, dtype: DType, a: Any, b: Any, c: Any) -> None
     b, c = (b[:, None], c[..., None]) if b.ndim == 1 else (b, c)
     a, c = (a[None], c[..., None, :]) if a.ndim == 1 else (a, c)
     compute(a, b, c)
+
+
+def _with_tile(tiling: Tiling, is_row: bool, a: Operand, b: Operand, c: Operand) -> None:
+    """The tile of the matrix is long where that is contiguous, and square where it must be transposed."""
+    matrix, axis, long = (b if is_row else a), (-1 if is_row else -2), 8 * tiling.lanes
+    is_along = isinstance(matrix, np.ndarray) and matrix.strides[axis] == matrix.itemsize and c.shape[axis] >= long
+    _by_vector(tiling, is_row, (long, 1) if is_along else (tiling.lanes, tiling.lanes), a, b, c)
 
 
 def _with_buffers(tiling: Tiling, a: Operand, b: Operand, c: Operand) -> None:
@@ -118,9 +129,9 @@ def _by_elements(tiling: Const[Tiling], a: Any, b: Any, c: Any) -> None:
 
 
 @kernel
-def _by_vector(tiling: Const[Tiling], is_row: bool, a: Any, b: Any, c: Any) -> None:
+def _by_vector(tiling: Const[Tiling], is_row: bool, tile: Const[Shape], a: Any, b: Any, c: Any) -> None:
     """The result is a row or a column. Each element of the matrix is used once, so nothing is packed."""
-    length, depth = tiling.width, a.shape[-1]
+    (length, stride), depth = tile, a.shape[-1]
 
     def advance(sums: Any, batch: Any, at: Any, k: Any, steps: int) -> Any:
         if is_row:
@@ -136,9 +147,9 @@ def _by_vector(tiling: Const[Tiling], is_row: bool, a: Any, b: Any, c: Any) -> N
     for p in grid(*c.shape[:-2], 1, range(0, c.shape[-1 if is_row else -2], length)):
         *batch, _, at = p
         sums = np.zeros(length, tiling.wide)
-        for group in range(depth // tiling.lanes):
-            sums = advance(sums, batch, at, group * tiling.lanes, tiling.lanes)
-        for k in range(depth - depth % tiling.lanes, depth):
+        for group in range(depth // stride):
+            sums = advance(sums, batch, at, group * stride, stride)
+        for k in range(depth - depth % stride, depth):
             sums = advance(sums, batch, at, k, 1)
         values = narrowed(sums, tiling, c.dtype)
         if is_row:
@@ -181,8 +192,8 @@ def _by_blocks(tiling: Const[Tiling], room: Buffers, blocks: Schedule, a: Any, b
 
     def pack_right(worker: Any, batch: Any, first: Any, depth: Any, left: Any, columns: Any) -> None:
         matrix = _within(b, unravel(batch, c.shape[:-2]))
-        for k, j in grid(range(0, depth, side), range(0, columns, tiling.width)):
-            tile = vector.load(b, (*matrix, first + k, left + j), (side, tiling.width), fill=0)
+        for k, j in grid(range(0, depth, side), range(0, columns, side)):
+            tile = vector.load(b, (*matrix, first + k, left + j), (side, side), fill=0)
             vector.store(room.panel, (worker, k, j), widened(tile, tiling))
 
     def put(worker: Any, batch: Any, row: Any, top: Any, rows: Any, left: Any, columns: Any) -> None:
