@@ -26,7 +26,7 @@ demo: $(VENV)/.with-examples
 	$(BIN)/python examples/smooth.py $(if $(VOLUME),"$(VOLUME)")
 
 test: $(VENV)/.with-dev
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8
 
 lint: $(VENV)/.with-dev
 	$(BIN)/ruff check

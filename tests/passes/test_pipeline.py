@@ -135,3 +135,11 @@ def test_a_counter_is_carried_in_32_bits_only_where_no_more_is_used(dtype):
     np.testing.assert_array_equal(out, (2**32 - 3 + np.arange(40)).astype(dtype))
     llvm = climb.inspect(heights, out, target="x86-64-v3").llvm
     assert bool(re.search(r"phi <\d+ x i64>", llvm)) == (dtype is np.int64)
+
+
+def test_a_long_chain_of_elif_compiles(program):
+    branches = "".join(f"        elif x[i] == {case}: x[i] = {-case}\n" for case in range(1, 120))
+    sim = program(f"@pt.kernel\ndef negate(x):\n    for i in x:\n        if x[i] == 0: pass\n{branches}")
+    x = np.arange(130, dtype=np.int32)
+    sim.negate(x)
+    assert x.tolist() == [-case for case in range(120)] + list(range(120, 130))

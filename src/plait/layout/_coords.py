@@ -23,7 +23,7 @@ def _member(position: int, meaning: str) -> int:
 
 def _by_element(operation: Callable[[int, int], int], *, reflected: bool = False) -> Callable[[Any, _Operand], Any]:
     def method(self: "_Coord", other: _Operand) -> Any:
-        if not isinstance(other, tuple | list | SupportsIndex) or getattr(other, "ndim", False):
+        if not isinstance(other, tuple | SupportsIndex) or getattr(other, "ndim", False):
             return NotImplemented
         a, b = self, self._operand(other)
         return self._build([*map(operation, b, a)] if reflected else [*map(operation, a, b)])

@@ -1,14 +1,25 @@
 """From the front end's IR to an object file. This module loads the passes, so a hit in the cache never imports it."""
 
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from plait.backend.cpu import jit
 from plait.backend.cpu.calls import Compiled, Frame, Message
 from plait.backend.cpu.emit import emit
 from plait.backend.cpu.targets import Target
+from plait.errors import CompileError
 from plait.ir import Function, Op, types_of
 from plait.passes.options import Report
 from plait.passes.pipeline import lower
+from plait.storage.system import before_fork
+
+_MORE_FRAMES = 3000
+_limit_lock = threading.RLock()
+
+before_fork(_limit_lock)
 
 
 @dataclass(frozen=True)
@@ -20,14 +31,31 @@ class Listing:
 
 def listing(function: Function, target: Target) -> Listing:
     report = Report()
-    text = emit(lower(function, target.machine, report), target).text
+    with _room_to_recurse():
+        text = emit(lower(function, target.machine, report), target).text
     return Listing(text, jit.assemble(text, target), str(report))
 
 
 def compile_anew(function: Function, target: Target) -> Compiled:
-    lowered = lower(function, target.machine, Report())
-    emitted = emit(lowered, target)
+    with _room_to_recurse():
+        lowered = lower(function, target.machine, Report())
+        emitted = emit(lowered, target)
     return Compiled(jit.compile_object(emitted.text, target), Frame(lowered), tuple(map(_message, emitted.sites)))
+
+
+@contextmanager
+def _room_to_recurse() -> Iterator[None]:
+    """The passes take several times the frames of the front end for each level of a long `elif` chain."""
+    with _limit_lock:
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(limit + _MORE_FRAMES)
+        try:
+            yield
+        except RecursionError:
+            advice = "Look a value up in an array, instead of a long chain of `elif`."
+            raise CompileError(f"this kernel's branches and loops are nested too deeply\n  {advice}") from None
+        finally:
+            sys.setrecursionlimit(limit)
 
 
 def _message(op: Op) -> Message:
