@@ -4,6 +4,7 @@ LLVM's optimiser does not run: the passes have done its work, and its code gener
 """
 
 import itertools
+import os
 import threading
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -60,7 +61,9 @@ def compile_object(text: str, target: Target) -> bytes:
 
 @cache
 def _linker() -> Any:
-    return llvm.create_lljit_compiler(_machine(host()), suppress_errors=True)
+    """JITLink maps an object in one piece. The older linker maps each section by itself, and aborts the process if a
+    tree's reserved address space has put them over 2 GB apart; but only it can link for Windows."""
+    return llvm.create_lljit_compiler(_machine(host()), use_jit_link=os.name != "nt", suppress_errors=True)
 
 
 def load(code: bytes, imports: Mapping[str, int], exports: Sequence[str]) -> Mapping[str, int]:
