@@ -96,6 +96,14 @@ def test_sparse_fields_reduce_their_active_cells():
     assert_same_bits(pt.min(x, 1), np.where(is_active.any(axis=1), least, F(7)))
 
 
+def test_masked_cells_do_not_count():
+    x = pt.field(pt.root.pointer("ij", 4).bitmasked("ij", 8))
+    x[3, 4], x[3, 20], x[9, 4] = 2, 3, 5
+    assert (pt.prod(x), pt.min(x)) == (30, 2)
+    assert pt.min(x, axis=0)[[4, 5, 20]].tolist() == [2, 0, 3]
+    assert pt.sum(x, axis=1)[[3, 4, 9]].tolist() == [5, 0, 5]
+
+
 def test_a_huge_sparse_field_costs_what_is_active():
     x = pt.field(pt.root.pointer("ij", 64).pointer("ij", 64).dense("ij", 16))
     x[5, 60_000], x[5, 3], x[40_000, 3] = 1, 2, 4

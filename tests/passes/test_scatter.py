@@ -76,11 +76,34 @@ def test_floats_have_the_same_bits_on_any_thread_count(name):
     assert len(set(results)) == 1
 
 
+@pytest.mark.parametrize("layout", [(3000, 3000), pt.root.pointer("ij", 500).dense("ij", 6)], ids=["dense", "sparse"])
+def test_a_large_target_gets_its_updates_in_order(layout):
+    index, values, expected = places(30_001, 60) * 50, spread(30_001), np.zeros((3000, 3000), F)
+    np.add.at(expected, tuple(index.T), values)
+    for count in (1, 2, 5):
+        target = pt.field(layout)
+        with threads(count):
+            add_at(index, values, target)
+        assert_same_bits(target[::50, ::50], expected[::50, ::50])
+    index[99] = -1
+    with threads(4), pytest.raises(IndexError, match=r"target\[-1, -1\]"):
+        add_at(index, values, target)
+
+
 def test_updates_of_zero_activate_their_blocks_and_no_others():
     target, index = pt.field(pt.root.pointer("ij", 12).dense("ij", 4), background=-0.0), places(50_000, 9)
     add_at(index, np.full(50_000, -0.0, F), target)
     assert [len(set(axis)) for axis in target.active()] == [12, 12]
     assert np.signbit(target.to_numpy()).all()
+
+
+def test_a_bitmasked_target_gets_exactly_the_cells_that_are_named():
+    target, index = pt.field(pt.root.pointer("ij", 12).bitmasked("ij", 4)), places(50_000, 16) * 3
+    with threads(3):
+        add_at(index, np.ones(50_000, F), target)
+    cells, counts = np.unique(index, axis=0, return_counts=True)
+    np.testing.assert_array_equal(np.transpose(target.active()), cells)
+    np.testing.assert_array_equal(target[target.active()], counts)
 
 
 def test_wrapping():
@@ -141,6 +164,17 @@ def test_an_index_that_is_part_of_the_loops(shape):
         np.testing.assert_array_equal(got, wanted)
     for one, many in zip(run(spread(shape), 1), run(spread(shape), 7), strict=True):
         assert_same_bits(one, many)
+
+
+def test_row_sums_by_scatter_follow_the_input():
+    @pt.kernel
+    def rows(a, y):
+        for i, j in a:
+            y[i] += a[i, j]
+
+    report = rows.inspect(np.ones((50, 50), F), np.ones(50, F)).report
+    assert "read a[i, j]: contiguous" in report
+    assert "each thread has its own cells" in report
 
 
 def test_from_a_sparse_loop_beside_a_reduction():

@@ -1,9 +1,11 @@
 """Give float sums and products the even-odd order, whatever the layout, the lanes and the threads.
 
 The order belongs to the coordinates. So the body walks a tile in storage order as ever, and writes what each
-iteration contributes at its logical place in scratch memory, which `even_odd` then folds.
+iteration contributes at its logical place in scratch memory, which `even_odd` then folds. Along plain rows,
+`subtrees` takes the first levels in registers.
 
-Assumes planned loops. Guarantees that the reducers that are left give the same result in any order.
+Assumes planned loops. Guarantees that the reducers that are left give the same result in any order, and that no loop
+has `kept` axes. The loops that deliver the results of those have no plan yet.
 """
 
 from collections.abc import Sequence

@@ -27,7 +27,7 @@ from plait.passes.views import Views, is_view
 from plait.storage.fieldtype import SHORT
 
 SCRATCH_BYTES = 15 * 10**6
-"""The most that the copies of one loop take together, unless it is less than a twelfth of its other fields."""
+"""The most that the copies of one loop take together, unless a twelfth of its other fields is more."""
 
 _CHUNK_WORK = 2**15
 _MOST_CHUNKS = 128

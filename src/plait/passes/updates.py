@@ -1,4 +1,4 @@
-"""Read, combine and write cells one lane after another: scatters and atomics."""
+"""Read, combine and write cells one lane after another: atomics, and the scatters that `bundles` leaves."""
 
 from collections.abc import Sequence
 
