@@ -43,6 +43,7 @@ WORKLOADS = {
     "softmax": reductions.SOFTMAX,
     "histogram": reductions.HISTOGRAM,
     "mpm": mpm.SPEED,
+    "sparse-mpm": mpm.SPARSE,
     "transpose": relayout.TRANSPOSES,
     "channels": relayout.CHANNELS,
     "images": relayout.IMAGES,

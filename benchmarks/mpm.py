@@ -98,12 +98,18 @@ def plait_step() -> Step:
     return _checked(lambda: advance(*state, *grid), lambda: state[1])
 
 
-def taichi_step() -> Step:
+def plait_sparse_step() -> Step:
+    state, (velocity, mass) = start(), pt.root.pointer("ij", N // 8).dense("ij", 8).place((F, 2), F)
+    return _checked(lambda: (mass.clear(), advance(*state, velocity, mass)), lambda: state[1])
+
+
+def taichi_step(is_sparse: bool = False) -> Step:
     ti = start_taichi()
     x, v = (ti.Vector.field(2, ti.f32, PARTICLES) for _ in range(2))
     C, D = (ti.Matrix.field(2, 2, ti.f32, PARTICLES) for _ in range(2))
     velocity, mass = ti.Vector.field(2, ti.f32), ti.field(ti.f32)
-    ti.root.dense(ti.ij, N).place(velocity, mass)
+    top = ti.root.pointer(ti.ij, N // 8) if is_sparse else ti.root
+    top.dense(ti.ij, 8 if is_sparse else N).place(velocity, mass)
 
     @ti.func
     def weights(p):
@@ -113,8 +119,9 @@ def taichi_step() -> Step:
 
     @ti.kernel
     def step():
-        for node in ti.grouped(mass):
-            velocity[node], mass[node] = ti.Vector([0.0, 0.0]), 0.0
+        if ti.static(not is_sparse):
+            for node in ti.grouped(mass):
+                velocity[node], mass[node] = ti.Vector([0.0, 0.0]), 0.0
         for p in x:
             eye = ti.Matrix.identity(ti.f32, 2)
             d = (eye + DT * C[p]) @ D[p]
@@ -145,7 +152,7 @@ def taichi_step() -> Step:
 
     for field, array in zip((x, v, C, D), start(), strict=True):
         field.from_numpy(array)
-    return _checked(step, v.to_numpy)
+    return _checked((lambda: (top.deactivate_all(), step())) if is_sparse else step, v.to_numpy)
 
 
 def numba_step() -> Step:
@@ -225,4 +232,13 @@ PLAIT = Side("Plait", plait_step)
 SPEED = [
     Comparison(TITLE, PLAIT, Side("Taichi", taichi_step, peer="taichi"), speedup_at_least=3),
     Comparison(TITLE, PLAIT, Side("Numba, expanded by hand", numba_step, peer="numba"), speedup_at_least=1),
+]
+
+SPARSE = [
+    Comparison(
+        f"{TITLE}, sparse grid",
+        Side("Plait", plait_sparse_step),
+        Side("Taichi", taichi_step, (True,), peer="taichi"),
+        speedup_at_least=2.5,
+    )
 ]

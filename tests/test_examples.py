@@ -88,3 +88,17 @@ def test_poisson_converges_to_the_same_bits_on_both_layouts(tmp_path):
     rows, tiles = (line.partition("error ")[2].split(", checksum ") for line in done.stdout.splitlines())
     assert rows == tiles
     assert float(rows[0]) < 1e-7
+
+
+def test_life_gives_the_acorns_known_population(tmp_path):
+    done = run("life.py", folder=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert "633 live cells" in done.stdout
+    assert (tmp_path / "life.png").exists()
+
+
+def test_the_level_set_loses_area_at_the_rate_of_theory(tmp_path):
+    done = run("level_set.py", "--size", "200", "--time", "160", folder=tmp_path)
+    assert done.returncode == 0, done.stderr
+    lost = float(done.stdout.partition("fell by ")[2].partition(";")[0])
+    assert lost == pytest.approx(2 * np.pi * 160, rel=0.05)

@@ -128,7 +128,13 @@ class FieldMaker:
         ]
         return [*sizes, max(-(-extent // prod(sizes)), 1)]
 
-    def _tree(self, shape, kinds):
+    def _lists(self, shape, kinds):
+        axis = self.rng.randrange(len(shape))
+        others, letters = shape[:axis] + shape[axis + 1 :], LETTERS.replace(LETTERS[axis], "")
+        above = self._tree(others, kinds, letters) if others else "pt.root"
+        return f"{above}.dynamic({LETTERS[axis]!r}, {shape[axis] + self.rng.choice([1, 1, 50, 3000])})"
+
+    def _tree(self, shape, kinds, letters=LETTERS):
         rng = self.rng
         sizes = [self._split(extent, len(kinds))[::-1] for extent in shape]
         levels = []
@@ -136,7 +142,7 @@ class FieldMaker:
             axes = [n for n in range(len(shape)) if sizes[n][depth] > 1 or depth == 0 or rng.random() < 0.5] or [0]
             if rng.random() < 0.3:
                 rng.shuffle(axes)
-            levels.append(f".{kind}({''.join(LETTERS[n] for n in axes)!r}, {[sizes[n][depth] for n in axes]})")
+            levels.append(f".{kind}({''.join(letters[n] for n in axes)!r}, {[sizes[n][depth] for n in axes]})")
         return "pt.root" + "".join(levels)
 
     def _place(self, fields, tree, share):
@@ -151,11 +157,13 @@ class FieldMaker:
     def _sparse(self, field):
         rng, fields = self.rng, [field]
         kinds = rng.choice(["pd", "pd", "pd", "ppd", "dpd", "pdd", "pdpd", "p", "dp", "pp"])
+        kinds = rng.choice([kinds, rng.choice(["pb", "pb", "b", "db", "bd", "pdb", "bb", "bpd"])])
         if not field.is_tally and rng.random() < 0.6:
             fields.append(self._declared(field.axes, field.spans, field.boundary, is_tally=False))
         for member in fields:
             member.tree = field.names[0]
-        tree = self._tree(field.shape, ["pointer" if kind == "p" else "dense" for kind in kinds])
+        levels = [{"p": "pointer", "b": "bitmasked", "d": "dense"}[kind] for kind in kinds]
+        tree = self._lists(field.shape, levels) if rng.random() < 0.2 else self._tree(field.shape, levels)
         self._place(fields, tree, rng.choice([0, 0.01, 0.03, 0.03, 0.1, 0.3, 1.0]))
 
     def _nested(self, field):
