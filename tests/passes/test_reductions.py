@@ -169,6 +169,22 @@ def test_a_loop_that_is_cut_keeps_what_each_iteration_read():
     assert_same_bits(first, spread((6, 300_000))[0])
 
 
+def test_deactivation_waits_for_the_whole_loop():
+    @pt.kernel
+    def drain(x, out):
+        for j in out:
+            x.deactivate((0, j))
+            s = 0
+            for i in pt.grid(x.shape[0]):
+                s += x[i, j]
+            out[j] = s
+
+    x, out = pt.field(pt.root.bitmasked("ij", 40)), np.empty(40, F)
+    x[...] = 1
+    drain(x, out)
+    assert (out.tolist(), pt.sum(x)) == ([40] * 40, 39 * 40)
+
+
 def test_an_error_inside_a_reduction_names_its_index():
     with pytest.raises(IndexError, match=r"x\[0, 9\]"):
         column_sums(np.ones((50, 9), F), np.empty(10, F))

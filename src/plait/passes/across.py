@@ -27,6 +27,8 @@ from plait.passes.views import Views, load, store
 
 _CHUNK_BYTES = 2**20
 """What the values that pass between the pieces may take."""
+_WHOLE = ("scatter", "deactivate", "append")
+"""Operations whose meaning depends on which loop they are in."""
 
 
 def turn_across(function: Function, report: Report) -> Function:
@@ -40,7 +42,7 @@ def _lane_axis(loop: Op) -> int | None:
         return None
     body = loop.regions[0]
     inner, every = [op for op in body.ops if op.name == "parallel"], list(body.walk())
-    if len(inner) != sum(op.name == "parallel" for op in every) or any(op.name == "scatter" for op in every):
+    if len(inner) != sum(op.name == "parallel" for op in every) or any(op.name in _WHOLE for op in every):
         return None
     own = {*body.args, *(result for op in body.ops for result in op.results)}
     if not all(op.attrs["vectorised"] and not sparse_field(op) and own.isdisjoint(op.operands) for op in inner):

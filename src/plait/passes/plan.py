@@ -82,7 +82,7 @@ class _Order(NamedTuple):
 
 def plan(function: Function, machine: Machine, report: Report) -> Function:
     is_needed = any(op.name == "parallel" and "walk" not in op.attrs for op in function.body.walk())
-    return _Planner(machine, report).run(function) if is_needed else function
+    return _Planner(machine, report, function.fastmath).run(function) if is_needed else function
 
 
 def limited(b: Folder, bound: Value) -> Value:
@@ -113,9 +113,9 @@ def block_shape(type: FieldType) -> tuple[int, ...]:
 
 
 class _Planner(Rewriter):
-    def __init__(self, machine: Machine, report: Report) -> None:
+    def __init__(self, machine: Machine, report: Report, fastmath: bool) -> None:
         super().__init__()
-        self.machine, self.report = machine, report
+        self.machine, self.report, self.fastmath = machine, report, fastmath
         self.visiting: list[Op] = []
         """The loops over sparse fields around."""
 
@@ -134,7 +134,7 @@ class _Planner(Rewriter):
         lead, order = (sparse, _order(sparse.type, list(range(rank)), [0] * rank, rank)) if sparse else orders[0]
         counts = [b.trips(bounds[axis], bounds[rank + axis]) for axis in range(rank)]
         lanes = self.lanes(body) if op.attrs["vectorised"] else 1
-        if lanes > 1 and not sparse and _is_accumulating(op, body):
+        if lanes > 1 and not sparse and _is_accumulating(op, body, self.fastmath):
             lanes *= 4
         against = _against(orders) if lanes > 1 and _only_moves(op, body) else None
         walk = _walk(order, counts, lanes, sum(1 for _ in body.walk()), against, is_sparse=bool(sparse))
@@ -174,10 +174,10 @@ class _Planner(Rewriter):
         return 2 * lanes if is_chain and lanes * 32 == self.machine.register_bits else lanes
 
 
-def _is_accumulating(loop: Op, body: Region) -> bool:
-    """Whether a loop would wait for a float minimum or maximum, and so is better off with several registers of it."""
+def _is_accumulating(loop: Op, body: Region, fastmath: bool) -> bool:
+    """Whether a loop would wait for a float accumulator, and so is better off with several registers of it."""
     pairs = zip(loop.attrs["reducers"], loop.results, strict=True)
-    is_slow = [reducer in ("minimum", "maximum") and result.dtype.kind == "f" for reducer, result in pairs]
+    is_slow = [(fastmath or reducer in ("minimum", "maximum")) and total.dtype.kind == "f" for reducer, total in pairs]
     return 0 < len(is_slow) <= 2 and all(is_slow) and sum(1 for _ in body.walk()) <= 16 and "into" not in loop.attrs
 
 
