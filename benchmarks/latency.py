@@ -104,7 +104,8 @@ INDEXING = [
 def first_call(package: str, cache: str, rounds: int = 3) -> tuple[float, float]:
     """The best seconds for the first call alone, and for it with the package's start."""
     command = [sys.executable, "-m", "benchmarks.first_call", package, cache]
-    environment = {**os.environ, "BENCHMARK_THREADS": str(report.cores())}
+    # An installed package has its bytecode, so a checkout gets it too, in the first round.
+    environment = {**os.environ, "BENCHMARK_THREADS": str(report.cores()), "PYTHONDONTWRITEBYTECODE": ""}
     times = []
     for _ in range(rounds):
         done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True)

@@ -1,9 +1,9 @@
 """Plait: write a loop once, in logical coordinates, and choose the memory layout separately."""
 
 from importlib import import_module as _import_module
-from time import time as _time
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
+from plait import _clock
 from plait.errors import CompileError, LayoutError, PlaitError
 
 if _TYPE_CHECKING:
@@ -27,8 +27,6 @@ if _TYPE_CHECKING:
     from plait.storage import Field, Tree, asfield, field, root
 
 __version__ = "0.1.0"
-
-_IMPORTED_AT = _time()
 
 __all__ = [
     "CompileError",

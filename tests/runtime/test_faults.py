@@ -73,6 +73,12 @@ def test_ctrl_c_stops_every_kind_of_endless_kernel_and_the_next_call_works(scrip
             return total
 
         @pt.kernel
+        def rows(x, n):
+            for _ in range(n):
+                for k in range(1, x.shape[0]):
+                    x[k] += x[k - 1]
+
+        @pt.kernel
         def launches(x):
             while x[0] >= 0:
                 for p in x:
@@ -91,6 +97,7 @@ def test_ctrl_c_stops_every_kind_of_endless_kernel_and_the_next_call_works(scrip
             (counted, (1, 1), (2**62, 0)),
             (counted, (1, 1), (2**62, 3)),
             (launches, [-np.ones(9)], [np.zeros(100_000)]),
+            (rows, (np.zeros(9), 1), (np.zeros(100_000), 2**62)),
             (chatter, [1], [2**62]),
             (endless, [tree], [tree]),
         ]:
@@ -106,7 +113,7 @@ def test_ctrl_c_stops_every_kind_of_endless_kernel_and_the_next_call_works(scrip
         thread.start()
         thread.join()
     """
-    assert script(text) == ["True"] * 7
+    assert script(text) == ["True"] * 8
 
 
 @posix

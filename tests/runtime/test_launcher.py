@@ -137,6 +137,19 @@ def test_globals_cells_attributes_and_builtins_stay_live(monkeypatch):
         read()
 
 
+def test_a_helper_whose_code_is_replaced_is_noticed():
+    def helper():
+        return 1
+
+    def edited():
+        return 2
+
+    outer = pt.kernel(lambda: helper())
+    assert warm(outer) == 1
+    helper.__code__ = edited.__code__
+    assert outer() == 2
+
+
 def test_numbers_of_every_kind_arrive_and_return_whole():
     @pt.kernel
     def echo(value):

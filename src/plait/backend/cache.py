@@ -15,7 +15,7 @@ from functools import cache
 from pathlib import Path
 from time import time
 
-import plait
+from plait._clock import IMPORTED_AT
 
 CAPACITY = 256 << 20
 """The bytes that the entries may take. Those that were used longest ago go first."""
@@ -102,18 +102,18 @@ def clear() -> None:
 @cache
 def _sources() -> bytes | None:
     """A digest of Plait's own text. None if it was edited after the import, when the files may not be what runs."""
-    texts, now = [], time()
+    texts, now = list[bytes](), time()
     try:
-        for parent, _, names in sorted(os.walk(os.path.dirname(plait.__file__))):
+        for parent, _, names in sorted(os.walk(Path(__file__).parents[1])):
             for name in sorted(name for name in names if name.endswith((".py", ".ll"))):
                 with open(os.path.join(parent, name), "rb", buffering=0) as file:
                     texts += name.encode(), file.read()
                     # A time in the future comes from another machine's clock.
-                    if plait._IMPORTED_AT <= os.fstat(file.fileno()).st_mtime <= now + 1:
+                    if IMPORTED_AT <= os.fstat(file.fileno()).st_mtime <= now + 1:
                         return None
     except OSError:
         return None
-    return _digest(plait.__version__.encode(), *texts)
+    return _digest(*texts)
 
 
 def _digest(*parts: bytes) -> bytes:

@@ -34,7 +34,7 @@ class Fingerprint:
     def loads(self, data: bytes) -> Any:
         """Unpickle what `dumps` gave for a function with the same bytes, to refer to this function instead."""
         unpickler = pickle.Unpickler(io.BytesIO(data))
-        unpickler.persistent_load = list(self._borrowed).__getitem__  # type: ignore[method-assign, assignment]
+        unpickler.persistent_load = list(self._borrowed).__getitem__  # type: ignore[method-assign]
         return unpickler.load()
 
     def _number(self, value: Any) -> int | None:

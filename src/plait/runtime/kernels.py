@@ -1,10 +1,12 @@
 """`@pt.kernel`: find or make the specialisation that fits a call, and launch it."""
 
+import contextlib
 import functools
+import gc
 import os
 import threading
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, overload
 
 from plait.frontend import History, Inlined, Operands, capture, remember, translate
@@ -162,8 +164,20 @@ class BoundKernel(functools.partial[Any]):
         return self.func.__doc__
 
 
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """Compiling makes many objects, and each full collection that they set off walks the user's whole heap."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def _compile(specialisation: Specialisation, target: str) -> targets.Runner:
-    with _compiling:
+    with _compiling, _without_collections():
         if target not in specialisation.runners:
             specialisation.runners[target] = targets.runner(specialisation.translation.function, target)
         return specialisation.runners[target]

@@ -9,7 +9,7 @@ import types
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import combinations, pairwise
-from typing import Any, assert_never
+from typing import Any, TypeGuard, assert_never
 
 import numpy as np
 
@@ -17,12 +17,15 @@ from plait.backend.cpu import launcher
 from plait.backend.cpu.calls import WORD, Call
 from plait.backend.cpu.pool import ready_pool
 from plait.backend.cpu.program import Program
-from plait.backend.cpu.scripts import MOST_REGISTERS, Register, Script, Step, can_read
+from plait.backend.cpu.scripts import MOST_REGISTERS, Register, Script, Step, can_read, offset_of
 from plait.frontend import ARGUMENTS, FUNCTION, Guard, Path, Translation
 from plait.runtime import targets
 from plait.runtime.matching import equality_misleads
 from plait.runtime.specialisation import user_error
 from plait.storage import Field, Word, asfield
+
+_CODE = offset_of(asfield, asfield.__code__)
+"""Where a function keeps its code. Reading that as an attribute would be a good part of a call's time."""
 
 
 def script_for(
@@ -56,7 +59,8 @@ def script_for(
 
 
 def _is_plain_number(value: Any) -> bool:
-    return value < 2**63 if type(value) is int else launcher.holds_its_bytes(type(value))
+    kind: type = type(value)
+    return value < 2**63 if kind is int else launcher.holds_its_bytes(kind)
 
 
 class _Writer:
@@ -64,7 +68,7 @@ class _Writer:
         self.script, self.translation, self.fields = script, translation, fields
         self.found = roots
         """The operand for each path."""
-        self.classes: dict[Path, type] = {}
+        self.classes: dict[Path, type] = {FUNCTION: types.FunctionType}
         self.as_field: dict[Path, Any] = {}
         """The operand that is a `Field`, for each field that is not read as an array."""
 
@@ -86,8 +90,15 @@ class _Writer:
     def attribute(self, owner: Any, name: str) -> Register:
         return self.script.find(Step.ATTRIBUTE, owner, sys.intern(name))
 
+    def is_function(self, path: Path | None) -> TypeGuard[Path]:
+        return path is not None and self.classes.get(path) is types.FunctionType
+
     def guard(self, guard: Guard) -> None:
-        script, found, expected = self.script, self.find(guard.path), guard.expected
+        script, expected = self.script, guard.expected
+        if guard.test == "is" and guard.path.key == "__code__" and self.is_function(guard.path.parent) and _CODE:
+            script.require(Step.HOLDS, self.find(guard.path.parent), expected, size=_CODE)
+            return
+        found = self.find(guard.path)
         if guard.path == ARGUMENTS or _is_gathered(found):
             return  # the type, length and keys of `*args` and `**kwargs` follow from the shape of the call
         match guard.test:
@@ -130,8 +141,10 @@ class _Writer:
             return
         field = found if issubclass(self.classes[path], Field) else script.find(Step.CALL, found, asfield)
         self.as_field[path] = field
-        script.require(Step.IS, self.attribute(field, "_type"), example._type)
-        script.require(Step.WORDS, self.attribute(field, "_words"), place=place, size=len(example._words))
+        type_at, words_at = offset_of(example, example._type), offset_of(example, example._words)
+        assert type_at and words_at, "a field keeps these in slots"
+        script.require(Step.HOLDS, field, example._type, size=type_at)
+        script.require(Step.WORDS, field, place=place, size=words_at)
         if is_written:
             script.require(Step.IS, self.attribute(self.attribute(field, "_store"), "is_writable"), True)
 

@@ -4,12 +4,14 @@ The serial part is `i32 kernel(call)`, and each launch is `i32 task(environment,
 failed check records itself in the call block, and every function on the way returns 1.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 from plait.backend.cpu import arithmetic, memory, polling
 from plait.backend.cpu.calls import ENTRY, WORD, Frame, places
 from plait.backend.cpu.masks import mask_bits
+from plait.backend.cpu.polling import Payment
 from plait.backend.cpu.targets import Target
 from plait.backend.cpu.writer import Module, Writer
 from plait.ir import Function, Op, Region, Value, types_of
@@ -52,6 +54,8 @@ class _Emitter:
     def __init__(self, module: Module, frame: Frame, sites: list[Op], task: str, *, polls: bool = True) -> None:
         self.w = Writer(module)
         self.polls = polls
+        self.depth = 0
+        """How many loops are open."""
         self.w.do("%fuel = alloca i64")
         self.w.do(f"store i64 {polling.FIRST_FUEL}, ptr %fuel")
         self.frame, self.sites, self.task = frame, sites, task
@@ -95,8 +99,7 @@ class _Emitter:
 
     def leave(self, values: Sequence[Value], targets: Sequence[Value]) -> list[str]:
         """The inputs that this block gives to the phis of `targets`."""
-        w = self.w
-        return [f"[{w.get(value, w.held_element(to))}, %{w.block}]" for value, to in zip(values, targets, strict=True)]
+        return [f"[{text}, %{self.w.block}]" for text in self.held(values, targets)]
 
     def merge(self, targets: Sequence[Value], *inputs: Sequence[str]) -> None:
         for target, *sources in zip(targets, *inputs, strict=True):
@@ -118,80 +121,108 @@ class _Emitter:
     def loop(self, op: Op) -> None:
         """Rotated: one test before the loop, and one at the end of its body."""
         w, (body,), first = self.w, op.regions, len(op.operands) - len(op.results)
-        head, end, is_counted = w.fresh("loop"), w.fresh("end"), op.name == "for"
-        cost = polling.cost_of_iteration(op) if self.polls and not polling.is_short(op) else 0
-        state = body.args[is_counted:]
+        before, head, end, is_counted = w.fresh("enter"), w.fresh("loop"), w.fresh("end"), op.name == "for"
+        payment = polling.payment(op, is_nested=self.depth > 0) if self.polls else Payment.NONE
+        cost, state = polling.cost_of_iteration(op), body.args[is_counted:]
         start, stop = w.get(op.operands[0]), w.get(op.operands[first - 1])
-        if cost and is_counted and polling.is_one_stretch(op):
-            trips = w.call("llvm.smax.i64", "i64", [("i64", w.let(f"sub i64 {stop}, {start}")), ("i64", "0")])
-            self.burn(w.let(f"mul i64 {trips}, {cost}"))
-            cost = 0
-        entering, skipping = self.leave(op.operands[first:], state), self.leave(op.operands[first:], op.results)
-        w.do(f"br i1 {w.let(f'icmp slt i64 {start}, {stop}') if is_counted else start}, label %{head}, label %{end}")
-        close = self.open_loop(head, body.args, [f"[{start}, %{w.block}]"] * is_counted + entering)
-        if is_counted:
-            counter = self.stretch(body, stop, cost) if cost else self.iteration(body)
-            again = w.let(f"icmp ne i64 {counter}, {stop}")
-        else:
-            if cost:
-                self.burn(str(cost))
-            self.run(body)
-            again = w.get(body.results[0])
+        values = [start] * is_counted + self.held(op.operands[first:], state)
+        types, skipping = [w.held_type(arg) for arg in body.args], self.leave(op.operands[first:], op.results)
+        w.do(f"br i1 {w.let(f'icmp slt i64 {start}, {stop}') if is_counted else start}, label %{before}, label %{end}")
+
+        w.start(before)
+        if payment is Payment.ON_CREDIT:
+            self.burn(w.let(f"mul i64 {w.let(f'sub i64 {stop}, {start}')}, {cost}"))
+        elif payment is Payment.BY_STRETCH:
+            limit, has_fuel = self.pay_ahead(start, stop, cost)
+            fine = self.unless(has_fuel)
+            self.poll([], [])
+            self.jump(fine, [])
+            w.start(fine)
+            values, types = [*values, limit], [*types, "i64"]
+        elif payment is Payment.FROM_REGISTER:
+            values, types = [*values, w.let("load i64, ptr %fuel")], [*types, "i64"]
+        edges = [self.jump(head, values)]
+
+        w.start(head)
+        place, names = len(w.lines), [w.fresh() for _ in types]
+        w.names.update(zip(body.args, names, strict=False))
+        self.depth += 1
+        self.run(body)
+        self.depth -= 1
         following = body.results[len(body.results) - len(state) :]
-        repeating, leaving = self.leave(following, state), self.leave(following, op.results)
-        close([f"[{counter}, %{w.block}]", *repeating] if is_counted else repeating)
-        w.do(f"br i1 {again}, label %{head}, label %{end}{_WEIGHTS[False if is_counted and cost else None]}")
+        values, leaving = self.held(following, state), self.held(following, op.results)
+        if is_counted:
+            values.insert(0, w.let(f"add nsw i64 {names[0]}, 1"))
+            again = w.let(f"icmp ne i64 {values[0]}, {names[-1] if payment is Payment.BY_STRETCH else stop}")
+        else:
+            again = w.get(body.results[0])
+
+        if payment is Payment.BY_STRETCH:
+            edges.append(self.jump(head, [*values, names[-1]], again))
+            leaving = self.jump(end, leaving, w.let(f"icmp eq i64 {values[0]}, {stop}"), _SURE)
+            values = self.poll(types[:-1], values)
+            edges.append(self.jump(head, [*values, self.pay_ahead(values[0], stop, cost)[0]]))
+        elif payment is Payment.BY_ITERATION:
+            leaving = self.jump(end, leaving, w.let(f"xor i1 {again}, true"), _WEIGHTS[False])
+            edges.append(self.jump(head, values, self.burn(str(cost)), _SURE))
+            edges.append(self.jump(head, self.poll(types, values)))
+        elif payment is Payment.FROM_REGISTER:
+            left = w.let(f"sub i64 {names[-1]}, {cost}")
+            out, label = w.fresh("out"), w.fresh("more")
+            w.do(f"br i1 {again}, label %{label}, label %{out}{_WEIGHTS[True]}")
+            w.start(label)
+            edges.append(self.jump(head, [*values, left], w.let(f"icmp sge i64 {left}, 0"), _SURE))
+            edges.append(self.jump(head, [*self.poll(types[:-1], values), str(polling.FUEL)]))
+            w.start(out)
+            w.do(f"store i64 {left}, ptr %fuel")
+            leaving = self.jump(end, leaving)
+        else:
+            edges.append(self.jump(head, values, again))
+            leaving = self.jump(end, leaving)
+        phis = zip(names, types, *edges, strict=True)
+        w.lines[place:place] = (f"  {name} = phi {type} {', '.join(inputs)}" for name, type, *inputs in phis)
         w.start(end)
         self.merge(op.results, skipping, leaving)
 
-    def open_loop(self, head: str, args: Sequence[Value], entering: Sequence[str]) -> Callable[[Sequence[str]], None]:
-        """Start a loop's first block. The result writes its phis, given their inputs from the end of the loop."""
-        w = self.w
-        w.start(head)
-        place, names = len(w.lines), [w.fresh() for _ in args]
-        w.names.update(zip(args, names, strict=True))
+    def held(self, values: Sequence[Value], targets: Sequence[Value]) -> list[str]:
+        return [self.w.get(value, self.w.held_element(to)) for value, to in zip(values, targets, strict=True)]
 
-        def close(repeating: Sequence[str]) -> None:
-            w.lines[place:place] = (
-                f"  {name} = phi {w.held_type(arg)} {before}, {after}"
-                for name, arg, before, after in zip(names, args, entering, repeating, strict=True)
-            )
+    def jump(self, label: str, values: Sequence[str], condition: str | None = None, weights: str = "") -> list[str]:
+        """Give the inputs of the label's phis. With a condition, a new block follows for when it fails."""
+        w, inputs = self.w, [f"[{value}, %{self.w.block}]" for value in values]
+        if condition is None:
+            w.do(f"br label %{label}")
+        else:
+            w.do(f"br i1 {condition}, label %{label}, label %{(otherwise := w.fresh('next'))}{weights}")
+            w.start(otherwise)
+        return inputs
 
-        return close
-
-    def iteration(self, body: Region) -> str:
-        """One run of a counted loop's body. Gives the next count."""
-        self.run(body)
-        return self.w.let(f"add nsw i64 {self.w.names[body.args[0]]}, 1")
-
-    def stretch(self, body: Region, stop: str, cost: int) -> str:
-        """As many runs as one filling of fuel pays for."""
-        w = self.w
-        start, head, end = w.names[body.args[0]], w.fresh("stretch"), w.fresh("end")
-        bounds = [("i64", w.let(f"sub i64 {stop}, {start}")), ("i64", str(polling.FUEL // cost))]
-        count = w.call("llvm.umin.i64", "i64", bounds)
-        limit = w.let(f"add i64 {start}, {count}")
-        self.burn(w.let(f"mul i64 {count}, {cost}"))
-        entering = [f"[{w.names[arg]}, %{w.block}]" for arg in body.args]
-        w.do(f"br label %{head}")
-        close = self.open_loop(head, body.args, entering)
-        counter = self.iteration(body)
-        repeating = self.leave(body.results, body.args[1:])
-        close([f"[{counter}, %{w.block}]", *repeating])
-        w.do(f"br i1 {w.let(f'icmp ne i64 {counter}, {limit}')}, label %{head}, label %{end}")
-        w.start(end)
-        return limit
-
-    def burn(self, amount: str) -> None:
-        """Use up fuel, and when none is left, ask whether to stop."""
+    def burn(self, amount: str) -> str:
+        """Use up fuel, and give whether any is left."""
         w = self.w
         left = w.let(f"sub i64 {w.let('load i64, ptr %fuel')}, {amount}")
         w.do(f"store i64 {left}, ptr %fuel")
-        fine = self.unless(w.let(f"icmp sge i64 {left}, 0"))
+        return w.let(f"icmp sge i64 {left}, 0")
+
+    def pay_ahead(self, start: str, stop: str, cost: int) -> tuple[str, str]:
+        """Burn the fuel for a stretch of a counted loop. Gives the stretch's limit, and whether any fuel is left."""
+        w = self.w
+        wanted = w.let(f"sub i64 {stop}, {start}")
+        count = w.call("llvm.umin.i64", "i64", [("i64", wanted), ("i64", str(polling.FUEL // cost))])
+        return w.let(f"add i64 {start}, {count}"), self.burn(w.let(f"mul i64 {count}, {cost}"))
+
+    def poll(self, types: Sequence[str], values: Sequence[str]) -> list[str]:
+        """Refuel, or give up if the call must stop. Gives copies of a loop's state that have waited in memory.
+
+        Left to save that state around the call itself, LLVM would spill it in every iteration.
+        """
+        w, (*starts, size) = self.w, accumulate(map(_bytes_of, types), initial=0)
+        places = [self.at(w.outgoing(size), start) for start in starts]
+        for type, value, place in zip(types, values, places, strict=True):
+            w.do(f"store volatile {type} {value}, ptr {place}, align 1")
         w.do(f"store i64 {polling.FUEL}, ptr %fuel")
         self.give_up(self.unless(w.let(f"icmp eq i32 {w.call('plait_poll', 'i32', [('ptr', '%call')])}, 0")))
-        w.do(f"br label %{fine}")
-        w.start(fine)
+        return [w.let(f"load volatile {type}, ptr {place}, align 1") for type, place in zip(types, places, strict=True)]
 
     def pack(self, values: Sequence[Value]) -> str:
         """Store values side by side on the stack."""
@@ -266,6 +297,11 @@ class _Emitter:
         w.call("plait_release", "void", [("i64", self.scratches.pop())])
         for result, value in zip(op.results, body.results, strict=True):
             w.set(result, w.get(value))
+
+
+def _bytes_of(type: str) -> int:
+    """Room enough for a value of an LLVM type."""
+    return 8 * int(type[1:].partition(" x ")[0]) if type.startswith("<") else 8
 
 
 def _free_values(region: Region) -> list[Value]:

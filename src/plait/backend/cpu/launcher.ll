@@ -21,6 +21,7 @@ declare i32 @PyObject_RichCompareBool(ptr, ptr, i32)
 declare ptr @PyObject_Vectorcall(ptr, ptr, i64, ptr)
 declare i32 @PySequence_Contains(ptr, ptr)
 declare ptr @PyTuple_GetItem(ptr, i64)
+declare i64 @PyTuple_Size(ptr)
 declare void @Py_DecRef(ptr)
 declare void @Py_IncRef(ptr)
 declare ptr @numpy_scalar(ptr, ptr, ptr)
@@ -141,12 +142,14 @@ fetch:
   %b.constant = getelementptr %Step, ptr %step.at, i32 0, i32 2
   %b.at = select i1 %b.is_register, ptr %b.register, ptr %b.constant
   %b = load ptr, ptr %b.at
+  %slot = getelementptr i8, ptr %a, i64 %size
   switch i64 %kind, label %fits [
     i64 $attribute, label %attribute  i64 $item, label %item        i64 $call, label %call
     i64 $is, label %is                i64 $is_not, label %is_not    i64 $below, label %below
     i64 $type, label %type            i64 $equal, label %equal      i64 $lacks, label %lacks
     i64 $flag, label %flag            i64 $integer, label %integer  i64 $scalar, label %scalar
     i64 $words, label %words          i64 $array, label %array      i64 $lock, label %lock
+    i64 $holds, label %member_is
   ]
 attribute:
   %member = call ptr @PyObject_GetAttr(ptr %a, ptr %b)
@@ -167,6 +170,10 @@ is:
   br label %judge
 is_not:
   %is_not.holds = icmp ne ptr %a, %b
+  br label %judge
+member_is:
+  %kept = load ptr, ptr %slot
+  %member_is.holds = icmp eq ptr %kept, %b
   br label %judge
 below:
   %below.holds = icmp ult ptr %a, %b
@@ -201,14 +208,18 @@ scalar:
   call void @llvm.memcpy.p0.p0.i64(ptr %place, ptr %value.at, i64 %size, i1 false)
   br label %judge
 words:
-  %k = phi i64 [ 0, %fetch ], [ %k.next, %words ]
-  %boxed = call ptr @PyTuple_GetItem(ptr %a, i64 %k)
+  %tuple = load ptr, ptr %slot
+  %count = call i64 @PyTuple_Size(ptr %tuple)
+  br label %unbox
+unbox:
+  %k = phi i64 [ 0, %words ], [ %k.next, %unbox ]
+  %boxed = call ptr @PyTuple_GetItem(ptr %tuple, i64 %k)
   %unboxed = call i64 @PyLong_AsLongLong(ptr %boxed)
   %k.place = getelementptr i64, ptr %place, i64 %k
   store i64 %unboxed, ptr %k.place
   %k.next = add i64 %k, 1
-  %more = icmp slt i64 %k.next, %size
-  br i1 %more, label %words, label %judge
+  %more = icmp slt i64 %k.next, %count
+  br i1 %more, label %unbox, label %judge
 array:
   %array.holds = call i1 @read_array(ptr %a, ptr %b, ptr %place)
   br label %judge
@@ -228,8 +239,8 @@ hold:
 judge:
   %holds = phi i1 [ %keep.holds, %keep ], [ %is.holds, %is ], [ %is_not.holds, %is_not ], [ %below.holds, %below ],
                   [ %type.holds, %type ], [ %equal.holds, %equal ], [ %lacks.holds, %lacks ], [ %flag.holds, %flag ],
-                  [ true, %integer ], [ %overflow.holds, %overflow ], [ true, %scalar ], [ true, %words ],
-                  [ %array.holds, %array ], [ true, %hold ]
+                  [ true, %integer ], [ %overflow.holds, %overflow ], [ true, %scalar ], [ true, %unbox ],
+                  [ %array.holds, %array ], [ true, %hold ], [ %member_is.holds, %member_is ]
   br i1 %holds, label %fetch, label %missed
 missed:
   ret i32 0

@@ -1,11 +1,12 @@
 """How often compiled code asks whether it must stop, so that Ctrl-C ends any loop and slows none.
 
-Each function has some fuel, counted in operations, and polls when that runs out. A counted loop pays ahead for a
-stretch of its iterations, which then run as if there were no polls; a `while` pays as it goes; and a loop that is
-known to be short is paid for by the one around it.
+Each function has some fuel, counted in operations, and polls when that runs out. How a loop pays depends on its kind.
 """
 
+from enum import Enum, auto
+
 from plait.ir import Op, Region
+from plait.storage.fieldtype import NARROW_LIMIT
 
 FIRST_FUEL = 1 << 15
 """Little, so that each task of some length polls at least once."""
@@ -14,39 +15,55 @@ FUEL = 1 << 20
 """After a poll: under a millisecond of arithmetic, and well under a second if every operation misses the cache."""
 
 _SHORT = 1 << 16
-_LONGEST_STRETCH = 4 * FUEL
 _COSTLY = {"print": 1 << 12, "launch": 1 << 12, "call": 1 << 8}
 
 
-def is_short(loop: Op) -> bool:
-    return _fixed_cost(loop) is not None
+class Payment(Enum):
+    NONE = auto()
+    """It is known to be short, and counts as part of the loop around it."""
+    ON_CREDIT = auto()
+    """An innermost loop along a row of a field pays for all of it, and leaves the polling to the loop around it."""
+    BY_STRETCH = auto()
+    """Any other innermost counted loop pays ahead for as many iterations as one filling covers."""
+    BY_ITERATION = auto()
+    """A loop with long ones inside."""
+    FROM_REGISTER = auto()
+    """An innermost `while` does the same, without waiting for the fuel to come from memory."""
 
 
-def is_one_stretch(loop: Op) -> bool:
-    """Whether a counted loop can be paid for at once. LLVM makes better addresses for one that is not nested."""
-    most: int = loop.attrs["most"]
-    return most * cost_of_iteration(loop) <= _LONGEST_STRETCH
+def payment(loop: Op, *, is_nested: bool) -> Payment:
+    if _fixed_cost(loop) is not None:
+        return Payment.NONE
+    if _survey(loop.regions[0])[1]:
+        return Payment.BY_ITERATION
+    if loop.name == "while":
+        return Payment.FROM_REGISTER
+    is_row = loop.attrs.get("most", NARROW_LIMIT) < NARROW_LIMIT and loop.operands[1].constant is None
+    return Payment.ON_CREDIT if is_row and is_nested else Payment.BY_STRETCH
 
 
 def cost_of_iteration(loop: Op) -> int:
     """Without the inner loops that pay for themselves."""
-    return min(_cost(loop.regions[0]), FUEL)
+    return min(_survey(loop.regions[0])[0], FUEL)
 
 
 def _fixed_cost(loop: Op) -> int | None:
-    if loop.name != "for" or any(bound.constant is None for bound in loop.operands[:2]):
+    if loop.attrs.get("most", _SHORT + 1) > _SHORT:
         return None
-    cost = max(int(loop.operands[1].constant) - int(loop.operands[0].constant), 0) * cost_of_iteration(loop)
-    return cost if cost <= _SHORT else None
+    cost, has_long_loops = _survey(loop.regions[0])
+    cost *= loop.attrs["most"]
+    return None if has_long_loops or cost > _SHORT else cost
 
 
-def _cost(region: Region) -> int:
-    total = 1
+def _survey(region: Region) -> tuple[int, bool]:
+    """The cost of a region apart from its long loops, and whether it has any."""
+    total, has_long_loops = 1, False
     for op in region.ops:
-        if op.name in _COSTLY:
-            total += _COSTLY[op.name]
-        elif op.name in ("for", "while"):
-            total += _fixed_cost(op) or 1
-        else:
-            total += 1 + sum(map(_cost, op.regions))
-    return total
+        total += _COSTLY.get(op.name, 1)
+        if op.name in ("for", "while"):
+            cost = _fixed_cost(op)
+            total, has_long_loops = total + (cost or 0), has_long_loops or cost is None
+        elif op.name not in _COSTLY:
+            for cost, found in map(_survey, op.regions):
+                total, has_long_loops = total + cost, has_long_loops or found
+    return total, has_long_loops

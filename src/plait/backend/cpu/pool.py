@@ -109,7 +109,7 @@ def keep_forever(owner: object) -> None:
 
 
 def _held_lock() -> int:
-    lock = python_function("PyThread_allocate_lock", ctypes.c_void_p)()
+    lock: int = python_function("PyThread_allocate_lock", ctypes.c_void_p)()
     if not lock:
         raise MemoryError("cannot allocate a lock for the thread pool")
     python_function("PyThread_acquire_lock", ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(lock, 0)

@@ -28,6 +28,8 @@ class Step(IntEnum):
     """It gets `b(a)`."""
     IS = auto()
     IS_NOT = auto()
+    HOLDS = auto()
+    """`b` is in the member of `a` that lies `size` bytes into it."""
     BELOW = auto()
     """`id(a) < id(b)`"""
     TYPE = auto()
@@ -43,7 +45,7 @@ class Step(IntEnum):
     SCALAR = auto()
     """Put the bytes of a float or a NumPy scalar there."""
     WORDS = auto()
-    """Put a tuple of integers there."""
+    """Put a tuple of integers there, from the member of `a` that lies `size` bytes into it."""
     ARRAY = auto()
     """Put the words of a NumPy array there, if it has the form at the address `b`."""
     LOCK = auto()
@@ -118,6 +120,13 @@ class Script:
 def can_read(type: FieldType) -> bool:
     """Whether the launcher itself can take the words of a NumPy array of this type."""
     return type.narrow and type.unit == type.dtype.itemsize and 0 not in type.extents
+
+
+def offset_of(owner: object, member: object) -> int | None:
+    """Where an object keeps another, if that is in exactly one of the words that all of its type have."""
+    words = (ctypes.c_void_p * (type(owner).__basicsize__ // WORD)).from_address(id(owner))
+    places = [place for place, word in enumerate(words) if word == id(member)]
+    return places[0] * WORD if len(places) == 1 else None
 
 
 def table(scripts: Sequence[Script]) -> bytes:
