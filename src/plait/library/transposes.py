@@ -100,7 +100,16 @@ def _transpose_runs(
 
 @kernel
 def _transpose_staged(
-    src: Any, dst: Any, blocks: Any, outer: Any, pieces: Any, stage: Any, flat: Any, ticket: Any, side: Const[int]
+    src: Any,
+    dst: Any,
+    blocks: Any,
+    outer: Any,
+    pieces: Any,
+    stage: Any,
+    flat: Any,
+    ticket: Any,
+    side: Const[int],
+    is_tall: bool,
 ) -> None:
     """The same through a buffer, from which whole cache lines go to `dst` without being read first.
 
@@ -110,6 +119,10 @@ def _transpose_staged(
     count, src_start, dst_start, length, pitch, phase = [blocks[k] for k in range(6)]
     line = _CACHE_LINE // dst.dtype.itemsize
 
+    def fetch(worker: Any, start: Any, i: Any, j: Any) -> None:
+        values = vector.load(src, (i, start + j), (side, side), fill=0)
+        vector.store(stage, (worker, j, i), values.T.astype(dst.dtype))
+
     def lines_of(goal: Any) -> tuple[Any, Any]:
         head = -(goal + phase) % line
         return head, head + (length - head) // line * line
@@ -117,11 +130,13 @@ def _transpose_staged(
     for worker in grid(len(stage)):
         while (block := atomic_add(ticket, 0, 1)) < count:
             src_at, dst_at = _corner(block, outer, src_start, dst_start)
-            for top in range(0, len(src), side):
-                i = min(top, len(src) - side)
-                for j in grid(range(0, stage.shape[1], side)):
-                    values = vector.load(src, (i, src_at + j), (side, side), fill=0)
-                    vector.store(stage, (worker, j, i), values.T.astype(dst.dtype))
+            if is_tall:
+                for i, j in grid(range(0, len(src), side), range(0, stage.shape[1], side)):
+                    fetch(worker, src_at, i, j)
+            else:  # along the rows of `src`, which is not the order that the compiler would choose
+                for top in range(0, len(src), side):
+                    for j in grid(range(0, stage.shape[1], side)):
+                        fetch(worker, src_at, min(top, len(src) - side), j)
             for piece in range(len(pieces)):
                 start, goal = piece * pitch, dst_at + pieces[piece]
                 for k in grid(range(*lines_of(goal))):
@@ -184,7 +199,7 @@ def _staged_mover(box: Box, across: Sequence[Mode], down: Mode, itemsize: int, l
     line, wide = _CACHE_LINE // itemsize, prod(mode.size for mode in across)
     if prod(mode.size for mode in box.modes) * itemsize < _LARGE or min(down.size, wide) < 2 * lanes or down.src <= 0:
         return None
-    cells = _STAGE // itemsize
+    cells = _STAGE // itemsize // (2 if down.size * itemsize < _PIECE else 1)
     height = _steps([down], max(_PIECE // itemsize, cells // wide))[down]
     tables = _blocks(box, box.modes, _steps(across, cells // height), {down: height})
     width = len(tables.columns)
@@ -203,7 +218,9 @@ def _staged_mover(box: Box, across: Sequence[Mode], down: Mode, itemsize: int, l
         shape, strides = (height, len(src) - (height - 1) * down.src), (down.src * src.itemsize, src.itemsize)
         blocks = np.array([*tables.blocks[:3], together * height, together * pitch, address_of(dst) // itemsize % line])
         rows, ticket = np.ndarray(shape, src.dtype, src, 0, strides), np.zeros(1, np.int64)
-        _transpose_staged(rows, dst, blocks, tables.outer, pieces, stage, flat, ticket, lanes)
+        _transpose_staged(
+            rows, dst, blocks, tables.outer, pieces, stage, flat, ticket, lanes, width * itemsize < _PIECE // 4
+        )
 
     return move
 
