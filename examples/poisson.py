@@ -54,7 +54,10 @@ def main():
         parser.error("--size must be at least 1")
 
     solution, right = problem(n)
-    layouts = {"rows": (n, n), "tiles": pt.root.dense("ij", -(-n // 16)).dense("ij", 16)}
+    layouts: dict[str, tuple[int, int] | pt.Tree] = {
+        "rows": (n, n),
+        "tiles": pt.root.dense("ij", -(-n // 16)).dense("ij", 16),
+    }
     for name, layout in layouts.items():
         b, x, *work = (pt.field(layout, np.float64, shape=(n, n), boundary="constant") for _ in range(5))
         b[...] = right
@@ -64,7 +67,7 @@ def main():
         seconds, result = time.perf_counter() - start, x.to_numpy()
         print(
             f"{name:5}  {steps} steps in {seconds * 1e3:.0f} ms, residual {residual:.1e}, "
-            f"error {np.abs(result - solution).max():.1e}, checksum {hashlib.sha256(result).hexdigest()[:16]}"
+            f"error {np.abs(result - solution).max():.1e}, checksum {hashlib.sha256(result.data).hexdigest()[:16]}"
         )
 
 

@@ -8,6 +8,7 @@ import hashlib
 import sys
 import time
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -65,7 +66,8 @@ class Run:
     plane: np.ndarray
 
 
-def diffuse(x, y, steps, plane, advance):
+def diffuse(fields, steps, plane, advance):
+    x, y = fields
     start = time.perf_counter()
     smooth(x, y)
     first_call = time.perf_counter() - start
@@ -157,7 +159,7 @@ def main():
     with Progress(console=console) as progress:
         for name, store in LAYOUTS.items():
             task = progress.add_task(name, total=args.steps)
-            runs[name] = diffuse(*store(volume), args.steps, plane, lambda task=task: progress.advance(task))
+            runs[name] = diffuse(store(volume), args.steps, plane, partial(progress.advance, task))
     console.print(report(runs))
     if len({run.digest for run in runs.values()}) > 1:
         sys.exit("error: the results differ, which is a fault in Plait; please report it with this volume")

@@ -1,8 +1,9 @@
-"""Plait beside PyTorch, Numba, IPython and Jupyter."""
+"""Plait beside PyTorch, Numba, IPython, Jupyter and mypy."""
 
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -111,3 +112,13 @@ def test_kernels_are_redefined_and_interrupted_in_jupyter(tmp_path, monkeypatch)
     finally:
         client.stop_channels()
         manager.shutdown_kernel(now=True)
+
+
+def test_the_examples_pass_mypy_as_user_code(tmp_path):
+    pytest.importorskip("mypy", reason="needs the `dev` extra")
+    examples = Path(__file__).parents[1] / "examples"
+    # Dask is slow to check, and is not ours.
+    settings = "[mypy]\ncheck_untyped_defs = True\n[mypy-dask.*,distributed.*]\nfollow_imports = skip\n"
+    (tmp_path / "mypy.ini").write_text(settings)
+    done = subprocess.run([sys.executable, "-m", "mypy", examples], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout

@@ -33,7 +33,10 @@ def check(interpreter: str, folder: Path, *, oldest: bool) -> None:
     example = re.findall(r"^```python\n(.*?)^```", (ROOT / "README.md").read_text("utf-8"), re.M | re.S)[0]
     (folder / "example.py").write_text(example, "utf-8")
     run(python, "example.py")
-    run(python, "example.py")  # from the cache
+    entries = set((folder / "cache").iterdir())
+    run(python, "example.py")
+    if len(entries) < 2 or entries != set((folder / "cache").iterdir()):
+        raise SystemExit(f"error: with {interpreter}, the example's kernels did not come from the cache")
     run(python, "-m", "plait", "info")
     run(python, "-m", "plait", "layout", "(6,2):(8,2) o (4,3):(3,1)")
 

@@ -95,6 +95,7 @@ def test_kernels_on_trees_and_tiles_are_cached(program, compiled):
             for i, j in x:
                 y[i + 1, j] = x[i, j] // 2
                 counts[x[i, j]] += 1
+                x.deactivate((i, j))
     """
     for _ in range(2):
         x, y = (pt.field(pt.root.pointer("ij", 4).dense("ij", 8), np.int32) for _ in range(2))

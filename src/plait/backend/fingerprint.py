@@ -26,19 +26,12 @@ class Fingerprint:
     def dumps(self, value: Any) -> bytes:
         """Pickle something that may refer to the function's sites and Python functions."""
         stream = io.BytesIO()
-        pickler = pickle.Pickler(stream)
-        pickler.persistent_id = self._number  # type: ignore[method-assign]
-        pickler.dump(value)
+        _Lender(stream, self._borrowed).dump(value)
         return stream.getvalue()
 
     def loads(self, data: bytes) -> Any:
         """Unpickle what `dumps` gave for a function with the same bytes, to refer to this function instead."""
-        unpickler = pickle.Unpickler(io.BytesIO(data))
-        unpickler.persistent_load = list(self._borrowed).__getitem__  # type: ignore[method-assign]
-        return unpickler.load()
-
-    def _number(self, value: Any) -> int | None:
-        return self._borrowed.get(value) if isinstance(value, Site) or callable(value) else None
+        return _Borrower(io.BytesIO(data), list(self._borrowed)).load()
 
     def _region(self, region: Region) -> list[Any]:
         listed: list[Any] = [self._define(region.args)]
@@ -61,3 +54,21 @@ class Fingerprint:
 
     def _borrow(self, value: Any) -> int:
         return self._borrowed.setdefault(value, len(self._borrowed))
+
+
+class _Lender(pickle.Pickler):
+    def __init__(self, stream: io.BytesIO, numbers: dict[Any, int]) -> None:
+        super().__init__(stream)
+        self._numbers = numbers
+
+    def persistent_id(self, value: Any) -> int | None:
+        return self._numbers.get(value) if isinstance(value, Site) or callable(value) else None
+
+
+class _Borrower(pickle.Unpickler):
+    def __init__(self, stream: io.BytesIO, objects: list[Any]) -> None:
+        super().__init__(stream)
+        self._objects = objects
+
+    def persistent_load(self, number: int) -> Any:
+        return self._objects[number]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from math import gcd
 
 import numpy as np
@@ -59,7 +60,7 @@ class Log:
         b, attrs = self.b, {"field": self.words, "name": name, "reducer": "add", "proved": frozenset([0])}
         (number,) = b.emit("atomic", [True, 1, 0], [Type(INT64)], (), **attrs)
         message = f"one loop deactivates too many cells of `{name}` to keep track of; split it into several loops"
-        b.check(number < self.capacity, lambda: MemoryError(message))
+        b.check(number < self.capacity, partial(MemoryError, message))
         for axis, position in enumerate(positions):
             store(b, self.words, [_FIRST_RECORD + number * len(positions) + axis], position)
 

@@ -26,12 +26,14 @@ _KEPT = 256
 """A kernel forgets its least recently compiled specialisations beyond this many."""
 
 _compiling = threading.RLock()
+_has_paused_collector = False
 
 
 def _unlock_in_child() -> None:
     """The thread that was compiling during a fork does not exist in the child."""
     global _compiling
     _compiling = threading.RLock()
+    _resume_collector()
 
 
 if hasattr(os, "register_at_fork"):
@@ -167,13 +169,20 @@ class BoundKernel(functools.partial[Any]):
 @contextlib.contextmanager
 def _without_collections() -> Iterator[None]:
     """Compiling makes many objects, and each full collection that they set off walks the user's whole heap."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+    global _has_paused_collector
     try:
+        _has_paused_collector |= gc.isenabled()
+        gc.disable()
         yield
     finally:
-        if was_enabled:
-            gc.enable()
+        _resume_collector()
+
+
+def _resume_collector() -> None:
+    global _has_paused_collector
+    if _has_paused_collector:
+        gc.enable()
+        _has_paused_collector = False
 
 
 def _compile(specialisation: Specialisation, target: str) -> targets.Runner:
