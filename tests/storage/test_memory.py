@@ -58,8 +58,8 @@ def test_a_tree_takes_little_more_than_its_blocks_and_gives_it_back():
 def test_memory_is_flat_over_cycles_of_filling_and_clearing():
     (growth,) = output_of("""
         x = tree.place("f4", background=1)
-        for n in range(50):
-            x[n * 8 : n * 8 + 64, :64, :64] = n
+        for n in range(100):
+            x[n * 4 : n * 4 + 64, :64, :64] = n
             x.clear()
             tree.place("f8")[:64, :64, :64] = 1
             if n == 5:

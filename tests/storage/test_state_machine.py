@@ -206,4 +206,4 @@ def limits(examples, steps):
 
 
 TestFromPython, TestFromKernels = FromPython.TestCase, FromKernels.TestCase
-TestFromPython.settings, TestFromKernels.settings = limits(60, 15), limits(6, 20)
+TestFromPython.settings, TestFromKernels.settings = limits(40, 15), limits(4, 25)

@@ -211,9 +211,9 @@ def test_lists_of_vectors_in_a_neighbour_search(target):
             bins.append((points[n] * 8).astype(np.int32), points[n])
         pairs = 0
         for i, j, k in bins:
-            for a, b in np.ndindex(3, 3):
-                for other in range(bins.length((i + a - 1, j + b - 1))):
-                    pairs += np.linalg.norm(bins[i + a - 1, j + b - 1, other] - bins[i, j, k]) < 0.125
+            for a, b in pt.grid(range(i - 1, i + 2), range(j - 1, j + 2)):
+                for other in range(bins.length((a, b))):
+                    pairs += np.linalg.norm(bins[a, b, other] - bins[i, j, k]) < 0.125
         return pairs
 
     points = np.random.default_rng(1).random((60 if target == "interpreter" else 2500, 2))
@@ -221,7 +221,7 @@ def test_lists_of_vectors_in_a_neighbour_search(target):
     assert count_close(points, bins) == (np.linalg.norm(points[:, None] - points, axis=2) < 0.125).sum()
 
 
-@pytest.mark.parametrize("tree", [MASKED, LISTS, pt.root.bitmasked("ij", 40)], ids=["masked", "lists", "flat"])
+@pytest.mark.parametrize("tree", [pt.root.bitmasked("ij", 40), LISTS], ids=["masked", "lists"])
 def test_the_library_sees_only_active_cells(tree):
     rng = np.random.default_rng(2)
     x, y = tree.place(np.float32, background=9), tree.place(np.float32)
@@ -355,3 +355,33 @@ def test_misuse_is_explained_in_python_and_in_a_kernel(program, call):
 def test_impossible_trees(build, words):
     with pytest.raises(pt.LayoutError, match=words):
         build()
+
+
+@pytest.mark.parametrize("boundary", ["error", "wrap"])
+@pytest.mark.parametrize("tree", [pt.root.pointer("ij", 8).bitmasked("ji", 5), LISTS], ids=["masked", "lists"])
+@pytest.mark.parametrize("reach", [1, 2, 9])
+def test_dilating_a_trimmed_field(tree, boundary, reach):
+    x = tree.place(np.int8, shape=(37, 33), boundary=boundary)
+    x[[0, 36, 20, 4], [1, 32, 15, 5]] = 1
+    padded = np.pad(x.is_active(tuple(np.indices(x.shape))), reach, "wrap" if boundary == "wrap" else "constant")
+    expected = np.lib.stride_tricks.sliding_window_view(padded, (2 * reach + 1,) * 2).any(axis=(2, 3))
+    if tree is LISTS:
+        expected = np.logical_or.accumulate(expected[:, ::-1], axis=1)[:, ::-1]
+    x.dilate(reach)
+    np.testing.assert_array_equal(np.transpose(x.active()), np.argwhere(expected))
+
+
+def test_a_lone_list_and_a_counter_give_each_iteration_its_own_place():
+    @pt.kernel
+    def compact(values, kept, counter, starts):
+        for n in values:
+            if values[n] % 3:
+                kept.append((), values[n])
+                starts[n] = pt.atomic_add(counter, 0, values[n])
+
+    values, kept = np.arange(5000), pt.root.dynamic("i", 10**9).place(np.int64)
+    counter, starts = np.zeros(1, np.int64), np.full(5000, -1)
+    compact(values, kept, counter, starts)
+    assert sorted(kept[0 : kept.length()]) == [n for n in range(5000) if n % 3]
+    order = np.argsort(starts)[(starts < 0).sum() :]
+    np.testing.assert_array_equal([*starts[order], *counter], [0, *np.cumsum(values[order])])

@@ -65,15 +65,15 @@ class _Path(Tree):
         b, slot, cells = self.b, self.slots[-1], block_cells(self.field.type)
 
         def reset(data: Value, size: Value, itemsize: Value) -> None:
-            def element(place: Value) -> list[Value]:
-                def copy(byte: Value) -> None:
-                    put(b, data + slot * size, place + byte, fetch(b, data, place + byte, Type(_BYTE)))
+            def element(dtype: DType, place: Value) -> list[Value]:
+                put(b, data + slot * size, place, fetch(b, data, place, Type(dtype)))
+                return [(place + cells) * dtype.itemsize < size, place + cells]
 
-                b.count(0, itemsize, (), copy)
-                following = place + cells * itemsize
-                return [following < size, following]
+            def elements(dtype: DType) -> None:
+                b.repeat(True, [offset], partial(element, dtype))
 
-            b.repeat(True, [offset * itemsize], element)
+            for width in (1, 2, 4, 8):
+                b.when(ops.eq(itemsize, width), partial(elements, np.dtype(f"u{width}")))
 
         def free() -> None:
             self.free(self.last, self.index(self.last))

@@ -168,32 +168,32 @@ class Header(IntEnum):
     Nodes are released only outside parallel loops.
     """
 
-    LOCK = 0
-    """A spin lock among the workers of one launch."""
-    LISTED = 1
+    LISTED = 0
     """The blocks in the list, or -1 if it must be made again. Only compiled code makes it."""
-    LIST = 2
+    LIST = 1
     """The address of room for `ndim` int64 words a block, for as many blocks as the last pool can hold."""
-    FILLS = 3
+    FILLS = 2
     """The address of int64 pairs (data address, bytes a block), one for each field whose background is not zero
     bytes, and then a 0. A new block of such a field is a copy of its block 0."""
-    MEMBERS = 4
+    MEMBERS = 3
     """The address of int64 triples (data address, bytes a block, item size) for each field and the mask, then a 0."""
-    STATE = 5
+    STATE = 4
     """The address of the masks or the lengths."""
-    LOOPS = 6
+    LOOPS = 5
     """How many parallel loops that deactivate have begun."""
-    TABLE = 7
-    """The address of the hop's int32 nodes. This and all that follow repeat for each hop."""
-    USED = 8
+    TABLE = 8
+    """The address of the hop's int32 nodes. This and all that follow repeat for each hop, in a cache line each."""
+    LOCK = 9
+    """A spin lock among the workers of one launch."""
+    USED = 10
     """The nodes ever taken from the pool that the hop points into, slot 0 included."""
-    CAPACITY = 9
-    SPARE = 10
+    CAPACITY = 11
+    SPARE = 12
     """How many of those have been released."""
-    FREE = 11
+    FREE = 13
     """The address of their int32 slots."""
-    STAMPS = 12
+    STAMPS = 14
     """The address of an int64 for each node: the value of `LOOPS` when a loop last asked to deactivate it, or less."""
 
     def of(self, hop: int) -> int:
-        return self + 6 * hop
+        return self + 8 * hop

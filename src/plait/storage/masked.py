@@ -91,14 +91,13 @@ class Masked(Sparse):
         return np.asarray(slots * self.nodes.block_cells + self.nodes.in_block.of_many(at))
 
     def _places(self) -> Array:
-        """Where each cell of a block lies in it."""
+        """Where each cell of a block, in row-major order, lies in it."""
         shape = self.nodes.block_shape
-        return np.broadcast_to(self.nodes.in_block.of_many(mesh(whole(shape))), shape)
+        return np.broadcast_to(self.nodes.in_block.of_many(mesh(whole(shape))), shape).ravel()
 
     def _masks(self, slots: Array) -> Array:
         """A copy of the masks of some blocks, each in the shape of a block."""
-        masks: Array = self.nodes.state.nodes[slots].take(self._places(), axis=1)
-        return masks
+        return self._reordered(self.nodes.state.nodes[slots], self._places()).reshape(-1, *self.nodes.block_shape)
 
     @staticmethod
     def _cells(masks: Array, corners: Array) -> list[Array]:
@@ -106,26 +105,34 @@ class Masked(Sparse):
         return [corners[block, axis] + places for axis, places in enumerate(within)]
 
     def _spread(self, axis: int, wrap: bool) -> None:
-        """Activate both neighbours along an axis: by shifting masks, and one by one across the faces of blocks."""
+        """Activate both neighbours along an axis: by shifting each mask, and handing its faces to the next blocks."""
         slots, corners = self.nodes.blocks()
         extent, side = self.extents[axis], self.nodes.block_shape[axis]
-        positions = [
-            lows.reshape(-1, *[1] * self.ndim) + within
-            for lows, within in zip(corners.T, mesh(whole(self.nodes.block_shape)), strict=True)
-        ]
-        masks = self._masks(slots)
-        inside = np.ones_like(masks)
-        for position, limit in zip(positions, self.extents, strict=False):
-            inside &= position < limit
-        seeds, grown = masks & inside, np.zeros_like(masks)
-        source, target = np.moveaxis(seeds, axis + 1, 0), np.moveaxis(grown, axis + 1, 0)
-        target[1:] |= source[:-1]
-        target[:-1] |= source[1:]
-        masks |= grown & inside
-        order = np.argsort(self._places(), axis=None)
-        self.nodes.state.nodes[slots] = masks.reshape(len(slots), len(order)).take(order, axis=1)
-        along = positions[axis]
-        for step, is_face in ((-1, along % side == 0), (1, (along % side == side - 1) | (along == extent - 1))):
-            at = self._cells(seeds & is_face, corners)
-            at[axis] = (at[axis] + step) % extent if wrap else np.clip(at[axis] + step, 0, extent - 1)
-            self._open(at)
+        seeds = np.moveaxis(self._trimmed(self._masks(slots), corners), axis + 1, 1)
+        grown = np.zeros_like(seeds)
+        grown[:, 1:] = seeds[:, :-1]
+        grown[:, :-1] |= seeds[:, 1:]
+        self._mark(slots, self._trimmed(np.moveaxis(grown, 1, axis + 1), corners))
+        lows = corners[:, axis]
+        highs = np.clip(extent - 1 - lows, 0, side - 1)
+        for faces, targets in ((seeds[:, 0], lows - 1), (seeds[np.arange(len(lows)), highs], lows + highs + 1)):
+            is_sent = faces.any(axis=tuple(range(1, self.ndim))) & (wrap | ((targets >= 0) & (targets < extent)))
+            at = list(corners[is_sent].T)
+            at[axis] = targets[is_sent] % extent
+            masks = np.zeros((len(at[axis]), *self.nodes.block_shape), bool)
+            np.moveaxis(masks, axis + 1, 1)[np.arange(len(masks)), at[axis] % side] = faces[is_sent]
+            self._mark(np.broadcast_to(self.nodes.find(at, activate=True), len(masks)), masks)
+
+    def _trimmed(self, masks: Array, corners: Array) -> Array:
+        """The masks, changed to leave out the cells beyond the field."""
+        for axis, side in enumerate(self.nodes.block_shape):
+            np.moveaxis(masks, axis + 1, 1)[corners[:, axis, None] + np.arange(side) >= self.extents[axis]] = False
+        return masks
+
+    def _mark(self, slots: Array, masks: Array) -> None:
+        """Activate cells in distinct blocks."""
+        self.nodes.state.nodes[slots] |= self._reordered(masks, np.argsort(self._places()))
+
+    def _reordered(self, masks: Array, order: Array) -> Array:
+        rows = masks.reshape(len(masks), self.nodes.block_cells)
+        return rows if (np.diff(order) == 1).all() else rows.take(order, axis=1)

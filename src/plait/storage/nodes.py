@@ -335,7 +335,7 @@ def _release_locks() -> None:
     """In a forked child, the threads that held locks or were listing blocks are gone."""
     for nodes in _living:
         nodes.lock = threading.RLock()
-        nodes.header[Header.LOCK] = 0
+        nodes.header[[Header.LOCK.of(hop) for hop in range(len(nodes.hops))]] = 0
         nodes.header[Header.LISTED] = -1
 
 

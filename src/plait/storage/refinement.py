@@ -91,12 +91,12 @@ def _shares(levels: Sequence[Level], letter: str) -> list[tuple[str, Stage, Digi
     if not isinstance(letter, str) or letter not in letters:
         raise LayoutError(f"this tree has no axis {letter!r}; its axes are {''.join(letters)!r}")
     axis, stages = letters.index(letter), stages_of(tuple(replace(level, kind="pointer") for level in levels))
-    shares = [("root", Stage((), 1), Digit(axis, *shape_of(levels, letter), 1, 1), 1)]
+    shares = [("root", Stage((), 1), Digit(axis, shape_of(levels, letter)[0], 1, 1), 1)]
     for number, (level, stage) in enumerate(zip(levels, stages, strict=False)):
         faster = prod(level.sizes[level.axes.index(letter) + 1 :]) if letter in level.axes else 1
-        absent = Digit(axis, *shape_of(levels[number + 1 :], letter), 1, faster)
+        absent = Digit(axis, shape_of(levels[number + 1 :], letter)[0], 1, faster)
         digit = next((digit for digit in stage.digits if digit.axis == axis), absent)
-        shares.append((level.kind, stage, digit, *shape_of([level], letter)))
+        shares.append((level.kind, stage, digit, shape_of([level], letter)[0]))
     return shares
 
 

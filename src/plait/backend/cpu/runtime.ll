@@ -331,7 +331,7 @@ entry:
   %used.at = getelementptr i64, ptr %hop, i64 $header_used
   %capacity.at = getelementptr i64, ptr %hop, i64 $header_capacity
   %spare.at = getelementptr i64, ptr %hop, i64 $header_spare
-  %lock = getelementptr i64, ptr %header, i64 $header_lock
+  %lock = getelementptr i64, ptr %hop, i64 $header_lock
   call void @lock(ptr %lock)
   %present = load atomic i32, ptr %entry.at acquire, align 4
   %used = load i64, ptr %used.at
@@ -378,12 +378,57 @@ fill:
   br label %next
 publish:
   %listed.at = getelementptr i64, ptr %header, i64 $header_listed
-  store i64 -1, ptr %listed.at
+  %listed = load atomic i64, ptr %listed.at monotonic, align 8
+  %current = icmp sge i64 %listed, 0
+  br i1 %current, label %unlist, label %link
+unlist:
+  store atomic i64 -1, ptr %listed.at monotonic, align 8
+  br label %link
+link:
   %new = trunc i64 %node to i32
   store atomic i32 %new, ptr %entry.at release, align 4
-  br label %done
-done:
-  %slot = phi i32 [ %present, %entry ], [ 0, %measure ], [ %new, %publish ]
   store atomic i64 0, ptr %lock release, align 8
-  ret i32 %slot
+  br i1 %fills, label %prefault, label %made
+prefault:
+  call void @touch_ahead(ptr %header, i64 %node, i64 %capacity)
+  br label %made
+made:
+  ret i32 %new
+done:
+  store atomic i64 0, ptr %lock release, align 8
+  ret i32 %present
+}
+
+; New blocks lie side by side, so all threads would wait for the system to zero the same huge page. In a pool of over
+; 16 MB, whoever takes the first block of a page therefore touches one 4 MB further on.
+define internal void @touch_ahead(ptr %header, i64 %node, i64 %capacity) {
+entry:
+  %members.at = getelementptr i64, ptr %header, i64 $header_members
+  %first = load ptr, ptr %members.at
+  br label %next
+next:
+  %member = phi ptr [ %first, %entry ], [ %following, %measure ], [ %following, %touch ]
+  %data = load ptr, ptr %member
+  %end = icmp eq ptr %data, null
+  br i1 %end, label %done, label %measure
+measure:
+  %following = getelementptr i64, ptr %member, i64 3
+  %bytes.at = getelementptr i64, ptr %member, i64 1
+  %bytes = load i64, ptr %bytes.at
+  %start = mul i64 %node, %bytes
+  %size = mul i64 %capacity, %bytes
+  %ahead = add i64 %start, 4194304
+  %within = and i64 %start, 2097151
+  %crosses = icmp ult i64 %within, %bytes
+  %large = icmp ugt i64 %start, 16777216
+  %inside = icmp ult i64 %ahead, %size
+  %due = and i1 %crosses, %large
+  %go = and i1 %due, %inside
+  br i1 %go, label %touch, label %next
+touch:
+  %byte = getelementptr i8, ptr %data, i64 %ahead
+  cmpxchg volatile ptr %byte, i8 0, i8 0 monotonic monotonic
+  br label %next
+done:
+  ret void
 }
