@@ -56,8 +56,9 @@ class Facts:
 
     def reach(self, form: Form) -> Interval:
         """The interval of a form taken over the integers. Where that fits an int64, nothing wrapped."""
-        low = form.constant + min(form.steps, default=0)
-        high = form.constant + max(form.steps, default=0)
+        low = high = form.constant
+        if form.steps:
+            low, high = low + min(form.steps), high + max(form.steps)
         for atom, factor in form.terms:
             a, b = self.interval(atom)
             low, high = low + factor * (a if factor > 0 else b), high + factor * (b if factor > 0 else a)
@@ -71,13 +72,13 @@ class Facts:
         result = op.results[0]
         if result.dtype.kind not in "iub":
             return
-        interval = self._interval(op)
         form = self.derive(op) if result.dtype == INT64 and len(result.shape) <= 1 else None
         if form is not None:
             self._forms[result] = form
-            if self.is_exact(form):
-                interval = self.reach(form)
-        if interval is not None and interval.within(limits(result.dtype)):
+            if (reach := self.reach(form)).within(limits(INT64)):
+                self.intervals[result] = reach
+                return
+        if (interval := self._interval(op)) is not None and interval.within(limits(result.dtype)):
             self.intervals[result] = interval
 
     def derive(self, op: Op) -> Form | None:
@@ -102,6 +103,8 @@ class Facts:
                 return b.times(a.constant)
             case "shl", [a, b] if b.is_number and 0 <= b.constant < 64:
                 return a.times(1 << b.constant)
+            case "shuffle", [a] if not a.steps and op.attrs["picks"].size:
+                return a
             case "shuffle", _ if op.attrs["picks"].size:
                 sources = zip(forms, op.operands, strict=True)
                 lanes = [form.lane(lane) for form, source in sources for lane in range((*source.shape, 1)[0])]
