@@ -1,7 +1,5 @@
 """`pt.copy` against NumPy's assignment, and the code of transposing loops."""
 
-import re
-
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
@@ -193,6 +191,6 @@ def test_a_users_transpose_takes_three_stages_of_shuffles(kernel):
     assert same_bits(y, x.T)
     code = kernel.inspect(x, y, target="x86-64-v3")
     assert "gather" not in code.report
-    blocks = [block for block in re.split(r"^\.LBB", code.asm, flags=re.MULTILINE) if "unpck" in block]
-    assert not any("vinsertps" in block for block in blocks)
-    assert any(12 <= block.count("unpck") <= 16 for block in blocks)
+    assert "vinsertps" not in code.asm
+    for stage in (0, 8, 1, 9, 4, 12, 5, 13), (0, 1, 8, 9, 4, 5, 12, 13), (0, 1, 2, 3, 8, 9, 10, 11):
+        assert code.llvm.count(f"<{', '.join(f'i32 {lane}' for lane in stage)}>") >= 4
