@@ -55,4 +55,6 @@ def _verdict(comparison: Comparison, speedup: float) -> tuple[str, str]:
 
 
 def _time(side: Side, seconds: float) -> str:
-    return f"{seconds / side.cells * 1e9:.3f} ns a cell" if side.cells else f"{seconds * 1e3:.2f} ms"
+    if side.cells:
+        return f"{seconds / side.cells * 1e9:.3f} ns a cell"
+    return f"{seconds * 1e6:.1f} us" if seconds < 1e-4 else f"{seconds * 1e3:.2f} ms"
