@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import plait as pt
+from plait import vector
 from tests.storage.model import tree_of
 
 MASKED = pt.root.pointer("ij", 5).bitmasked("ij", 8)
@@ -385,3 +386,21 @@ def test_a_lone_list_and_a_counter_give_each_iteration_its_own_place():
     assert sorted(kept[0 : kept.length()]) == [n for n in range(5000) if n % 3]
     order = np.argsort(starts)[(starts < 0).sum() :]
     np.testing.assert_array_equal([*starts[order], *counter], [0, *np.cumsum(values[order])])
+
+
+@pytest.mark.parametrize("tree", [MASKED, pt.root.bitmasked("i", 40).dynamic("j", 2**40)], ids=["masked", "lists"])
+def test_tiles_and_atomics_activate_and_inner_loops_deactivate(target, tree):
+    @pt.kernel
+    def work(x):
+        vector.store(x, (-1, 0), np.ones((3, 4), np.int32))
+        for n in pt.grid(50):
+            pt.atomic_add(x, (5 + n % 2, 0), 1)
+        for _ in pt.grid(2):
+            for i, j in x:
+                if i in (1, 6):
+                    x.deactivate((i, j))
+
+    x = tree.place(np.int32)
+    work(x)
+    assert cells(x) == {(0, 0), (0, 1), (0, 2), (0, 3), (5, 0)}
+    assert x[x.active()].tolist() == [1, 1, 1, 1, 25]

@@ -141,9 +141,11 @@ class _Interpreter:
     def parallel(self, op: Op, bounds: list[int]) -> list[Vector]:
         rank, param = len(bounds) // 2, op.attrs["field"]
         starts = bounds[:rank]
-        cells: Iterable[Index] = product(*map(range, starts, bounds[rank:]))
+        cells: Iterable[Index]
         if param and param.type.sparse:
             cells = zip(*(axis.tolist() for axis in self.fields[param.position].active()), strict=True)
+        else:
+            cells = product(*map(range, starts, bounds[rank:]))
         leaves: list[dict[Index, Vector]] = [{} for _ in op.results]
         for cell in cells:
             for tree, value in zip(leaves, self.run(op.regions[0], map(np.int64, cell)), strict=True):

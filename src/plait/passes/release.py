@@ -122,6 +122,7 @@ class _Path(Tree):
     def free(self, hop: int, index: Value) -> None:
         """Release the node at a filled entry, which has no children."""
         b, type, slot = self.b, self.field.type, self.child(hop, index, fixed=False)
+        put(b, self.header, Header.LISTED, -1)  # first, so that the tree is valid wherever this is interrupted
         put(b, self.table(hop), index, np.int32(0))
         if hop == len(self.hops) - 1:
             self.each_member(lambda data, size, _: self.zero(data + slot * size, size))
@@ -131,7 +132,6 @@ class _Path(Tree):
         spare = self.word(Header.SPARE.of(hop), fixed=False)
         put(b, self.word(Header.FREE.of(hop), fixed=True), spare, ops.cast(slot, to=INT32))
         put(b, self.header, Header.SPARE.of(hop), spare + 1)
-        put(b, self.header, Header.LISTED, -1)
 
     def each_member(self, action: Callable[[Value, Value, Value], None]) -> None:
         """Run `action(data, bytes a block, item size)`."""
