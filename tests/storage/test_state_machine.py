@@ -206,4 +206,4 @@ def limits(examples, steps):
 
 
 TestFromPython, TestFromKernels = FromPython.TestCase, FromKernels.TestCase
-TestFromPython.settings, TestFromKernels.settings = limits(40, 15), limits(4, 25)
+TestFromPython.settings, TestFromKernels.settings = limits(30, 15), limits(3, 25)

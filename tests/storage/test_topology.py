@@ -218,7 +218,7 @@ def test_lists_of_vectors_in_a_neighbour_search(target):
         return pairs
 
     points = np.random.default_rng(1).random((60 if target == "interpreter" else 2500, 2))
-    bins = pt.root.pointer("ij", 2).dense("ij", 4).dynamic("k", 10**6).place((np.float64, 2), boundary="constant")
+    bins = pt.root.pointer("ij", 2).dense("ij", 4).dynamic("k", 1000).place((np.float64, 2), boundary="constant")
     assert count_close(points, bins) == (np.linalg.norm(points[:, None] - points, axis=2) < 0.125).sum()
 
 
@@ -388,7 +388,14 @@ def test_a_lone_list_and_a_counter_give_each_iteration_its_own_place():
     np.testing.assert_array_equal([*starts[order], *counter], [0, *np.cumsum(values[order])])
 
 
-@pytest.mark.parametrize("tree", [MASKED, pt.root.bitmasked("i", 40).dynamic("j", 2**40)], ids=["masked", "lists"])
+def test_the_interpreter_visits_a_list_with_a_vast_limit(interpreter):
+    x, seen = pt.root.dynamic("i", 2**40).place(np.int8), np.zeros(4, np.int32)
+    x[2] = 1
+    visit(x, seen)
+    assert seen.tolist() == [1, 1, 1, 0]
+
+
+@pytest.mark.parametrize("tree", [MASKED, LISTS], ids=["masked", "lists"])
 def test_tiles_and_atomics_activate_and_inner_loops_deactivate(target, tree):
     @pt.kernel
     def work(x):

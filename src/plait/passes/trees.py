@@ -68,10 +68,20 @@ class Tree:
             (slot,) = b.emit("grow", [self.header, entry], [Type(INT32)], hop=hop, is_last=is_last)
             b.emit("check", [ops.ne(slot, 0)], field=owner, error=partial(_out_of_memory, owner.name))
 
-        if not index.shape:
+        def take_highest(wanted: Value) -> list[Value]:
+            """One loop is much less code than a branch for each lane, and lanes that share an entry share a turn."""
+            highest = wanted
+            while (count := highest.shape[0]) > 2:
+                highest = ops.maximum(highest[: (count + 1) // 2], highest[count // 2 :])
+            take(highest := ops.maximum(highest[0], highest[-1]))
+            wanted = ops.select(ops.eq(wanted, highest), none, wanted)
+            return [b.any(ops.ne(wanted, none)), wanted]
+
+        if index.shape:
+            none = index.dtype.type(-1)
+            b.repeat(True, [ops.select(missing, index, none)], take_highest)
+        else:
             take(index)
-        for lane in range((*index.shape, 0)[0]):
-            b.when(missing[lane], partial(take, index[lane]))
         return [self.child(hop, index, fixed=False)]
 
     def refresh_list(self) -> None:
