@@ -212,20 +212,22 @@ def test_memory_is_flat_over_a_million_calls_and_many_dropped_kernels(script):
             for number in numbers:
                 kernel = pt.kernel(lambda a: a + number)
                 assert [kernel(1) for _ in range(3)] == [1 + number] * 3
+                if number % 50 == 0:
+                    gc.collect()  # a kernel's IR has cycles
 
         x = np.zeros(9)
-        works(), compile_some(range(50))
+        works(), compile_some(range(100))
         before = resident()
         for _ in range(10**6):
             increment(x)
         called = resident()
-        compile_some(range(50, {os.environ.get("FAULT_KERNELS", 250)}))
+        compile_some(range(100, {os.environ.get("FAULT_KERNELS", 400)}))
         print(x[0], called - before, resident() - called)
     """
     count, by_calls, by_kernels = map(float, script(text, PLAIT_CACHE="off"))
     assert count == 10**6
     assert by_calls < 1 << 20
-    assert by_kernels < 4 << 20
+    assert by_kernels < 3 << 19
 
 
 @pt.kernel

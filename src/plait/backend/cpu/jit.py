@@ -6,8 +6,9 @@ LLVM's optimiser does not run: the passes have done its work, and its code gener
 import itertools
 import os
 import threading
+import weakref
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from string import Template
 from typing import Any
@@ -22,6 +23,9 @@ LLVM_VERSION: tuple[int, ...] = llvm.llvm_version_info
 
 _lock = threading.RLock()
 _numbers = itertools.count()
+
+_LIBRARIES_A_LINKER = 32
+"""A linker keeps some kilobytes of each library that it has unloaded, until it is dropped itself."""
 
 # A child must not inherit LLVM in the middle of a compilation.
 before_fork(_lock)
@@ -59,11 +63,21 @@ def compile_object(text: str, target: Target) -> bytes:
         return bytes(_machine(target).emit_object(_parse(text, target)))
 
 
-@cache
-def _linker() -> Any:
+@lru_cache(maxsize=1)
+def _linker(generation: int) -> Any:
     """JITLink maps an object in one piece. The older linker maps each section by itself, and aborts the process if a
     tree's reserved address space has put them over 2 GB apart; but only it can link for Windows."""
     return llvm.create_lljit_compiler(_machine(host()), use_jit_link=os.name != "nt", suppress_errors=True)
+
+
+class _Library(dict[str, int]):
+    """The addresses of some code, which is unloaded when this is dropped."""
+
+    def __init__(self, tracker: Any, linker: Any, exports: Sequence[str]) -> None:
+        super().__init__({name: tracker[name] for name in exports})
+        self._owners = tracker, linker
+        # Left to the collector, the linker could go before the tracker that points into it.
+        weakref.finalize(self, lambda _: tracker.close(), linker).atexit = False
 
 
 def load(code: bytes, imports: Mapping[str, int], exports: Sequence[str]) -> Mapping[str, int]:
@@ -74,5 +88,6 @@ def load(code: bytes, imports: Mapping[str, int], exports: Sequence[str]) -> Map
             builder.import_symbol(name, address)
         for name in exports:
             builder.export_symbol(name)
-        library: Mapping[str, int] = builder.link(_linker(), f"plait{next(_numbers)}")
-        return library
+        number = next(_numbers)
+        linker = _linker(number // _LIBRARIES_A_LINKER)
+        return _Library(builder.link(linker, f"plait{number}"), linker, exports)
