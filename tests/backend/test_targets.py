@@ -14,7 +14,7 @@ from plait import ops
 from plait.backend.cpu import compiler, emit, jit, pool, system
 from plait.backend.cpu.calls import Frame
 from plait.backend.cpu.targets import find_target
-from plait.passes.options import Report
+from plait.passes.core.options import Report
 from plait.passes.pipeline import lower
 from plait.storage.fieldtype import Word
 

@@ -160,7 +160,7 @@ def test_coordinate_vectors_are_spliced(target):
     @pt.kernel
     def neighbours(x, out):
         for p in x:
-            out[p, 0] = x[p + (0, 1)] - x[p - (1, 0)]  # noqa: RUF005
+            out[p, 0] = x[p + (0, 1)] - x[p - (1, 0)]
             out[p, 1] = p.sum() + np.eye(3, dtype=int)[p % 3]
 
     a, out = np.arange(20).reshape(4, 5) ** 2, np.zeros((4, 5, 2), int)
@@ -198,7 +198,7 @@ def test_fields_without_axes(target):
 
 def test_tensor_coordinates(target):
     def work(extent, n):
-        c = pt.Tensor4DCoord(n, -7, w=5) + (1, 0, 0, 9)  # noqa: RUF005
+        c = pt.Tensor4DCoord(n, -7, w=5) + (1, 0, 0, 9)
         return c.h, c / 2, c // 2, (c * extent).sum(), extent.product(), c.dot(extent), c.clamp(extent), c == extent
 
     extent = pt.Tensor4DCoord(2, 3, 4, 5)

@@ -16,7 +16,7 @@ import numpy as np
 
 import plait as pt
 from plait.backend.cpu import pool, targets
-from plait.passes import walk
+from plait.passes.loops import walk
 from tests.fuzz.inputs import Inputs
 
 X86 = platform.machine().lower() in ("x86_64", "amd64")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from plait import ir, ops
-from plait.passes.halves import widen_halves
+from plait.passes.values.halves import widen_halves
 from tests.ops.exact import hard_fma_operands, near_ties
 from tests.vector.support import DTYPES, HALVES, assert_same, samples, trace
 

@@ -9,9 +9,9 @@ import pytest
 from plait import ops
 from plait.ir import Builder, Function, Type, interpret
 from plait.ir.verify import verify
-from plait.passes.facts import Interval
-from plait.passes.folder import Folder
-from plait.passes.linear import Form, wrap
+from plait.passes.core.facts import Interval
+from plait.passes.core.folder import Folder
+from plait.passes.core.linear import Form, wrap
 
 INDEX = Type(ops.INT64)
 BINARY = [ops.add, ops.sub, ops.mul, ops.floordiv, ops.mod, ops.shl, ops.shr, ops.and_, ops.or_, ops.minimum]

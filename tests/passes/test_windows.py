@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from plait.passes.windows import read_windows, write_windows
+from plait.passes.memory.windows import read_windows, write_windows
 
 SETS = [offsets for size in range(1, 10) for offsets in itertools.combinations(range(-2, 7), size)]
 

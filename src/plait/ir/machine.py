@@ -4,11 +4,11 @@ Between passes:
 
     lanes(mask, *index) {body}            runs the 0-D `body(*index)` in each lane of the mask; gives its results
     assume(value) [low, high]             the value, which at this place is known to lie in the closed interval
-    parallel(...) [walk]                  planned; see `plait.passes.plan`, and `plait.passes.bounds` for its interior
-    parallel(...) [into]                  its last results go to scratch; see `plait.passes.across` and `.subtrees`
-    bind(address, *strides) [field]       places a view; see `plait.passes.views`
+    parallel(...) [walk]                  planned; see `planning.plan`, and `loops.bounds` for its interior
+    parallel(...) [into]                  its last results go to scratch; see `planning.across` and `.subtrees`
+    bind(address, *strides) [field]       places a view; see `core.views`
     portion(number, count) [axes]         the next `parallel` visits one of so many parts, cut along these axes
-    loads(mask, *index) [field, shifts]   an element at each shift from the index; see `plait.passes.bundles`
+    loads(mask, *index) [field, shifts]   an element at each shift from the index; see `memory.bundles`
     scatters(mask, *index, *values) [field, shifts, reducer]      its opposite
     load, store, ... [proved]             the axes whose index is known to be in bounds; `at_edge` if the others are
                                           likely not to be, and `active` if the cell is known to be. A store is

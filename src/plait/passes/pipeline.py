@@ -3,25 +3,25 @@
 from collections.abc import Iterator
 
 from plait.ir import Function
-from plait.passes.accesses import lower_accesses
-from plait.passes.across import turn_across
-from plait.passes.bounds import split_interior
-from plait.passes.bundles import bundle_accesses
-from plait.passes.collapse import collapse_rows
-from plait.passes.halves import widen_halves
-from plait.passes.legalise import legalise
-from plait.passes.narrow import narrow
-from plait.passes.options import Machine, Report
-from plait.passes.plan import plan
-from plait.passes.promote import promote_ranges
-from plait.passes.reduce import order_reductions
-from plait.passes.scatter import divide_scatters
-from plait.passes.shuffles import stage_shuffles
-from plait.passes.sink import sink_stores
-from plait.passes.topology import lower_topology
-from plait.passes.unroll import unroll
-from plait.passes.vectorise import vectorise
-from plait.passes.walk import expand_loops
+from plait.passes.core.options import Machine, Report
+from plait.passes.loops.bounds import split_interior
+from plait.passes.loops.sink import sink_stores
+from plait.passes.loops.walk import expand_loops
+from plait.passes.memory.accesses import lower_accesses
+from plait.passes.memory.bundles import bundle_accesses
+from plait.passes.planning.across import turn_across
+from plait.passes.planning.collapse import collapse_rows
+from plait.passes.planning.plan import plan
+from plait.passes.planning.promote import promote_ranges
+from plait.passes.reductions.reduce import order_reductions
+from plait.passes.reductions.scatter import divide_scatters
+from plait.passes.sparse.topology import lower_topology
+from plait.passes.values.halves import widen_halves
+from plait.passes.values.legalise import legalise
+from plait.passes.values.narrow import narrow
+from plait.passes.values.shuffles import stage_shuffles
+from plait.passes.values.unroll import unroll
+from plait.passes.values.vectorise import vectorise
 
 
 def lower(function: Function, machine: Machine, report: Report) -> Function:

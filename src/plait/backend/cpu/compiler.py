@@ -12,7 +12,7 @@ from plait.backend.cpu.emit import emit
 from plait.backend.cpu.targets import Target
 from plait.errors import CompileError
 from plait.ir import Function, Op, types_of
-from plait.passes.options import Report
+from plait.passes.core.options import Report
 from plait.passes.pipeline import lower
 from plait.storage.system import before_fork
 

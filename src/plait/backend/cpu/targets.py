@@ -6,7 +6,7 @@ from functools import cache, cached_property
 import llvmlite.binding as llvm
 
 from plait.backend.cpu.system import last_cache_bytes
-from plait.passes.options import Machine
+from plait.passes.core.options import Machine
 
 _V2 = ("cx16", "popcnt", "sse3", "sse4.1", "sse4.2", "ssse3")
 _V3 = (*_V2, "avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")

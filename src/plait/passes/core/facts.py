@@ -1,0 +1,174 @@
+"""What is known of each integer value: the interval that holds it and, for an int64, its linear form.
+
+Facts follow from a value's definition alone, never from the place where it is used, so they survive hoisting.
+"""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from plait.ir import Op, Value
+from plait.ops import INT64, DType
+from plait.passes.core.linear import ZERO, Form
+from plait.storage.fieldtype import COORDINATE_LIMIT, NARROW_LIMIT
+
+_MOST_TERMS = 8
+"""A longer sum is an atom, which keeps the analysis linear in the size of the code."""
+
+
+class Interval(NamedTuple):
+    low: int
+    high: int
+
+    def within(self, other: "Interval") -> bool:
+        return other.low <= self.low and self.high <= other.high
+
+
+@cache
+def limits(dtype: DType) -> Interval:
+    if dtype.kind == "b":
+        return Interval(0, 1)
+    return Interval(int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+
+
+class Facts:
+    def __init__(self) -> None:
+        self.intervals: dict[Value, Interval] = {}
+        self._forms: dict[Value, Form] = {}
+
+    def interval(self, value: Value) -> Interval:
+        return self.intervals.get(value) or limits(value.dtype)
+
+    def number(self, value: Value) -> int | None:
+        """The integer that every element is, if there is one."""
+        low, high = self.intervals.get(value, (0, 1))
+        return low if low == high else None
+
+    def form(self, value: Value) -> Form | None:
+        """None for what is not an int64, and for lanes that differ by amounts not known until run time."""
+        if value in self._forms:
+            return self._forms[value]
+        return self.scalar_form(value) if value.dtype == INT64 and not value.shape else None
+
+    def scalar_form(self, value: Value) -> Form:
+        return self._forms.get(value) or Form.of(value)
+
+    def reach(self, form: Form) -> Interval:
+        """The interval of a form taken over the integers. Where that fits an int64, nothing wrapped."""
+        low = high = form.constant
+        if form.steps:
+            low, high = low + min(form.steps), high + max(form.steps)
+        for atom, factor in form.terms:
+            a, b = self.interval(atom)
+            low, high = low + factor * (a if factor > 0 else b), high + factor * (b if factor > 0 else a)
+        return Interval(low, high)
+
+    def is_exact(self, form: Form) -> bool:
+        return self.reach(form).within(limits(INT64))
+
+    def learn(self, op: Op) -> None:
+        """Record what follows for the result of a new operation."""
+        result = op.results[0]
+        if result.dtype.kind not in "iub":
+            return
+        form = self.derive(op) if result.dtype == INT64 and len(result.shape) <= 1 else None
+        if form is not None:
+            self._forms[result] = form
+            if (reach := self.reach(form)).within(limits(INT64)):
+                self.intervals[result] = reach
+                return
+        if (interval := self._interval(op)) is not None and interval.within(limits(result.dtype)):
+            self.intervals[result] = interval
+
+    def derive(self, op: Op) -> Form | None:
+        """The form of an operation's int64 result."""
+        if op.name == "const":
+            values = op.attrs["value"].ravel().tolist()
+            return Form.by_lane(frozenset(), values) if values else None
+        if op.name not in ("add", "sub", "neg", "mul", "shl", "shuffle"):
+            return None
+        forms = [form for operand in op.operands if (form := self.form(operand)) is not None]
+        if len(forms) < len(op.operands):
+            return None
+        match op.name, forms:
+            case "add" | "sub", [a, b]:
+                total = a.plus(b, 1 if op.name == "add" else -1)
+                return total if len(total.terms) <= _MOST_TERMS else None
+            case "neg", [a]:
+                return ZERO.plus(a, -1)
+            case "mul", [a, b] if b.is_number:
+                return a.times(b.constant)
+            case "mul", [a, b] if a.is_number:
+                return b.times(a.constant)
+            case "shl", [a, b] if b.is_number and 0 <= b.constant < 64:
+                return a.times(1 << b.constant)
+            case "shuffle", [a] if not a.steps and op.attrs["picks"].size:
+                return a
+            case "shuffle", _ if op.attrs["picks"].size:
+                sources = zip(forms, op.operands, strict=True)
+                lanes = [form.lane(lane) for form, source in sources for lane in range((*source.shape, 1)[0])]
+                picked = [lanes[pick] for pick in op.attrs["picks"].flat]
+                if len({lane.terms for lane in picked}) == 1:
+                    return Form.by_lane(picked[0].terms, [lane.constant for lane in picked])
+        return None
+
+    def _interval(self, op: Op) -> Interval | None:
+        match op.name:
+            case "const":
+                numbers = op.attrs["value"].ravel().tolist()
+                return Interval(int(min(numbers)), int(max(numbers))) if numbers else None
+            case "assume":
+                low, high = self.interval(op.operands[0])
+                return Interval(max(low, op.attrs["low"]), min(high, op.attrs["high"]))
+            case "extent":
+                return Interval(0, NARROW_LIMIT if op.attrs["field"].type.narrow else 2 * COORDINATE_LIMIT)
+            case "origin":
+                return Interval(-COORDINATE_LIMIT, COORDINATE_LIMIT)
+            case "popcount" | "clz":
+                return Interval(0, 8 * op.results[0].dtype.itemsize)
+        if any(operand.dtype.kind not in "iub" for operand in op.operands):
+            return None
+        return _arithmetic(op.name, [self.interval(operand) for operand in op.operands])
+
+
+def _arithmetic(name: str, operands: list[Interval]) -> Interval | None:
+    """The interval of a result over the integers, before it wraps."""
+    match name, operands:
+        case "cast", [a]:
+            return a
+        case "add", [a, b]:
+            return Interval(a.low + b.low, a.high + b.high)
+        case "sub", [a, b]:
+            return Interval(a.low - b.high, a.high - b.low)
+        case "neg", [a]:
+            return Interval(-a.high, -a.low)
+        case "abs", [a]:
+            return Interval(0, max(-a.low, a.high))
+        case "mul", [a, b]:
+            return _hull([x * y for x in a for y in b])
+        case "minimum", [a, b]:
+            return Interval(min(a.low, b.low), min(a.high, b.high))
+        case "maximum", [a, b]:
+            return Interval(max(a.low, b.low), max(a.high, b.high))
+        case ("select", [_, *choices]) | ("shuffle", choices):
+            return _hull([end for choice in choices for end in choice])
+        case "floordiv", [a, b] if b.low > 0:
+            return _hull([x // y for x in a for y in b])
+        case "floordiv", [a, b] if a.low >= 0 and b.low >= 0:
+            return Interval(0, a.high)
+        case "mod", [_, b] if b.low >= 0:
+            return Interval(0, max(b.high - 1, 0))
+        case "shl", [a, b] if b.low >= 0 and b.high < 64:
+            return _hull([x << y for x in a for y in b])
+        case "shr", [a, b] if b.low >= 0 and b.high < 64:
+            return _hull([x >> y for x in a for y in b])
+        case "and", [a, b] if a.low >= 0 or b.low >= 0:
+            return Interval(0, min(side.high for side in operands if side.low >= 0))
+        case "or" | "xor", [a, b] if a.low >= 0 and b.low >= 0:
+            return Interval(0, 2 ** max(a.high, b.high).bit_length() - 1)
+    return None
+
+
+def _hull(numbers: list[int]) -> Interval:
+    return Interval(min(numbers), max(numbers))

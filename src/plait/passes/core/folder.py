@@ -1,0 +1,280 @@
+"""The builder of all passes. It simplifies, shares and hoists each operation as it is emitted.
+
+So no pass needs a clean-up after it but `prune`, and LLVM's optimiser is not needed at all.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from math import gcd
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+
+from plait.ir import Builder, Region, Type, Value, types_of
+from plait.ir.machine import PURE, READS, WRITES
+from plait.ops import BOOL, INT64, Vector, broadcast
+from plait.passes.core.facts import Facts, Interval
+from plait.passes.core.identities import simplify
+from plait.passes.core.linear import Form
+
+Body = Callable[..., Sequence[Vector] | None]
+Kind = Literal["branch", "loop", "cold", "task"]
+"""Pure operations are hoisted out of a loop, but never out of a cold branch or a task."""
+T = TypeVar("T")
+
+
+@dataclass(slots=True)
+class _Scope:
+    region: Region
+    kind: Kind
+    keys: list[Hashable] = field(default_factory=list)
+
+
+class Folder(Builder):
+    def __init__(self) -> None:
+        super().__init__()
+        self.facts = Facts()
+        self._scopes: list[_Scope] = []
+        self._known: dict[Hashable, Any] = {}
+        self._places: dict[Value, tuple[int, int]] = {}
+        self._integers: dict[int, Value] = {}
+        self._epoch = 0  # changes whenever memory may have
+
+    @property
+    def level(self) -> int:
+        """The depth of the open region."""
+        return len(self._scopes) - 1
+
+    @property
+    def is_cold(self) -> bool:
+        return any(scope.kind == "cold" for scope in self._scopes)
+
+    @property
+    def is_in_launch(self) -> bool:
+        return any(scope.kind == "task" for scope in self._scopes[1:])
+
+    def depth(self, value: Value) -> int:
+        """The depth of the region that defines a value."""
+        return self._places[value][0]
+
+    def place(self, value: Value) -> tuple[int, int]:
+        """Sorts values from the outermost inward, and the same way in every run."""
+        return self._places[value]
+
+    def nest(self, kind: Kind, types: Sequence[Type], body: Body, intervals: Sequence[Interval] = ()) -> Region:
+        """Make a region from `body(*arguments)`. The first arguments lie in `intervals`."""
+        region = self.region(*types)
+        self._scopes.append(_Scope(region, kind))
+        self._define(region.args, self.level)
+        self.facts.intervals.update(zip(region.args, intervals, strict=False))
+        self._epoch += kind in ("loop", "task")
+        self.fill(region, body)
+        for key in self._scopes.pop().keys:
+            del self._known[key]
+        return region
+
+    def emit(
+        self,
+        name: str,
+        /,
+        operands: Sequence[Vector] = (),
+        types: Sequence[Type] = (),
+        regions: Sequence[Region] = (),
+        **attrs: Any,
+    ) -> tuple[Value, ...]:
+        values = self.values(operands)
+        if name in PURE:
+            simpler = simplify(self, name, values, types[0], attrs) if values else None
+            result = self.pure(name, values, types[0], **attrs) if simpler is None else self.value(simpler)
+            if result.constant is None and (number := self.facts.number(result)) is not None:
+                result = self.value(np.full(result.shape, number, result.dtype))
+            return (result,)
+        if name in READS:
+            key = (self._epoch, *_key(name, values, types[0], attrs))
+            return self.remember(key, lambda: self._append(self.level, name, values, types, (), attrs))
+        if name == "check":
+            if self.facts.number(values[0]) == 1:
+                return ()
+            return self.remember((name, values[0]), lambda: self._append(self.level, name, values, (), (), attrs))
+        self._epoch += name in WRITES
+        return self._append(self.level, name, values, types, regions, attrs)
+
+    def value(self, vector: Vector) -> Value:
+        if isinstance(vector, Value):
+            return vector
+        if type(vector) is int:  # by far the commonest constant
+            if vector not in self._integers:
+                self._integers[vector] = self.value(np.array(vector))
+            return self._integers[vector]
+        array = np.array(vector)
+        return self.pure("const", (), Type(array.dtype, array.shape), value=array)
+
+    def pure(self, name: str, operands: tuple[Value, ...], type: Type, /, **attrs: Any) -> Value:
+        """Emit a pure operation as it stands, once, before the outermost loop that does not change it."""
+        key = _key(name, operands, type, attrs)
+        result: Value | None = self._known.get(key)
+        if result is None:
+            home = 0 if name == "const" else self._home(operands)
+            result = self._known[key] = self._append(home, name, operands, [type], (), attrs)[0]
+            self._scopes[home].keys.append(key)
+        return result
+
+    def remember(self, key: Hashable, make: Callable[[], T]) -> T:
+        """`make()`, unless it was already made here or in a region around."""
+        if key not in self._known:
+            self._known[key] = make()
+            self._scopes[-1].keys.append(key)
+        result: T = self._known[key]
+        return result
+
+    def _home(self, operands: tuple[Value, ...]) -> int:
+        floor = max((self._places[operand][0] for operand in operands), default=0)
+        home = self.level
+        for depth in range(home, floor, -1):
+            kind = self._scopes[depth].kind
+            if kind == "loop":
+                home = depth - 1
+            elif kind != "branch":
+                break
+        return home
+
+    def _append(
+        self,
+        depth: int,
+        name: str,
+        operands: tuple[Value, ...],
+        types: Sequence[Type],
+        regions: Sequence[Region],
+        attrs: dict[str, Any],
+    ) -> tuple[Value, ...]:
+        op = self._make(name, operands, types, regions, attrs)
+        self._scopes[depth].region.ops.append(op)
+        self._define(op.results, depth)
+        if name in PURE or name == "assume":
+            self.facts.learn(op)
+        return op.results
+
+    def _define(self, values: Sequence[Value], depth: int) -> None:
+        for value in values:
+            self._places[value] = depth, len(self._places)
+
+    # Control flow
+
+    def when(
+        self, condition: Vector, then: Body, otherwise: Body = tuple, *, likely: bool | None = None
+    ) -> tuple[Value, ...]:
+        condition = self.value(condition)
+        if (known := self.facts.number(condition)) is not None:
+            return self.values((then if known else otherwise)() or ())
+        regions = (
+            self.nest("cold" if likely is False else "branch", (), then),
+            self.nest("cold" if likely else "branch", (), otherwise),
+        )
+        results = self.emit("if", [condition], types_of(regions[0].results), regions, likely=likely)
+        merged = []
+        for result, a, b in zip(results, regions[0].results, regions[1].results, strict=True):
+            if result.dtype.kind in "iu":
+                ends = (*self.facts.interval(a), *self.facts.interval(b))
+                self.facts.intervals[result] = Interval(min(ends), max(ends))
+            merged.append(a if a is b else result)
+        return tuple(merged)
+
+    def count(self, start: Vector, stop: Vector, state: Sequence[Vector], body: Body) -> tuple[Value, ...]:
+        operands = self.values((start, stop, *state))
+        trips = self.trips(*operands[:2])
+        if trips == 0:
+            return operands[2:]
+        if trips == 1:
+            return self.values(body(operands[0], *operands[2:]) or ())
+        types = types_of(operands[2:])
+        counter = self.counter(*operands[:2])
+        region = self.nest("loop", [Type(INT64), *types], body, [counter])
+        return self.emit("for", operands, types, [region], most=counter.high - counter.low + 1)
+
+    def repeat(self, condition: Vector, state: Sequence[Vector], body: Body) -> tuple[Value, ...]:
+        operands = self.values((condition, *state))
+        if self.facts.number(operands[0]) == 0:
+            return operands[1:]
+        types = types_of(operands[1:])
+        return self.emit("while", operands, types, [self.nest("loop", types, body)])
+
+    def trips(self, start: Value, stop: Value) -> int | None:
+        """The length of a range, if it is a constant."""
+        first, last = self.facts.scalar_form(start), self.facts.scalar_form(stop)
+        length = last.plus(first, -1)
+        if self.facts.interval(start).low >= self.facts.interval(stop).high:
+            return 0
+        if length.is_number and self.facts.is_exact(first) and self.facts.is_exact(first.shifted(length.constant)):
+            return max(self.facts.reach(last).low - self.facts.reach(first).low, 0)
+        return None
+
+    def counter(self, start: Value, stop: Value) -> Interval:
+        low = self.facts.interval(start).low
+        return Interval(low, max(low, self.facts.interval(stop).high - 1))
+
+    # Shorthands
+
+    def assume(self, value: Vector, low: int, high: int) -> Value:
+        value = self.value(value)
+        known = self.facts.interval(value)
+        if known.within(Interval(low, high)) or known.low > high or known.high < low:
+            return self.value(value)
+        return self.emit("assume", [value], [value.type], low=low, high=high)[0]
+
+    def any(self, mask: Vector) -> Value:
+        return self.emit("any", [mask], [Type(BOOL)])[0]
+
+    def all(self, mask: Vector) -> Value:
+        return self.emit("all", [mask], [Type(BOOL)])[0]
+
+    # Linear forms
+
+    def compute(self, form: Form) -> Value:
+        """The value of a form, summed from the outermost term inward so that the most can be hoisted."""
+        index = Type(INT64)
+        total: Value | None = None
+        for atom, factor in sorted(form.terms, key=lambda term: self._places[term[0]]):
+            term = atom if factor == 1 else self.pure("mul", (atom, self.value(factor)), index)
+            total = term if total is None else self.pure("add", (total, term), index)
+        if total is None:
+            total = self.value(form.constant)
+        elif form.constant:
+            total = self.pure("add", (total, self.value(form.constant)), index)
+        if not form.steps:
+            return total
+        steps = self.value(np.array(form.steps, INT64))
+        if total.constant is not None:
+            return self.value(steps.constant + total.constant)
+        return self.pure("add", (broadcast(total, steps.shape), steps), steps.type)
+
+    def divide(self, form: Form, divisor: int) -> tuple[Form, Form]:
+        """`divmod` of a form without steps by a positive number, leaving to run time as little as it can."""
+        whole, rest = _separate(form, divisor)
+        if not (self.facts.is_exact(form) and self.facts.is_exact(rest)):
+            whole, rest = Form(), Form.of(self.compute(form))
+        low, high = (end // divisor for end in self.facts.reach(rest))
+        if low == high:
+            return whole.shifted(low), rest.shifted(-low * divisor)
+        # Lanes that differ by less than this common factor share the division.
+        common = gcd(divisor, *(factor for _, factor in rest.terms))
+        reduced = Form(frozenset((atom, factor // common) for atom, factor in rest.terms), rest.constant // common)
+        operands = self.compute(reduced), self.value(divisor // common)
+        quotient, remainder = (Form.of(self.pure(name, operands, Type(INT64))) for name in ("floordiv", "mod"))
+        return whole.plus(quotient), remainder.times(common).shifted(rest.constant % common)
+
+
+def _separate(form: Form, divisor: int) -> tuple[Form, Form]:
+    """`whole, rest` with `form == whole * divisor + rest`."""
+    whole = frozenset((atom, factor // divisor) for atom, factor in form.terms if factor % divisor == 0)
+    rest = frozenset(term for term in form.terms if term[1] % divisor)
+    return Form(whole, form.constant // divisor), Form(rest, form.constant % divisor)
+
+
+def _key(name: str, operands: tuple[Value, ...], type: Type, attrs: dict[str, Any]) -> tuple[Hashable, ...]:
+    if not attrs:
+        return name, operands, type
+    details = (
+        value.tobytes() if isinstance(value, np.ndarray) else value.position if key == "field" else value
+        for key, value in attrs.items()
+    )
+    return name, operands, type, *details

@@ -1,0 +1,70 @@
+"""The frame of a pass: a copy of a function through a `Folder`, in which a subclass replaces some operations."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from plait.ir import Function, Op, Region, Value, types_of
+from plait.ops import Vector
+from plait.passes.core.folder import Folder, Kind
+from plait.passes.core.prune import prune
+
+_KINDS: dict[str, Kind] = {"launch": "task", "scratch": "branch", "lanes": "loop"}
+
+
+class Rewriter:
+    def __init__(self) -> None:
+        self.b = Folder()
+        self.new: dict[Value, Value] = {}
+        """What each old value has become."""
+
+    def run(self, function: Function) -> Function:
+        body = self.b.nest("task", types_of(function.body.args), partial(self.inline, function.body))
+        prune(body)
+        return replace(function, body=body)
+
+    def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
+        """Emit what replaces an old operation, given its new operands, and give the new results."""
+        return self.copy(op, operands)
+
+    def inline(self, region: Region, *args: Vector) -> list[Value]:
+        """Rewrite an old region's operations here, and give its results."""
+        site = self.b.site
+        self.new.update(zip(region.args, self.b.values(args), strict=True))
+        self.rewrite_all(region.ops)
+        self.b.site = site
+        return [self.new[result] for result in region.results]
+
+    def rewrite_all(self, ops: Sequence[Op]) -> None:
+        for op in ops:
+            self.b.site = op.site
+            results = self.rewrite(op, [self.new[operand] for operand in op.operands])
+            self.new.update(zip(op.results, self.b.values(results), strict=True))
+
+    def copy(self, op: Op, operands: Sequence[Value], **changes: Any) -> Sequence[Value]:
+        """Emit the operation as it was, with its regions rewritten and perhaps other attributes."""
+        b = self.b
+        if op.name == "const":
+            return [b.pure("const", (), op.results[0].type, **op.attrs)]
+        if not op.regions:
+            return b.emit(op.name, operands, types_of(op.results), **{**op.attrs, **changes})
+        bodies = [partial(self.inline, region) for region in op.regions]
+        match op.name:
+            case "if":
+                return b.when(operands[0], *bodies, likely=op.attrs.get("likely"))
+            case "for":
+                return b.count(operands[0], operands[1], operands[2:], bodies[0])
+            case "while":
+                return b.repeat(operands[0], operands[1:], bodies[0])
+            case "parallel":
+                regions = [self.loop_body(operands, region) for region in op.regions]
+            case _:
+                regions = [b.nest(_KINDS[op.name], types_of(op.regions[0].args), bodies[0])]
+        return b.emit(op.name, operands, types_of(op.results), regions, **{**op.attrs, **changes})
+
+    def loop_body(self, bounds: Sequence[Value], region: Region) -> Region:
+        """Rewrite the body of a parallel loop."""
+        rank = len(region.args)
+        intervals = [self.b.counter(bounds[axis], bounds[rank + axis]) for axis in range(rank)]
+        return self.b.nest("loop", types_of(region.args), partial(self.inline, region), intervals)

@@ -1,0 +1,1 @@
+"""From planned parallel loops to serial loops over an interior and its edges."""

@@ -1,0 +1,44 @@
+"""Prefetch for the groups of `subtrees`, so that memory is not idle while a row is computed on and folded."""
+
+from collections.abc import Mapping, Sequence
+
+from plait import ops
+from plait.ir import FieldParam, Op, Value
+from plait.ops import Vector
+from plait.passes.core.folder import Folder
+from plait.passes.core.views import is_view
+from plait.passes.loops.streams import element_number
+from plait.passes.memory.addressing import stride_of
+from plait.passes.memory.overlap import is_strided
+from plait.passes.planning.plan import Walk
+
+_LINE = 64
+_NEAREST, _FARTHEST = 2**9, 2**16
+"""The bytes by which a prefetch along a row may be ahead."""
+
+
+def look_ahead(b: Folder, loop: Op, corner: Sequence[Value], outside: Mapping[Value, Value]) -> None:
+    """For the group at a corner, in the fields that every iteration touches and that are contiguous in the lanes."""
+    walk: Walk = loop.attrs["walk"]
+    body = loop.regions[0]
+    own = dict(zip(body.args, corner, strict=True))
+    accesses = dict.fromkeys((op.attrs["field"], op.operands[2:]) for op in body.ops if op.name in ("load", "store"))
+    for field, old in accesses:
+        if not old or is_view(field) or not is_strided(field) or not all(at in own or at in outside for at in old):
+            continue
+        fastest, size = field.type.block.digits[0], field.type.dtype.itemsize
+        if old[fastest.axis] is body.args[walk.lanes[0].axis] and (fastest.stride, field.type.unit) == (1, size):
+            first = element_number(b, field, [own[at] if at in own else outside[at] for at in old])
+            for distance in _distances(b, field, walk, [at is body.args[-1] for at in old]):
+                b.emit("prefetch", [distance, first], unit=size)
+
+
+def _distances(b: Folder, field: FieldParam, walk: Walk, is_last: Sequence[bool]) -> list[Vector]:
+    """In bytes: the same columns in the rows that follow, or a stretch further on if rows are very short or long."""
+    digits, size, (visits,) = field.type.block.digits, field.type.dtype.itemsize, walk.unrolled
+    if walk.lanes[0].axis != visits.axis:
+        rows = [stride_of(b, field, digit) * size for digit in digits if is_last[digit.axis]]
+        return [(visits.size + k) * row for row in rows[:1] for k in range(visits.size)]
+    row = stride_of(b, field, digits[1]) * size if len(digits) > 1 else b.value(0)
+    ahead = ops.select((row > _NEAREST) & (row <= _FARTHEST), row, _NEAREST)
+    return [ahead + line for line in range(0, visits.size * walk.width * size, _LINE)]

@@ -1,0 +1,1 @@
+"""From accesses in logical coordinates to addresses, loads and shuffles."""

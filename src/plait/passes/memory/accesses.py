@@ -1,0 +1,245 @@
+"""Turn accesses in logical coordinates into accesses to memory, with their checks and boundaries.
+
+Assumes vectorised IR. Guarantees that every access is proved in bounds or guarded, and that no `load`, `store`,
+`scatter`, `atomic` or `bind` is left.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from math import prod
+
+import numpy as np
+
+from plait import ops
+from plait.ir import FieldParam, Function, Op, Value
+from plait.ir.machine import ACCESSES, PURE, is_proved
+from plait.ops import Vector
+from plait.passes.core.identities import splat_of
+from plait.passes.core.options import Machine, Report
+from plait.passes.core.parts import owner_of
+from plait.passes.core.rewrite import Rewriter
+from plait.passes.core.views import is_view
+from plait.passes.memory.addressing import bind, bounds_of
+from plait.passes.memory.neighbours import load_bundle, scatter_bundle
+from plait.passes.memory.transfer import Transfer
+from plait.passes.memory.updates import update
+from plait.storage import Field, out_of_bounds
+
+_LONGEST_ROW = 16
+"""Accesses to the elements of rows up to this long share their loads and stores."""
+
+
+def lower_accesses(function: Function, machine: Machine, report: Report) -> Function:
+    return _Lowering(machine, report).run(function)
+
+
+class _Lowering(Rewriter):
+    def __init__(self, machine: Machine, report: Report) -> None:
+        super().__init__()
+        self.machine, self.report = machine, report
+        self.growing: frozenset[int] | None = None
+        """The trees in which the launch around activates blocks; None outside a launch."""
+
+    def rewrite_all(self, ops: Sequence[Op]) -> None:
+        """Hold back proved accesses to one row, such as `pos[i, 0]` to `pos[i, 2]`, and make them one wide access."""
+        row: list[Op] = []
+        for op in ops:
+            is_needed = any(operand.op in row for operand in op.operands)
+            if row and (is_needed or not (op.name in PURE or self.joins(row[0], op))):
+                self.access_row(row)
+                row = []
+            if op.name in ("load", "store") and is_proved(op) and op.operands[0].shape:
+                row.append(op)
+            else:
+                super().rewrite_all([op])
+        if row:
+            self.access_row(row)
+
+    def joins(self, first: Op, op: Op) -> bool:
+        if op.name != first.name or op.attrs["field"] is not first.attrs["field"] or not is_proved(op):
+            return False
+        if (
+            len(op.operands) != len(first.operands)
+            or op.operands[0] is not first.operands[0]
+            or op.attrs.get("active") != first.attrs.get("active")
+        ):
+            return False
+        facts, extents = self.b.facts, op.attrs["field"].type.extents
+        pairs = zip(first.operands[2:], op.operands[2:], extents, strict=False)
+        forms = [(facts.form(self.new[a]), facts.form(self.new[b]), extent) for a, b, extent in pairs]
+        return all(
+            a and b and (a == b or (a.is_number and b.is_number and (extent or np.inf) <= _LONGEST_ROW))
+            for a, b, extent in forms
+        )
+
+    def access_row(self, row: Sequence[Op]) -> None:
+        self.b.site = row[0].site
+        columns = zip(*([self.new[operand] for operand in op.operands] for op in row), strict=True)
+        operands = [ops.rearrange(lambda *parts: np.concatenate(parts), *column) for column in columns]
+        results, lanes = self.access(row[0], operands), row[0].operands[0].shape[0]
+        for number, op in enumerate(row):
+            self.new.update(zip(op.results, (r[number * lanes : (number + 1) * lanes] for r in results), strict=True))
+
+    def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
+        if op.name in ACCESSES:
+            return self.access(op, operands)
+        if op.name in ("loads", "scatters"):
+            return self.bundle(op, operands)
+        if op.name == "bind":
+            bind(self.b, op.attrs["field"], *operands)
+            return []
+        if op.name == "launch":
+            self.growing = op.attrs["growing"]
+            self.copy(op, operands)
+            self.growing = None
+            return []
+        return self.copy(op, operands)
+
+    def access(self, op: Op, operands: list[Value]) -> Sequence[Value]:
+        b, field = self.b, op.attrs["field"]
+        index, bounds = operands[2 : 2 + field.type.rank], bounds_of(b, field)
+        mask = operands[0]
+        positions = [coordinate - origin for coordinate, (origin, _) in zip(index, bounds, strict=True)]
+        doubtful = [axis for axis in range(len(index)) if axis not in op.attrs.get("proved", ())]
+        tests = [self.is_all_inside(positions[axis], bounds[axis][1]) for axis in doubtful]
+        sure = reduce(ops.and_, tests, b.value(True))
+        is_strict = all(_rule(op, axis) == "error" for axis in doubtful)
+        if is_strict and b.facts.number(mask) == 1:
+            self.check(op, sure, mask, index)
+            sure = b.value(True)
+        # At an edge, what is proved of a loop's iterations says nothing of the lanes that stick out of it.
+        quick = partial(self.move, op, operands, positions, mask, safe=bool(doubtful) or not op.attrs.get("at_edge"))
+        careful = partial(self.guarded, op, operands, positions, doubtful)
+        if b.facts.number(sure) is None and not self.is_worth_a_branch(op, positions, doubtful):
+            return careful()
+        return b.when(sure, quick, careful, likely=True)
+
+    def check(self, op: Op, is_fine: Value, suspects: Value, index: Sequence[Value]) -> None:
+        error = partial(_bad_index, op.attrs["name"])
+        self.b.emit("check", [is_fine, suspects, *index], field=owner_of(op.attrs["field"]), error=error)
+
+    def bundle(self, op: Op, operands: list[Value]) -> Sequence[Value]:
+        b, field, (mask, *rest) = self.b, op.attrs["field"], operands
+        # The lanes outside the mask go to the field's first corner, around which there is room for a bundle.
+        positions = [ops.select(mask, at - low, 0) for at, (low, _) in zip(rest, bounds_of(b, field), strict=False)]
+        fixed = self.growing is not None and field.tree not in self.growing
+        transfer = Transfer(b, field, positions, mask, self.machine.register_bits, fixed=fixed)
+        together = f", {count} neighbours at a time" if (count := len(op.attrs["shifts"])) > 1 else ""
+        if op.name == "loads":
+            self.remark(op, lambda: transfer.describe() + together)
+            return load_bundle(transfer, op)
+        self.remark(op, lambda: "updated one lane after another" + together)
+        scatter_bundle(transfer, op, rest[len(positions) :])
+        return []
+
+    def is_worth_a_branch(self, op: Op, positions: Sequence[Value], doubtful: Sequence[int]) -> bool:
+        """Whether an access is much quicker when it is known that all its lanes are inside."""
+        type, forms = op.attrs["field"].type, [self.b.facts.form(position) for position in positions]
+        if None in forms:
+            return False
+        if any(positions[axis].shape and _rule(op, axis) in ("clamp", "wrap") for axis in doubtful):
+            return True
+        # An edge is nearly always partial, but an index that merely could not be proved is nearly always inside.
+        return not op.attrs.get("at_edge") or (not type.sparse and type.dtype.itemsize < self.machine.masked_itemsize)
+
+    def is_all_inside(self, position: Value, extent: Value) -> Value:
+        b = self.b
+        if (form := b.facts.form(position)) is None:
+            return b.all(_is_inside(position, extent))
+        return _is_inside(b.compute(form.lowest), extent - form.span)
+
+    def guarded(self, op: Op, operands: list[Value], positions: list[Value], doubtful: list[int]) -> Sequence[Value]:
+        """An access of which some lanes may be outside the field."""
+        b, field = self.b, op.attrs["field"]
+        index, bounds, positions = operands[2 : 2 + field.type.rank], bounds_of(b, field), list(positions)
+        mask = operands[0]
+        inside = {axis: _is_inside(positions[axis], bounds[axis][1]) for axis in doubtful}
+        valid, present = b.value(True), b.value(True)
+        for axis in doubtful:
+            (origin, extent), rule = bounds[axis], _rule(op, axis)
+            if rule == "error":
+                valid &= inside[axis]
+            elif rule in ("constant", "clip"):
+                present &= inside[axis]
+            else:
+                valid &= extent > 0
+                if rule == "clamp":
+                    positions[axis] = ops.minimum(ops.maximum(index[axis], origin), origin + extent - 1) - origin
+                else:
+                    positions[axis] = self.wrapped(index[axis], origin, extent, inside[axis])
+        bad = mask & ~valid
+        self.check(op, ~b.any(bad), bad, index)
+        results = self.move(op, operands, positions, mask & present, safe=False)
+        if op.name != "load":
+            return results
+        outside = operands[1] if op.attrs["clip"] else _background(field, index[field.type.ndim :])
+        return [ops.select(present, results[0], outside)]
+
+    def wrapped(self, coordinate: Value, origin: Value, extent: Value, inside: Value) -> Value:
+        def slowly() -> list[Value]:
+            position = coordinate % extent - origin % extent
+            return [ops.select(position < 0, position + extent, position)]
+
+        form = self.b.facts.form(coordinate)
+        if form and not form.steps:
+            return slowly()[0]
+        return self.b.when(self.b.all(inside), lambda: [coordinate - origin], slowly)[0]
+
+    def move(self, op: Op, operands: list[Value], positions: list[Value], mask: Value, *, safe: bool) -> list[Value]:
+        field, active = op.attrs["field"], op.attrs.get("active", False)
+        fixed = self.growing is not None and field.tree not in self.growing
+        transfer = Transfer(self.b, field, positions, mask, self.machine.register_bits, fixed=fixed)
+        if op.name in ("scatter", "atomic"):
+            self.remark(op, lambda: "updated one lane after another")
+            return update(transfer, op, operands)
+        self.remark(op, transfer.describe)
+        if op.name == "load":
+            return [transfer.read(safe=safe)]
+        if op.attrs.get("exclusive") and safe and mask.shape and transfer.covers and self.b.facts.number(mask) != 1:
+            # Without the fence, LLVM makes this a masked store again, which is many times slower on some CPUs.
+            (old,) = self.b.emit("fence", [transfer.read(safe=True)], [operands[1].type])
+            value = ops.select(mask, operands[1], old)
+            everything = self.b.value(np.ones(mask.shape, bool))
+            return self.move(op, [everything, value, *operands[2:]], positions, everything, safe=True)
+        stream = operands[2 + field.type.rank :]
+        transfer.write(operands[1], active=active, stream=splat_of(stream[0]) if stream else False)
+        return []
+
+    def remark(self, op: Op, describe: Callable[[], str]) -> None:
+        site = op.site
+        if site and not self.b.is_cold and self.growing is not None and not is_view(op.attrs["field"]):
+            marked = site.text[site.start : site.end]
+            what = marked if marked.endswith("]") and marked.startswith(op.attrs["name"]) else op.attrs["name"]
+            self.report.add(site, f"{'read' if op.name.startswith('load') else 'write'} {what}: {describe()}")
+
+
+def _rule(op: Op, axis: int) -> str:
+    """What an access does outside the field on one axis."""
+    type = op.attrs["field"].type
+    if op.attrs.get("clip"):
+        return "clip"
+    return type.boundary if axis < type.ndim and (op.name == "load" or type.boundary == "wrap") else "error"
+
+
+def _is_inside(position: Value, extent: Value) -> Value:
+    inside: Value = (position >= 0) & (position < extent)
+    return inside
+
+
+def _background(field: FieldParam, within_cell: Sequence[Value]) -> Vector:
+    type = field.type
+    cell = np.frombuffer(type.background or bytes(prod(type.cell) * type.dtype.itemsize), type.dtype)
+    result = cell[0] if cell.size else type.dtype.type(0)
+    for at, value in zip(np.ndindex(type.cell), cell, strict=True):
+        if value.tobytes() != cell[0].tobytes():
+            result = ops.select(reduce(ops.and_, map(ops.eq, within_cell, at)), value, result)
+    return result
+
+
+def _bad_index(name: str, field: Field, suspects: Vector, *index: Vector) -> Exception:
+    """The error for the first of the suspect lanes that is outside the field."""
+    lanes = np.stack([np.ravel(axis) for axis in np.broadcast_arrays(suspects, *index)], axis=1).tolist()
+    candidates = [tuple(lane[1:]) for lane in lanes if lane[0]]
+    axes = list(zip(field.origin + (0,) * len(field.cell), field.shape + field.cell, strict=True))
+    outside = (at for at in candidates if any(not low <= i < low + n for i, (low, n) in zip(at, axes, strict=False)))
+    return out_of_bounds(name, next(outside, candidates[0]), field)

@@ -1,0 +1,210 @@
+"""From positions in a field to places in memory, by the scheme of `plait.storage.fieldtype`.
+
+Lanes at `uniform + constant vector` are taken one by one as linear forms, and those whose addresses differ by
+constants make a `Run`. Contiguous, strided, tiled, swizzled and sparse accesses all come out of this one rule.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, reduce
+from itertools import product
+from math import prod
+
+import numpy as np
+
+from plait import ops
+from plait.ir import FieldParam, Type, Value
+from plait.layout import Swizzle
+from plait.ops import INT64, Vector
+from plait.passes.core.folder import Folder
+from plait.passes.core.linear import ZERO, Form, Terms
+from plait.passes.core.parts import Part
+from plait.passes.core.scratch import fetch
+from plait.passes.core.views import Copy, is_view
+from plait.storage import FieldType
+from plait.storage.fieldtype import Digit, Word
+
+_MOST_STRETCHES = 6
+
+Shares = tuple[Form, ...]
+"""What one axis adds to the entry of each hop, and then to the offset in the block."""
+
+
+@dataclass
+class Run:
+    """Lanes that lie at constant offsets from one address."""
+
+    entries: Shares
+    """The entry in the node of each hop."""
+    base: Form
+    lanes: list[int]
+    offsets: list[int]
+
+
+@dataclass
+class Cover:
+    """Runs that hold every lane once. Of several covers, each lane belongs to the one whose `mask` has it."""
+
+    runs: list[Run]
+    mask: Value
+
+
+def word(b: Folder, field: FieldParam, position: int) -> Value:
+    if isinstance(field, Part):
+        if isinstance(field.data, FieldParam) and position == Word.DATA:
+            return word(b, field.data, position)
+        header = word(b, field.owner, Word.HEADER)
+        return fetch(b, header, field.data, Type(INT64), fixed=True) if position == Word.DATA else header
+    if isinstance(field, Copy) and position == Word.DATA:
+        field = field.view
+    if is_view(field):
+        return b.remember(("word", field.position, position), _unbound)
+    return b.emit("word", (), [Type(INT64)], field=field, position=position)[0]
+
+
+def bind(b: Folder, view: FieldParam, address: Value, *strides: Value) -> None:
+    """Give a view its words, for the rest of the open region."""
+    words = {Word.DATA: address, **{Word.STRIDE.of(axis): stride for axis, stride in enumerate(strides)}}
+    for position, value in words.items():
+        b.remember(("word", view.position, position), lambda value=value: value)  # type: ignore[misc]
+
+
+def _unbound() -> Value:
+    raise AssertionError("a view is used outside the region that binds it")
+
+
+def bounds_of(b: Folder, field: FieldParam) -> list[tuple[Value, Value]]:
+    """The origin and extent of every axis."""
+
+    def get(name: str, axis: int, known: int | None) -> Value:
+        return b.emit(name, (), [Type(INT64)], field=field, axis=axis)[0] if known is None else b.value(known)
+
+    pairs = enumerate(zip(field.type.origin, field.type.extents, strict=True))
+    return [(get("origin", axis, origin), get("extent", axis, extent)) for axis, (origin, extent) in pairs]
+
+
+def block_shape(type: FieldType) -> tuple[int, ...]:
+    """The extents of a sparse field's leaf blocks."""
+    above = [digit for hop in type.hops for digit in hop.digits]
+    return tuple(
+        min((digit.divisor for digit in above if digit.axis == axis), default=type.extents[axis] or 1)
+        for axis in range(type.ndim)
+    )
+
+
+def stride_of(b: Folder, field: FieldParam, digit: Digit) -> Value:
+    return word(b, field, Word.STRIDE.of(digit.axis)) if digit.stride is None else b.value(digit.stride)
+
+
+@cache
+def _digits(type: FieldType, axis: int) -> list[tuple[int, Digit]]:
+    """An axis's digits from the lowest up, each with the number of its stage."""
+    stages = enumerate((*type.hops, type.block))
+    found = [(number, digit) for number, stage in stages for digit in stage.digits if digit.axis == axis]
+    return sorted(found, key=lambda pair: (pair[1].divisor, pair[1].size is None))
+
+
+def covers(b: Folder, field: FieldParam, positions: Sequence[Form], lanes: int) -> list[Cover] | None:
+    """Where the lanes lie, or None if that takes too many runs to be worth it."""
+    choices = [_axis_choices(b, field, axis, position, lanes) for axis, position in enumerate(positions)]
+    if prod(map(len, choices)) > _MOST_STRETCHES:
+        return None
+    result = []
+    for choice in product(*choices):
+        runs: dict[tuple[Shares, Terms], Run] = {}
+        for lane in range(lanes):
+            *entries, offset = _combine(b, field.type, [shares[lane] for shares, _ in choice])
+            key = tuple(entries), offset.terms
+            run = runs.setdefault(key, Run(key[0], Form(offset.terms), [], []))
+            run.lanes.append(lane)
+            run.offsets.append(offset.constant)
+        result.append(Cover(list(runs.values()), reduce(ops.and_, (mask for _, mask in choice), b.value(True))))
+    return result
+
+
+def _axis_choices(
+    b: Folder, field: FieldParam, axis: int, position: Form, lanes: int
+) -> list[tuple[list[Shares], Vector]]:
+    """Each lane's shares. Where it is not known how the lanes fall into tiles, one masked choice for each tile."""
+    if not position.steps:
+        return [([_shares(b, field, axis, position)] * lanes, True)]
+    exact = [_shares(b, field, axis, position.lane(lane)) for lane in range(lanes)]
+    stage, lowest = _digits(field.type, axis)[0]
+    if lowest.size is None or lowest.stride is None or stage < len(field.type.hops) or field.type.swizzle:
+        return [(exact, True)]
+    tiles = (position.span + lowest.size - 1) // lowest.size + 1
+    if len({(*shares[:-1], shares[-1].terms) for shares in exact}) <= tiles:
+        return [(exact, True)]
+    first, phase = b.divide(position.lowest, lowest.size)
+    steps = [step - min(position.steps) for step in position.steps]
+    choices = []
+    for tile in range(tiles):
+        *entries, start = _shares(b, field, axis, first.shifted(tile).times(lowest.size))
+        inside = phase.shifted(-tile * lowest.size)
+        offset = start.plus(inside, lowest.stride)
+        within = b.compute(inside) + np.array(steps)
+        shares = [(*entries, offset.shifted(step * lowest.stride)) for step in steps]
+        choices.append((shares, (within >= 0) & (within < lowest.size)))
+    return choices
+
+
+def _shares(b: Folder, field: FieldParam, axis: int, position: Form) -> Shares:
+    def make() -> Shares:
+        shares, rest = [ZERO] * (len(field.type.hops) + 1), position
+        for stage, digit in _digits(field.type, axis):
+            rest, value = (ZERO, rest) if digit.size is None else b.divide(rest, digit.size)
+            shares[stage] = shares[stage].plus(_scale(b, value, stride_of(b, field, digit)))
+        return tuple(shares)
+
+    return b.remember(("shares", field.position, field.type.sparse, field.type.dtype, axis, position), make)
+
+
+def _scale(b: Folder, form: Form, factor: Value) -> Form:
+    """Multiply term by term, so that neighbours share the products."""
+    if (number := b.facts.number(factor)) is not None:
+        return form.times(number)
+    total = Form.of(factor).times(form.constant)
+    for atom, scale in sorted(form.terms, key=lambda term: b.place(term[0])):
+        total = total.plus(Form.of(atom * factor), scale)
+    return total
+
+
+def _combine(b: Folder, type: FieldType, axes: Sequence[Shares]) -> list[Form]:
+    def total(shares: Sequence[Shares], stage: int) -> Form:
+        return reduce(Form.plus, (share[stage] for share in shares), ZERO)
+
+    entries = [total(axes, hop) for hop in range(len(type.hops))]
+    offset = total(axes[: type.ndim], -1).shifted(type.offset)
+    if type.swizzle:
+        # The lowest bits pass through, so lanes that differ only there stay together.
+        kept = 1 << type.swizzle.base
+        high, low = b.divide(offset, kept)
+        swizzled = _swizzle(type.swizzle, b.compute(high.times(kept)))
+        offset = b.facts.scalar_form(swizzled // kept).times(kept).plus(low).times(type.pitch)
+    return [*entries, offset.plus(total(axes[type.ndim :], -1))]
+
+
+def _swizzle(swizzle: Swizzle, offset: Value) -> Value:
+    moved = offset & ((1 << swizzle.bits) - 1 << swizzle.base + max(swizzle.shift, 0))
+    result: Value = offset ^ (moved >> swizzle.shift if swizzle.shift >= 0 else moved << -swizzle.shift)
+    return result
+
+
+def scattered(b: Folder, field: FieldParam, positions: Sequence[Value]) -> list[Value]:
+    """The entry of each hop and the offset in the block, for lanes at any positions. Those outside give garbage."""
+    type = field.type
+    totals, within_cell = [b.value(0)] * (len(type.hops) + 1), b.value(0)
+    for axis, (position, (_, extent)) in enumerate(zip(positions, bounds_of(b, field), strict=True)):
+        last = max(b.facts.interval(extent).high - 1, 0)
+        # Tables are read in every lane, so there a position must be in range and not just be taken to be.
+        rest = ops.minimum(ops.maximum(position, 0), last) if type.sparse else b.assume(position, 0, last)
+        for stage, digit in _digits(type, axis):
+            rest, value = (rest, rest) if digit.size is None else (rest // digit.size, rest % digit.size)
+            if axis < type.ndim:
+                totals[stage] += value * stride_of(b, field, digit)
+            else:
+                within_cell += value * stride_of(b, field, digit)
+    offset = totals[-1] + type.offset
+    if type.swizzle:
+        offset = _swizzle(type.swizzle, offset) * type.pitch
+    return [*totals[:-1], offset + within_cell]

@@ -1,0 +1,206 @@
+"""Join the accesses whose lanes lie anywhere, but at constant distances from each other: cells and neighbours.
+
+Such a bundle is checked once and finds its lanes' addresses once, and `neighbours` moves its rows whole. A scatter
+whose lanes lie at constant distances needs none of that, and becomes a plain load and store.
+
+Assumes vectorised IR. Guarantees that a `loads` or `scatters` has a lane in its mask, and that all those are inside.
+"""
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from plait import ops
+from plait.ir import Function, Op, Value, types_of
+from plait.ir.machine import READS, has_effect, is_proved
+from plait.ops import INT32, INT64, Vector
+from plait.passes.core.rewrite import Rewriter
+from plait.passes.memory.addressing import bounds_of
+from plait.storage import FieldType
+
+_FARTHEST = 2**12
+
+
+class _Member(NamedTuple):
+    op: Op
+    shift: tuple[int, ...]
+    """What its index adds to the one that all members have in common."""
+
+
+def bundle_accesses(function: Function) -> Function:
+    is_needed = any(op.name == "scatter" or _may_be_irregular(op) for op in function.body.walk())
+    return _Bundler().run(function) if is_needed else function
+
+
+def _may_be_irregular(op: Op) -> bool:
+    """A proof covers only an index that is linear in the loop's."""
+    return op.name == "load" and bool(op.operands[0].shape) and not is_proved(op) and not op.attrs.get("at_edge")
+
+
+class _Bundler(Rewriter):
+    def rewrite_all(self, ops: Sequence[Op]) -> None:
+        """Loads move up to the first of their bundle, and scatters down to the last."""
+        bundles = {member.op: bundle for bundle in _bundles(ops) for member in bundle}
+        done: set[Op] = set()
+        for op in ops:
+            bundle = bundles.get(op)
+            if op in done:
+                continue
+            if bundle is None or self.is_regular(op):
+                super().rewrite_all([op])
+            elif op is bundle[0 if op.name == "load" else -1].op:
+                self.bundle(op, bundle)
+                done.update(member.op for member in bundle)
+
+    def is_regular(self, op: Op) -> bool:
+        return all(self.b.facts.form(self.new[coordinate]) is not None for coordinate in _index(op))
+
+    def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
+        is_wrapped = op.name == "scatter" and op.attrs["field"].type.boundary == "wrap" and not is_proved(op)
+        if op.name == "scatter" and operands[0].shape and self.is_regular(op) and not is_wrapped:
+            self.update(op, operands)
+            return []
+        return self.copy(op, operands)
+
+    def update(self, op: Op, operands: list[Value]) -> None:
+        """Combine the lanes that go to one cell, and then update all cells at once."""
+        b, field, reducer = self.b, op.attrs["field"], op.attrs["reducer"]
+        mask, value, *index = operands
+        cells: dict[Hashable, list[int]] = {}
+        forms = [form for coordinate in index if (form := b.facts.form(coordinate)) is not None]
+        for lane in range(mask.shape[0]):
+            cells.setdefault(tuple(form.lane(lane).constant for form in forms), []).append(lane)
+        identity = ops.identity(reducer, value.dtype)
+        value = _combined(ops.PRIMITIVES[reducer], ops.select(mask, value, identity), identity, [*cells.values()])
+        mask = b.any(mask) if len(cells) == 1 else _combined(ops.or_, mask, np.False_, [*cells.values()])
+        firsts = np.squeeze([lanes[0] for lanes in cells.values()])
+        index = [ops.shuffle([coordinate], firsts) for coordinate in index]
+        attrs = {key: value for key, value in op.attrs.items() if key not in ("reducer", "within")}
+        attrs.update(clip=False, tile=False)
+
+        def run(mask: Vector) -> None:
+            (old,) = b.emit("load", [mask, np.zeros(value.shape, field.type.dtype), *index], [value.type], **attrs)
+            b.emit("store", [mask, ops.PRIMITIVES[reducer](old, value), *index], **attrs)
+
+        b.when(b.any(mask), partial(run, mask if mask.shape else True))
+
+    def bundle(self, leader: Op, members: Sequence[_Member]) -> None:
+        b, field = self.b, leader.attrs["field"]
+        b.site = leader.site
+        mask, shifts = self.new[leader.operands[0]], np.array([member.shift for member in members])
+        own = next(member.shift for member in members if member.op is leader)
+        index = [self.new[coordinate] for coordinate in _index(leader)]
+        lows, spans = shifts.min(axis=0).tolist(), np.ptp(shifts, axis=0).tolist()
+        corner = [coordinate + (low - shift) for coordinate, low, shift in zip(index, lows, own, strict=True)]
+        shifts -= lows
+        values = [self.new[member.op.operands[1]] for member in members if leader.name == "scatter"]
+        types = [type for member in members for type in types_of(member.op.results)]
+
+        def together() -> Sequence[Value]:
+            attrs = {**leader.attrs, "shifts": tuple(map(tuple, shifts.tolist()))}
+            emit = partial(b.emit, f"{leader.name}s", [mask, *corner, *values], types, **attrs)
+            return b.when(b.any(mask), emit, lambda: [np.zeros(type.shape, type.dtype) for type in types])
+
+        as_checked_read = {"field": replace(field, type=replace(field.type, boundary="error")), "clip": False}
+
+        def each(*, only_checks: bool) -> list[Value]:
+            results: list[Value] = []
+            for number, (member, _) in enumerate(members):
+                b.site = member.site
+                at = [coordinate + shift for coordinate, shift in zip(corner, shifts[number].tolist(), strict=True)]
+                value = values[number] if values else self.new[leader.operands[1]]
+                if only_checks:
+                    b.emit("load", [mask, value, *at], [value.type], **{**member.attrs, **as_checked_read})
+                else:
+                    results += b.emit(member.name, [mask, value, *at], types_of(member.results), **member.attrs)
+            b.site = leader.site
+            return results
+
+        is_inside = b.value(True)
+        for axis, (origin, extent) in enumerate(bounds_of(b, field)):
+            if not all(axis in member.op.attrs.get("proved", ()) for member in members):
+                is_inside &= (corner[axis] >= origin) & (corner[axis] < origin + extent - spans[axis])
+        sure = b.all(is_inside | ~mask)
+        is_strict = field.type.boundary == "error" or (leader.name == "scatter" and field.type.boundary != "wrap")
+        if is_strict and not leader.attrs.get("clip"):
+            b.when(sure, tuple, partial(each, only_checks=True), likely=True)
+            results = together()
+        else:
+            results = b.when(sure, together, partial(each, only_checks=False), likely=True)
+        self.new.update(zip((result for member in members for result in member.op.results), results, strict=True))
+
+
+def _combined(combine: ops.Primitive, lanes: Value, identity: Vector, groups: list[list[int]]) -> Value:
+    """One element for each group of lanes, by halving them. It is 0-D if there is one group."""
+    while (longest := max(map(len, groups))) > 1:
+        half, none = (longest + 1) // 2, lanes.shape[0]
+        picks = np.array([group + [none] * (2 * half - len(group)) for group in groups])
+        lanes = combine(*(ops.shuffle([lanes, identity], part.ravel()) for part in np.split(picks, 2, axis=1)))
+        groups = ops.positions((len(groups), half)).tolist()
+    result: Value = ops.shuffle([lanes], np.squeeze(groups))
+    return result
+
+
+def _bundles(ops: Sequence[Op]) -> Iterator[list[_Member]]:
+    """The bundles among consecutive operations. A lone scatter is one too."""
+    pending: dict[Hashable, list[_Member]] = {}
+    for op in ops:
+        for key in [key for key, members in pending.items() if _separates(op, members[0].op)]:
+            yield from _worthwhile(pending.pop(key))
+        if op.name in ("load", "scatter") and op.operands[0].shape and _index(op):
+            field = op.attrs["field"]
+            commons, shift = zip(*(_split(at, field.type, axis) for axis, at in enumerate(_index(op))), strict=True)
+            kind = op.name, field, op.operands[0], op.attrs.get("clip"), op.attrs.get("reducer"), op.attrs.get("active")
+            key = (*kind, *commons)
+            pending.setdefault(key, []).append(_Member(op, shift))
+    for members in pending.values():
+        yield from _worthwhile(members)
+
+
+def _worthwhile(members: list[_Member]) -> list[list[_Member]]:
+    return [members] if len(members) > 1 or members[0].op.name == "scatter" else []
+
+
+def _separates(op: Op, access: Op) -> bool:
+    """Whether an access may not move past an operation."""
+    for inner in (op, *(inner for region in op.regions for inner in region.walk())):
+        if inner.name in READS:
+            if access.attrs.get("within"):
+                return True
+        elif has_effect(inner) and (inner.name != "scatter" or inner.attrs["within"] != access.attrs.get("within", 0)):
+            return True
+    return False
+
+
+def _index(op: Op) -> Sequence[Value]:
+    return op.operands[2 : 2 + op.attrs["field"].type.rank]
+
+
+def _split(coordinate: Value, type: FieldType, axis: int) -> tuple[Value | None, int]:
+    """A coordinate as a value plus a small constant, if the axis has one distance in memory between all neighbours."""
+    digits = [digit for stage in (*type.hops, type.block) for digit in stage.digits if digit.axis == axis]
+    if len(digits) != 1 or digits[0] not in type.block.digits or (type.swizzle and axis < type.ndim):
+        return coordinate, 0
+    if (number := _small_number(coordinate)) is not None:
+        return None, number
+    # A sum in 32 bits may wrap, but is then outside such a field, as the true sum is.
+    is_near_zero = type.narrow and type.origin[axis] == 0 and type.boundary == "error"
+    shift = 0
+    while (op := coordinate.op) and abs(shift) <= _FARTHEST:
+        if op.name in ("add", "sub") and (number := _small_number(op.operands[1])) is not None:
+            coordinate, shift = op.operands[0], shift + (number if op.name == "add" else -number)
+        elif op.name == "add" and (number := _small_number(op.operands[0])) is not None:
+            coordinate, shift = op.operands[1], shift + number
+        elif op.name == "cast" and is_near_zero and (op.operands[0].dtype, coordinate.dtype) == (INT32, INT64):
+            coordinate = op.operands[0]
+        else:
+            break
+    return coordinate, shift
+
+
+def _small_number(value: Value) -> int | None:
+    numbers = set() if value.constant is None else set(value.constant.ravel().tolist())
+    return numbers.pop() if len(numbers) == 1 and abs(min(numbers)) <= _FARTHEST else None

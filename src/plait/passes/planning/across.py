@@ -1,0 +1,205 @@
+"""Give the lanes to an outer parallel loop, where the loops inside it would go across the rows of memory.
+
+A column sum is the plainest case. The body is cut before and after each inner loop, and each piece becomes a loop of
+its own over a chunk of the outer one; an inner loop becomes one over the axes of both, which reduces only its own.
+Values pass from piece to piece through scratch memory.
+
+Assumes unrolled IR. Guarantees that a joint loop with results has the attributes `kept`, the number of leading axes
+that it does not reduce, and `into`, a view for each result.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial, reduce
+from itertools import accumulate
+from typing import Any
+
+from plait import ops
+from plait.ir import FieldParam, Function, Op, Region, Type, Value, types_of
+from plait.ir.machine import ACCESSES, PURE
+from plait.ops import INT64, Vector
+from plait.passes.core.folder import Body
+from plait.passes.core.options import Report
+from plait.passes.core.rewrite import Rewriter
+from plait.passes.core.scratch import with_scratch
+from plait.passes.core.views import Views, load, store
+from plait.passes.planning.plan import limited, sparse_field
+
+_CHUNK_BYTES = 2**20
+"""What the values that pass between the pieces may take."""
+_WHOLE = ("scatter", "deactivate", "append")
+"""Operations whose meaning depends on which loop they are in."""
+
+
+def turn_across(function: Function, report: Report) -> Function:
+    is_needed = any(_lane_axis(op) is not None for op in function.body.walk())
+    return _Turner(function, report).run(function) if is_needed else function
+
+
+def _lane_axis(loop: Op) -> int | None:
+    """The axis of a loop along which most accesses of the loops inside are contiguous, if it can be cut at them."""
+    if loop.name != "parallel" or loop.attrs["vectorised"] or loop.results or sparse_field(loop):
+        return None
+    body = loop.regions[0]
+    inner, every = [op for op in body.ops if op.name == "parallel"], list(body.walk())
+    if len(inner) != sum(op.name == "parallel" for op in every) or any(op.name in _WHOLE for op in every):
+        return None
+    own = {*body.args, *(result for op in body.ops for result in op.results)}
+    if not all(op.attrs["vectorised"] and not sparse_field(op) and own.isdisjoint(op.operands) for op in inner):
+        return None
+    if any(value.shape for value in _passed(body)):
+        return None
+    votes = Counter(
+        _fastest(access, [*body.args, *op.regions[0].args])
+        for op in inner
+        for access in op.regions[0].walk()
+        if access.name in ACCESSES
+    )
+    outer = max(range(len(body.args)), key=lambda axis: votes[axis])
+    against = sum(count for axis, count in votes.items() if axis is not None and axis >= len(body.args))
+    return outer if votes[outer] > against else None
+
+
+def _fastest(access: Op, index: Sequence[Value]) -> int | None:
+    """The loop index that moves an access by the least in memory. Of several on one axis, the innermost."""
+    for digit in access.attrs["field"].type.block.digits:
+        if digit.stride != 0 and (used := _terms(access.operands[2 + digit.axis]).intersection(index)):
+            return max(axis for axis, value in enumerate(index) if value in used)
+    return None
+
+
+def _terms(value: Value) -> set[Value]:
+    found, pending = set(), [value]
+    while pending:
+        if (value := pending.pop()) not in found:
+            found.add(value)
+            pending += value.op.operands if value.op and value.op.name in ("add", "sub") else ()
+    return found
+
+
+def _pieces(body: Region) -> list[list[Op]]:
+    """Each inner loop alone, and the operations between them."""
+    pieces: list[list[Op]] = [[]]
+    for op in body.ops:
+        if op.name == "parallel":
+            pieces += [[op], []]
+        else:
+            pieces[-1].append(op)
+    return [piece for piece in pieces if piece]
+
+
+def _is_index(op: Op) -> bool:
+    """Index arithmetic is done again in every piece, where the later passes can see what it is."""
+    return op.name in PURE and all(value.dtype == INT64 for value in (*op.operands, *op.results))
+
+
+def _uses(piece: Sequence[Op]) -> set[Value]:
+    every = [op for top in piece for op in (top, *(op for region in top.regions for op in region.walk()))]
+    return {value for op in every for value in (*op.operands, *(v for region in op.regions for v in region.results))}
+
+
+def _passed(body: Region) -> list[Value]:
+    """The results of the inner loops, and the other values that a later piece uses and cannot compute again."""
+    passed: list[Value] = []
+    needed: set[Value] = set()
+    for piece in reversed(_pieces(body)):
+        for op in reversed(piece):
+            if _is_index(op):
+                needed.update(op.operands if op.results[0] in needed else ())
+            else:
+                passed += (value for value in op.results if value in needed or op.name == "parallel")
+        needed |= _uses(piece)
+    return passed
+
+
+class _Turner(Rewriter):
+    def __init__(self, function: Function, report: Report) -> None:
+        super().__init__()
+        self.report, self.views = report, Views(self.b, function)
+
+    def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
+        if (axis := _lane_axis(op)) is None:
+            return self.copy(op, operands)
+        self.report.add(op.site, "cut at the loops inside, which go across the rows of memory, so that it gets lanes")
+        bounds, rank = [limited(self.b, bound) for bound in operands], len(operands) // 2
+        is_filled = reduce(ops.and_, map(ops.lt, bounds[:rank], bounds[rank:]))
+        return self.b.when(is_filled, _Chunks(self, op, bounds[:rank], bounds[rank:], axis).run)
+
+
+class _Chunks:
+    def __init__(self, turner: _Turner, loop: Op, starts: Sequence[Value], stops: Sequence[Value], axis: int) -> None:
+        self.turner, self.b, self.body = turner, turner.b, loop.regions[0]
+        self.starts, self.stops = starts, stops
+        self.order = [axis, *(other for other in reversed(range(len(starts))) if other != axis)]
+        self.passed = _passed(self.body)
+        self.views: dict[Value, FieldParam] = {}
+
+    def run(self) -> None:
+        b, rank = self.b, len(self.starts)
+        most = max(_CHUNK_BYTES // max(sum(value.dtype.itemsize for value in self.passed), 8), 64)
+        sides, strides, cells = [b.value(1)] * rank, [b.value(1)] * rank, b.value(1)
+        for axis in self.order:
+            count = b.assume(self.stops[axis] - self.starts[axis], 1, 2**62)
+            sides[axis], strides[axis] = b.assume(ops.minimum(count, most // cells), 1, most), cells
+            cells = b.assume(cells * sides[axis], 1, most)
+        *offsets, size = accumulate(((cells * v.dtype.itemsize + 63) // 64 * 64 for v in self.passed), initial=0)
+
+        def chunks(room: Value, corner: list[Value]) -> Sequence[Value]:
+            if (axis := len(corner)) < rank:
+                start, side = self.starts[axis], sides[axis]
+                count = (self.stops[axis] - start - 1) // side + 1
+                return b.count(0, count, (), lambda number: chunks(room, [*corner, start + number * side]))
+            for value, offset in zip(self.passed, offsets, strict=True):
+                self.views[value] = self.turner.views.bind("scratch", value.dtype, room + offset, strides)
+            stops = [ops.minimum(at + side, stop) for at, side, stop in zip(corner, sides, self.stops, strict=True)]
+            for piece in _pieces(self.body):
+                self.piece(piece, corner, stops)
+            return ()
+
+        with_scratch(b, size, partial(chunks, corner=[]))
+
+    def piece(self, piece: Sequence[Op], starts: Sequence[Value], stops: Sequence[Value]) -> None:
+        b, new, first = self.b, self.turner.new, piece[0]
+        attrs: dict[str, Any] = {
+            "field": None,
+            "reducers": (),
+            "vectorised": not any(value.shape for value in _uses(piece)),
+        }
+        corner = starts
+        run: Body = partial(self.between, piece, corner)
+        if first.name == "parallel":
+            bounds, rank = [new[bound] for bound in first.operands], len(first.regions[0].args)
+            starts, stops = [*starts, *bounds[:rank]], [*stops, *bounds[rank:]]
+            run, attrs = partial(self.inside, first, corner), {**first.attrs, "field": None}
+            if first.results:
+                attrs.update(kept=len(corner), into=tuple(self.views[result] for result in first.results))
+        b.site = first.site
+        region = b.nest("loop", [Type(INT64)] * len(starts), run, list(map(b.counter, starts, stops)))
+        b.emit("parallel", [*starts, *stops], types_of(region.results), [region], **attrs)
+
+    def between(self, piece: Sequence[Op], corner: Sequence[Value], *index: Value) -> None:
+        place = self.restore(piece, corner, index)
+        self.turner.rewrite_all(piece)
+        for value in self.passed:
+            if value.op in piece:
+                store(self.b, self.views[value], place, self.turner.new[value])
+
+    def inside(self, loop: Op, corner: Sequence[Value], *index: Value) -> list[Value]:
+        self.restore([loop], corner, index[: len(corner)])
+        return self.turner.inline(loop.regions[0], *index[len(corner) :])
+
+    def restore(self, piece: Sequence[Op], corner: Sequence[Value], index: Sequence[Value]) -> list[Value]:
+        """Make again what a piece uses of the earlier ones, and give the iteration's place in the chunk."""
+        place = [at - start for at, start in zip(index, corner, strict=True)]
+        self.turner.new.update(zip(self.body.args, index, strict=True))
+        earlier = self.body.ops[: self.body.ops.index(piece[0])]
+        needed = _uses(piece)
+        for op in reversed(earlier):
+            needed.update(op.operands if _is_index(op) and op.results[0] in needed else ())
+        for op in earlier:
+            if not _is_index(op):
+                used = (value for value in op.results if value in needed)
+                self.turner.new.update((value, load(self.b, self.views[value], place)) for value in used)
+            elif op.results[0] in needed:
+                self.turner.rewrite_all([op])
+        return place

@@ -1,0 +1,331 @@
+"""Choose how each parallel loop walks its cells: in boxes, and inside a box in the storage order of one field.
+
+Assumes unrolled IR. Guarantees that each parallel loop has a `walk` and bounds within `LOOP_LIMIT`, and marks as
+`active` the writes to a cell that its loop knows to be active.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import NamedTuple
+
+from plait.ir import FieldParam, Function, Op, Region, Value, types_of
+from plait.ir.machine import ACCESSES, PURE
+from plait.ops import Vector
+from plait.passes.core.folder import Folder
+from plait.passes.core.options import Machine, Report
+from plait.passes.core.parts import is_own_cell
+from plait.passes.core.rewrite import Rewriter
+from plait.passes.memory.addressing import block_shape
+from plait.passes.values.unroll import element_bytes
+from plait.storage import FieldType
+
+LOOP_LIMIT = 2**61
+"""No parallel loop reaches further from zero, so that arithmetic on its boxes cannot overflow."""
+
+_BOX_CELLS = 4096
+_UNROLLED_SIZE = 320
+_MOVING_SIZE = 24
+_TILE_SIDE = 8
+_BLOCK_SIDE = 128
+
+
+class Step(NamedTuple):
+    """One digit of the walk inside a box: `size` values of a loop axis, `stride` apart."""
+
+    axis: int
+    size: int
+    stride: int
+
+
+@dataclass(frozen=True)
+class Walk:
+    """All steps are listed with the fastest first. The lanes, and the `unrolled` steps of them, are a group."""
+
+    order: tuple[int, ...]
+    """The axes along which boxes follow each other."""
+    anchors: tuple[int | None, ...]
+    """For each axis a coordinate at which a box starts, or None for the loop's own start."""
+    lanes: tuple[Step, ...] = ()
+    unrolled: tuple[Step, ...] = ()
+    rolled: tuple[Step, ...] = ()
+
+    @property
+    def width(self) -> int:
+        return prod(step.size for step in self.lanes)
+
+    @property
+    def box(self) -> tuple[int, ...]:
+        return self.extents(self.lanes + self.unrolled + self.rolled)
+
+    @property
+    def group(self) -> tuple[int, ...]:
+        return self.extents(self.lanes + self.unrolled)
+
+    def extents(self, steps: Sequence[Step]) -> tuple[int, ...]:
+        return tuple(prod(step.size for step in steps if step.axis == axis) for axis in range(len(self.order)))
+
+    def offsets(self, steps: Sequence[Step]) -> list[list[int]]:
+        """The coordinates that some steps go through, in order."""
+        points = [[0] * len(self.order)]
+        for axis, size, stride in steps:
+            points = [[*p[:axis], p[axis] + k * stride, *p[axis + 1 :]] for k in range(size) for p in points]
+        return points
+
+
+class _Order(NamedTuple):
+    """How a field lies along the loop's axes: digits of (axis, size), and where its tiles start."""
+
+    digits: tuple[tuple[int, int | None], ...]
+    anchors: tuple[int | None, ...]
+
+
+def plan(function: Function, machine: Machine, report: Report) -> Function:
+    is_needed = any(op.name == "parallel" and "walk" not in op.attrs for op in function.body.walk())
+    return _Planner(machine, report, function.fastmath).run(function) if is_needed else function
+
+
+def limited(b: Folder, bound: Value) -> Value:
+    """The bound of a parallel loop, checked to be within `LOOP_LIMIT`."""
+    b.check((bound >= -LOOP_LIMIT) & (bound <= LOOP_LIMIT), _out_of_reach, bound)
+    return b.assume(bound, -LOOP_LIMIT, LOOP_LIMIT)
+
+
+def sparse_field(op: Op) -> FieldParam | None:
+    """The field whose active cells a parallel loop visits, if that is sparse."""
+    field: FieldParam | None = op.attrs["field"] if op.name == "parallel" else None
+    return field if field and field.type.sparse else None
+
+
+def is_by_rows(loop: Op) -> bool:
+    """Whether a planned loop's boxes are single groups, which follow each other along rows."""
+    walk = loop.attrs["walk"]
+    return not (walk.rolled or walk.unrolled or sparse_field(loop))
+
+
+class _Planner(Rewriter):
+    def __init__(self, machine: Machine, report: Report, fastmath: bool) -> None:
+        super().__init__()
+        self.machine, self.report, self.fastmath = machine, report, fastmath
+        self.visiting: list[Op] = []
+        """The loops over sparse fields around."""
+
+    def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
+        if op.name in ACCESSES and op.name != "load" and any(is_own_cell(op, loop) for loop in self.visiting):
+            return self.copy(op, operands, active=True)
+        if op.name != "parallel" or "walk" in op.attrs:
+            return self.copy(op, operands)
+        b, sparse, bounds = self.b, sparse_field(op), [limited(self.b, bound) for bound in operands]
+        outer = self.visiting
+        self.visiting = [*outer, op] if sparse else outer
+        body = self.loop_body(bounds, op.regions[0])
+        self.visiting = outer
+        rank = len(body.args)
+        orders = [] if sparse else self.orders(body)
+        lead, order = (sparse, _order(sparse.type, list(range(rank)), [0] * rank, rank)) if sparse else orders[0]
+        counts = [b.trips(bounds[axis], bounds[rank + axis]) for axis in range(rank)]
+        lanes = self.lanes(body) if op.attrs["vectorised"] else 1
+        if lanes > 1 and not sparse and _is_accumulating(op, body, self.fastmath):
+            lanes *= 4
+        against = _against(orders) if lanes > 1 and _only_moves(op, body) else None
+        walk = _walk(order, counts, lanes, sum(1 for _ in body.walk()), against, is_sparse=bool(sparse))
+        self.report.add(op.site, _describe(op, walk, lead))
+        return b.emit("parallel", bounds, types_of(op.results), [body], **op.attrs, walk=walk)
+
+    def orders(self, body: Region) -> list[tuple[FieldParam | None, _Order]]:
+        """The orders of the fields, the best first. Going against a write or a tile costs the most."""
+        rank = len(body.args)
+        votes: Counter[_Order] = Counter()
+        voters: dict[_Order, FieldParam] = {}
+        for op in body.walk():
+            if op.name not in ACCESSES:
+                continue
+            axes: list[int | None] = []
+            shifts = []
+            for index in op.operands[2 : 2 + op.attrs["field"].type.rank]:
+                form = self.b.facts.form(index)
+                own = [body.args.index(atom) for atom, _ in form.terms if atom in body.args] if form else []
+                axes.append(own[0] if len(own) == 1 and own[0] not in axes else None)
+                shifts.append(form.constant if form and abs(form.constant) < 2**32 else 0)
+            order = _order(op.attrs["field"].type, axes, shifts, rank)
+            if order.digits:
+                is_tiled = any(anchor is not None for anchor in order.anchors)
+                # Lanes that scatter to one cell are combined first, which costs less than any gather.
+                is_reused = op.name == "scatter" and len({axis for axis, _ in order.digits}) < rank
+                votes[order] += 1 if is_reused else (2 if op.name == "load" else 5) * (4 if is_tiled else 1)
+                voters.setdefault(order, op.attrs["field"])
+        return [(voters[order], order) for order, _ in votes.most_common()] or [(None, _Order((), (None,) * rank))]
+
+    def lanes(self, body: Region) -> int:
+        """A register of 32-bit values, or of narrower ones if the loop has no others; two to hide a loop's latency."""
+        inner = list(body.walk())
+        lanes = self.machine.register_bits // (8 * element_bytes(inner))
+        loops = [op for op in inner if op.name in ("for", "while")]
+        is_chain = loops and all(len(op.results) <= 6 and sum(1 for _ in op.regions[0].walk()) <= 64 for op in loops)
+        return 2 * lanes if is_chain and lanes * 32 == self.machine.register_bits else lanes
+
+
+def _is_accumulating(loop: Op, body: Region, fastmath: bool) -> bool:
+    """Whether a loop would wait for a float accumulator, and so is better off with several registers of it."""
+    pairs = zip(loop.attrs["reducers"], loop.results, strict=True)
+    is_slow = [(fastmath or reducer in ("minimum", "maximum")) and total.dtype.kind == "f" for reducer, total in pairs]
+    return 0 < len(is_slow) <= 2 and all(is_slow) and sum(1 for _ in body.walk()) <= 16 and "into" not in loop.attrs
+
+
+def _only_moves(loop: Op, body: Region) -> bool:
+    """Whether a loop is short and straight, so that its time goes to its loads and stores."""
+    inner = [op for op in body.walk() if op.name != "const"]
+    is_straight = all(op.name in PURE or op.name in ("load", "store", "check", "assume") for op in inner)
+    return is_straight and len(inner) <= _MOVING_SIZE and not loop.results and "into" not in loop.attrs
+
+
+def _against(orders: Sequence[tuple[FieldParam | None, _Order]]) -> int | None:
+    """The axis along which some field is contiguous that the leading one's lanes would have to gather from."""
+    leading = [axis for _, order in orders[:1] for axis, _ in order.digits[:1]]
+    for field, order in orders[1:]:
+        first, *others = (axis for axis, _ in order.digits)
+        is_packed = field and field.type.block.digits[0].stride == 1 and not field.type.sparse
+        is_whole = field and len(order.digits) == sum(digit.stride != 0 for digit in field.type.block.digits)
+        if is_packed and is_whole and first != leading[0] and leading[0] in others:
+            return first
+    return None
+
+
+def _order(type: FieldType, axes: Sequence[int | None], shifts: Sequence[int], rank: int) -> _Order:
+    """The order of a field that is indexed on each axis by the loop's axis in `axes`, plus a shift."""
+    digits = []
+    anchors: list[int | None] = [None] * rank
+    for digit in type.block.digits:
+        axis = axes[digit.axis] if digit.axis < len(axes) else None
+        if axis is not None and digit.stride != 0:
+            size = digit.size
+            if size is None and type.sparse:
+                size = -(-(type.extents[digit.axis] or 1) // digit.divisor)
+            if size is not None:
+                anchors[axis] = (type.origin[digit.axis] or 0) - shifts[digit.axis]
+            digits.append((axis, size))
+    return _Order(tuple(digits), tuple(anchors))
+
+
+def _walk(
+    order: _Order, counts: Sequence[int | None], lanes: int, size: int, against: int | None, *, is_sparse: bool
+) -> Walk:
+    """If there is an axis to go `against`, the lanes are a tile that both orders move in whole rows."""
+    rank, anchors = len(counts), list(order.anchors)
+    pending = list(order.digits)
+    if not is_sparse:
+        pending += ((axis, None) for axis in reversed(range(rank)) if (axis, None) not in pending)
+    box = [1] * rank
+
+    def take(count: int) -> Step:
+        """Move `count` values of the next digit into the box."""
+        axis, left = pending.pop(0)
+        if left is None or left > count:
+            pending.insert(0, (axis, left and left // count))
+        box[axis] *= count
+        return Step(axis, count, box[axis] // count)
+
+    def is_bounded() -> bool:
+        return bool(pending) and pending[0][1] is not None
+
+    across: list[Step] = []
+    while lanes > 1 and pending and not _fills(prod(box), lanes):
+        have, (axis, left) = prod(box), pending[0]
+        if is_bounded() and left is not None:
+            count = _best_divisor(left, have, lanes)
+            if is_sparse or count == left or _fills(have * count, lanes):
+                across.append(take(count))
+                if count < left:
+                    break
+                continue
+        elif is_sparse:
+            break
+        whole = counts[axis]
+        if left is None and box[axis] == 1 and whole and (whole <= 4 or have * whole <= lanes):
+            pending[0], anchors[axis] = (axis, whole), None
+            across.append(take(whole))
+            continue
+        pending[0] = axis, None
+        across.append(take(_multiplier(have, lanes)))
+        break
+
+    unrolled: list[Step] = []
+    rolled: list[Step] = []
+    if against is not None and box[against] == 1 and prod(box) <= lanes:
+        digit = next(digit for digit in pending if digit[0] == against)
+        place, whole = pending.index(digit), counts[against]
+        if digit[1] is None and whole and whole <= 4:
+            digit, anchors[against] = (against, whole), None
+        del pending[place]
+        pending.insert(0, digit)
+        across.append(take(_largest_divisor(digit[1] or _TILE_SIDE, _TILE_SIDE)))
+        if digit[1] is None:
+            pending.insert(place, pending.pop(0))
+            if all(left is None for _, left in pending):  # blocks, whose rows on both sides stay in the cache
+                rolled = [Step(axis, _BLOCK_SIDE // n, n) for axis, n, _ in across if (axis, None) in pending]
+    while lanes > 1 and is_bounded():
+        left = pending[0][1] or 1
+        room = min(8, _UNROLLED_SIZE // max(size, 1)) // prod(step.size for step in unrolled)
+        if not rolled and (count := _largest_divisor(left, room)) > 1:
+            unrolled.append(take(count))
+        elif (count := _largest_divisor(left, _BOX_CELLS // prod(box))) > 1:
+            rolled.append(take(count))
+        else:
+            break
+
+    axes = dict.fromkeys([axis for axis, _ in pending] + list(reversed(range(rank))))
+    tiled = tuple(None if a is None or box[axis] == 1 else a for axis, a in enumerate(anchors))
+    return Walk(tuple(axes), tiled, tuple(step for step in across if step.size > 1), tuple(unrolled), tuple(rolled))
+
+
+def _fills(count: int, lanes: int) -> bool:
+    """Whether so many lanes use most of the registers that they take."""
+    return count >= 0.6 * lanes * -(-count // lanes)
+
+
+def _best_divisor(size: int, have: int, lanes: int) -> int:
+    """The part of a digit that best fills the lanes. A sparse block has no other way, so it may be long."""
+    divisors = [count for count in range(1, min(size, 8 * lanes) + 1) if size % count == 0]
+    fitting = [count for count in divisors if have * count <= 4 * lanes]
+    if fitting == [1] and have == 1:
+        return divisors[min(1, len(divisors) - 1)]
+    return max(fitting or [1], key=lambda count: (round(have * count / -(-have * count // lanes)), -count))
+
+
+def _multiplier(have: int, lanes: int) -> int:
+    """The power of two of an unbounded axis that makes whole registers of `have` lanes, or comes near."""
+    count = 1
+    while have * count % lanes and 2 * have * count <= 4 * lanes:
+        count *= 2
+    return count
+
+
+def _largest_divisor(size: int, most: int) -> int:
+    return max((count for count in range(1, min(size, most) + 1) if size % count == 0), default=1)
+
+
+def _describe(loop: Op, walk: Walk, lead: FieldParam | None) -> str:
+    parts = []
+    if field := sparse_field(loop):
+        parts.append(f"active blocks of {_cells(block_shape(field.type))}")
+    elif walk.unrolled or walk.rolled:
+        parts.append(f"boxes of {_cells(walk.box)}")
+    if lead:
+        parts.append(f"in the storage order of `{lead.name}`")
+    if walk.lanes:
+        spans = ", ".join(f"{n} along axis {axis}" for axis, n in enumerate(walk.extents(walk.lanes)) if n > 1)
+        parts.append(f"{walk.width} SIMD lanes ({spans})")
+    elif loop.attrs["vectorised"]:
+        parts.append("one lane, as its blocks are too small or of too odd a size")
+    else:
+        parts.append("the lanes go to the loop or the tiles inside")
+    return "parallel loop: " + "; ".join(parts)
+
+
+def _cells(shape: Sequence[int]) -> str:
+    return " x ".join(map(str, shape))
+
+
+def _out_of_reach(bound: int) -> Exception:
+    return OverflowError(f"a parallel loop cannot reach {bound}: its bounds must lie within ±2**61")

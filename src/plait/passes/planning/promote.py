@@ -1,0 +1,101 @@
+"""Give SIMD lanes to a serial `range` loop where nobody could tell.
+
+That is so if the loop carries no state, and each iteration stores to cells of its own along the axis that is
+contiguous. Code ported from Numba is full of these, and the lanes of a loop around one would be a gather.
+
+Assumes unrolled IR. The serial loop stays, for short ranges and for fields that turn out to overlap.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+
+from plait.ir import Function, Op, Region, Value
+from plait.ir.machine import PURE
+from plait.ops import Vector
+from plait.passes.core.options import Report
+from plait.passes.core.rewrite import Rewriter
+from plait.passes.memory.overlap import are_apart, fields_in
+from plait.passes.planning.plan import LOOP_LIMIT
+
+_SHORTEST = 16
+_SILENT = PURE | {"load", "store", "if", "for", "while"}
+"""Operations whose order in different iterations does not show."""
+
+
+def promote_ranges(function: Function, report: Report) -> Function:
+    promoted = set(_choose(function.body))
+    return _Promoter(promoted, report).run(function) if promoted else function
+
+
+def _choose(region: Region) -> list[Op]:
+    """The loops to promote. A parallel loop gives up its lanes only if every loop inside it can use them."""
+    chosen: list[Op] = []
+    for op in region.ops:
+        if op.name == "for" and _is_independent(op):
+            chosen.append(op)
+            continue
+        gives_lanes = op.name == "parallel" and op.attrs["vectorised"]
+        inner = [loop for body in op.regions for loop in _choose(body)]
+        if not gives_lanes or _is_covered(op.regions[0], inner):
+            chosen += inner
+    return chosen
+
+
+def _is_covered(region: Region, promoted: Sequence[Op]) -> bool:
+    """Whether every innermost loop of a region is promoted, or lies in one that is."""
+    for op in region.ops:
+        if op not in promoted and op.regions:
+            if op.name != "if" and not any(inner in promoted for inner in op.regions[0].walk()):
+                return False
+            if not all(_is_covered(body, promoted) for body in op.regions):
+                return False
+    return True
+
+
+def _is_independent(loop: Op) -> bool:
+    body = loop.regions[0]
+    inner = list(body.walk())
+    if loop.results or any(op.name not in _SILENT or any(value.shape for value in op.operands) for op in inner):
+        return False
+    own = {value for op in inner for value in (*op.results, *(arg for r in op.regions for arg in r.args))}
+    written = fields_in(body, "store")
+    for field in written:
+        type = field.type
+        if type.sparse or type.boundary in ("clamp", "wrap") or not type.block.digits:
+            return False
+        fastest = type.block.digits[0]
+        index = {op.operands[2 + fastest.axis] for op in inner if op.attrs.get("field") is field and op.operands}
+        if fastest.stride != 1 or len(index) > 1 or not _is_shift_of(index.pop(), body.args[0], own):
+            return False
+    return bool(written)
+
+
+def _is_shift_of(value: Value, counter: Value, own: set[Value]) -> bool:
+    if value is counter or value.op is None or value.op.name not in ("add", "sub"):
+        return value is counter
+    return any(
+        other not in own and other is not counter and _is_shift_of(this, counter, own)
+        for this, other in (value.op.operands, value.op.operands[::-1])
+    )
+
+
+class _Promoter(Rewriter):
+    def __init__(self, promoted: set[Op], report: Report) -> None:
+        super().__init__()
+        self.promoted, self.report = promoted, report
+
+    def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
+        if op.name == "parallel" and not self.promoted.isdisjoint(op.regions[0].walk()):
+            return self.copy(op, operands, vectorised=False)
+        if op not in self.promoted:
+            return self.copy(op, operands)
+        b, body, (start, stop) = self.b, op.regions[0], operands
+        self.report.add(op.site, f"its iterations are independent, so from {_SHORTEST} on it runs as a parallel loop")
+
+        def in_lanes() -> None:
+            region = self.loop_body(operands, body)
+            b.emit("parallel", operands, (), [region], field=None, reducers=(), vectorised=True)
+
+        is_long = (start >= -LOOP_LIMIT) & (stop <= LOOP_LIMIT) & (start < stop) & (stop - start >= _SHORTEST)
+        is_apart = are_apart(b, fields_in(body, "store"), fields_in(body, "load", "store"))
+        return b.when(is_long & is_apart, in_lanes, partial(self.copy, op, operands), likely=True)

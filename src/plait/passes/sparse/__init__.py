@@ -1,0 +1,1 @@
+"""Masks, lists and deactivation, lowered to plain accesses."""

@@ -1,0 +1,87 @@
+"""What keeps a parallel loop from seeing its own changes to a tree: a snapshot before it, and a log for after it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from math import gcd
+
+import numpy as np
+
+from plait import ops
+from plait.ir import FieldParam, Type, Value
+from plait.ops import INT64, Vector
+from plait.passes.core.folder import Folder
+from plait.passes.core.parts import Part
+from plait.passes.core.scratch import fetch, put, with_scratch
+from plait.passes.core.views import Views, store
+from plait.passes.memory.trees import Tree
+from plait.passes.sparse.release import release
+from plait.storage import Gate
+from plait.storage.fieldtype import Header
+
+_LOG_WORDS = 2**28
+_GUESSED_WORDS = 2**26
+"""The most room for a log, and that for one of unknown length. The system commits only the pages that are touched."""
+_FIRST_RECORD = 8
+
+
+def with_snapshot(
+    views: Views, state: Part, body: Callable[[FieldParam], Sequence[Vector]], *, is_shared: bool
+) -> Sequence[Value]:
+    """The results of `body(view)`, where the view holds a copy of some masks or lengths.
+
+    If the tree `is_shared`, other threads may be adding nodes; there is room for those, which hold anything.
+    """
+    b, tree, hop = views.b, Tree(views.b, state.owner), len(state.type.hops) - 1
+    size = (state.type.block.size or 1) * state.type.unit
+    used = tree.word(Header.USED.of(hop), fixed=False) if hop >= 0 else b.value(1)
+    room = tree.word(Header.CAPACITY.of(hop), fixed=True) if hop >= 0 and is_shared else used
+    width = gcd(size, 64)
+    source, piece = tree.word(Header.STATE, fixed=True), Type(np.dtype(np.uint8), (width,) * (width > 1))
+
+    def run(address: Value) -> Sequence[Vector]:
+        b.count(0, used * (size // width), (), lambda k: put(b, address, k * width, fetch(b, source, k * width, piece)))
+        return body(views.bind("snapshot", state.type.dtype, address, ()))
+
+    return with_scratch(b, room * size, run)
+
+
+@dataclass(frozen=True)
+class Log:
+    """The cells at which a loop deactivates one level of one field. Word 0 counts them."""
+
+    b: Folder
+    words: FieldParam
+    capacity: Value
+    stamp: Value
+    """Differs from that of every earlier loop on the tree."""
+
+    def add(self, name: str, positions: Sequence[Value]) -> None:
+        b, attrs = self.b, {"field": self.words, "name": name, "reducer": "add", "proved": frozenset([0])}
+        (number,) = b.emit("atomic", [True, 1, 0], [Type(INT64)], (), **attrs)
+        message = f"one loop deactivates too many cells of `{name}` to keep track of; split it into several loops"
+        b.check(number < self.capacity, partial(MemoryError, message))
+        for axis, position in enumerate(positions):
+            store(b, self.words, [_FIRST_RECORD + number * len(positions) + axis], position)
+
+
+def with_log(
+    views: Views, field: FieldParam, gate: Gate, most: Value | None, body: Callable[[Log], Sequence[Vector]]
+) -> Sequence[Value]:
+    """The results of `body(log)`, after which what it has logged is deactivated. That is at `most` so many cells."""
+    b, tree, ndim = views.b, Tree(views.b, field), field.type.ndim
+    capacity = b.value(_GUESSED_WORDS // ndim) if most is None else ops.minimum(most, _LOG_WORDS // ndim)
+    stamp = tree.word(Header.LOOPS, fixed=False) + 1
+    put(b, tree.header, Header.LOOPS, stamp)
+
+    def run(address: Value) -> Sequence[Vector]:
+        def replay(number: Value) -> None:
+            positions = [fetch(b, address, _FIRST_RECORD + number * ndim + axis, Type(INT64)) for axis in range(ndim)]
+            release(b, field, gate, positions)
+
+        put(b, address, 0, 0)
+        results = body(Log(b, views.bind("log", INT64, address, [1]), capacity, stamp))
+        b.count(0, fetch(b, address, 0, Type(INT64)), (), replay)
+        return results
+
+    return with_scratch(b, (_FIRST_RECORD + capacity * ndim) * INT64.itemsize, run)

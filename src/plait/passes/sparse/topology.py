@@ -1,0 +1,185 @@
+"""Turn masks, lists and the operations on a tree's topology into accesses to trees of dense and pointer levels.
+
+A write first marks its cell or extends its list. A loop runs its body only where the mask or the length says so, and
+reads those from a snapshot if it may change them. What a parallel loop deactivates is logged, and released when the
+outermost one has ended; so in a launch a tree only ever grows.
+
+Assumes unrolled IR. Guarantees that no operation of `TOPOLOGY` is left, and that the passes after it may take every
+cell of an active block for active.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial, reduce
+
+import numpy as np
+
+from plait import ops
+from plait.ir import FieldParam, Function, Op, Region, Type, Value, types_of
+from plait.ir.nodes import TOPOLOGY
+from plait.ops import INT64, Vector
+from plait.passes.core.parts import Parts, block_cells, is_own_cell
+from plait.passes.core.rewrite import Rewriter
+from plait.passes.core.views import Views, load
+from plait.passes.memory.addressing import bounds_of
+from plait.passes.memory.trees import Tree
+from plait.passes.planning.plan import sparse_field
+from plait.passes.planning.tasks import identities, saturated_product
+from plait.passes.sparse.cells import Cell
+from plait.passes.sparse.deferral import Log, with_log, with_snapshot
+from plait.storage import Gate
+
+_WRITES = ("store", "scatter", "atomic")
+
+
+def lower_topology(function: Function) -> Function:
+    is_needed = any(op.name in TOPOLOGY or _has_state(op.attrs.get("field")) for op in function.body.walk())
+    return _Lowering(function).run(function) if is_needed else function
+
+
+def _has_state(field: FieldParam | None) -> bool:
+    """Whether it takes a mask or a length to tell which cells of a block are active."""
+    return field is not None and field.type.gate().test in ("mask", "length")
+
+
+def _own_writes(region: Region, loops: Sequence[Op] = ()) -> Iterator[Op]:
+    """The writes to a cell that a loop around them is visiting, which is therefore active."""
+    for op in region.ops:
+        if op.name in _WRITES and any(is_own_cell(op, loop) for loop in loops):
+            yield op
+        for inner in op.regions:
+            yield from _own_writes(inner, [*loops, op] if sparse_field(op) else loops)
+
+
+def _once_each(region: Region) -> Iterator[Op]:
+    """The operations that run at most once when a region does."""
+    for op in region.ops:
+        yield op
+        for branch in op.regions if op.name == "if" else ():
+            yield from _once_each(branch)
+
+
+class _Lowering(Rewriter):
+    def __init__(self, function: Function) -> None:
+        super().__init__()
+        self.parts, self.views = Parts(), Views(self.b, function)
+        self.own = set(_own_writes(function.body))
+        self.loops: list[Op] = []
+        """The parallel loops around, the outermost first."""
+        self.logs: dict[tuple[FieldParam, Gate], Log] = {}
+
+    def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
+        if op.name == "parallel":
+            self.loops.append(op)
+            results = self.logged(op, operands) if len(self.loops) == 1 else self.loop(op, operands)
+            self.loops.pop()
+            return results
+        if op.name in TOPOLOGY:
+            return self.operation(op, Cell(self.b, self.parts, op.attrs["field"], op.attrs["name"], operands))
+        if op.name in _WRITES and _has_state(op.attrs["field"]):
+            return self.write(op, operands)
+        return self.copy(op, operands)
+
+    def grows(self, loop: Op, field: FieldParam) -> bool:
+        """Whether a loop may activate cells of a field's tree."""
+        changes = (op for op in loop.regions[0].walk() if op.name in (*_WRITES, "activate", "append"))
+        return any(op.attrs["field"].tree == field.tree and op not in self.own for op in changes)
+
+    def operation(self, op: Op, cell: Cell) -> Sequence[Value]:
+        gate = cell.field.type.gate(op.attrs.get("level"))
+        match op.name:
+            case "is_active":
+                return [cell.is_active(gate)]
+            case "length":
+                return [cell.length()]
+            case "append":
+                return [cell.append()]
+            case "activate":
+                cell.activate(gate)
+            case "deactivate" if self.loops:
+                cell.deactivate_later(gate, self.logs[cell.field, gate], may_grow=self.grows(self.loops[0], cell.field))
+            case "deactivate":
+                cell.deactivate(gate)
+        return []
+
+    # Writes
+
+    def write(self, op: Op, operands: list[Value]) -> Sequence[Value]:
+        b, field = self.b, op.attrs["field"]
+        if op in self.own:
+            is_alone = op.name == "store" and len(self.loops) == 1 and not self.grows(self.loops[0], field)
+            return self.copy(op, operands, exclusive=is_alone)
+        mask, index = operands[0], operands[2 : 2 + field.type.rank]
+        if op.attrs.get("clip"):
+            pairs = zip(index, bounds_of(b, field), strict=True)
+            mask = reduce(ops.and_, ((at >= low) & (at < low + extent) for at, (low, extent) in pairs), mask)
+        activate = partial(self.activate_all, field, op.attrs["name"], mask, index[: field.type.ndim])
+        if self.loops:  # the elements of a cell share this, as nothing is deactivated in between
+            b.remember(("activated", field.position, mask, *index[: field.type.ndim]), activate)
+        else:
+            activate()
+        # A scatter may be put off until after the loop, and a list may count a chunk that another thread is making.
+        has_block = op.name != "scatter" and field.type.gate().test == "mask"
+        return self.copy(op, operands, active=True) if has_block else self.copy(op, operands)
+
+    def activate_all(self, field: FieldParam, name: str, mask: Value, index: Sequence[Value]) -> None:
+        b, gate = self.b, field.type.gate()
+        if gate.test == "mask":
+            masks = self.parts.state(field, writing=True)
+            b.emit("store", [mask, np.ones(mask.shape, bool), *index], field=masks, name=name, clip=False, tile=False)
+            return
+        for lane in np.ndindex(mask.shape):
+            b.when(mask[lane], partial(Cell(b, self.parts, field, name, [at[lane] for at in index]).activate, gate))
+
+    # Loops
+
+    def logged(self, op: Op, bounds: list[Value]) -> Sequence[Value]:
+        """An outermost loop, inside a log for each level that it deactivates."""
+        groups: dict[tuple[FieldParam, Gate], list[Op]] = {}
+        for inner in op.regions[0].walk():
+            if inner.name == "deactivate":
+                field = inner.attrs["field"]
+                groups.setdefault((field, field.type.gate(inner.attrs["level"])), []).append(inner)
+        once = set(_once_each(op.regions[0]))
+
+        def enter(key: tuple[FieldParam, Gate], rest: Callable[[], Sequence[Value]], log: Log) -> Sequence[Value]:
+            self.logs[key] = log
+            return rest()
+
+        run: Callable[[], Sequence[Value]] = partial(self.loop, op, bounds)
+        for key, calls in groups.items():
+            most = self.iterations(op, bounds) * len(calls) if once.issuperset(calls) else None
+            run = partial(with_log, self.views, *key, most, partial(enter, key, run))
+        return run()
+
+    def iterations(self, op: Op, bounds: Sequence[Value]) -> Value:
+        rank, field = len(bounds) // 2, sparse_field(op)
+        sides = [stop - start for start, stop in zip(bounds[:rank], bounds[rank:], strict=True)]
+        return saturated_product(self.b, [Tree(self.b, field).used(), block_cells(field.type)] if field else sides)
+
+    def loop(self, op: Op, bounds: list[Value]) -> Sequence[Value]:
+        field = op.attrs["field"]
+        if not _has_state(field):
+            return self.copy(op, bounds)
+        state, is_shared = self.parts.state(field, writing=True), len(self.loops) > 1
+        if not self.grows(op, field):
+            return self.guarded(op, bounds, [state])
+
+        def run(view: FieldParam) -> Sequence[Value]:
+            return self.guarded(op, bounds, [self.parts.snapshot(state, view), *[state] * is_shared])
+
+        return with_snapshot(self.views, state, run, is_shared=is_shared)
+
+    def guarded(self, op: Op, bounds: list[Value], states: Sequence[FieldParam]) -> Sequence[Value]:
+        """The loop over whole blocks, with its body only for the cells that all the states have active."""
+        b, gate, rank = self.b, op.attrs["field"].type.gate(), len(bounds) // 2
+        neutral = partial(identities, op.attrs["reducers"], types_of(op.results))
+
+        def body(*index: Value) -> Sequence[Value]:
+            tests = [load(b, state, index) for state in states]
+            if gate.test == "length":
+                tests = [index[gate.axis] - bounds[gate.axis] < length for length in tests]
+            return b.when(reduce(ops.and_, tests), partial(self.inline, op.regions[0], *index), neutral)
+
+        region = b.nest("loop", [Type(INT64)] * rank, body, list(map(b.counter, bounds[:rank], bounds[rank:])))
+        masks = states[0] if gate.test == "mask" else None
+        return b.emit("parallel", bounds, types_of(op.results), [region], **op.attrs, masks=masks)

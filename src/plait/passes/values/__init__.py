@@ -1,0 +1,1 @@
+"""Passes on values: from n-D vectors to elements, to lanes, and to the operations that a machine has."""

@@ -1,0 +1,136 @@
+"""Spell the total primitives in operations that a machine has, and that cannot trap.
+
+Guarantees that `floordiv` and `mod` are by a constant power of two, that a shift's count is in range, and that a cast
+from a float to an integer is either in range or marked `saturate`. A rare slow case is kept behind one test.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from plait import ops
+from plait.ir import Function, Op, Type, Value
+from plait.ops import FLOAT32, FLOAT64, INT32, DType, Vector
+from plait.passes.core.facts import Interval, limits
+from plait.passes.core.identities import splat_of
+from plait.passes.core.options import Machine
+from plait.passes.core.rewrite import Rewriter
+
+
+def legalise(function: Function, machine: Machine) -> Function:
+    return _Legaliser(machine).run(function)
+
+
+class _Legaliser(Rewriter):
+    def __init__(self, machine: Machine) -> None:
+        super().__init__()
+        self.machine = machine
+
+    def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
+        match op.name:
+            case "floordiv" | "mod":
+                return [self.divide(op.name, *operands)]
+            case "shl" | "shr":
+                return [self.shift(op.name, *operands)]
+            case "cast":
+                return [self.cast(operands[0], op.results[0].dtype)]
+            case "minimum" | "maximum" if operands[0].dtype.kind == "f" and not self.machine.has_ieee_minimum:
+                return [_extreme(op.name, *operands)]
+        return self.copy(op, operands)
+
+    def raw(self, name: str, *operands: Vector) -> Value:
+        values = self.b.values([ops.broadcast(operand, operands[0].shape) for operand in operands])
+        return self.b.pure(name, values, values[0].type)
+
+    def divide(self, name: str, x: Value, y: Value) -> Vector:
+        facts = self.b.facts
+        divisor = facts.number(y)
+        if divisor and divisor > 0 and divisor & (divisor - 1) == 0:
+            return self.raw(name, x, y)
+        low, high = facts.interval(y)
+        is_zero = ops.eq(y, 0)
+        if facts.interval(x).low >= 0 and low >= 0:
+            safe = ops.maximum(y, 1)
+            quotient = self.quotient(x, safe)
+            return x - quotient * safe if name == "mod" else ops.select(is_zero, 0, quotient)
+        is_negation = ops.eq(y, -1)
+        safe = ops.select(is_zero | is_negation, 1, y)
+        quotient = self.quotient(x, safe)
+        remainder = x - quotient * safe
+        is_over = (
+            remainder < 0 if low > 0 else remainder > 0 if high < 0 else ops.ne(remainder, 0) & ((remainder ^ y) < 0)
+        )
+        if name == "mod":
+            return ops.select(is_over, remainder + y, remainder)
+        return ops.select(is_zero, 0, ops.select(is_negation, -x, ops.select(is_over, quotient - 1, quotient)))
+
+    def quotient(self, x: Value, y: Value) -> Value:
+        """No machine divides integer lanes. Small ones divide exactly as floats, and LLVM multiplies for a constant."""
+        if not x.shape:
+            return self.raw("quotient", x, y)
+        if x.dtype.itemsize == 8:
+            return self.if_narrow([x, y], self.quotient, x.dtype, lambda: self.raw("quotient", x, y))
+        if y.constant is not None:
+            return self.raw("quotient", x, y)
+        real = FLOAT64 if x.dtype.itemsize == 4 else FLOAT32
+        return self.b.pure("cast", (ops.cast(x, to=real) / ops.cast(y, to=real),), x.type)
+
+    def if_narrow(
+        self, wide: Sequence[Value], quick: Callable[..., Value], dtype: DType, slow: Callable[[], Value]
+    ) -> Value:
+        """Work on the low halves of 64-bit lanes, if these are all that there is to them."""
+        b, is_narrow = self.b, self.b.value(True)
+        for value in wide:
+            if not b.facts.interval(value).within(limits(INT32)):
+                bias = 2**31 if value.dtype.kind == "i" else 0
+                is_narrow &= ops.bitcast(value + bias, to=ops.UINT64) < 2**31 + bias
+
+        def narrowly() -> list[Vector]:
+            return [ops.cast(quick(*(ops.cast(value, to=INT32) for value in wide)), to=dtype)]
+
+        return b.when(b.all(is_narrow), narrowly, lambda: [slow()], likely=True)[0]
+
+    def shift(self, name: str, x: Value, count: Value) -> Vector:
+        last = 8 * x.dtype.itemsize - 1
+        if self.b.facts.interval(count).within(Interval(0, last)):
+            return self.raw(name, x, count)
+        is_valid = (count >= 0) & (count <= last)
+        shifted = self.raw(name, x, ops.select(is_valid, count, last))
+        return shifted if name == "shr" and x.dtype.kind == "i" else ops.select(is_valid, shifted, 0)
+
+    def cast(self, x: Value, dtype: DType) -> Vector:
+        b, type = self.b, Type(dtype, x.shape)
+        is_wide = x.dtype.kind in "iu" and x.dtype.itemsize == 8 and x.shape
+        if is_wide and dtype.kind == "f" and not self.machine.has_wide_conversions:
+            return self.if_narrow([x], lambda low: ops.cast(low, to=dtype), dtype, lambda: ops.cast(x, to=dtype))
+        if x.dtype.kind != "f" or dtype.kind not in "iu":
+            return ops.cast(x, to=dtype)
+        if not x.shape or self.machine.has_saturation:
+            return b.pure("cast", (x,), type, saturate=True)
+
+        def quickly() -> list[Vector]:
+            whole, (low, high) = b.pure("cast", (x,), Type(INT32, x.shape)), limits(dtype)
+            return [ops.cast(ops.minimum(ops.maximum(whole, max(low, -(2**31))), min(high, 2**31 - 1)), to=dtype)]
+
+        is_small = b.all(ops.absolute(x) < 2**31)
+        return b.when(is_small, quickly, lambda: [b.pure("cast", (x,), type, saturate=True)], likely=True)[0]
+
+
+def _extreme(name: str, x: Value, y: Value) -> Vector:
+    """IEEE minimum or maximum from `a < b ? a : b`, which is one instruction but gives `b` for NaNs and zeros."""
+
+    def beats(a: Vector, b: Vector) -> Vector:
+        return ops.lt(a, b) if name == "minimum" else ops.lt(b, a)
+
+    for constant, other in ((splat_of(y), x), (splat_of(x), y)):
+        if isinstance(constant, Value):
+            constant = constant.constant
+        if constant is not None and not np.isnan(constant):
+            if constant == 0 and np.signbit(constant) == (name == "minimum"):  # the zero that wins a tie
+                return ops.select(other >= constant if name == "minimum" else other <= constant, constant, other)
+            return ops.select(beats(constant, other), constant, other)
+    word = np.dtype(f"u{x.dtype.itemsize}")
+    first, second = (ops.bitcast(ops.select(beats(a, b), a, b), to=word) for a, b in ((x, y), (y, x)))
+    either = ops.bitcast(first | second, to=x.dtype)
+    # For the maximum of two zeros, subtracting the bits that differ clears the sign.
+    return either if name == "minimum" else either - ops.bitcast(first ^ second, to=x.dtype)

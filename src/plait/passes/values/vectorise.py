@@ -1,0 +1,188 @@
+"""Run the body of each `lanes` operation in SIMD lanes, in the manner of ISPC.
+
+A value that is the same in all active lanes stays 0-D, and one that varies gains an axis of lanes. Branches and
+loops on varying conditions become masks. Wherever an operation with an effect runs, at least one lane is active.
+
+Assumes that those bodies are 0-D. Guarantees that no `lanes` is left, and that accesses, still in logical
+coordinates, carry the mask.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from plait import ops
+from plait.ir import Function, Op, Region, Type, Value
+from plait.ir.machine import ACCESSES, PURE, has_effect, is_proved
+from plait.ops import Shape, Vector
+from plait.passes.core.rewrite import Rewriter
+from plait.passes.values.divergence import diverges, varying_values
+
+_CHEAP = 16
+"""A branch of up to so many operations runs without a test for whether any lane takes it."""
+_CHEAP_IN_MASK = 64
+"""The same for the body of a loop over a masked field, whose rows are empty too irregularly for a test to pay."""
+
+
+def vectorise(function: Function) -> Function:
+    return _Vectoriser().run(function)
+
+
+class _Vectoriser(Rewriter):
+    def __init__(self) -> None:
+        super().__init__()
+        self.shape: Shape = ()
+        self.mask: Vector = True
+        self.varying: set[Value] = set()
+        self.used: set[Value] = set()
+
+    def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
+        if op.name == "lanes":
+            return self.lanes(op, *operands)
+        if not self.shape:
+            return self.copy(op, operands)
+        if op.regions:
+            return self.branch(op, operands[0]) if op.name == "if" else self.loop(op, operands)
+        if op.name in ("check", "print"):
+            self.message(op, operands)
+            return []
+        if op.name not in ("scatter", "atomic") and not any(operand.shape for operand in operands):
+            return self.copy(op, operands)
+        operands = [self.widen(operand) for operand in operands]
+        if op.name in ACCESSES:
+            operands[0] &= self.mask
+        return self.b.emit(op.name, operands, [Type(result.dtype, self.shape) for result in op.results], **op.attrs)
+
+    def widen(self, value: Vector) -> Value:
+        wide: Value = ops.broadcast(self.b.value(value), self.shape)
+        return wide
+
+    def fit(self, values: Sequence[Vector], olds: Sequence[Value]) -> list[Value]:
+        """Give lanes to the values that stand for varying ones."""
+        pairs = zip(self.b.values(values), olds, strict=True)
+        return [self.widen(value) if old in self.varying else value for value, old in pairs]
+
+    def lanes(self, op: Op, mask: Value, *index: Value) -> Sequence[Value]:
+        body = op.regions[0]
+        self.shape = mask.shape
+        self.varying = varying_values(body, (arg for arg, value in zip(body.args, index, strict=True) if value.shape))
+        self.used = {*body.results}
+        for inner in body.walk():
+            self.used.update(inner.operands, *(region.results for region in inner.regions))
+        results = self.guarded(mask, body, *index)
+        self.shape = ()
+        return results
+
+    def masked(self, mask: Vector, region: Region, *args: Value) -> list[Value]:
+        outer, self.mask = self.mask, mask
+        results = self.inline(region, *args)
+        self.mask = outer
+        return results
+
+    def guarded(self, mask: Value, region: Region, *args: Value) -> Sequence[Value]:
+        """Run a region for the lanes of a mask, which may have none. The results have lanes."""
+
+        def run() -> list[Value]:
+            return [self.widen(result) for result in self.masked(mask, region, *args)]
+
+        most = _CHEAP_IN_MASK if any(op.attrs.get("exclusive") for op in region.ops) else _CHEAP
+        if len(region.ops) <= most and all(_is_cheap(op) for op in region.ops):
+            return run()
+        return self.b.when(self.b.any(mask), run, lambda: [np.zeros(self.shape, r.dtype) for r in region.results])
+
+    def branch(self, op: Op, condition: Value) -> Sequence[Value]:
+        then, otherwise = op.regions
+        if not condition.shape:
+            bodies = [partial(lambda region: self.fit(self.inline(region), op.results), r) for r in op.regions]
+            return self.b.when(condition, *bodies, likely=op.attrs.get("likely"))
+        if op.attrs.get("likely") is False and not otherwise.ops:
+            return self.rare_branch(condition, then, otherwise)
+        taken, other = self.guarded(condition & self.mask, then), self.guarded(~condition & self.mask, otherwise)
+        return [ops.select(condition, a, b) for a, b in zip(taken, other, strict=True)]
+
+    def rare_branch(self, condition: Value, then: Region, otherwise: Region) -> Sequence[Value]:
+        """Even the blend is left to the cold path, so the usual one pays only for the test."""
+        mask, usual = condition & self.mask, [self.widen(result) for result in self.inline(otherwise)]
+
+        def blend() -> list[Value]:
+            return [ops.select(condition, a, b) for a, b in zip(self.masked(mask, then), usual, strict=True)]
+
+        return self.b.when(self.b.any(mask), blend, lambda: usual, likely=False)
+
+    def loop(self, op: Op, operands: list[Value]) -> Sequence[Value]:
+        b, body, count = self.b, op.regions[0], len(op.results)
+        olds = body.args[len(body.args) - count :]
+        state = self.fit(operands[len(operands) - count :], olds)
+
+        def turn(*args: Value) -> list[Value]:
+            results = self.inline(body, *args)
+            return results[: len(results) - count] + self.fit(results[len(results) - count :], olds)
+
+        if not diverges(op, self.varying):
+            if op.name == "for":
+                return b.count(operands[0], operands[1], state, turn)
+            return b.repeat(operands[0], state, turn)
+        if op.name == "while":
+            return self.divergent(op, operands[0], state, turn)
+
+        def counted(counter: Value, *state: Value) -> list[Value]:
+            return [counter + 1 < operands[1], counter + 1, *turn(counter, *state)]
+
+        return self.divergent(op, operands[0] < operands[1], [operands[0], *state], counted)
+
+    def divergent(
+        self, op: Op, condition: Value, state: list[Value], turn: Callable[..., list[Value]]
+    ) -> Sequence[Value]:
+        """Go on until every lane has left. Lanes that have left compute garbage, so only what is used afterwards is
+        blended: in place if it varies anyway, and otherwise into a copy, so that the original stays uniform."""
+        b, first = self.b, len(state) - len(op.results)
+        kept = [first + slot for slot, result in enumerate(op.results) if result in self.used]
+        copied = [slot for slot in kept if not state[slot].shape]
+
+        def body(mask: Value, *values: Value) -> list[Value]:
+            old, copies = values[: len(state)], values[len(state) :]
+            outer, self.mask = self.mask, mask
+            condition, *new = turn(*old)
+            self.mask = outer
+            copies = tuple(ops.select(mask, new[slot], copy) for slot, copy in zip(copied, copies, strict=True))
+            for slot in kept:
+                if slot not in copied:
+                    new[slot] = ops.select(mask, new[slot], old[slot])
+            mask &= condition
+            return [b.any(mask), mask, *new, *copies]
+
+        mask = self.widen(condition & self.mask)
+        _, *last = b.repeat(b.any(mask), [mask, *state, *(self.widen(state[slot]) for slot in copied)], body)
+        for number, slot in enumerate(copied):
+            last[slot] = last[len(state) + number]
+        return last[first : len(state)]
+
+    def message(self, op: Op, operands: list[Value]) -> None:
+        if op.name == "print":
+            self.b.emit("print", [self.widen(self.mask), *operands], render=partial(_each_lane, op.attrs["render"]))
+        elif not any(operand.shape for operand in operands):
+            self.copy(op, operands)
+        else:
+            bad = self.widen(~operands[0] & self.mask)
+            self.b.check(~self.b.any(bad), partial(_first_lane, op.attrs["error"]), bad, *operands[1:])
+
+
+def _is_cheap(op: Op) -> bool:
+    """Whether an operation is quick, and may run although no lane is active."""
+    if op.attrs.get("exclusive"):
+        return is_proved(op) and not op.attrs.get("at_edge")
+    return (op.name in PURE or op.name == "load") and not has_effect(op) and op.name not in ("floordiv", "mod")
+
+
+def _lanes(mask: Vector, values: Sequence[Vector]) -> list[list[Vector]]:
+    return [[value[lane] if value.shape else value for value in values] for lane in np.flatnonzero(mask)]
+
+
+def _first_lane(function: Callable[..., Any], mask: Vector, *values: Vector) -> Any:
+    return function(*_lanes(mask, values)[0])
+
+
+def _each_lane(render: Callable[..., str], mask: Vector, *values: Vector) -> str:
+    return "".join(render(*lane) for lane in _lanes(mask, values))
