@@ -23,7 +23,7 @@ def test_the_reference_lists_the_public_names(name, column):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     text = re.sub(r"```.*?```|`[^`]*`", "", page.read_text("utf-8"), flags=re.DOTALL)
-    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)# ]*)#?([^) ]*)", text):
         target = page.parent / path if path else page
         assert target.exists(), f"{page.name} links to {path}"
         if anchor:

@@ -56,7 +56,7 @@ def test_message(target, program, title):
 @pytest.mark.parametrize("body", ["x[9] = 1\n", "del x\n"])
 def test_the_traceback_hides_the_compiler(target, program, body):
     error = failure(program, body)
-    assert [frame.name for frame in traceback.extract_tb(error.__traceback__)] == ["failure", "__call__"]
+    assert [frame.name for frame in traceback.extract_tb(error.__traceback__)] == ["failure", "_call"]
     assert error.__cause__ is None
     assert error.__context__ is None
 
