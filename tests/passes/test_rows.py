@@ -1,9 +1,12 @@
 """Serial loops that get lanes, and packed rows that are walked as one."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import plait as pt
+from plait.backend.cpu.targets import host
 
 F = np.float32
 PROMOTED = "its iterations are independent"
@@ -108,3 +111,24 @@ def test_large_rows_take_the_lanes_themselves_and_small_ones_leave_them_to_the_l
     listing = axpy.inspect(x, y, target="x86-64-v3")
     assert ("8 SIMD lanes" in listing.report) == (x[0].size < 32)
     assert "gather" not in listing.report and "vaddps" in listing.asm
+
+
+@pytest.mark.skipif(not host().is_x86, reason="only x86 has streaming stores")
+@pytest.mark.parametrize("dtype", [np.uint8, F, np.float64])
+def test_rows_that_stream_are_whole_at_every_alignment(dtype, monkeypatch):
+    monkeypatch.setitem(vars(host()), "machine", replace(host().machine, stream_from=0))
+
+    @pt.kernel
+    def difference(x, y):
+        for i, j, k in pt.grid(range(1, 5), 5, range(1, x.shape[2] - 1)):
+            y[i, j, k] = x[i - 1, j, k] - x[i, j, k + 1]
+
+    for length in (131, 160, 257):
+        x = np.random.default_rng(length).integers(0, 99, (5, 5, length)).astype(dtype)
+        expected = np.ones_like(x)
+        expected[1:, :, 1:-1] = x[:-1, :, 1:-1] - x[1:, :, 2:]
+        for shift in range(64 // x.itemsize):
+            y = np.ones(x.size + shift, dtype)[shift:].reshape(x.shape)
+            difference(x, y)
+            np.testing.assert_array_equal(y, expected)
+    assert "nontemporal" in difference.inspect(x, y).llvm

@@ -11,7 +11,6 @@ from typing import NamedTuple
 from plait import ops
 from plait.ir import Op, Value
 from plait.ir.machine import ACCESSES
-from plait.ops import Vector
 from plait.passes.core.folder import Folder
 from plait.passes.memory.overlap import are_apart, fields_in, is_strided
 from plait.passes.planning.tasks import Range
@@ -19,6 +18,7 @@ from plait.passes.planning.tasks import Range
 Visit = Callable[[Value, Sequence[Value]], Sequence[Value]]
 """Runs the group at a coordinate along the row, from one state of the reductions to the next."""
 
+_SMALL_BODY = 48
 _LONGEST_RUN = 2**13
 """Groups in one tight loop, which so need not look for Ctrl-C."""
 
@@ -33,9 +33,8 @@ class Row(NamedTuple):
     low: Value
     high: Value
     """The loop's end and the interior's range, as coordinates."""
-    phase: Value | None
-    """If not negative, the row streams, and groups should start where this and their distance from `start` make a
-    multiple of `size`."""
+    lines: tuple[Value, int] | None
+    """If the row streams: how far into a cache line `start` lies, and the cells of a line."""
 
 
 def run_row(
@@ -49,52 +48,68 @@ def run_row(
     edge: Visit,
 ) -> Sequence[Value]:
     """`is_inside` says whether the row crosses the interior."""
-    start = row.start
+    start, body = row.start, loop.regions[0]
     may_slide = row.size > 1 and _is_free(loop)
+    has_copy = may_slide and sum(1 for _ in body.walk()) <= _SMALL_BODY
     # Counting in whole groups lets the accesses know where their lanes fall in a tile.
     unit = 1 if may_slide else row.size
-    step = row.size // unit
+    step, length = row.size // unit, row.stop - start
     first, end = row.groups[0] * step, row.groups[1] * step
     lowest, highest = (row.low - start + (unit - 1)) // unit, (row.high - start - row.size) // unit
-    slides, last = b.value(False), end
+    slides = streams = b.value(False)
+    lines = first, first
     if may_slide:
-        end = ops.minimum(end, row.stop - start)
-        is_repeatable = are_apart(b, fields_in(loop.regions[0], "store"), fields_in(loop.regions[0], "load"))
-        slides = is_repeatable & ops.eq(row.high, row.stop) & (highest >= lowest)
-        last = ops.select(is_repeatable, ops.maximum(row.stop - start - row.size, 0), end)
-
-    def excess(position: Value) -> Vector:
-        """By how much a position is past one that is aligned, if that is wanted."""
-        if row.phase is None or not may_slide:
-            return 0
-        return ops.select(is_repeatable & (row.phase >= 0) & (position < end), (position + row.phase) % step, 0)
-
+        end = ops.minimum(end, length)
+        slides = are_apart(b, fields_in(body, "store"), fields_in(body, "load"))
+    if may_slide and row.lines:
+        lines = _whole_lines(row, first, ops.maximum(first, lowest), ops.minimum(highest + step, end))
+        streams = slides & is_inside & (lines[0] < lines[1])
     limits = b.facts.interval(first).low - step, b.facts.interval(end).high
 
     def coordinate(position: Value) -> Value:
         result: Value = start + b.assume(position, *limits) * unit
         return result
 
+    def tight(visit: Visit, at: Value, last: Value, state: Sequence[Value]) -> list[Value]:
+        """Visit the groups that start from `at` up to `last`, and give where the next starts."""
+        count = ops.minimum((last - at) // step + 1, _LONGEST_RUN)
+        return [at + count * step, *b.count(0, count, state, lambda k, *s: visit(coordinate(at + k * step), s))]
+
+    def as_usual(position: Value, state: Sequence[Value]) -> Sequence[Value]:
+        # No group may touch a line that is streamed: mixing the two kinds of store is very slow.
+        is_head = streams & (position < lines[0])
+        slid = ops.select(is_head, lines[0], length) - step
+        can_slide = slides & (slid >= ops.select(streams & ~is_head, lines[1], 0))
+        at = ops.select(can_slide, ops.minimum(position, slid), position)
+        top = ops.select(is_head, ops.minimum(highest, slid), highest)
+
+        def run() -> Sequence[Value]:
+            following, *results = tight(interior, at, ops.minimum(top, end - 1), state)
+            # A copy of a small body for the slid group spares a second turn.
+            is_last = has_copy and can_slide & (slid <= highest) & (following > slid) & (following < slid + step)
+            return b.when(
+                is_last, lambda: [slid + step, *interior(coordinate(slid), results)], lambda: [following, *results]
+            )
+
+        is_interior = is_inside & (at >= lowest) & (at <= top)
+        return b.when(is_interior, run, lambda: [at + step, *edge(coordinate(at), state)], likely=True)
+
     def turn(position: Value, *state: Value) -> list[Value]:
-        at = ops.select(slides, ops.minimum(position, highest), position)
-
-        def run() -> list[Value]:
-            count = ops.minimum((ops.minimum(highest, end - 1) - at) // step + 1, _LONGEST_RUN)
-            count = ops.select(ops.ne(excess(at), 0), 1, count)
-
-            def tight(visit: Visit) -> Sequence[Value]:
-                return b.count(0, count, state, lambda k, *state: visit(coordinate(at + k * step), state))
-
-            streams = row.phase is not None and row.phase >= 0
-            return [at + count * step, *b.when(streams, partial(tight, streaming), partial(tight, interior))]
-
-        def single() -> list[Value]:
-            return [position + step, *edge(coordinate(ops.minimum(position, last)), state)]
-
-        following, *results = b.when(is_inside & (at >= lowest) & (at <= highest), run, single, likely=True)
-        return [following < end, following - excess(following), *results]
+        is_streamed = streams & (position >= lines[0]) & (position < lines[1])
+        around = partial(tight, streaming, position, lines[1] - 1, state)
+        following, *results = b.when(is_streamed, around, partial(as_usual, position, state))
+        return [following < end, following, *results]
 
     return b.repeat(True, [first, *state], turn)[1:]
+
+
+def _whole_lines(row: Row, first: Value, low: Value, high: Value) -> tuple[Value, Value]:
+    """The positions between `low` and `high` that fill whole cache lines, and leave whole groups after `first`."""
+    assert row.lines
+    phase, cells = row.lines
+    begin = low + -(low + phase) % cells
+    begin += ops.select((begin > first) & (begin < first + row.size), cells, 0)
+    return begin, begin + (high - begin) // cells * cells
 
 
 def _is_free(loop: Op) -> bool:

@@ -11,7 +11,7 @@ from plait.passes.memory.addressing import bounds_of, scattered, word
 from plait.passes.planning.tasks import Range, saturated_product
 from plait.storage.fieldtype import Digit, Word
 
-_CACHE_LINE = 64
+CACHE_LINE = 64
 _LIGHT = 48
 
 
@@ -31,11 +31,12 @@ def streamable(body: Region, outside: Container[Value]) -> list[Op]:
     ]
 
 
-def has_long_rows(body: Region) -> bool:
-    """Whether a loop is light enough to wait on memory, and has one axis or had its rows collapsed into one."""
+def is_worth_streaming(loop: Op, is_banded: bool) -> bool:
+    """Whether a loop over rows is light enough to wait on memory, and its rows are prefetched or may be very long."""
+    body = loop.regions[0]
     inner = list(body.walk())
     is_light = len(inner) <= _LIGHT and not any(op.name in ("for", "while") for op in inner)
-    return is_light and (len(body.args) == 1 or any(op.name == "store" and is_proved(op) for op in inner))
+    return is_light and (is_banded or len(body.args) == 1 or any(op.name == "store" and is_proved(op) for op in inner))
 
 
 def streamed_rows(
@@ -58,7 +59,7 @@ def streamed_rows(
             first = sum((new[term] for term in terms if term not in body.args), ends[0])
             start = element_number(b, field, [*(new[value] for value in index[:-1]), first])
             size = saturated_product(b, [extent for _, extent in bounds_of(b, field)]) * bytes_a_cell(body)
-            result[store] = ops.eq((start | ends[1] - ends[0]) % (_CACHE_LINE // field.type.unit), 0) & (size >= least)
+            result[store] = ops.eq((start | ends[1] - ends[0]) % (CACHE_LINE // field.type.unit), 0) & (size >= least)
     return result
 
 

@@ -7,7 +7,7 @@ every outermost one became a `launch` that knows the trees `growing` in it, and 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from itertools import accumulate
-from math import gcd, prod
+from math import gcd, lcm, prod
 
 import numpy as np
 
@@ -20,9 +20,16 @@ from plait.passes.core.options import Machine
 from plait.passes.core.parts import any_marked
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.core.scratch import with_scratch
-from plait.passes.loops.lookahead import look_ahead
+from plait.passes.loops.lookahead import look_ahead, look_rows_ahead
 from plait.passes.loops.rows import Row, run_row
-from plait.passes.loops.streams import bytes_a_cell, element_number, has_long_rows, streamable, streamed_rows
+from plait.passes.loops.streams import (
+    CACHE_LINE,
+    bytes_a_cell,
+    element_number,
+    is_worth_streaming,
+    streamable,
+    streamed_rows,
+)
 from plait.passes.memory.addressing import block_shape
 from plait.passes.memory.trees import Tree
 from plait.passes.planning.plan import Step, Walk, is_by_rows, sparse_field
@@ -102,6 +109,7 @@ class _Loop:
         self.is_narrowed = [False] * rank
         self.portion, walker.portion = walker.portion, None
         self.leaves: Sequence[Leaf] = op.attrs.get("into", ())
+        self.is_banded = False
         self.streamed: list[Op] = []
         self.streams = self.b.value(False)
         if self.lows:
@@ -136,6 +144,8 @@ class _Loop:
         work = work_of(b, self.op.regions[0], self.walker.new) * (prod(self.walk.box) // self.walk.width)
         is_uneven = any(op.name in ("while", "for", "parallel") for op in inner)
         tasks = 64 if is_uneven else 8
+        loads = [op.attrs["field"].position for op in inner if op.name == "load"]
+        self.is_banded = len(self.starts) == 3 and is_by_rows(self.op) and len(loads) > len(set(loads))
         types = types_of(self.op.results)
 
         def run(blocks: Value | None = None, count: Value | None = None) -> State:
@@ -149,8 +159,7 @@ class _Loop:
 
     def band(self, ranges: Sequence[Range]) -> Value | None:
         """The most rows of a plane that a task should take, so that a stencil finds the last planes in the cache."""
-        loads = [op.attrs["field"].position for op in self.op.regions[0].walk() if op.name == "load"]
-        if len(ranges) != 3 or not is_by_rows(self.op) or len(loads) == len(set(loads)):
+        if not self.is_banded:
             return None
         row = self.b.assume(ranges[0][1] - ranges[0][0], 1, 2**62)
         rows: Value = ops.maximum(_BAND_CELLS // self.walk.width // row, 16)
@@ -172,14 +181,18 @@ class _Loop:
         least = self.walker.machine.stream_from
         if least is None or not self.lows or not self.walk.lanes:
             return
-        if is_by_rows(self.op) and not (len(self.walk.lanes) == 1 and has_long_rows(self.op.regions[0])):
+        if is_by_rows(self.op) and not (len(self.walk.lanes) == 1 and is_worth_streaming(self.op, self.is_banded)):
             return
         sides = [stop - start for start, stop in zip(self.starts, self.stops, strict=True)]
         cells = [*block_shape(self.sparse.type), blocks] if self.sparse else sides
         self.streamed = streamable(self.op.regions[1], self.walker.new)
         self.streams = saturated_product(self.b, cells) * bytes_a_cell(self.op.regions[1]) >= least
-        if is_by_rows(self.op):  # a row's two ends are stored as usual, and mixing the two kinds is slow
-            self.streams &= sides[self.walk.order[0]] >= _LONG_ROW
+        if is_by_rows(self.op):  # a row's two ends are stored as usual, which is slow unless they are prefetched
+            axis = self.walk.order[0]
+            is_plain = self.is_banded and (self.lows[axis] <= self.starts[axis]) & (
+                self.highs[axis] >= self.stops[axis]
+            )
+            self.streams &= sides[axis] >= ops.select(is_plain, self.b.value(_LONG_ROW // 128), _LONG_ROW)
         else:
             at_edge = streamable(self.op.regions[0], self.walker.new)
             self.walker.streams = dict.fromkeys(self.streamed + at_edge, self.streams)
@@ -294,10 +307,13 @@ class _Loop:
             return visit([*corner[:axis], coordinate, *corner[axis + 1 :]], state)
 
         def run(is_inside: Value, end: Region) -> State:
-            bounds = self.stops[axis], self.lows[axis], self.highs[axis]
-            row = Row(corner[axis], self.walk.box[axis], boxes, *bounds, self.phase(corner))
-            visits = (partial(at, visit) for visit in (self.interior, self.streaming, partial(self.edge, body=end)))
-            return run_row(self.b, self.op, row, is_inside, state, *visits)
+            def along(streams: bool) -> State:
+                bounds = self.stops[axis], self.lows[axis], self.highs[axis]
+                row = Row(corner[axis], self.walk.box[axis], boxes, *bounds, self.lines(corner) if streams else None)
+                visits = (partial(at, visit) for visit in (self.interior, self.streaming, partial(self.edge, body=end)))
+                return run_row(self.b, self.op, row, is_inside, state, *visits)
+
+            return self.b.when(bool(self.streamed) and self.streams, partial(along, True), partial(along, False))
 
         def outside(box: Value, *state: Value) -> State:
             return at(self.edge, corner[axis] + box * self.walk.box[axis], state)
@@ -309,16 +325,12 @@ class _Loop:
         edges = partial(self.b.count, *boxes, state, outside)
         return self.b.when(is_inside, partial(run, self.b.value(True), *rim), edges, likely=True)
 
-    def phase(self, corner: Sequence[Value]) -> Value | None:
-        """How far past an aligned address a row starts in the field that it streams to, or -1 if it does not."""
-        if not self.streamed:
-            return None
+    def lines(self, corner: Sequence[Value]) -> tuple[Value, int]:
+        """How a row lies in the cache lines of the first field that it streams to."""
         store, new = self.streamed[0], dict(zip(self.op.regions[1].args, corner, strict=True))
         index = [(new if coordinate in new else self.walker.new)[coordinate] for coordinate in store.operands[2:]]
-        phase: Value = ops.select(
-            self.streams, element_number(self.b, store.attrs["field"], index) % self.walk.width, -1
-        )
-        return phase
+        cells = lcm(CACHE_LINE // store.attrs["field"].type.dtype.itemsize, self.walk.width)
+        return element_number(self.b, store.attrs["field"], index) % cells, cells
 
     def is_interior(self, corner: Sequence[Value], axes: Sequence[int]) -> Value:
         result = self.b.value(True)
@@ -331,6 +343,8 @@ class _Loop:
         corner = [
             self.narrowed(at) if is_narrowed else at for at, is_narrowed in zip(corner, self.is_narrowed, strict=True)
         ]
+        if self.is_banded:
+            look_rows_ahead(b, self.op, corner, {store.attrs["field"] for store in self.walker.streams})
         for offset in self.walk.offsets(self.walk.unrolled):
             index = self.index([coordinate + shift for coordinate, shift in zip(corner, offset, strict=True)])
             state = self.visit(self.op.regions[1], b.value(True), index, state)

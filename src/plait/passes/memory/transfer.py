@@ -96,13 +96,13 @@ class Transfer:
         return b.when(mask, lambda: [self._emit("read", operands, ())], self._zero)[0]
 
     def _prefetch(self, address: tuple[Value, Value], window: range) -> None:
-        """Ask for the same line two tiles on. The faces of neighbouring tiles are too scattered for the hardware."""
+        """Ask for the same line four tiles on. The faces of neighbouring tiles are too scattered for the hardware."""
         b, type = self.b, self.type
         tile = _tile_elements(type)
         if len(window) > 1 and b.is_in_launch and tile * type.unit in _PREFETCHED_TILES:
             base, offset = (b.facts.scalar_form(part) for part in address)
             byte = base.plus(offset.shifted(window.start), type.unit)
-            operands = address[0], address[1] + (window.start + 2 * tile)
+            operands = address[0], address[1] + (window.start + 4 * tile)
             line = "line", byte.terms, byte.constant // _CACHE_LINE
             b.remember(line, partial(b.emit, "prefetch", operands, unit=type.unit))
 
