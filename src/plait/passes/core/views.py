@@ -62,3 +62,8 @@ def _proved(field: FieldParam) -> dict[str, Any]:
 
 def is_view(field: FieldParam) -> bool:
     return field.position < 0
+
+
+def is_placed_late(field: FieldParam) -> bool:
+    """Whether a field's address comes from a `bind`, and so is not known before accesses are lowered."""
+    return is_view(field) or isinstance(field, Copy)

@@ -6,7 +6,7 @@ from plait import ops
 from plait.ir import FieldParam, Op, Value
 from plait.ops import Vector
 from plait.passes.core.folder import Folder
-from plait.passes.core.views import is_view
+from plait.passes.core.views import is_placed_late
 from plait.passes.loops.streams import CACHE_LINE, element_number
 from plait.passes.memory.addressing import stride_of
 from plait.passes.memory.overlap import is_strided
@@ -23,7 +23,12 @@ def look_ahead(b: Folder, loop: Op, corner: Sequence[Value], outside: Mapping[Va
     own = dict(zip(body.args, corner, strict=True))
     accesses = dict.fromkeys((op.attrs["field"], op.operands[2:]) for op in body.ops if op.name in ("load", "store"))
     for field, old in accesses:
-        if not old or is_view(field) or not is_strided(field) or not all(at in own or at in outside for at in old):
+        if (
+            not old
+            or is_placed_late(field)
+            or not is_strided(field)
+            or not all(at in own or at in outside for at in old)
+        ):
             continue
         fastest, size = field.type.block.digits[0], field.type.dtype.itemsize
         if old[fastest.axis] is body.args[walk.lanes[0].axis] and (fastest.stride, field.type.unit) == (1, size):
@@ -41,7 +46,7 @@ def look_rows_ahead(b: Folder, loop: Op, corner: Sequence[Value], streamed: Cont
         if (
             field
             and is_strided(field)
-            and not is_view(field)
+            and not is_placed_late(field)
             and field.type.rank == len(corner)
             and field not in streamed
         ):

@@ -6,7 +6,7 @@ from plait import ops
 from plait.ir import FieldParam, Op, Region, Value
 from plait.ir.machine import ACCESSES, is_proved
 from plait.passes.core.folder import Folder
-from plait.passes.core.views import is_view
+from plait.passes.core.views import is_placed_late
 from plait.passes.memory.addressing import bounds_of, scattered, word
 from plait.passes.planning.tasks import Range, saturated_product
 from plait.storage.fieldtype import Digit, Word
@@ -27,7 +27,7 @@ def streamable(body: Region, outside: Container[Value]) -> list[Op]:
         op
         for op in body.ops
         if op.name == "store" and is_own(op.operands[2:]) and op.operands[0].constant is not None
-        if op.attrs["field"].position not in read and not is_view(op.attrs["field"])
+        if op.attrs["field"].position not in read and not is_placed_late(op.attrs["field"])
     ]
 
 
@@ -66,7 +66,7 @@ def streamed_rows(
 def _has_packed_rows(field: FieldParam) -> bool:
     type = field.type
     is_packed = type.block.digits[:1] == (Digit(type.rank - 1, 1, None, 1),) and type.unit == type.dtype.itemsize
-    return is_packed and not (type.sparse or type.swizzle or is_view(field))
+    return is_packed and not (type.sparse or type.swizzle or is_placed_late(field))
 
 
 def bytes_a_cell(body: Region) -> int:

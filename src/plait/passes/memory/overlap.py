@@ -6,7 +6,7 @@ from functools import reduce
 from plait import ops
 from plait.ir import FieldParam, Region, Value
 from plait.passes.core.folder import Folder
-from plait.passes.core.views import Copy, is_view
+from plait.passes.core.views import is_placed_late
 from plait.passes.memory.addressing import bounds_of, stride_of, word
 from plait.storage.fieldtype import Word
 
@@ -14,7 +14,7 @@ from plait.storage.fieldtype import Word
 def fields_in(body: Region, *names: str) -> list[FieldParam]:
     """The user's fields that operations of these names access."""
     found = (op.attrs["field"] for op in body.walk() if op.name in names)
-    return list({field.position: field for field in found if not (is_view(field) or isinstance(field, Copy))}.values())
+    return list({field.position: field for field in found if not is_placed_late(field)}.values())
 
 
 def is_strided(field: FieldParam) -> bool:
