@@ -18,7 +18,7 @@ help:
 	@echo "make demo [VOLUME=file.npy]      diffuse a volume in three layouts with one kernel"
 	@echo "make test                        run the tests"
 	@echo "make lint                        check style, types and the order of imports"
-	@echo "make bench [ARGS='band --help']  time Plait beside Numba and Taichi"
+	@echo "make bench [ARGS='band --help']  time Plait beside its peers"
 	@echo "make fuzz [KERNELS=n] [SEED=n]   check many random kernels against the interpreter"
 	@echo "make installs [PYTHONS='a b']    install the last commit on each Python, and run the example"
 

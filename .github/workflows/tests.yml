@@ -24,7 +24,7 @@ jobs:
           python-version: ${{ matrix.python }}
       - run: python -m pip install --editable ".[dev]"
       - run: python -m plait info
-      - run: python -m pytest
+      - run: python -m pytest --numprocesses auto
 
   lint-and-install:
     runs-on: ubuntu-latest
