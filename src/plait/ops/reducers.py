@@ -5,8 +5,6 @@ import numpy as np
 from plait.ops.primitive import kind
 from plait.ops.tracing import DType, Vector
 
-REDUCERS = ("add", "mul", "and", "or", "xor", "minimum", "maximum")
-
 
 def identity(reducer: str, dtype: DType) -> Vector:
     """The value that changes no bit of the other operand."""
