@@ -2,11 +2,13 @@
 
 import argparse
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from tests.fuzz.kernels import FAMILIES, generate
 from tests.fuzz.oracle import Oracle
 from tests.fuzz.shrink import shrink
+from tests.fuzz.ways import every_way, some_ways
 
 
 def main():
@@ -17,16 +19,18 @@ def main():
     parser.add_argument("--shrink", type=float, default=30, help="the seconds to spend on shrinking each fault")
     args = parser.parse_args()
     if args.cases in FAMILIES:
-        cases = ((seed, generate(args.cases, seed)) for seed in range(args.first, args.first + args.count))
+        seeds = range(args.first, args.first + args.count)
+        cases = ((seed, generate(args.cases, seed), some_ways(seed)) for seed in seeds)
     else:
-        cases = [("", Path(args.cases).read_text())]
+        cases = [("", Path(args.cases).read_text(), every_way())]
 
     faults = 0
     with closing(Oracle()) as oracle:
-        for seed, source in cases:
-            if fault := oracle.check(source):
+        for seed, source, ways in cases:
+            check = partial(oracle.check, ways=ways)
+            if fault := check(source):
                 faults += 1
-                source, fault = shrink(source, fault, oracle.check, args.shrink)
+                source, fault = shrink(source, fault, check, args.shrink)
                 print(f"# {args.cases} {seed}: {fault.kind}\n{source}\n\n{fault.details}\n", flush=True)
     raise SystemExit(f"{faults} faults" if faults else 0)
 

@@ -32,7 +32,7 @@ class Expressions:
         return self.rng.random() < probability
 
     def dares(self, risk):
-        return self.risk == risk and self.chance(0.25)
+        return self.risk == risk and self.chance(0.5)
 
     def value(self, scope, dtype, shape=(), depth=2):
         """An expression of exactly this type, which binds as tightly as a name."""

@@ -41,10 +41,10 @@ class Field:
 class FieldMaker:
     """Chooses a domain, and fields that more or less cover it. `lines` make them, given `make`, an `Inputs`."""
 
-    def __init__(self, rng, dtypes, cells):
+    def __init__(self, rng, dtypes, cells, size):
         self.rng, self.dtypes, self.cells = rng, dtypes, cells
         self.flavour = "wild" if rng.random() < 0.3 else "plain"
-        self.domain = self._domain()
+        self.domain = self._domain(size)
         self.fields, self.lines = [], []
 
     def add(self, *, is_table=False, is_tally=False):
@@ -61,13 +61,13 @@ class FieldMaker:
             field.names.append(f"{field.names[0]}2")
             self.lines.append(f"{field.names[1]} = {field.names[0]}")
 
-    def _domain(self):
+    def _domain(self, size):
         rng = self.rng
         ndim = rng.choice([1, 1, 2, 2, 2, 3, 3, 4])
-        longest = [0, 300, 70, 35, 18][ndim]
+        longest = min([0, 300, 70, 35, 18][ndim], 2 * size // ndim)
         shape = [rng.choice([rng.randint(1, longest), rng.randint(longest // 2, longest), 16, 32])]
         for _ in range(ndim - 1):
-            shape.append(rng.randint(1, max(min(700 // prod(shape), 20), 2)))
+            shape.append(rng.randint(1, max(min(size // prod(shape), 20), 2)))
         shape.reverse()
         if rng.random() < 0.3:
             rng.shuffle(shape)

@@ -2,8 +2,10 @@
 
 import itertools
 import random
+import re
 from dataclasses import replace
 from math import prod
+from typing import NamedTuple
 
 from tests.fuzz.expressions import Expressions, cast, is_float
 from tests.fuzz.fields import FLOATS, HALVES, INTEGERS, FieldMaker
@@ -19,21 +21,34 @@ import plait as pt
 from plait.layout import Layout, Swizzle
 """
 
-_KERNEL_LENGTHS = (350, 500, 500, 800, 800, 1500)
-"""Limits in characters. Short kernels compile quickly, and so try more layouts in a given time."""
 
-_MOST_TRIPS = 3000
-"""The interpreter takes its time, so no statement runs more often than this."""
+class Size(NamedTuple):
+    characters: int
+    """The most in the kernel's source, which is what compiling costs. A theme gets more."""
+    cells: int
+    """About the most in a field. No statement runs over four times as often, as the interpreter takes its time."""
+
+
+SIZES = {Size(200, 40): 45, Size(280, 64): 35, Size(450, 128): 14, Size(800, 300): 5, Size(1500, 700): 1}
+"""How many cases in a hundred have each size. Small ones try more layouts in a given time."""
 
 
 def generate(family, seed):
     """A module that defines `kernel`, and `calls(make)`, which gives the arguments of each call from an `Inputs`."""
     rng = random.Random(f"{family} {seed}")
     theme = rng.choice(["any", "any", "count_up", "repeat", "branch", "fork"])
-    longest = rng.choice(_KERNEL_LENGTHS) + 500 * (theme != "any")
-    while len((source := _Author(rng, family, theme).module()).partition("def kernel")[2]) > longest:
-        pass
-    return source
+    (size,) = rng.choices(list(SIZES), SIZES.values())
+    longest = size.characters + 200 * (theme != "any") + 60 * (family != "scalars")
+    while True:
+        source = _Author(rng, family, theme, size.cells).module()
+        kernel = source.partition("def kernel")[2]
+        if len(kernel) <= longest and _has_effect(kernel):
+            return source
+
+
+def _has_effect(kernel):
+    """A limit on length favours loops that do nothing."""
+    return re.search(r"^ {8,}(\w+\[.*\] \S?=|r\d+ \S?=|pt\.atomic)", kernel, re.MULTILINE) is not None
 
 
 def _suite(head, lines):
@@ -46,14 +61,14 @@ class _Author(Expressions):
     `theme` names one that parallel loops start with, since the limit on length would otherwise make it rare.
     """
 
-    def __init__(self, rng, family, theme):
+    def __init__(self, rng, family, theme, cells):
         dtypes = [rng.choice(FLOATS), rng.choice(INTEGERS), *rng.sample([*FLOATS, *INTEGERS, "bool", "bool"], 2)]
         dtypes = rng.choice([dtypes] * 6 + [dtypes[:1], dtypes[1:2], dtypes[:2], [*dtypes, rng.choice(HALVES)]])
         has_vectors = family == "vectors" or (family != "scalars" and rng.random() < 0.25)
         shapes = rng.sample([(2,), (3,), (3,), (4,), (2, 2), (2, 3)], 2) if has_vectors else []
-        super().__init__(rng, dtypes, shapes, rng.choice([None] * 9 + ["index", "index", "zero", "assert"]))
-        self.family, self.theme = family, theme
-        self.maker = FieldMaker(rng, dtypes, [(), *shapes])
+        super().__init__(rng, dtypes, shapes, rng.choice([None] * 7 + ["index"] * 4 + ["zero", "assert"]))
+        self.family, self.theme, self.most_trips = family, theme, 4 * cells + 64
+        self.maker = FieldMaker(rng, dtypes, [(), *shapes], cells)
         self.numbers = itertools.count()
 
     def module(self):
@@ -84,7 +99,7 @@ class _Author(Expressions):
     def helper(self):
         name, result = self.fresh("helper"), self.rng.choice(self.dtypes)
         parameters = tuple(self.variable("p") for _ in range(self.rng.randint(1, 2)))
-        scope = Scope(constants=parameters, trips=_MOST_TRIPS // 4)
+        scope = Scope(constants=parameters, trips=self.most_trips // 4)
         early = f"return {self.value(scope, result, depth=1)}"
         lines, scope = self.block(replace(scope, exits=(early,)), self.rng.randint(0, 2), depth=1)
         lines.append(f"return {self.value(scope, result)}")
@@ -180,7 +195,7 @@ class _Author(Expressions):
         return before, lines + self.assign(replace(inner, variables=scope.variables), 0)[0], scope
 
     def count_up(self, scope, depth):
-        if scope.trips * 4 > _MOST_TRIPS:
+        if scope.trips * 4 > self.most_trips:
             return None, scope
         rng, name = self.rng, self.fresh("s")
         data = f"np.int64({self.value(scope, rng.choice(INTEGERS), depth=0)}) % 4"
@@ -191,7 +206,7 @@ class _Author(Expressions):
         return [*before, *_suite(f"for {name} in range({bounds}):", body)], scope
 
     def repeat(self, scope, depth):
-        if scope.trips * 4 > _MOST_TRIPS:
+        if scope.trips * 4 > self.most_trips:
             return None, scope
         name = self.fresh("n")
         before, body, scope = self.serial(scope, Index(name, range(1, 5)), depth)
@@ -225,7 +240,7 @@ class _Author(Expressions):
 
     def iteration(self, scope):
         """The head of a parallel loop over a field or a grid, and its indices."""
-        rng, room = self.rng, _MOST_TRIPS // scope.trips
+        rng, room = self.rng, self.most_trips // scope.trips
         changing = {field.tree for field in (*scope.owned, *scope.scattered) if field.tree}
         fields = [f for f in self.maker.fields if not f.is_rows and f.tree not in changing and prod(f.shape) <= room]
         taken = {index.axis for index in scope.parallel}

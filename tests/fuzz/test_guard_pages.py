@@ -11,7 +11,7 @@ import pytest
 import plait as pt
 from plait.storage import SHORT
 from tests.fuzz.inputs import guarded, values
-from tests.fuzz.oracle import SETTINGS
+from tests.fuzz.ways import TARGETS
 
 
 @pt.kernel
@@ -74,7 +74,7 @@ def sweep(dtype, at_end):
         assert (y == expected).all()
 
 
-@pytest.mark.parametrize("target", dict(SETTINGS))
+@pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("dtype", ["uint8", "float32", "float64"])
 def test_no_access_leaves_its_buffer(target, dtype):
     command = [sys.executable, "-X", "faulthandler", "-m", "tests.fuzz.test_guard_pages", dtype]

@@ -1,10 +1,11 @@
-"""Random kernels on random layouts give the interpreter's bits, on every target and thread count.
+"""Random kernels on random layouts give the interpreter's bits, each on one instruction set and on three thread counts.
 
 `FUZZ_KERNELS` is the number of kernels of each family, and `FUZZ_SEED` chooses them.
 """
 
 import os
 from contextlib import closing
+from functools import partial
 
 import pytest
 from hypothesis import Phase, given, seed, settings
@@ -13,8 +14,9 @@ from hypothesis import strategies as st
 from tests.fuzz.kernels import FAMILIES, generate
 from tests.fuzz.oracle import Oracle
 from tests.fuzz.shrink import shrink
+from tests.fuzz.ways import some_ways
 
-KERNELS = int(os.environ.get("FUZZ_KERNELS", "12"))
+KERNELS = int(os.environ.get("FUZZ_KERNELS", "25"))
 SEED = int(os.environ.get("FUZZ_SEED", "0"))
 
 
@@ -27,8 +29,9 @@ def test_compiled_code_gives_the_interpreters_bits(family):
     @settings(max_examples=KERNELS, database=None, deadline=None, phases=[Phase.generate])
     @given(st.integers(SEED << 32, (SEED + 1 << 32) - 1))
     def search(number):
-        if not faults and (fault := oracle.check(source := generate(family, number))):
-            source, fault = shrink(source, fault, oracle.check)
+        check = partial(oracle.check, ways=some_ways(number))
+        if not faults and (fault := check(source := generate(family, number))):
+            source, fault = shrink(source, fault, check)
             faults.append(f"python -m tests.fuzz {family} {number}\n\n{source}\n\n{fault.details}")
 
     with closing(Oracle()) as oracle:

@@ -1,12 +1,14 @@
 """The fuzzer notices each kind of fault, here faked by arguments that depend on the target."""
 
 from contextlib import closing
+from functools import partial
 
 import pytest
 
 from tests.fuzz.kernels import HEADER
 from tests.fuzz.oracle import Oracle
 from tests.fuzz.shrink import shrink
+from tests.fuzz.ways import OnCpu
 
 CASE = """
 import os
@@ -26,9 +28,9 @@ def kernel(x, y, count):
 
 
 @pytest.fixture(scope="module")
-def oracle():
+def check():
     with closing(Oracle()) as oracle:
-        yield oracle
+        yield partial(oracle.check, ways=[OnCpu("native", 2)])
 
 
 @pytest.mark.parametrize(
@@ -42,12 +44,12 @@ def oracle():
         ("os._exit(3)", "died with the status 3"),
     ],
 )
-def test_a_fault_is_noticed(oracle, sabotage, words):
-    assert words in oracle.check(HEADER + CASE.format(sabotage=sabotage)).details
+def test_a_fault_is_noticed(check, sabotage, words):
+    assert words in check(HEADER + CASE.format(sabotage=sabotage)).details
 
 
-def test_a_fault_shrinks(oracle):
+def test_a_fault_shrinks(check):
     source = HEADER + CASE.format(sabotage="count = 0")
-    small, fault = shrink(source, oracle.check(source), oracle.check, seconds=600)
+    small, fault = shrink(source, check(source), check, seconds=600)
     assert small.endswith("def kernel(x, y, count):\n    for i in x:\n        x[i] = 100 // count")
     assert fault.kind == "ZeroDivisionError in place of None"

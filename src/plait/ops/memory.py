@@ -83,7 +83,7 @@ def _resolve(
         if rule == "wrap":
             at.append(np.asarray((coordinate % extent - low % extent) % extent))
         else:
-            at.append(np.asarray(np.clip(coordinate, low, low + max(extent - 1, 0)) - low))
+            at.append(np.asarray(np.minimum(np.maximum(coordinate, low), low + max(extent - 1, 0)) - low))
         if rule == "error":
             bad |= mask & ~inside[axis]
         elif rule == "constant":
