@@ -88,7 +88,7 @@ def test_out_of_bounds_shows_the_origin_and_the_cell():
         (lambda: pt.field(np.zeros((2, 2))), TypeError, "asfield"),
         (lambda: pt.field(4, complex), TypeError, "vector cell"),
         (lambda: pt.field(4, ("f4", (0,))), ValueError, "holds nothing"),
-        (lambda: pt.field(4, device="cuda"), ValueError, "not available"),
+        (lambda: pt.field(4, device="tpu"), ValueError, "not available"),
         (lambda: pt.field(4).to("gpu"), ValueError, "not available"),
         (lambda: pt.field(4, boundary="mirror"), ValueError, "use 'error', 'constant'"),
         (lambda: pt.field(4, origin=(1, 2)), LayoutError, "one integer for each axis"),

@@ -66,6 +66,12 @@ def whole(extents: Iterable[int]) -> Box:
     return tuple(map(range, extents))
 
 
+def slices(box: Box) -> tuple[Any, ...]:
+    """The index of a view of the box, also for an array of no axes."""
+    cuts = [slice(axis.start, axis.stop if axis.stop >= 0 else None, axis.step) if axis else slice(0) for axis in box]
+    return (*cuts, ...)
+
+
 def mesh(box: Box) -> Positions:
     """The positions of a box, each axis along a dimension of its own."""
     return np.ix_(*(np.arange(axis.start, axis.stop, axis.step, dtype=np.int64) for axis in box))

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from plait.errors import LayoutError
 from plait.layout import Layout, row_major
 from plait.storage.dense import allocate, extents_of, through
 from plait.storage.dtypes import as_cell_dtype, as_dtype
 from plait.storage.fields import Field
 from plait.storage.fieldtype import Boundary
+from plait.storage.gpu.driver import as_device
 from plait.storage.interop import as_array
-from plait.storage.options import Options, as_integer, as_options, check_device, trimmed
+from plait.storage.options import Options, as_integer, as_options, trimmed
 from plait.storage.store import Store
 from plait.storage.strided import Strided
 from plait.storage.trees import Integers, Tree
@@ -35,16 +35,17 @@ def field(
 
     `layout` is a shape, which is stored row-major, a `Layout` whose mode k is axis k, or a `Tree`; `shape` trims it.
     A dtype such as `(np.float32, 3)` gives each cell a vector. `origin` is the lowest coordinate. `boundary` says what
-    a read outside the field gives: "error" (an IndexError), "constant" (the background), "clamp" or "wrap".
+    a read outside the field gives: "error" (an IndexError), "constant" (the background), "clamp" or "wrap". `device`
+    is "cpu", "cuda" or "cuda:N".
     """
     if isinstance(layout, Tree):
         return layout.place(dtype, shape=shape, origin=origin, background=background, boundary=boundary, device=device)
-    check_device(device)
+    gpu = as_device(device)
     layout = _as_layout(layout)
     extents = trimmed(shape, extents_of(layout))
     element, cell = as_cell_dtype(dtype)
     options = as_options(extents, element, cell, origin, boundary, background)
-    return Field(allocate(layout, extents, element, cell, options.background), options)
+    return Field(allocate(layout, extents, element, cell, options.background, gpu), options)
 
 
 def asfield(
@@ -97,14 +98,12 @@ def _as_layout(layout: Any) -> Layout:
 
 def _store_of(source: Any, layout: Any) -> Store:
     if isinstance(source, Field):
-        if layout is None:
-            return source._store
-        if (array := source._store.view()) is None:
-            raise LayoutError("layout= reads a flat buffer, which a tiled or sparse field is not; copy the field first")
+        store = source._store
     else:
         array = as_array(source)
         as_dtype(array.dtype)
-    return Strided(array, array.ndim) if layout is None else through(array, _as_layout(layout))
+        store = Strided(array, array.ndim)
+    return store if layout is None else through(store, _as_layout(layout))
 
 
 def _narrowed(store: Store, shape: Any, cell: Any) -> Store:

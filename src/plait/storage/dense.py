@@ -1,20 +1,22 @@
-"""From a `Layout` to a dense store, in new memory or in the user's: strided where it can be, and else tiled."""
+"""Dense stores on any device, in new memory or in the user's: strided where a `Layout` allows it, and else tiled."""
 
 from math import prod
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from plait.errors import LayoutError
 from plait.layout import Layout, coalesce
 from plait.storage.addressing import DigitSum, pieces, swizzled, whole
-from plait.storage.dtypes import Array, DType, as_dtype
+from plait.storage.dtypes import DType, as_dtype
 from plait.storage.fieldtype import Digit, FieldType, Stage
+from plait.storage.geometry import Geometry, Strides, Tiles, row_major_strides
+from plait.storage.gpu.driver import Gpu
+from plait.storage.gpu.store import OnGpu, uploaded
+from plait.storage.gpu.transfers import repeat
+from plait.storage.images import over, starting_at
 from plait.storage.options import Shape
-from plait.storage.store import Store
-from plait.storage.strided import Strided
-from plait.storage.system import Buffer, physical_memory
-from plait.storage.tiled import Tiled
+from plait.storage.store import Dense, Store
+from plait.storage.system import Buffer, physical_memory, restrided
 
 
 def extents_of(layout: Layout) -> Shape:
@@ -22,10 +24,16 @@ def extents_of(layout: Layout) -> Shape:
     return tuple(mode.size for mode in layout)
 
 
-def allocate(layout: Layout, shape: Shape, dtype: DType, cell: Shape, background: bytes) -> Store:
+def allocate(layout: Layout, shape: Shape, dtype: DType, cell: Shape, background: bytes, gpu: Gpu | None) -> Store:
     """A store of `background`, trimmed to `shape`. The layout counts in cells, and a cell's elements lie together."""
     low, high = _reach(layout)
-    size = (high - low) * prod(cell) * dtype.itemsize
+    step = prod(cell) * dtype.itemsize
+    size = (high - low) * step
+    first, geometry = _arranged(layout, shape, dtype, cell, range(low, high), step)
+    if gpu is not None:
+        memory = gpu.allocate(size)
+        repeat(gpu, memory.address, size, background or bytes(1))
+        return OnGpu(gpu, memory, memory.address + (first - low) * step, geometry)
     if size > physical_memory():
         raise MemoryError(
             f"a {dtype} field with the layout {layout} takes {size:,} bytes, more than this machine has; "
@@ -34,66 +42,75 @@ def allocate(layout: Layout, shape: Shape, dtype: DType, cell: Shape, background
     cells = Buffer(size).bytes.view(dtype).reshape(high - low, *cell)
     if background:
         cells[...] = np.frombuffer(background, dtype).reshape(cell)
-    return _store(cells, low, layout, shape)
+    return starting_at(cells[first - low :], geometry)
 
 
-def through(array: Array, layout: Layout) -> Store:
-    """A store that reads the elements of a flat array through `layout`."""
-    if array.ndim != 1 and not array.flags.c_contiguous:
+def through(store: Store, layout: Layout) -> Store:
+    """A store that reads the elements of a flat one through `layout`."""
+    if not isinstance(store, Dense) or not isinstance(flat := store.geometry, Strides):
+        raise LayoutError("layout= reads a flat buffer, which a tiled or sparse field is not; copy the field first")
+    if len(flat.extents) != 1 and not flat.is_row_major:
         raise LayoutError(
-            f"layout= reads a flat buffer, but this array has the shape {array.shape} and is not row-major; "
+            f"layout= reads a flat buffer, but this array has the shape {flat.extents} and is not row-major; "
             "pass one axis, or leave layout out to use the array's own strides"
         )
-    flat = array.reshape(-1)
+    size, step = prod(flat.extents), flat.strides[0] if len(flat.extents) == 1 else flat.dtype.itemsize
     low, high = _reach(layout)
-    if low < 0 or high > flat.size:
+    if low < 0 or high > size:
         advice = f"give it offset={layout.offset - low}" if low < 0 else f"pass at least {high}"
         raise LayoutError(
-            f"the layout {layout} reaches the offsets {low} to {high - 1}, but the buffer has {flat.size} elements; "
-            + advice
+            f"the layout {layout} reaches the offsets {low} to {high - 1}, but the buffer has {size} elements; {advice}"
         )
-    return _store(flat[low:high], low, layout, extents_of(layout))
+    first, geometry = _arranged(layout, extents_of(layout), flat.dtype, (), range(low, high), step)
+    if isinstance(store, OnGpu):
+        return store.rearranged(first * step, geometry)
+    array = store.view()
+    assert array is not None
+    return starting_at(restrided(array, (size,), (step,))[first:], geometry)
 
 
-def _store(cells: Array, low: int, layout: Layout, shape: Shape) -> Store:
-    """The store in which the layout's offset `low + n` is `cells[n]`."""
-    cell, itemsize = cells.shape[1:], cells.itemsize
+def moved(store: Store, gpu: Gpu | None) -> Store:
+    """A copy with the same layout on another device."""
+    if not isinstance(store, Dense):
+        raise sparse_on_gpu()
+    return over(store.image(), store.geometry) if gpu is None else uploaded(store, gpu)
+
+
+def sparse_on_gpu() -> ValueError:
+    return ValueError(
+        "a sparse field cannot live on a GPU yet; keep it on 'cpu', or use a tree whose levels are all dense"
+    )
+
+
+def _arranged(layout: Layout, shape: Shape, dtype: DType, cell: Shape, reach: range, step: int) -> tuple[int, Geometry]:
+    """The geometry of a layout whose offsets lie `step` bytes apart, after the offset that is at its address."""
+    extents, itemsize, count = shape + cell, dtype.itemsize, reach.stop - reach.start
     if not all(shape):
-        return Strided(np.empty(shape + cell, cells.dtype), len(shape), layout)
-    digits, offset = _digits(layout, shape), layout.offset - low
+        return reach.start, Strides(dtype, extents, len(shape), 0, (0,) * len(extents), layout)
+    digits = _digits(layout, shape)
     if layout.swizzle is None and len(digits) == len(shape):
-        strides = tuple((digit.stride or 0) * cells.strides[0] for digit in digits)
-        return Strided(
-            _restrided(cells[offset:], shape + cell, strides + cells.strides[1:]), len(shape), layout, cells.nbytes
-        )
+        strides = tuple((digit.stride or 0) * step for digit in digits) + row_major_strides(cell, itemsize)
+        return layout.offset, Strides(dtype, extents, len(shape), count * prod(cell) * itemsize, strides, layout)
 
-    pitch, rest = divmod(cells.strides[0], itemsize) if len(cells) > 1 else (prod(cell), 0)
+    pitch, rest = divmod(step, itemsize) if count > 1 else (prod(cell), 0)
     if rest or pitch < 1:
-        raise LayoutError(
-            f"the layout {layout} cannot read a buffer that steps by {cells.strides[0]} bytes; copy the buffer first"
-        )
-    flat = _restrided(cells, ((len(cells) - 1) * pitch + prod(cell),), (itemsize,))
+        raise LayoutError(f"the layout {layout} cannot read a buffer that steps by {step} bytes; copy the buffer first")
     scale = 1 if layout.swizzle else pitch
     digits = [Digit(digit.axis, digit.divisor, digit.size, (digit.stride or 0) * scale) for digit in digits]
     digits.sort(key=lambda digit: (shape[digit.axis] == 1, abs(digit.stride or 0), -digit.axis))
     inner = [Digit(len(shape) + k, 1, None, prod(cell[k + 1 :])) for k in reversed(range(len(cell)))]
     form = FieldType(
-        dtype=as_dtype(cells.dtype),
+        dtype=as_dtype(dtype),
         ndim=len(shape),
-        extents=shape + cell,
-        origin=(0,) * len(shape + cell),
-        block=Stage((*inner, *digits), flat.size),
+        extents=extents,
+        origin=(0,) * len(extents),
+        block=Stage((*inner, *digits), (count - 1) * pitch + prod(cell)),
         unit=itemsize,
-        offset=offset * scale,
+        offset=(layout.offset - reach.start) * scale,
         swizzle=layout.swizzle,
         pitch=pitch // scale,
     )
-    return Tiled(flat, form, layout)
-
-
-def _restrided(array: Array, shape: Shape, strides: Shape) -> Array:
-    # The array interface that `as_strided` goes through cannot name bfloat16.
-    return as_strided(array.view(f"u{array.itemsize}"), shape, strides).view(array.dtype)
+    return reach.start, Tiles(form, layout)
 
 
 def _digits(layout: Layout, shape: Shape) -> list[Digit]:

@@ -11,9 +11,11 @@ from numpy.typing import ArrayLike, DTypeLike
 from plait.layout import Layout
 from plait.storage import interop
 from plait.storage.addressing import Positions, whole
+from plait.storage.dense import moved
 from plait.storage.dtypes import Array, DType
+from plait.storage.gpu.driver import as_device
 from plait.storage.indexing import BoxSelection, PointSelection, list_is_full, locate, select
-from plait.storage.options import Options, Shape, as_integer, check_device
+from plait.storage.options import Options, Shape, as_integer
 from plait.storage.store import Store
 
 if TYPE_CHECKING:
@@ -68,8 +70,8 @@ class Field:
 
     @property
     def device(self) -> str:
-        """Where the memory is."""
-        return "cpu"
+        """Where the memory is: "cpu", "cuda" for the first GPU, or "cuda:N"."""
+        return self._type.device
 
     @property
     def nbytes(self) -> int:
@@ -77,9 +79,9 @@ class Field:
         return self._store.nbytes
 
     def to(self, device: str) -> "Field":
-        """The field on `device`; itself, if it is there already."""
-        check_device(device)
-        return self
+        """A copy on `device` with the same layout and options; the field itself, if it is there already."""
+        gpu = as_device(device)
+        return self if gpu is self._store.gpu else Field(moved(self._store, gpu), self._options)
 
     def to_numpy(self) -> Array:
         """A new row-major array of all cells, with the cell's axes last."""
@@ -224,6 +226,8 @@ class Field:
             parts.append(f"boundary={self._options.boundary!r}")
         if self._type.unit == self.dtype.itemsize:
             parts.append(f"layout={self.layout}")
+        if self._store.gpu:
+            parts.append(f"device={self.device!r}")
         return f"Field({', '.join(parts)})"
 
     def _repr_svg_(self) -> str | None:

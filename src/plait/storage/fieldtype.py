@@ -107,6 +107,8 @@ class FieldType:
     """Whether every extent and every offset is below `NARROW_LIMIT`."""
     gates: tuple[Gate, ...] = ()
     """For each level of a sparse field's tree."""
+    device: str = "cpu"
+    """Or the name of the GPU, in whose memory the addresses then are."""
 
     @property
     def rank(self) -> int:

@@ -53,11 +53,6 @@ def trimmed(shape: Any, whole: Shape) -> Shape:
     return extents
 
 
-def check_device(device: object) -> None:
-    if str(device) != "cpu":
-        raise ValueError(f"the device {device!r} is not available; fields live on 'cpu'")
-
-
 def _as_origin(origin: Any, shape: Shape) -> Shape:
     lows = as_integers(0 if origin is None else origin, len(shape), "origin")
     if not all(-COORDINATE_LIMIT <= low <= COORDINATE_LIMIT - n for low, n in zip(lows, shape, strict=True)):

@@ -15,6 +15,8 @@ from plait.storage.options import Options, Shape
 
 if TYPE_CHECKING:
     from plait.layout import Layout
+    from plait.storage.geometry import Geometry
+    from plait.storage.gpu.driver import Gpu
     from plait.storage.nodes import Nodes
     from plait.storage.trees import Tree
 
@@ -34,6 +36,10 @@ class Store(ABC):
     ndim: int
     """How many of the axes are the field's."""
     nodes: "Nodes | None" = None
+    gpu: "Gpu | None" = None
+    """The GPU whose memory holds the elements, if one does."""
+    must_wait = False
+    """Whether another library may use that memory on another stream, so that no call may leave work on it in flight."""
 
     @abstractmethod
     def describe(self, options: Options) -> tuple[FieldType, tuple[int, ...]]:
@@ -126,6 +132,26 @@ class Store(ABC):
 
     def dilate(self, cells: int, wrap: bool) -> None:
         return
+
+
+class Dense(Store):
+    """A store in one piece of memory, in which every cell has a fixed place."""
+
+    @property
+    @abstractmethod
+    def geometry(self) -> "Geometry": ...
+
+    @abstractmethod
+    def image(self) -> Array:
+        """The bytes of the geometry's span in the CPU's memory, to be read only."""
+
+    @property
+    def layout(self) -> "Layout":
+        return self.geometry.layout
+
+    @property
+    def nbytes(self) -> int:
+        return self.geometry.nbytes
 
 
 def overlaps(steps: Iterable[tuple[int, int]], width: int, offsets: Callable[[Positions], Array], box: Box) -> bool:

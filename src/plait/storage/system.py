@@ -11,6 +11,7 @@ from collections.abc import Callable
 from functools import cache
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from plait.storage.dtypes import Array
 
@@ -69,6 +70,12 @@ class Buffer:
 def address_of(array: Array) -> int:
     """Where the array's first element lies."""
     return array.ctypes.data
+
+
+def restrided(array: Array, shape: tuple[int, ...], strides: tuple[int, ...]) -> Array:
+    """A view that starts at the array's first element. Nothing is checked."""
+    # The array interface that `as_strided` goes through cannot name bfloat16.
+    return as_strided(array.view(f"u{array.itemsize}"), shape, strides).view(array.dtype)
 
 
 def can_reserve(size: int) -> bool:

@@ -10,15 +10,16 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from plait.errors import LayoutError
 from plait.layout import Layout
-from plait.storage.dense import allocate
+from plait.storage.dense import allocate, sparse_on_gpu
 from plait.storage.dtypes import as_cell_dtype
 from plait.storage.fields import Field
 from plait.storage.fieldtype import COORDINATE_LIMIT, Boundary
+from plait.storage.gpu.driver import Gpu, as_device
 from plait.storage.levels import LETTERS, Kind, Level, is_dense, layout_of, letters_of, shape_of
 from plait.storage.lists import Listed
 from plait.storage.masked import Masked
 from plait.storage.nodes import Member, Nodes
-from plait.storage.options import Shape, as_integer, as_options, check_device, trimmed
+from plait.storage.options import Shape, as_integer, as_options, trimmed
 from plait.storage.pictures import tree_picture
 from plait.storage.refinement import LevelRow, StepRow, Table, refinement_of, table_of
 from plait.storage.sparse import Sparse
@@ -112,13 +113,13 @@ class Tree:
             raise TypeError(
                 f"place() has no option {unknown[0]!r}; it takes {', '.join(_FieldOptions.__annotations__)}"
             )
-        check_device(options.get("device", "cpu"))
+        gpu = as_device(options.get("device", "cpu"))
         shape = trimmed(options.get("shape"), self.shape)
         given = options.get("origin"), options.get("boundary", "error"), options.get("background")
         cells = [as_cell_dtype(dtype) for dtype in dtypes]
         checked = [as_options(shape, dtype, cell, *given) for dtype, cell in cells]
         members = [Member(*cell, each.background) for cell, each in zip(cells, checked, strict=True)]
-        fields = tuple(map(Field, self._stores(members, shape), checked))
+        fields = tuple(map(Field, self._stores(members, shape, gpu), checked))
         return fields if len(fields) > 1 else fields[0]
 
     def __repr__(self) -> str:
@@ -127,9 +128,11 @@ class Tree:
     def _repr_svg_(self) -> str:
         return tree_picture(self._levels)
 
-    def _stores(self, members: Sequence[Member], shape: Shape) -> list[Store]:
+    def _stores(self, members: Sequence[Member], shape: Shape, gpu: Gpu | None) -> list[Store]:
         if is_dense(self._levels):
-            return [allocate(self.layout, shape, *member) for member in members]
+            return [allocate(self.layout, shape, *member, gpu) for member in members]
+        if gpu is not None:
+            raise sparse_on_gpu()
         nodes = Nodes(self._levels, members)
         store = {"mask": Masked, "length": Listed}.get(nodes.gates[-1].test, Sparse)
         return [store(self, nodes, n, shape) for n in range(len(members))]
