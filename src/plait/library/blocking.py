@@ -20,11 +20,11 @@ from plait.ops import FLOAT32, DType
 from plait.runtime import atomic_add, grid
 from plait.runtime.registers import registers
 from plait.storage import Field, field
+from plait.storage.fieldtype import CACHE_LINE
 
 _PANEL_BYTES = 1 << 20
 _DEPTH = 512
 _MOST_ROWS = 528
-_CACHE_LINE = 64
 _WORK_A_THREAD = 1 << 18
 """Fewer multiply-adds than this are done before another thread has started."""
 _PACKING_COST = 12
@@ -114,7 +114,7 @@ def _new_buffers(tiling: Tiling, workers: int) -> Buffers:
         return field(make_layout(dealt, *layout), tiling.wide)
 
     # Tiles are packed whole, so there is room for one to stick out. That also keeps rows in different cache sets.
-    line = _CACHE_LINE // tiling.wide.itemsize
+    line = CACHE_LINE // tiling.wide.itemsize
     depth = tiling.depth + line
     panel = tile_to_shape(row_major((depth, tiling.width)), (depth, tiling.columns))
     strip = row_major((tiling.strip, depth))

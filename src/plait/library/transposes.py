@@ -18,6 +18,7 @@ from plait.library.operands import Array
 from plait.runtime import Const, atomic_add, get_threads, grid, kernel
 from plait.runtime.registers import registers
 from plait.storage import SHORT
+from plait.storage.fieldtype import CACHE_LINE
 from plait.storage.system import address_of
 
 Mover = Callable[[Array, Array], None]
@@ -31,7 +32,6 @@ _LARGE, _STAGE, _PIECE = 4 << 20, 512 << 10, 2048
 _SMALL = 2048
 """Finding a block costs too much for one of fewer elements."""
 _WIDEST = 16
-_CACHE_LINE = 64
 
 
 @kernel
@@ -117,7 +117,7 @@ def _transpose_staged(
     `flat` is its memory, in which the block lies as long `pieces` of `dst`.
     """
     count, src_start, dst_start, length, pitch, phase = [blocks[k] for k in range(6)]
-    line = _CACHE_LINE // dst.dtype.itemsize
+    line = CACHE_LINE // dst.dtype.itemsize
 
     def fetch(worker: Any, start: Any, i: Any, j: Any) -> None:
         values = vector.load(src, (i, start + j), (side, side), fill=0)
@@ -196,7 +196,7 @@ def _blocks(box: Box, modes: Sequence[Mode], across: dict[Mode, int], down: dict
 
 def _staged_mover(box: Box, across: Sequence[Mode], down: Mode, itemsize: int, lanes: int) -> Mover | None:
     """None unless the box is large, and its blocks make long pieces of the destination."""
-    line, wide = _CACHE_LINE // itemsize, prod(mode.size for mode in across)
+    line, wide = CACHE_LINE // itemsize, prod(mode.size for mode in across)
     if prod(mode.size for mode in box.modes) * itemsize < _LARGE or min(down.size, wide) < 2 * lanes or down.src <= 0:
         return None
     cells = _STAGE // itemsize // (2 if down.size * itemsize < _PIECE else 1)

@@ -30,6 +30,9 @@ COORDINATE_LIMIT = 2**60
 NARROW_LIMIT = 2**31 - 2**20
 """Below this, an index and its neighbours fit in an int32."""
 
+CACHE_LINE = 64
+"""In bytes. Only speed depends on it."""
+
 SHORT = 4
 """Extents and strides up to this are part of a strided field's type."""
 

@@ -1,16 +1,16 @@
 """Prefetch along strided fields, where a walk leaves memory idle or jumps in it."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from plait import ops
 from plait.ir import FieldParam, Op, Value
 from plait.ops import Vector
 from plait.passes.core.folder import Folder
 from plait.passes.core.views import is_placed_late
-from plait.passes.loops.streams import CACHE_LINE, element_number
-from plait.passes.memory.addressing import stride_of
+from plait.passes.memory.addressing import bounds_of, scattered, stride_of, word
 from plait.passes.memory.overlap import is_strided
 from plait.passes.planning.plan import Walk
+from plait.storage.fieldtype import CACHE_LINE, Word
 
 _NEAREST, _FARTHEST = 2**9, 2**16
 """The bytes by which a prefetch along a row may be ahead."""
@@ -37,34 +37,6 @@ def look_ahead(b: Folder, loop: Op, corner: Sequence[Value], outside: Mapping[Va
                 b.emit("prefetch", [distance, first], unit=size)
 
 
-def look_rows_ahead(b: Folder, loop: Op, corner: Sequence[Value], streamed: Container[FieldParam]) -> None:
-    """For a stencil in a band: two rows on, in the one plane of each field that is not yet in the cache."""
-    body, (_, across, through) = loop.regions[0], loop.attrs["walk"].order
-    planes: dict[FieldParam, int] = {}
-    for op in body.walk():
-        field = op.attrs["field"] if op.name in ("load", "store") else None
-        if (
-            field
-            and is_strided(field)
-            and not is_placed_late(field)
-            and field.type.rank == len(corner)
-            and field not in streamed
-        ):
-            shift = _shift(op.operands[2 + through], body.args[through])
-            planes[field] = max(planes.get(field, 0), shift)
-    for field, shift in planes.items():
-        index = list(corner)
-        index[through] += shift
-        index[across] += 2
-        b.emit("prefetch", [0, element_number(b, field, index)], unit=field.type.unit)
-
-
-def _shift(index: Value, arg: Value) -> int:
-    """The constant that an index adds to a loop's, or 0."""
-    terms = index.op.operands if index.op and index.op.name == "add" and arg in index.op.operands else ()
-    return sum(int(term.constant) for term in terms if term.constant is not None)
-
-
 def _distances(b: Folder, field: FieldParam, walk: Walk, is_last: Sequence[bool]) -> list[Vector]:
     """In bytes: the same columns in the rows that follow, or a stretch further on if rows are very short or long."""
     digits, size, (visits,) = field.type.block.digits, field.type.dtype.itemsize, walk.unrolled
@@ -74,3 +46,10 @@ def _distances(b: Folder, field: FieldParam, walk: Walk, is_last: Sequence[bool]
     row = stride_of(b, field, digits[1]) * size if len(digits) > 1 else b.value(0)
     ahead = ops.select((row > _NEAREST) & (row <= _FARTHEST), row, _NEAREST)
     return [ahead + line for line in range(0, visits.size * walk.width * size, CACHE_LINE)]
+
+
+def element_number(b: Folder, field: FieldParam, index: Sequence[Value]) -> Value:
+    """The address of an element in its block, in elements. It is garbage for one outside the field."""
+    positions = [coordinate - origin for coordinate, (origin, _) in zip(index, bounds_of(b, field), strict=True)]
+    number: Value = word(b, field, Word.DATA) // field.type.unit + scattered(b, field, positions)[-1]
+    return number

@@ -7,44 +7,23 @@ every outermost one became a `launch` that knows the trees `growing` in it, and 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from itertools import accumulate
-from math import gcd, lcm, prod
-
-import numpy as np
+from math import prod
 
 from plait import ops
-from plait.ir import Function, Op, Region, Type, Value, types_of
-from plait.ir.machine import ACCESSES, PURE
+from plait.ir import Function, Op, Value, types_of
+from plait.ir.machine import ACCESSES
 from plait.ops import Vector
-from plait.passes.core.facts import Interval
 from plait.passes.core.options import Machine
-from plait.passes.core.parts import any_marked
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.core.scratch import with_scratch
-from plait.passes.loops.lookahead import look_ahead, look_rows_ahead
-from plait.passes.loops.rows import Row, run_row
-from plait.passes.loops.streams import (
-    CACHE_LINE,
-    bytes_a_cell,
-    element_number,
-    is_worth_streaming,
-    streamable,
-    streamed_rows,
-)
+from plait.passes.loops.bands import band_rows, is_banded
+from plait.passes.loops.boxes import Boxes, State
+from plait.passes.loops.streams import Streams
 from plait.passes.memory.addressing import block_shape
 from plait.passes.memory.trees import Tree
-from plait.passes.planning.plan import Step, Walk, is_by_rows, sparse_field
-from plait.passes.planning.tasks import Parts, Range, identities, launch, saturated_product, work_of
-from plait.passes.reductions.subtrees import RADIX, Leaf, store_subtrees
-
-State = Sequence[Value]
-"""The accumulators of a loop's reductions."""
-
-_NARROW = 2**31 - 2**16
-"""The interior's lanes stay below this, so that an index and its neighbours fit 32 bits."""
-_UNBOUNDED = 2**62
-_MANY_ACCESSES = 16
-_BAND_CELLS = 2**14
-_LONG_ROW = 2**14
+from plait.passes.planning.plan import sparse_field
+from plait.passes.planning.tasks import Parts, Range, identities, launch, work_of
+from plait.storage.fieldtype import CACHE_LINE
 
 
 def expand_loops(function: Function, machine: Machine) -> Function:
@@ -54,7 +33,7 @@ def expand_loops(function: Function, machine: Machine) -> Function:
 class _Walker(Rewriter):
     def __init__(self, machine: Machine) -> None:
         super().__init__()
-        self.machine = machine
+        self.streams = Streams(self.b, self.new, machine.stream_from)
         self.growing: frozenset[int] | None = None
         """The trees in which the outermost loop around activates blocks; None outside any."""
         self.portion: tuple[Sequence[Value], Sequence[int]] | None = None
@@ -63,8 +42,6 @@ class _Walker(Rewriter):
         """The addresses of the scratch that the open task has allocated for good."""
         self.outermost: Sequence[Op] = ()
         """The operations of the outermost loop around."""
-        self.streams: dict[Op, Value] = {}
-        """For some stores, whether to go around the caches. It becomes their last operand."""
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
         if op in self.rooms:
@@ -73,7 +50,7 @@ class _Walker(Rewriter):
             self.portion = operands, op.attrs["axes"]
             return []
         if op.name != "parallel":
-            return self.copy(op, [*operands, self.streams[op]] if op in self.streams else operands)
+            return self.copy(op, [*operands, *self.streams.operands(op)])
         loop = _Loop(self, op, operands)
         if self.growing is not None:
             return loop.if_not_empty(loop.nested)
@@ -92,45 +69,14 @@ def _activated(op: Op) -> Vector:
     return None
 
 
-class _Loop:
-    """One parallel loop. Its ranges count boxes along `walk.order` and then, if it is sparse, listed blocks."""
+class _Loop(Boxes):
+    """One parallel loop as a whole: the tasks that it is cut into, or its place inside another."""
+
+    walker: _Walker
 
     def __init__(self, walker: _Walker, op: Op, operands: Sequence[Value]) -> None:
-        self.walker, self.b, self.op = walker, walker.b, op
-        self.walk: Walk = op.attrs["walk"]
-        self.sparse = sparse_field(op)
-        self.reducers: Sequence[str] = op.attrs["reducers"]
-        rank = len(self.walk.order)
-        self.starts, self.stops, self.lows, self.highs = (list(operands[k * rank : (k + 1) * rank]) for k in range(4))
-        self.anchors = [
-            start if anchor is None else self.b.value(anchor)
-            for start, anchor in zip(self.starts, self.walk.anchors, strict=True)
-        ]
-        self.is_narrowed = [False] * rank
+        super().__init__(walker, walker.streams, op, operands)
         self.portion, walker.portion = walker.portion, None
-        self.leaves: Sequence[Leaf] = op.attrs.get("into", ())
-        self.is_banded = False
-        self.streamed: list[Op] = []
-        self.streams = self.b.value(False)
-        if self.lows:
-            self.shrink_interior()
-
-    def shrink_interior(self) -> None:
-        """The interior must also lie inside the loop, wherever a box could stick out of it."""
-        fields = [op.attrs["field"] for op in self.op.regions[0].walk() if op.name in ACCESSES]
-        for axis, lanes in enumerate(self.walk.extents(self.walk.lanes)):
-            low, high = ops.maximum(self.lows[axis], -_UNBOUNDED), ops.minimum(self.highs[axis], _UNBOUNDED)
-            if self.may_stick_out(axis):
-                low, high = ops.maximum(low, self.starts[axis]), ops.minimum(high, self.stops[axis])
-            if lanes > 1 and all(field.type.narrow for field in fields):
-                low, high = ops.maximum(low, -_NARROW), ops.minimum(high, _NARROW)
-                self.is_narrowed[axis] = True
-            self.lows[axis], self.highs[axis] = ops.minimum(low, _UNBOUNDED), ops.maximum(high, -_UNBOUNDED)
-
-    def may_stick_out(self, axis: int) -> bool:
-        return self.walk.box[axis] > 1 or self.sparse is not None
-
-    # The whole loop
 
     def if_not_empty(self, run: Callable[[], State]) -> State:
         is_filled = reduce(ops.and_, map(ops.lt, self.starts, self.stops))
@@ -144,31 +90,24 @@ class _Loop:
         work = work_of(b, self.op.regions[0], self.walker.new) * (prod(self.walk.box) // self.walk.width)
         is_uneven = any(op.name in ("while", "for", "parallel") for op in inner)
         tasks = 64 if is_uneven else 8
-        loads = [op.attrs["field"].position for op in inner if op.name == "load"]
-        self.is_banded = len(self.starts) == 3 and is_by_rows(self.op) and len(loads) > len(set(loads))
+        self.is_banded = is_banded(self.op)
         types = types_of(self.op.results)
 
         def run(blocks: Value | None = None, count: Value | None = None) -> State:
             self.choose_streams(count)
             body = partial(self.task, inner, blocks)
             ranges = self.ranges(count)
-            start = partial(launch, b, ranges, work, self.reducers, types, body, tasks, growing, self.band(ranges))
+            band = band_rows(b, self.op, ranges[0]) if self.is_banded else None
+            start = partial(launch, b, ranges, work, self.reducers, types, body, tasks, growing, band)
             return b.when(count is None or count > 0, start, partial(identities, self.reducers, types))
 
         return Tree(b, self.sparse).with_list(run, private=False) if self.sparse else run()
 
-    def band(self, ranges: Sequence[Range]) -> Value | None:
-        """The most rows of a plane that a task should take, so that a stencil finds the last planes in the cache."""
-        if not self.is_banded:
-            return None
-        row = self.b.assume(ranges[0][1] - ranges[0][0], 1, 2**62)
-        rows: Value = ops.maximum(_BAND_CELLS // self.walk.width // row, 16)
-        return rows
-
     def task(self, inner: Sequence[Op], blocks: Value | None, ranges: Sequence[Range]) -> State:
         """Scratch of a constant size is allocated once, around all that a task does."""
         fixed = [op for op in inner if op.name == "scratch" and op.operands[0].constant is not None]
-        *offsets, size = accumulate((-(-int(op.operands[0].constant) // 64) * 64 for op in fixed), initial=0)
+        lines = (-(-int(op.operands[0].constant) // CACHE_LINE) for op in fixed)
+        *offsets, size = accumulate((count * CACHE_LINE for count in lines), initial=0)
 
         def run(address: Value) -> State:
             self.walker.rooms = {op: address + offset for op, offset in zip(fixed, offsets, strict=True)}
@@ -177,36 +116,16 @@ class _Loop:
         return with_scratch(self.b, size, run) if fixed else self.run(blocks, ranges)
 
     def choose_streams(self, blocks: Value | None) -> None:
-        """Stores go around the caches if the loop touches too much to find any of it there again."""
-        least = self.walker.machine.stream_from
-        if least is None or not self.lows or not self.walk.lanes:
-            return
-        if is_by_rows(self.op) and not (len(self.walk.lanes) == 1 and is_worth_streaming(self.op, self.is_banded)):
-            return
-        sides = [stop - start for start, stop in zip(self.starts, self.stops, strict=True)]
-        cells = [*block_shape(self.sparse.type), blocks] if self.sparse else sides
-        self.streamed = streamable(self.op.regions[1], self.walker.new)
-        self.streams = saturated_product(self.b, cells) * bytes_a_cell(self.op.regions[1]) >= least
-        if is_by_rows(self.op):  # a row's two ends are stored as usual, which is slow unless they are prefetched
+        if self.lows:
+            sides = [stop - start for start, stop in zip(self.starts, self.stops, strict=True)]
             axis = self.walk.order[0]
-            is_plain = self.is_banded and (self.lows[axis] <= self.starts[axis]) & (
-                self.highs[axis] >= self.stops[axis]
-            )
-            self.streams &= sides[axis] >= ops.select(is_plain, self.b.value(_LONG_ROW // 128), _LONG_ROW)
-        else:
-            at_edge = streamable(self.op.regions[0], self.walker.new)
-            self.walker.streams = dict.fromkeys(self.streamed + at_edge, self.streams)
-
-    def choose_nested_streams(self) -> None:
-        """A row streams if it is whole cache lines of a large field, which the loop around only writes."""
-        least = self.walker.machine.stream_from
-        if least is not None and self.lows and len(self.walk.order) == 1 and self.walk.lanes:
-            ends, walker = (self.starts[0], self.stops[0]), self.walker
-            walker.streams |= streamed_rows(self.b, self.op.regions[1], ends, walker.new, walker.outermost, least)
+            is_plain = (self.lows[axis] <= self.starts[axis]) & (self.highs[axis] >= self.stops[axis])
+            cells = [*block_shape(self.sparse.type), blocks] if self.sparse else sides
+            self.streams.choose(self.op, cells, sides[axis], is_plain)
 
     def nested(self) -> State:
         if self.sparse is None:
-            self.choose_nested_streams()
+            self.streams.choose_nested(self.op, (self.starts[0], self.stops[0]), self.walker.outermost)
             return self.run_portion(None, None)
         # A tree that grows may have done so since its own list was made, and that list may be in use.
         private = self.portion is None and self.sparse.tree in (self.walker.growing or ())
@@ -225,208 +144,3 @@ class _Loop:
             return self.b.when(number < parts.count, lambda: self.run(blocks, parts.ranges(number)), nothing)
 
         return self.b.when(count is None or count > 0, run, nothing)
-
-    def ranges(self, blocks: Value | None) -> list[Range]:
-        b, box = self.b, self.walk.box
-        if self.sparse is not None and blocks is not None:
-            shape = block_shape(self.sparse.type)
-            counts = [b.value(-(-shape[axis] // box[axis])) for axis in self.walk.order]
-            return [(b.value(0), count) for count in (*counts, blocks)]
-        firsts = [(start - anchor) // n for start, anchor, n in zip(self.starts, self.anchors, box, strict=True)]
-        lasts = [(stop - anchor + (n - 1)) // n for stop, anchor, n in zip(self.stops, self.anchors, box, strict=True)]
-        return [(firsts[axis], lasts[axis]) for axis in self.walk.order]
-
-    def run(self, blocks: Value | None, ranges: Sequence[Range]) -> State:
-        """Visit the boxes in some ranges, and give the results of the reductions over them."""
-        b, lanes = self.b, (self.walk.width,) if self.walk.lanes else ()
-        state: State = b.values(identities(self.reducers, [Type(r.dtype, lanes or r.shape) for r in self.op.results]))
-        if blocks is None:
-            state = self.boxes(ranges, self.anchors, state)
-        else:
-            state = b.count(*ranges[-1], state, partial(self.block, blocks, ranges[:-1]))
-        return [_fold_lanes(r, total) for r, total in zip(self.reducers, state, strict=True)] if lanes else state
-
-    def block(self, blocks: Value, ranges: Sequence[Range], number: Value, *state: Value) -> State:
-        assert self.sparse
-        tree, sizes = Tree(self.b, self.sparse), enumerate(block_shape(self.sparse.type))
-        corner = [self.starts[axis] + tree.block_number(blocks, number, axis) * size for axis, size in sizes]
-        return self.boxes(ranges, corner, state)
-
-    # Boxes, groups and lanes
-
-    def boxes(self, ranges: Sequence[Range], corner: Sequence[Value], state: State) -> State:
-        walk = self.walk
-        if not ranges:
-            return self.steps(walk.rolled, corner, state, self.subtrees if self.leaves else self.group)
-        axis = walk.order[len(ranges) - 1]
-        if len(ranges) == 1 and self.lows and is_by_rows(self.op):
-            return self.row(axis, ranges[0], corner, state)
-
-        def box(number: Value, *state: Value) -> State:
-            return self.boxes(ranges[:-1], _moved(corner, axis, number * walk.box[axis]), state)
-
-        return self.b.count(*ranges[-1], state, box)
-
-    def steps(self, steps: Sequence[Step], corner: Sequence[Value], state: State, visit: Callable[..., State]) -> State:
-        if not steps:
-            return visit(corner, state)
-        axis, size, stride = steps[-1]
-        return self.b.count(
-            0, size, state, lambda k, *state: self.steps(steps[:-1], _moved(corner, axis, k * stride), state, visit)
-        )
-
-    def group(self, corner: Sequence[Value], state: State) -> State:
-        edge = partial(self.steps, self.walk.unrolled, corner, state, self.edge)
-        if not self.lows:
-            return edge()
-        is_inside = self.is_interior(corner, self.walk.order)
-        return self.b.when(is_inside, partial(self.unless_empty, corner, state), edge, likely=True)
-
-    def unless_empty(self, corner: Sequence[Value], state: State) -> State:
-        """The interior of a group, which one test passes over if the loop's masks have none of its cells."""
-        masks, interior = self.op.attrs.get("masks"), partial(self.interior, corner, state)
-        if masks is None or not self.walk.lanes or self.leaves:
-            return interior()
-        offsets = np.array(self.walk.offsets(self.walk.lanes + self.walk.unrolled)).T
-        index = [at + steps for at, steps in zip(corner, offsets, strict=True)]
-        return self.b.when(any_marked(self.b, masks, index), interior, lambda: state)
-
-    def subtrees(self, corner: Sequence[Value], state: State) -> State:
-        """A group whose state is followed by a queue of what its visits gave for the leaves."""
-        count = len(self.leaves)
-        queue = identities(self.reducers[-count:], types_of(state[-count:])) * RADIX
-        look_ahead(self.b, self.op, corner, self.walker.new)
-        results = self.group(corner, [*state, *self.b.values(queue)])
-        place = [at - start for at, start in zip(corner, self.starts, strict=True)]
-        for number, leaf in enumerate(self.leaves):
-            store_subtrees(self.b, leaf, self.walk, place, results[len(state) + number :: count])
-        return results[: len(state)]
-
-    def row(self, axis: int, boxes: Range, corner: Sequence[Value], state: State) -> State:
-        def at(visit: Callable[..., State], coordinate: Value, state: State) -> State:
-            return visit([*corner[:axis], coordinate, *corner[axis + 1 :]], state)
-
-        def run(is_inside: Value, end: Region) -> State:
-            def along(streams: bool) -> State:
-                bounds = self.stops[axis], self.lows[axis], self.highs[axis]
-                row = Row(corner[axis], self.walk.box[axis], boxes, *bounds, self.lines(corner) if streams else None)
-                visits = (partial(at, visit) for visit in (self.interior, self.streaming, partial(self.edge, body=end)))
-                return run_row(self.b, self.op, row, is_inside, state, *visits)
-
-            return self.b.when(bool(self.streamed) and self.streams, partial(along, True), partial(along, False))
-
-        def outside(box: Value, *state: Value) -> State:
-            return at(self.edge, corner[axis] + box * self.walk.box[axis], state)
-
-        edge, _, *rim = self.op.regions
-        is_inside = self.is_interior(corner, self.walk.order[1:])
-        if not rim:
-            return run(is_inside, edge)
-        edges = partial(self.b.count, *boxes, state, outside)
-        return self.b.when(is_inside, partial(run, self.b.value(True), *rim), edges, likely=True)
-
-    def lines(self, corner: Sequence[Value]) -> tuple[Value, int]:
-        """How a row lies in the cache lines of the first field that it streams to."""
-        store, new = self.streamed[0], dict(zip(self.op.regions[1].args, corner, strict=True))
-        index = [(new if coordinate in new else self.walker.new)[coordinate] for coordinate in store.operands[2:]]
-        cells = lcm(CACHE_LINE // store.attrs["field"].type.dtype.itemsize, self.walk.width)
-        return element_number(self.b, store.attrs["field"], index) % cells, cells
-
-    def is_interior(self, corner: Sequence[Value], axes: Sequence[int]) -> Value:
-        result = self.b.value(True)
-        for axis in reversed(axes):
-            result &= (corner[axis] >= self.lows[axis]) & (corner[axis] <= self.highs[axis] - self.walk.group[axis])
-        return result
-
-    def interior(self, corner: Sequence[Value], state: State) -> State:
-        b = self.b
-        corner = [
-            self.narrowed(at) if is_narrowed else at for at, is_narrowed in zip(corner, self.is_narrowed, strict=True)
-        ]
-        if self.is_banded:
-            look_rows_ahead(b, self.op, corner, {store.attrs["field"] for store in self.walker.streams})
-        for offset in self.walk.offsets(self.walk.unrolled):
-            index = self.index([coordinate + shift for coordinate, shift in zip(corner, offset, strict=True)])
-            state = self.visit(self.op.regions[1], b.value(True), index, state)
-        return state
-
-    def streaming(self, corner: Sequence[Value], state: State) -> State:
-        """The interior of a row that streams. It is a loop of its own, so that the usual one need not ask."""
-        self.walker.streams = dict.fromkeys(self.streamed, self.b.value(True))
-        state = self.interior(corner, state)
-        self.walker.streams = {}
-        return state
-
-    def narrowed(self, coordinate: Value) -> Value:
-        """A coordinate of the interior, known to be narrow, and still known modulo what it was."""
-        b = self.b
-        form = b.facts.scalar_form(coordinate)
-        if b.facts.interval(coordinate).within(Interval(-_NARROW, _NARROW)):
-            return coordinate
-        common = gcd(*(factor for _, factor in form.terms)) or 1
-        whole, rest = b.divide(form, common)
-        known = b.assume(b.compute(whole), -_NARROW // common - 1, _NARROW // common)
-        return b.compute(rest.plus(b.facts.scalar_form(known), common))
-
-    def edge(self, corner: Sequence[Value], state: State, body: Region | None = None) -> State:
-        body = body or self.op.regions[0]
-        if self.has_scalar_edge(body):
-            return self.steps(self.walk.lanes, corner, state, partial(self.masked, body))
-        return self.masked(body, self.index(corner), state)
-
-    def has_scalar_edge(self, body: Region) -> bool:
-        """Masking each of many accesses takes long to compile, and gains little if a loop has only its two ends."""
-        inner = list(body.walk())
-        is_plain = not self.reducers and all(op.name in PURE or op.name in ("load", "store", "if") for op in inner)
-        return is_plain and len(body.args) == 1 and sum(op.name in ACCESSES for op in inner) > _MANY_ACCESSES
-
-    def masked(self, body: Region, index: Sequence[Value], state: State) -> State:
-        uniform, lanes = self.b.value(True), self.b.value(True)
-        for axis, coordinate in enumerate(index):
-            if self.may_stick_out(axis):
-                is_inside = (coordinate >= self.starts[axis]) & (coordinate < self.stops[axis])
-                uniform, lanes = (uniform, lanes & is_inside) if coordinate.shape else (uniform & is_inside, lanes)
-            if self.leaves and coordinate.shape:
-                uniform &= coordinate[0] < self.stops[axis]
-        visit = partial(self.visit, body, lanes, index, state)
-        return self.b.when(uniform, visit, partial(self.skip, state))
-
-    def skip(self, state: State) -> State:
-        neutral = self.b.values(identities(self.reducers, types_of(state[: len(self.reducers)])))
-        return self.absorb(state, neutral) if self.leaves else state
-
-    def index(self, corner: Sequence[Value]) -> list[Value]:
-        offsets = np.array(self.walk.offsets(self.walk.lanes)).T
-        return [at + steps if steps.any() else at for at, steps in zip(corner, offsets, strict=True)]
-
-    def visit(self, body: Region, mask: Value, index: Sequence[Value], state: State) -> State:
-        b = self.b
-        if any(coordinate.shape for coordinate in index):
-            intervals = [b.facts.interval(coordinate) for coordinate in index]
-            region = b.nest("loop", types_of(body.args), partial(self.walker.inline, body), intervals)
-            mask = ops.broadcast(mask, (self.walk.width,))
-            types = types_of(state[: len(self.reducers)])
-            results = b.emit("lanes", [mask, *index], types, [region])
-            neutral = identities(self.reducers, types)
-            parts = [ops.select(mask, result, none) for result, none in zip(results, neutral, strict=True)]
-        else:
-            parts = self.walker.inline(body, *index)
-        return self.absorb(state, parts)
-
-    def absorb(self, state: State, parts: Sequence[Value]) -> State:
-        """The state after a visit that gave these results."""
-        count, queue = len(self.leaves), state[len(parts) :]
-        totals = [ops.PRIMITIVES[r](total, part) for r, total, part in zip(self.reducers, state, parts, strict=False)]
-        return [*totals, *queue[count:], *parts[len(parts) - count :]]
-
-
-def _moved(corner: Sequence[Value], axis: int, distance: Value) -> list[Value]:
-    return [*corner[:axis], corner[axis] + distance, *corner[axis + 1 :]]
-
-
-def _fold_lanes(reducer: str, lanes: Value) -> Value:
-    combine = ops.PRIMITIVES[reducer]
-    while lanes.shape[0] % 2 == 0:
-        lanes = combine(lanes[: lanes.shape[0] // 2], lanes[lanes.shape[0] // 2 :])
-    result: Value = reduce(combine, (lanes[lane] for lane in range(lanes.shape[0])))
-    return result

@@ -17,9 +17,8 @@ from plait.passes.core.linear import Form
 from plait.passes.memory.addressing import Cover, Run, covers, scattered, word
 from plait.passes.memory.trees import Tree
 from plait.passes.memory.windows import read_windows, write_windows
-from plait.storage.fieldtype import FieldType, Word
+from plait.storage.fieldtype import CACHE_LINE, FieldType, Word
 
-_CACHE_LINE = 64
 _PREFETCHED_TILES = range(256, 16385)
 """In bytes."""
 
@@ -103,7 +102,7 @@ class Transfer:
             base, offset = (b.facts.scalar_form(part) for part in address)
             byte = base.plus(offset.shifted(window.start), type.unit)
             operands = address[0], address[1] + (window.start + 4 * tile)
-            line = "line", byte.terms, byte.constant // _CACHE_LINE
+            line = "line", byte.terms, byte.constant // CACHE_LINE
             b.remember(line, partial(b.emit, "prefetch", operands, unit=type.unit))
 
     def _windows(self, run: Run) -> list[range]:

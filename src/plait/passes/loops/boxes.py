@@ -1,0 +1,262 @@
+"""Walk the boxes of one parallel loop, the groups in a box, and the lanes of a group."""
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from math import gcd
+
+import numpy as np
+
+from plait import ops
+from plait.ir import Op, Region, Type, Value, types_of
+from plait.ir.machine import ACCESSES, PURE
+from plait.passes.core.facts import Interval
+from plait.passes.core.parts import any_marked
+from plait.passes.core.rewrite import Rewriter
+from plait.passes.loops.bands import look_rows_ahead
+from plait.passes.loops.lookahead import look_ahead
+from plait.passes.loops.rows import Row, run_row
+from plait.passes.loops.streams import Streams
+from plait.passes.memory.addressing import block_shape
+from plait.passes.memory.trees import Tree
+from plait.passes.planning.plan import Step, Walk, is_by_rows, sparse_field
+from plait.passes.planning.tasks import Range, identities
+from plait.passes.reductions.subtrees import RADIX, Leaf, store_subtrees
+
+State = Sequence[Value]
+"""The accumulators of a loop's reductions."""
+
+_NARROW = 2**31 - 2**16
+"""The interior's lanes stay below this, so that an index and its neighbours fit 32 bits."""
+_UNBOUNDED = 2**62
+_MANY_ACCESSES = 16
+
+
+class Boxes:
+    """Its ranges count boxes along `walk.order` and then, if the loop is sparse, listed blocks."""
+
+    def __init__(self, walker: Rewriter, streams: Streams, op: Op, operands: Sequence[Value]) -> None:
+        self.walker, self.b, self.streams, self.op = walker, walker.b, streams, op
+        self.walk: Walk = op.attrs["walk"]
+        self.sparse = sparse_field(op)
+        self.reducers: Sequence[str] = op.attrs["reducers"]
+        rank = len(self.walk.order)
+        self.starts, self.stops, self.lows, self.highs = (list(operands[k * rank : (k + 1) * rank]) for k in range(4))
+        self.anchors = [
+            start if anchor is None else self.b.value(anchor)
+            for start, anchor in zip(self.starts, self.walk.anchors, strict=True)
+        ]
+        self.is_narrowed = [False] * rank
+        self.leaves: Sequence[Leaf] = op.attrs.get("into", ())
+        self.is_banded = False
+        if self.lows:
+            self.shrink_interior()
+
+    def shrink_interior(self) -> None:
+        """The interior must also lie inside the loop, wherever a box could stick out of it."""
+        fields = [op.attrs["field"] for op in self.op.regions[0].walk() if op.name in ACCESSES]
+        for axis, lanes in enumerate(self.walk.extents(self.walk.lanes)):
+            low, high = ops.maximum(self.lows[axis], -_UNBOUNDED), ops.minimum(self.highs[axis], _UNBOUNDED)
+            if self.may_stick_out(axis):
+                low, high = ops.maximum(low, self.starts[axis]), ops.minimum(high, self.stops[axis])
+            if lanes > 1 and all(field.type.narrow for field in fields):
+                low, high = ops.maximum(low, -_NARROW), ops.minimum(high, _NARROW)
+                self.is_narrowed[axis] = True
+            self.lows[axis], self.highs[axis] = ops.minimum(low, _UNBOUNDED), ops.maximum(high, -_UNBOUNDED)
+
+    def may_stick_out(self, axis: int) -> bool:
+        return self.walk.box[axis] > 1 or self.sparse is not None
+
+    def ranges(self, blocks: Value | None) -> list[Range]:
+        b, box = self.b, self.walk.box
+        if self.sparse is not None and blocks is not None:
+            shape = block_shape(self.sparse.type)
+            counts = [b.value(-(-shape[axis] // box[axis])) for axis in self.walk.order]
+            return [(b.value(0), count) for count in (*counts, blocks)]
+        firsts = [(start - anchor) // n for start, anchor, n in zip(self.starts, self.anchors, box, strict=True)]
+        lasts = [(stop - anchor + (n - 1)) // n for stop, anchor, n in zip(self.stops, self.anchors, box, strict=True)]
+        return [(firsts[axis], lasts[axis]) for axis in self.walk.order]
+
+    def run(self, blocks: Value | None, ranges: Sequence[Range]) -> State:
+        """Visit the boxes in some ranges, and give the results of the reductions over them."""
+        b, lanes = self.b, (self.walk.width,) if self.walk.lanes else ()
+        state: State = b.values(identities(self.reducers, [Type(r.dtype, lanes or r.shape) for r in self.op.results]))
+        if blocks is None:
+            state = self.boxes(ranges, self.anchors, state)
+        else:
+            state = b.count(*ranges[-1], state, partial(self.block, blocks, ranges[:-1]))
+        return [_fold_lanes(r, total) for r, total in zip(self.reducers, state, strict=True)] if lanes else state
+
+    def block(self, blocks: Value, ranges: Sequence[Range], number: Value, *state: Value) -> State:
+        assert self.sparse
+        tree, sizes = Tree(self.b, self.sparse), enumerate(block_shape(self.sparse.type))
+        corner = [self.starts[axis] + tree.block_number(blocks, number, axis) * size for axis, size in sizes]
+        return self.boxes(ranges, corner, state)
+
+    def boxes(self, ranges: Sequence[Range], corner: Sequence[Value], state: State) -> State:
+        walk = self.walk
+        if not ranges:
+            return self.steps(walk.rolled, corner, state, self.subtrees if self.leaves else self.group)
+        axis = walk.order[len(ranges) - 1]
+        if len(ranges) == 1 and self.lows and is_by_rows(self.op):
+            return self.row(axis, ranges[0], corner, state)
+
+        def box(number: Value, *state: Value) -> State:
+            return self.boxes(ranges[:-1], _moved(corner, axis, number * walk.box[axis]), state)
+
+        return self.b.count(*ranges[-1], state, box)
+
+    def steps(self, steps: Sequence[Step], corner: Sequence[Value], state: State, visit: Callable[..., State]) -> State:
+        if not steps:
+            return visit(corner, state)
+        axis, size, stride = steps[-1]
+        return self.b.count(
+            0, size, state, lambda k, *state: self.steps(steps[:-1], _moved(corner, axis, k * stride), state, visit)
+        )
+
+    def group(self, corner: Sequence[Value], state: State) -> State:
+        edge = partial(self.steps, self.walk.unrolled, corner, state, self.edge)
+        if not self.lows:
+            return edge()
+        is_inside = self.is_interior(corner, self.walk.order)
+        return self.b.when(is_inside, partial(self.unless_empty, corner, state), edge, likely=True)
+
+    def unless_empty(self, corner: Sequence[Value], state: State) -> State:
+        """The interior of a group, which one test passes over if the loop's masks have none of its cells."""
+        masks, interior = self.op.attrs.get("masks"), partial(self.interior, corner, state)
+        if masks is None or not self.walk.lanes or self.leaves:
+            return interior()
+        offsets = np.array(self.walk.offsets(self.walk.lanes + self.walk.unrolled)).T
+        index = [at + steps for at, steps in zip(corner, offsets, strict=True)]
+        return self.b.when(any_marked(self.b, masks, index), interior, lambda: state)
+
+    def subtrees(self, corner: Sequence[Value], state: State) -> State:
+        """A group whose state is followed by a queue of what its visits gave for the leaves."""
+        count = len(self.leaves)
+        queue = identities(self.reducers[-count:], types_of(state[-count:])) * RADIX
+        look_ahead(self.b, self.op, corner, self.walker.new)
+        results = self.group(corner, [*state, *self.b.values(queue)])
+        place = [at - start for at, start in zip(corner, self.starts, strict=True)]
+        for number, leaf in enumerate(self.leaves):
+            store_subtrees(self.b, leaf, self.walk, place, results[len(state) + number :: count])
+        return results[: len(state)]
+
+    def row(self, axis: int, boxes: Range, corner: Sequence[Value], state: State) -> State:
+        def at(visit: Callable[..., State], coordinate: Value, state: State) -> State:
+            return visit([*corner[:axis], coordinate, *corner[axis + 1 :]], state)
+
+        def run(is_inside: Value, end: Region) -> State:
+            def along(streams: bool) -> State:
+                lines = self.streams.lines(self.op, corner) if streams else None
+                bounds = self.stops[axis], self.lows[axis], self.highs[axis]
+                row = Row(corner[axis], self.walk.box[axis], boxes, *bounds, lines)
+                visits = (partial(at, visit) for visit in (self.interior, self.streaming, partial(self.edge, body=end)))
+                return run_row(self.b, self.op, row, is_inside, state, *visits)
+
+            return self.b.when(self.streams.of_rows(self.op), partial(along, True), partial(along, False))
+
+        def outside(box: Value, *state: Value) -> State:
+            return at(self.edge, corner[axis] + box * self.walk.box[axis], state)
+
+        edge, _, *rim = self.op.regions
+        is_inside = self.is_interior(corner, self.walk.order[1:])
+        if not rim:
+            return run(is_inside, edge)
+        edges = partial(self.b.count, *boxes, state, outside)
+        return self.b.when(is_inside, partial(run, self.b.value(True), *rim), edges, likely=True)
+
+    def is_interior(self, corner: Sequence[Value], axes: Sequence[int]) -> Value:
+        result = self.b.value(True)
+        for axis in reversed(axes):
+            result &= (corner[axis] >= self.lows[axis]) & (corner[axis] <= self.highs[axis] - self.walk.group[axis])
+        return result
+
+    def interior(self, corner: Sequence[Value], state: State) -> State:
+        b = self.b
+        corner = [
+            self.narrowed(at) if is_narrowed else at for at, is_narrowed in zip(corner, self.is_narrowed, strict=True)
+        ]
+        if self.is_banded:
+            look_rows_ahead(b, self.op, corner, self.streams.fields)
+        for offset in self.walk.offsets(self.walk.unrolled):
+            index = self.index([coordinate + shift for coordinate, shift in zip(corner, offset, strict=True)])
+            state = self.visit(self.op.regions[1], b.value(True), index, state)
+        return state
+
+    def streaming(self, corner: Sequence[Value], state: State) -> State:
+        """The interior of a row that streams. It is a loop of its own, so that the usual one need not ask."""
+        with self.streams.in_row(self.op):
+            return self.interior(corner, state)
+
+    def narrowed(self, coordinate: Value) -> Value:
+        """A coordinate of the interior, known to be narrow, and still known modulo what it was."""
+        b = self.b
+        form = b.facts.scalar_form(coordinate)
+        if b.facts.interval(coordinate).within(Interval(-_NARROW, _NARROW)):
+            return coordinate
+        common = gcd(*(factor for _, factor in form.terms)) or 1
+        whole, rest = b.divide(form, common)
+        known = b.assume(b.compute(whole), -_NARROW // common - 1, _NARROW // common)
+        return b.compute(rest.plus(b.facts.scalar_form(known), common))
+
+    def edge(self, corner: Sequence[Value], state: State, body: Region | None = None) -> State:
+        body = body or self.op.regions[0]
+        if self.has_scalar_edge(body):
+            return self.steps(self.walk.lanes, corner, state, partial(self.masked, body))
+        return self.masked(body, self.index(corner), state)
+
+    def has_scalar_edge(self, body: Region) -> bool:
+        """Masking each of many accesses takes long to compile, and gains little if a loop has only its two ends."""
+        inner = list(body.walk())
+        is_plain = not self.reducers and all(op.name in PURE or op.name in ("load", "store", "if") for op in inner)
+        return is_plain and len(body.args) == 1 and sum(op.name in ACCESSES for op in inner) > _MANY_ACCESSES
+
+    def masked(self, body: Region, index: Sequence[Value], state: State) -> State:
+        uniform, lanes = self.b.value(True), self.b.value(True)
+        for axis, coordinate in enumerate(index):
+            if self.may_stick_out(axis):
+                is_inside = (coordinate >= self.starts[axis]) & (coordinate < self.stops[axis])
+                uniform, lanes = (uniform, lanes & is_inside) if coordinate.shape else (uniform & is_inside, lanes)
+            if self.leaves and coordinate.shape:
+                uniform &= coordinate[0] < self.stops[axis]
+        visit = partial(self.visit, body, lanes, index, state)
+        return self.b.when(uniform, visit, partial(self.skip, state))
+
+    def skip(self, state: State) -> State:
+        neutral = self.b.values(identities(self.reducers, types_of(state[: len(self.reducers)])))
+        return self.absorb(state, neutral) if self.leaves else state
+
+    def index(self, corner: Sequence[Value]) -> list[Value]:
+        offsets = np.array(self.walk.offsets(self.walk.lanes)).T
+        return [at + steps if steps.any() else at for at, steps in zip(corner, offsets, strict=True)]
+
+    def visit(self, body: Region, mask: Value, index: Sequence[Value], state: State) -> State:
+        b = self.b
+        if any(coordinate.shape for coordinate in index):
+            intervals = [b.facts.interval(coordinate) for coordinate in index]
+            region = b.nest("loop", types_of(body.args), partial(self.walker.inline, body), intervals)
+            mask = ops.broadcast(mask, (self.walk.width,))
+            types = types_of(state[: len(self.reducers)])
+            results = b.emit("lanes", [mask, *index], types, [region])
+            neutral = identities(self.reducers, types)
+            parts = [ops.select(mask, result, none) for result, none in zip(results, neutral, strict=True)]
+        else:
+            parts = self.walker.inline(body, *index)
+        return self.absorb(state, parts)
+
+    def absorb(self, state: State, parts: Sequence[Value]) -> State:
+        """The state after a visit that gave these results."""
+        count, queue = len(self.leaves), state[len(parts) :]
+        totals = [ops.PRIMITIVES[r](total, part) for r, total, part in zip(self.reducers, state, parts, strict=False)]
+        return [*totals, *queue[count:], *parts[len(parts) - count :]]
+
+
+def _moved(corner: Sequence[Value], axis: int, distance: Value) -> list[Value]:
+    return [*corner[:axis], corner[axis] + distance, *corner[axis + 1 :]]
+
+
+def _fold_lanes(reducer: str, lanes: Value) -> Value:
+    combine = ops.PRIMITIVES[reducer]
+    while lanes.shape[0] % 2 == 0:
+        lanes = combine(lanes[: lanes.shape[0] // 2], lanes[lanes.shape[0] // 2 :])
+    result: Value = reduce(combine, (lanes[lane] for lane in range(lanes.shape[0])))
+    return result
