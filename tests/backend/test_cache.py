@@ -13,8 +13,9 @@ import pytest
 
 import plait as pt
 from plait.backend import cache
-from plait.backend.cpu import compiler, jit, pool, targets
+from plait.backend.cpu import compiler, pool, targets
 from plait.backend.cpu import program as loading
+from plait.backend.llvm import generator
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX permissions and signals")
 
@@ -115,7 +116,7 @@ def test_another_layout_cpu_or_version_has_its_own_entry(program, compiled, monk
     host = targets.host()
     assert program(SOURCE).apply(X, 10) == program(SOURCE).apply(X[::-1], 10) == 165
     changes = [
-        (jit, "LLVM_VERSION", (99, 0, 0)),
+        (generator, "LLVM_VERSION", (99, 0, 0)),
         (cache, "_sources", lambda: b"other sources"),
         (loading, "find_target", lambda *_, **__: replace(host, cpu="x86-64" if host.is_x86 else "generic")),
     ]

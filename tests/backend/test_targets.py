@@ -11,9 +11,10 @@ import pytest
 
 import plait as pt
 from plait import ops
-from plait.backend.cpu import compiler, emit, jit, pool, system
+from plait.backend.cpu import compiler, emit, pool, system
 from plait.backend.cpu.calls import Frame
 from plait.backend.cpu.targets import find_target
+from plait.backend.llvm import generator
 from plait.passes.core.options import Report
 from plait.passes.pipeline import lower
 from plait.storage.fieldtype import Word
@@ -193,8 +194,8 @@ def test_aarch64_gives_the_same_bits(kernel, tmp_path, monkeypatch):
     block = struct.pack(f"{len(words)}q", *words).ljust(room, b"\0")
     (tmp_path / "image.bin").write_bytes(block + x.tobytes() + y.tobytes())
     (tmp_path / "start.s").write_text(START)
-    (tmp_path / "kernel.o").write_bytes(jit.compile_object(emit.emit(function, target).text, target))
-    (tmp_path / "runtime.o").write_bytes(jit.compile_object(pool.runtime_text(is_x86=False), target))
+    (tmp_path / "kernel.o").write_bytes(generator.compile_object(emit.emit(function, target).text, target))
+    (tmp_path / "runtime.o").write_bytes(generator.compile_object(pool.runtime_text(is_x86=False), target))
     for command in (
         [TOOLS[0], "start.s", "-o", "start.o"],
         [TOOLS[1], *LINKING, "start.o", "kernel.o", "runtime.o", "-o", "main"],

@@ -10,7 +10,8 @@ def run() -> None:
     import platform
     from importlib.metadata import version
 
-    from plait.backend.cpu import jit, targets
+    from plait.backend.cpu import targets
+    from plait.backend.llvm.generator import LLVM_VERSION
     from plait.runtime.targets import INTERPRETER, current
 
     host = targets.host()
@@ -24,7 +25,7 @@ def run() -> None:
         "plait": plait.__version__,
         "python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
         "numpy": version("numpy"),
-        "llvmlite": f"{version('llvmlite')} (LLVM {'.'.join(map(str, jit.LLVM_VERSION))})",
+        "llvmlite": f"{version('llvmlite')} (LLVM {'.'.join(map(str, LLVM_VERSION))})",
         "cpu": f"{host.cpu}, with vectors of {host.machine.register_bits} bits",
         "threads": threads,
         "target": current(),

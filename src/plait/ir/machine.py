@@ -32,6 +32,17 @@ For a back end, on 0-D and 1-D values. An address is an int64; an access is at `
     launch(tasks) {body}                  runs `body(task)` for each task, on any threads
     scratch(bytes) {body}                 gives the results of `body(address)`; the address is 0 if memory is short
     call(*arguments) [routine]            runs a `Function` that has no fields and cannot fail
+    request(*values) [render]             as `print`, but `render` is something that Python does for the code
+
+For a GPU, whose code is 0-D but for what a `read` gives and a `write` takes. These two and `exchange` may have the
+attribute `space`, "shared" by a block or "local" to a thread, and their `mask` is 0-D:
+
+    device() {body}                       between passes: serial code that has to run where the fields are
+    grid(blocks, threads, waits) {body}   runs `body(block, thread)`; the host goes on at once unless it `waits`
+    reserve() [space, size]               the address of so many bytes
+    barrier()                             waits for the threads of the block
+    swap(value) [distance]                the value of the thread of this warp whose number differs in these bits
+    rank(number)                          orders the checks and prints that follow among those of other threads
 
 An `if` may have the attribute `likely`; its other branch is cold. A `check` may have the attribute `field`, and its
 `error` is then called with that field first. Once lowered, a shift's count is in range, and so is a float that is cast
@@ -51,7 +62,7 @@ READS = frozenset({"load", "read", "gather"})
 
 WRITES = frozenset(
     {"store", "scatter", "scatters", "atomic", "write", "spread", "exchange", "grow", "call"}
-    | {"activate", "deactivate", "append"}
+    | {"activate", "deactivate", "append", "grid", "barrier"}
 )
 
 ACCESSES = frozenset({"load", "store", "scatter", "atomic"})

@@ -119,6 +119,15 @@ class Region:
             for region in op.regions:
                 yield from region.walk()
 
+    def free_values(self) -> list[Value]:
+        """What it uses from outside, constants apart."""
+        own, used = set(self.args), list(self.results)
+        for op in self.walk():
+            own.update(op.results, *(inner.args for inner in op.regions))
+            used += op.operands
+            used += (result for inner in op.regions for result in inner.results)
+        return [value for value in dict.fromkeys(used) if value not in own and value.constant is None]
+
 
 @dataclass(frozen=True, eq=False)
 class Function:

@@ -24,7 +24,7 @@ def runner(function: ir.Function, target: str) -> Runner:
         return partial(ir.interpret, function)
     from plait.backend import cpu
 
-    return cpu.Program(function, target)
+    return cpu.load(function, target)
 
 
 def machine_code(function: ir.Function, target: str) -> Any:

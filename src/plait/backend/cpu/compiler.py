@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from plait.backend.cpu import jit
 from plait.backend.cpu.calls import Compiled, Frame, Message
 from plait.backend.cpu.emit import emit
 from plait.backend.cpu.targets import Target
+from plait.backend.llvm import generator
 from plait.errors import CompileError
 from plait.ir import Function, Op, types_of
 from plait.passes.core.options import Report
@@ -31,20 +31,25 @@ class Listing:
 
 def listing(function: Function, target: Target) -> Listing:
     report = Report()
-    with _room_to_recurse():
+    with room_to_recurse():
         text = emit(lower(function, target.machine, report), target).text
-    return Listing(text, jit.assemble(text, target), str(report))
+    return Listing(text, generator.assemble(text, target), str(report))
 
 
 def compile_anew(function: Function, target: Target) -> Compiled:
-    with _room_to_recurse():
-        lowered = lower(function, target.machine, Report())
-        emitted = emit(lowered, target)
-    return Compiled(jit.compile_object(emitted.text, target), Frame(lowered), tuple(map(_message, emitted.sites)))
+    with room_to_recurse():
+        return compile_lowered(lower(function, target.machine, Report()), target)
+
+
+def compile_lowered(lowered: Function, target: Target) -> Compiled:
+    emitted = emit(lowered, target)
+    return Compiled(
+        generator.compile_object(emitted.text, target), Frame(lowered), tuple(map(message_of, emitted.sites))
+    )
 
 
 @contextmanager
-def _room_to_recurse() -> Iterator[None]:
+def room_to_recurse() -> Iterator[None]:
     """The passes take several times the frames of the front end for each level of a long `elif` chain."""
     with _limit_lock:
         limit = sys.getrecursionlimit()
@@ -58,8 +63,8 @@ def _room_to_recurse() -> Iterator[None]:
             sys.setrecursionlimit(limit)
 
 
-def _message(op: Op) -> Message:
-    if op.name == "print":
+def message_of(op: Op) -> Message:
+    if op.name != "check":
         return Message(op.attrs["render"], types_of(op.operands), None, op.site)
     field = op.attrs["field"].position if "field" in op.attrs else None
     return Message(op.attrs["error"], types_of(op.operands[1:]), field, op.site)

@@ -8,23 +8,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
-from plait.backend.cpu import arithmetic, memory, polling
+from plait.backend.cpu import memory, polling
 from plait.backend.cpu.calls import ENTRY, WORD, Frame, places
 from plait.backend.cpu.masks import mask_bits
 from plait.backend.cpu.polling import Payment
 from plait.backend.cpu.targets import Target
-from plait.backend.cpu.writer import Module, Writer
+from plait.backend.llvm import arithmetic
+from plait.backend.llvm.control import SURE, WEIGHTS, Control
+from plait.backend.llvm.writer import Module, Writer
 from plait.ir import Function, Op, Region, Value, types_of
 from plait.storage.fieldtype import Word
 
 LOWERINGS = arithmetic.LOWERINGS | memory.LOWERINGS
-
-_WEIGHTS = {
-    None: "",
-    True: ', !prof !{!"branch_weights", i32 64, i32 1}',
-    False: ', !prof !{!"branch_weights", i32 1, i32 64}',
-}
-_SURE = ', !prof !{!"branch_weights", i32 1000000, i32 1}'
 
 
 @dataclass(frozen=True)
@@ -35,7 +30,7 @@ class Emitted:
 
 
 def emit(function: Function, target: Target) -> Emitted:
-    module = Module(target, function.fastmath, mask_bits(function.body, target))
+    module = Module(target, target.machine, function.fastmath, mask_bits(function.body, target))
     frame, sites, body = Frame(function), list[Op](), function.body
     emitter = _Emitter(module, frame, sites, task="0")
     for position, arg in enumerate(body.args, frame.arguments):
@@ -50,7 +45,7 @@ def emit(function: Function, target: Target) -> Emitted:
     return Emitted("\n\n".join(parts) + "\n", sites)
 
 
-class _Emitter:
+class _Emitter(Control):
     def __init__(self, module: Module, frame: Frame, sites: list[Op], task: str, *, polls: bool = True) -> None:
         self.w = Writer(module)
         self.polls = polls
@@ -86,7 +81,7 @@ class _Emitter:
                     self.loop(op)
                 case "check":
                     self.check(op)
-                case "print":
+                case "print" | "request":
                     w.call("plait_print", "void", [("ptr", "%call"), *self.record(op, op.operands)[:2]])
                 case "launch":
                     self.launch(op)
@@ -96,27 +91,6 @@ class _Emitter:
                     self.scratch(op)
                 case name:
                     LOWERINGS[name](w, op)
-
-    def leave(self, values: Sequence[Value], targets: Sequence[Value]) -> list[str]:
-        """The inputs that this block gives to the phis of `targets`."""
-        return [f"[{text}, %{self.w.block}]" for text in self.held(values, targets)]
-
-    def merge(self, targets: Sequence[Value], *inputs: Sequence[str]) -> None:
-        for target, *sources in zip(targets, *inputs, strict=True):
-            self.w.names[target] = self.w.let(f"phi {self.w.held_type(target)} {', '.join(sources)}")
-
-    def branch(self, op: Op) -> None:
-        w = self.w
-        labels, end = [w.fresh("then"), w.fresh("else")], w.fresh("end")
-        w.do(f"br i1 {w.get(op.operands[0])}, label %{labels[0]}, label %{labels[1]}{_WEIGHTS[op.attrs.get('likely')]}")
-        inputs = []
-        for label, region in zip(labels, op.regions, strict=True):
-            w.start(label)
-            self.run(region)
-            inputs.append(self.leave(region.results, op.results))
-            w.do(f"br label %{end}")
-        w.start(end)
-        self.merge(op.results, *inputs)
 
     def loop(self, op: Op) -> None:
         """Rotated: one test before the loop, and one at the end of its body."""
@@ -159,19 +133,19 @@ class _Emitter:
 
         if payment is Payment.BY_STRETCH:
             edges.append(self.jump(head, [*values, names[-1]], again))
-            leaving = self.jump(end, leaving, w.let(f"icmp eq i64 {values[0]}, {stop}"), _SURE)
+            leaving = self.jump(end, leaving, w.let(f"icmp eq i64 {values[0]}, {stop}"), SURE)
             values = self.poll(types[:-1], values)
             edges.append(self.jump(head, [*values, self.pay_ahead(values[0], stop, cost)[0]]))
         elif payment is Payment.BY_ITERATION:
-            leaving = self.jump(end, leaving, w.let(f"xor i1 {again}, true"), _WEIGHTS[False])
-            edges.append(self.jump(head, values, self.burn(str(cost)), _SURE))
+            leaving = self.jump(end, leaving, w.let(f"xor i1 {again}, true"), WEIGHTS[False])
+            edges.append(self.jump(head, values, self.burn(str(cost)), SURE))
             edges.append(self.jump(head, self.poll(types, values)))
         elif payment is Payment.FROM_REGISTER:
             left = w.let(f"sub i64 {names[-1]}, {cost}")
             out, label = w.fresh("out"), w.fresh("more")
-            w.do(f"br i1 {again}, label %{label}, label %{out}{_WEIGHTS[True]}")
+            w.do(f"br i1 {again}, label %{label}, label %{out}{WEIGHTS[True]}")
             w.start(label)
-            edges.append(self.jump(head, [*values, left], w.let(f"icmp sge i64 {left}, 0"), _SURE))
+            edges.append(self.jump(head, [*values, left], w.let(f"icmp sge i64 {left}, 0"), SURE))
             edges.append(self.jump(head, [*self.poll(types[:-1], values), str(polling.FUEL)]))
             w.start(out)
             w.do(f"store i64 {left}, ptr %fuel")
@@ -183,26 +157,6 @@ class _Emitter:
         w.lines[place:place] = (f"  {name} = phi {type} {', '.join(inputs)}" for name, type, *inputs in phis)
         w.start(end)
         self.merge(op.results, skipping, leaving)
-
-    def held(self, values: Sequence[Value], targets: Sequence[Value]) -> list[str]:
-        return [self.w.get(value, self.w.held_element(to)) for value, to in zip(values, targets, strict=True)]
-
-    def jump(self, label: str, values: Sequence[str], condition: str | None = None, weights: str = "") -> list[str]:
-        """Give the inputs of the label's phis. With a condition, a new block follows for when it fails."""
-        w, inputs = self.w, [f"[{value}, %{self.w.block}]" for value in values]
-        if condition is None:
-            w.do(f"br label %{label}")
-        else:
-            w.do(f"br i1 {condition}, label %{label}, label %{(otherwise := w.fresh('next'))}{weights}")
-            w.start(otherwise)
-        return inputs
-
-    def burn(self, amount: str) -> str:
-        """Use up fuel, and give whether any is left."""
-        w = self.w
-        left = w.let(f"sub i64 {w.let('load i64, ptr %fuel')}, {amount}")
-        w.do(f"store i64 {left}, ptr %fuel")
-        return w.let(f"icmp sge i64 {left}, 0")
 
     def pay_ahead(self, start: str, stop: str, cost: int) -> tuple[str, str]:
         """Burn the fuel for a stretch of a counted loop. Gives the stretch's limit, and whether any fuel is left."""
@@ -241,14 +195,6 @@ class _Emitter:
             ("i64", str(places(types_of(values))[-1])),
         ]
 
-    def unless(self, condition: str) -> str:
-        """Open the block that runs if a condition fails, and give the label at which to go on otherwise."""
-        w = self.w
-        fine, failed = w.fresh("fine"), w.fresh("failed")
-        w.do(f"br i1 {condition}, label %{fine}, label %{failed}{_SURE}")
-        w.start(failed)
-        return fine
-
     def give_up(self, fine: str) -> None:
         for address in self.scratches:
             self.w.call("plait_release", "void", [("i64", address)])
@@ -262,7 +208,7 @@ class _Emitter:
 
     def launch(self, op: Op) -> None:
         w, (body,) = self.w, op.regions
-        captured = _free_values(body)
+        captured = body.free_values()
         inner = _Emitter(w.module, self.frame, self.sites, task="%task")
         inner.w.names[body.args[0]] = "%task"
         for value, start in zip(captured, places(types_of(captured)), strict=False):
@@ -302,13 +248,3 @@ class _Emitter:
 def _bytes_of(type: str) -> int:
     """Room enough for a value of an LLVM type."""
     return 8 * int(type[1:].partition(" x ")[0]) if type.startswith("<") else 8
-
-
-def _free_values(region: Region) -> list[Value]:
-    """What a region uses from outside, constants apart."""
-    own, used = set(region.args), list(region.results)
-    for op in region.walk():
-        own.update(op.results, *(inner.args for inner in op.regions))
-        used += op.operands
-        used += (result for inner in op.regions for result in inner.results)
-    return [value for value in dict.fromkeys(used) if value not in own and value.constant is None]

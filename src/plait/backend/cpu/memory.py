@@ -1,7 +1,7 @@
 """The LLVM for each operation on memory. Nothing is assumed aligned, and a bool is a byte."""
 
-from plait.backend.cpu.arithmetic import Lowering
-from plait.backend.cpu.writer import Writer, element_type, suffix, type_of, vector_type
+from plait.backend.llvm.arithmetic import Lowering
+from plait.backend.llvm.writer import Writer, element_type, suffix, type_of, vector_type
 from plait.ir import Op, Value
 from plait.ops import BOOL
 from plait.storage.fieldtype import Header
@@ -50,7 +50,7 @@ def _masked(w: Writer, verb: str, value: Value, pointer: str, mask: Value, data:
         arguments.insert(3 if verb == "load" else 0, (type, data))
         return w.call(f"llvm.{name}.p0", result, arguments)
 
-    if value.dtype.itemsize >= w.module.target.machine.masked_itemsize:
+    if value.dtype.itemsize >= w.module.machine.masked_itemsize:
         return access(w, pointer, w.get(mask), data)
     bits = f"i{mask.shape[0]}"
     if name not in w.module.definitions:

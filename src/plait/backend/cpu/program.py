@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from plait.backend.cpu import jit, objects
-from plait.backend.cpu.calls import ENTRY, WORD, Call, Message, header, places, unpack
+from plait.backend.cpu.calls import ENTRY, WORD, Call, Compiled, Message, header, places, unpack
 from plait.backend.cpu.pool import ready_pool
 from plait.backend.cpu.targets import find_target
 from plait.ir import Fault, Function, types_of
@@ -29,11 +29,15 @@ def inspect_function(function: Function, target: str) -> "Listing":
     return listing(function, find_target(target, to_run=False))
 
 
+def load(function: Function, target: str) -> "Program":
+    return Program(function, objects.of_function(function, find_target(target, to_run=True)))
+
+
 class Program:
     """Native code for one function. It may be run from several threads at once."""
 
-    def __init__(self, function: Function, target: str) -> None:
-        code, self.frame, self._messages = objects.of_function(function, find_target(target, to_run=True))
+    def __init__(self, function: Function, compiled: Compiled) -> None:
+        code, self.frame, self._messages = compiled
         self._library = jit.load(code, ready_pool().services, [ENTRY])
         self._printer = partial(_print, self._messages)
         self._arguments = types_of(function.body.args)
@@ -47,8 +51,11 @@ class Program:
 
     def __call__(self, fields: Sequence[Field], values: Sequence[Vector]) -> list[Vector]:
         """The function's results, or a `Fault`."""
+        return self.run(self.header, fields, values)
+
+    def run(self, header: Sequence[int], fields: Sequence[Field], values: Sequence[Vector]) -> list[Vector]:
         block: Any = self._block()
-        self._start.pack_into(block, 0, *self.header, *chain.from_iterable([field._words for field in fields]))
+        self._start.pack_into(block, 0, *header, *chain.from_iterable([field._words for field in fields]))
         place = self.frame.arguments * WORD
         for value, (dtype, shape) in zip(values, self._arguments, strict=True):
             np.ndarray(shape, dtype, block, place, _strides(shape))[...] = value

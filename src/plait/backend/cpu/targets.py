@@ -6,6 +6,7 @@ from functools import cache, cached_property
 import llvmlite.binding as llvm
 
 from plait.backend.cpu.system import last_cache_bytes
+from plait.backend.llvm.generator import Processor
 from plait.passes.core.options import Machine
 
 _V2 = ("cx16", "popcnt", "sse3", "sse4.1", "sse4.2", "ssse3")
@@ -15,18 +16,7 @@ _LEVELS = {"x86-64-v2": _V2, "x86-64-v3": _V3, "x86-64-v4": _V4}
 
 
 @dataclass(frozen=True)
-class Target:
-    name: str
-    triple: str
-    cpu: str
-    features: frozenset[str]
-    absent: frozenset[str] = frozenset()
-    """Features that the CPU's model has but this machine lacks, as happens under a hypervisor."""
-
-    @property
-    def is_x86(self) -> bool:
-        return self.triple.startswith("x86_64")
-
+class Target(Processor):
     @property
     def has_mask_registers(self) -> bool:
         return self.features.issuperset(_V4)

@@ -10,7 +10,7 @@ from plait.ops import Vector
 from plait.passes.core.folder import Folder, Kind
 from plait.passes.core.prune import prune
 
-_KINDS: dict[str, Kind] = {"launch": "task", "scratch": "branch", "lanes": "loop"}
+_KINDS: dict[str, Kind] = {"launch": "task", "scratch": "branch", "lanes": "loop", "device": "branch", "grid": "loop"}
 
 
 class Rewriter:

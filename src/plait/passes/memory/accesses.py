@@ -30,10 +30,10 @@ _LONGEST_ROW = 16
 
 
 def lower_accesses(function: Function, machine: Machine, report: Report) -> Function:
-    return _Lowering(machine, report).run(function)
+    return Lowering(machine, report).run(function)
 
 
-class _Lowering(Rewriter):
+class Lowering(Rewriter):
     def __init__(self, machine: Machine, report: Report) -> None:
         super().__init__()
         self.machine, self.report = machine, report

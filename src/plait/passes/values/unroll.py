@@ -238,7 +238,8 @@ class _Unroller:
         bounds = self.flat(op.operands)
         outer = self.width, self.in_parallel
         self.outside = self.outside if self.in_parallel else b.level
-        self.width, self.in_parallel = 1 if vectorised else self.register * 4 // element_bytes(inner), True
+        self.width = 1 if vectorised or self.register == 1 else self.register * 4 // element_bytes(inner)
+        self.in_parallel = True
         intervals = [b.counter(bounds[axis], bounds[rank + axis]) for axis in range(rank)]
         body = b.nest("loop", types_of(region.args), self.body(region), intervals)
         attrs = {**op.attrs, "reducers": self.reducers(op), "vectorised": vectorised}

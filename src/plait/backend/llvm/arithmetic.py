@@ -5,7 +5,7 @@ from math import prod
 
 import numpy as np
 
-from plait.backend.cpu.writer import Writer, element_type, literal, suffix, type_of, vector_type
+from plait.backend.llvm.writer import Writer, element_type, literal, suffix, type_of, vector_type
 from plait.ir import Op, Value
 from plait.ops import BOOL
 

@@ -11,14 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from plait.backend.cpu.targets import Target
+from plait.backend.llvm.generator import Processor
 from plait.ir import Value
 from plait.ops import BOOL, DType, Shape
+from plait.passes.core.options import Machine
 
 
 @dataclass
 class Module:
-    target: Target
+    target: Processor
+    machine: Machine
     fastmath: bool
     mask_bits: Mapping[Value, int]
     definitions: dict[str, str] = field(default_factory=dict)

@@ -1,0 +1,1 @@
+"""What the back ends share: writing LLVM text, and having LLVM's code generator turn it into a machine's."""

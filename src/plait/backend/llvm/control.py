@@ -1,0 +1,74 @@
+"""Regions to basic blocks and phis."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from plait.backend.llvm.writer import Writer
+from plait.ir import Op, Region, Value
+
+WEIGHTS = {
+    None: "",
+    True: ', !prof !{!"branch_weights", i32 64, i32 1}',
+    False: ', !prof !{!"branch_weights", i32 1, i32 64}',
+}
+"""For a branch, by whether its condition is likely to hold."""
+SURE = ', !prof !{!"branch_weights", i32 1000000, i32 1}'
+
+
+class Control(ABC):
+    """The part of an emitter that is the same for every target."""
+
+    w: Writer
+
+    @abstractmethod
+    def run(self, region: Region) -> None:
+        """Write a region's operations."""
+
+    def branch(self, op: Op) -> None:
+        w = self.w
+        labels, end = [w.fresh("then"), w.fresh("else")], w.fresh("end")
+        w.do(f"br i1 {w.get(op.operands[0])}, label %{labels[0]}, label %{labels[1]}{WEIGHTS[op.attrs.get('likely')]}")
+        inputs = []
+        for label, region in zip(labels, op.regions, strict=True):
+            w.start(label)
+            self.run(region)
+            inputs.append(self.leave(region.results, op.results))
+            w.do(f"br label %{end}")
+        w.start(end)
+        self.merge(op.results, *inputs)
+
+    def unless(self, condition: str) -> str:
+        """Open the block that runs if a condition fails, and give the label at which to go on otherwise."""
+        w = self.w
+        fine, failed = w.fresh("fine"), w.fresh("failed")
+        w.do(f"br i1 {condition}, label %{fine}, label %{failed}{SURE}")
+        w.start(failed)
+        return fine
+
+    def jump(self, label: str, values: Sequence[str], condition: str | None = None, weights: str = "") -> list[str]:
+        """Give the inputs of the label's phis. With a condition, a new block follows for when it fails."""
+        w, inputs = self.w, [f"[{value}, %{self.w.block}]" for value in values]
+        if condition is None:
+            w.do(f"br label %{label}")
+        else:
+            w.do(f"br i1 {condition}, label %{label}, label %{(otherwise := w.fresh('next'))}{weights}")
+            w.start(otherwise)
+        return inputs
+
+    def held(self, values: Sequence[Value], targets: Sequence[Value]) -> list[str]:
+        return [self.w.get(value, self.w.held_element(to)) for value, to in zip(values, targets, strict=True)]
+
+    def leave(self, values: Sequence[Value], targets: Sequence[Value]) -> list[str]:
+        """The inputs that this block gives to the phis of `targets`."""
+        return [f"[{text}, %{self.w.block}]" for text in self.held(values, targets)]
+
+    def merge(self, targets: Sequence[Value], *inputs: Sequence[str]) -> None:
+        for target, *sources in zip(targets, *inputs, strict=True):
+            self.w.names[target] = self.w.let(f"phi {self.w.held_type(target)} {', '.join(sources)}")
+
+    def burn(self, amount: str) -> str:
+        """Use up some of the function's `%fuel`, and give whether any is left."""
+        w = self.w
+        left = w.let(f"sub i64 {w.let('load i64, ptr %fuel')}, {amount}")
+        w.do(f"store i64 {left}, ptr %fuel")
+        return w.let(f"icmp sge i64 {left}, 0")

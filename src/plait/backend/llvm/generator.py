@@ -1,0 +1,63 @@
+"""From LLVM text to assembly or an object file.
+
+LLVM's optimiser does not run: the passes have done its work, and its code generator alone is several times quicker.
+"""
+
+import threading
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from plait.storage.system import before_fork
+
+LLVM_VERSION: tuple[int, ...] = llvm.llvm_version_info
+
+lock = threading.RLock()
+
+# A child must not inherit LLVM in the middle of a compilation.
+before_fork(lock)
+
+
+@dataclass(frozen=True)
+class Processor:
+    """What LLVM knows of a target."""
+
+    name: str
+    triple: str
+    cpu: str
+    features: frozenset[str]
+    absent: frozenset[str] = frozenset()
+    """Features that the model has but this machine lacks, as happens under a hypervisor."""
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+
+@cache
+def target_machine(target: Processor) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    features = [f"+{name}" for name in sorted(target.features)] + [f"-{name}" for name in sorted(target.absent)]
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        target.cpu, ",".join(features), opt=2, reloc="pic", codemodel="small", jit=True
+    )
+
+
+def assemble(text: str, target: Processor) -> str:
+    with lock:
+        return str(target_machine(target).emit_assembly(_parse(text, target)))
+
+
+def compile_object(text: str, target: Processor) -> bytes:
+    with lock:
+        return bytes(target_machine(target).emit_object(_parse(text, target)))
+
+
+def _parse(text: str, target: Processor) -> Any:
+    module = llvm.parse_assembly(text, llvm.create_context())
+    module.triple, module.data_layout = target.triple, str(target_machine(target).target_data)
+    module.verify()  # the code generator would abort the process
+    return module
