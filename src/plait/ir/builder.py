@@ -58,7 +58,7 @@ class Builder:
         attrs: Mapping[str, Any],
     ) -> Op:
         op = Op(name, operands, attrs, tuple(regions), self.site)
-        op.results = tuple([Value(self, type, op) for type in types])
+        op.results = (Value(self, types[0], op),) if len(types) == 1 else tuple(Value(self, t, op) for t in types)
         return op
 
     def value(self, vector: Vector) -> Value:
@@ -69,7 +69,10 @@ class Builder:
         return self.emit("const", (), [Type(array.dtype, array.shape)], value=array)[0]
 
     def values(self, vectors: Sequence[Vector]) -> tuple[Value, ...]:
-        return tuple([vector if type(vector) is Value else self.value(vector) for vector in vectors])
+        for vector in vectors:
+            if type(vector) is not Value:
+                return tuple(map(self.value, vectors))
+        return tuple(vectors)
 
     def apply(self, primitive: Primitive, operands: Sequence[Vector], dtype: DType) -> Value:
         return self.emit(primitive.name, operands, [Type(dtype, operands[0].shape)])[0]

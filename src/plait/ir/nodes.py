@@ -77,18 +77,14 @@ class FieldParam:
 class Value(Traced):
     """The result of an operation, or the argument of a region (`op` is None)."""
 
-    __slots__ = ("constant", "op")
+    __slots__ = ("constant", "op", "type")
 
     def __init__(self, tracer: Tracer, type: Type, op: "Op | None" = None) -> None:
         self.tracer = tracer
-        self.dtype, self.shape = type
+        self.dtype, self.shape = self.type = type
         self.op = op
         self.constant: Any = op.attrs["value"] if op and op.name == "const" else None
         """The NumPy array that this is known to be, or None."""
-
-    @property
-    def type(self) -> Type:
-        return Type(self.dtype, self.shape)
 
     def __repr__(self) -> str:
         return f"<{self.op.name if self.op else 'argument'}: {self.dtype}{list(self.shape)}>"
@@ -114,10 +110,15 @@ class Region:
 
     def walk(self) -> Iterator[Op]:
         """Every operation at any depth, each before those inside it."""
-        for op in self.ops:
-            yield op
-            for region in op.regions:
-                yield from region.walk()
+        pending = [iter(self.ops)]  # with recursion, each operation would pass through every level around it
+        while pending:
+            for op in pending[-1]:
+                yield op
+                if op.regions:
+                    pending += [iter(region.ops) for region in reversed(op.regions)]
+                    break
+            else:
+                pending.pop()
 
     def free_values(self) -> list[Value]:
         """What it uses from outside, constants apart."""

@@ -17,6 +17,8 @@ UINT64 = np.dtype(np.uint64)
 FLOAT32 = np.dtype(np.float32)
 FLOAT64 = np.dtype(np.float64)
 
+_VECTORS = (Traced, np.ndarray)
+
 
 def kind(dtype: DType) -> str:
     """NumPy's letter: b, i, u or f. bfloat16, which NumPy files under V, is a float too."""
@@ -43,6 +45,13 @@ class Primitive:
         return self.name
 
     def __call__(self, *operands: Vector, to: DTypeLike | None = None) -> Vector:
+        if self.arity == len(operands) == 2:  # most of what the passes emit needs none of the work below
+            a, b = operands
+            if isinstance(a, Traced) and a.dtype.kind in self.kinds:
+                if type(b) is int and not a.shape:
+                    b = np.asarray(b, a.dtype)
+                if isinstance(b, _VECTORS) and b.dtype == a.dtype and b.shape == a.shape:
+                    return a.tracer.apply(self, (a, b), BOOL if self.rule == "compare" else a.dtype)
         typed = self._typed(operands)
         dtype = self.result([operand.dtype for operand in typed], to)
         tracer = tracer_of(*typed)

@@ -3,18 +3,17 @@
 So no pass needs a clean-up after it but `prune`, and LLVM's optimiser is not needed at all.
 """
 
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from math import gcd
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
 from plait.ir import Builder, Region, Type, Value, types_of
 from plait.ir.machine import PURE, READS, WRITES
-from plait.ops import BOOL, INT64, Vector, broadcast
+from plait.ops import BOOL, INT64, DType, Primitive, Vector, broadcast
 from plait.passes.core.facts import Facts, Interval
-from plait.passes.core.identities import simplify
+from plait.passes.core.identities import by_facts, simplify
 from plait.passes.core.linear import Form
 
 Body = Callable[..., Sequence[Vector] | None]
@@ -22,12 +21,14 @@ Kind = Literal["branch", "loop", "cold", "task"]
 """Pure operations are hoisted out of a loop, but never out of a cold branch or a task."""
 T = TypeVar("T")
 
+_INDEX = Type(INT64)
 
-@dataclass(slots=True)
-class _Scope:
+
+class _Scope(NamedTuple):
     region: Region
     kind: Kind
-    keys: list[Hashable] = field(default_factory=list)
+    keys: list[Hashable]
+    """What is known only while the region is open."""
 
 
 class Folder(Builder):
@@ -37,7 +38,7 @@ class Folder(Builder):
         self._scopes: list[_Scope] = []
         self._known: dict[Hashable, Any] = {}
         self._places: dict[Value, tuple[int, int]] = {}
-        self._integers: dict[int, Value] = {}
+        self._constants: dict[Hashable, Value] = {}
         self._epoch = 0  # changes whenever memory may have
 
     @property
@@ -64,7 +65,7 @@ class Folder(Builder):
     def nest(self, kind: Kind, types: Sequence[Type], body: Body, intervals: Sequence[Interval] = ()) -> Region:
         """Make a region from `body(*arguments)`. The first arguments lie in `intervals`."""
         region = self.region(*types)
-        self._scopes.append(_Scope(region, kind))
+        self._scopes.append(_Scope(region, kind, []))
         self._define(region.args, self.level)
         self.facts.intervals.update(zip(region.args, intervals, strict=False))
         self._epoch += kind in ("loop", "task")
@@ -84,13 +85,9 @@ class Folder(Builder):
     ) -> tuple[Value, ...]:
         values = self.values(operands)
         if name in PURE:
-            simpler = simplify(self, name, values, types[0], attrs) if values else None
-            result = self.pure(name, values, types[0], **attrs) if simpler is None else self.value(simpler)
-            if result.constant is None and (number := self.facts.number(result)) is not None:
-                result = self.value(np.full(result.shape, number, result.dtype))
-            return (result,)
+            return (self.fold(name, values, types[0], attrs),)
         if name in READS:
-            key = (self._epoch, *_key(name, values, types[0], attrs))
+            key = self._epoch, _key(name, values, types[0], attrs)
             return self.remember(key, lambda: self._append(self.level, name, values, types, (), attrs))
         if name == "check":
             if self.facts.number(values[0]) == 1:
@@ -103,21 +100,53 @@ class Folder(Builder):
         if isinstance(vector, Value):
             return vector
         if type(vector) is int:  # by far the commonest constant
-            if vector not in self._integers:
-                self._integers[vector] = self.value(np.array(vector))
-            return self._integers[vector]
-        array = np.array(vector)
-        return self.pure("const", (), Type(array.dtype, array.shape), value=array)
+            if vector not in self._constants:
+                self._constants[vector] = self.value(np.array(vector))
+            return self._constants[vector]
+        array = np.asarray(vector)
+        key = array.dtype, array.shape, array.tobytes()
+        if key not in self._constants:
+            (self._constants[key],) = self._append(0, "const", (), [Type(*key[:2])], (), {"value": array.copy()})
+        return self._constants[key]
+
+    def apply(self, primitive: Primitive, operands: Sequence[Vector], dtype: DType) -> Value:
+        values = self.values(operands)
+        type = values[0].type
+        return self.fold(primitive.name, values, type if dtype is type.dtype else Type(dtype, type.shape), {})
+
+    def fold(self, name: str, operands: tuple[Value, ...], type: Type, attrs: Mapping[str, Any]) -> Value:
+        """The simplest value that equals a pure operation. Passes ask for the same one over and over."""
+        if name == "const":
+            return self.value(attrs["value"])
+        key = _key(name, operands, type, attrs)
+        result: Value | None = self._known.get((key,))
+        if result is None:
+            simpler = simplify(self, name, operands, type, attrs) if operands else None
+            result = self._share(key, name, operands, type, attrs) if simpler is None else self.value(simpler)
+            if result.constant is None and result.dtype.kind in "iub":
+                result = self.value(by_facts(self, result))
+            self._note((key,), result)
+        return result
 
     def pure(self, name: str, operands: tuple[Value, ...], type: Type, /, **attrs: Any) -> Value:
         """Emit a pure operation as it stands, once, before the outermost loop that does not change it."""
-        key = _key(name, operands, type, attrs)
+        if name == "const":
+            return self.value(attrs["value"])
+        return self._share(_key(name, operands, type, attrs), name, operands, type, attrs)
+
+    def _share(
+        self, key: Hashable, name: str, operands: tuple[Value, ...], type: Type, attrs: Mapping[str, Any]
+    ) -> Value:
         result: Value | None = self._known.get(key)
         if result is None:
-            home = 0 if name == "const" else self._home(operands)
-            result = self._known[key] = self._append(home, name, operands, [type], (), attrs)[0]
-            self._scopes[home].keys.append(key)
+            result = self._note(key, self._append(self._home(operands), name, operands, (type,), (), attrs)[0])
         return result
+
+    def _note(self, key: Hashable, value: Value) -> Value:
+        """Remember a value for as long as it can be used."""
+        self._known[key] = value
+        self._scopes[self._places[value][0]].keys.append(key)
+        return value
 
     def remember(self, key: Hashable, make: Callable[[], T]) -> T:
         """`make()`, unless it was already made here or in a region around."""
@@ -128,8 +157,10 @@ class Folder(Builder):
         return result
 
     def _home(self, operands: tuple[Value, ...]) -> int:
-        floor = max((self._places[operand][0] for operand in operands), default=0)
-        home = self.level
+        floor, home = 0, len(self._scopes) - 1
+        for operand in operands:
+            if (depth := self._places[operand][0]) > floor:
+                floor = depth
         for depth in range(home, floor, -1):
             kind = self._scopes[depth].kind
             if kind == "loop":
@@ -145,7 +176,7 @@ class Folder(Builder):
         operands: tuple[Value, ...],
         types: Sequence[Type],
         regions: Sequence[Region],
-        attrs: dict[str, Any],
+        attrs: Mapping[str, Any],
     ) -> tuple[Value, ...]:
         op = self._make(name, operands, types, regions, attrs)
         self._scopes[depth].region.ops.append(op)
@@ -188,7 +219,7 @@ class Folder(Builder):
             return self.values(body(operands[0], *operands[2:]) or ())
         types = types_of(operands[2:])
         counter = self.counter(*operands[:2])
-        region = self.nest("loop", [Type(INT64), *types], body, [counter])
+        region = self.nest("loop", [_INDEX, *types], body, [counter])
         return self.emit("for", operands, types, [region], most=counter.high - counter.low + 1)
 
     def repeat(self, condition: Vector, state: Sequence[Vector], body: Body) -> tuple[Value, ...]:
@@ -231,15 +262,18 @@ class Folder(Builder):
 
     def compute(self, form: Form) -> Value:
         """The value of a form, summed from the outermost term inward so that the most can be hoisted."""
-        index = Type(INT64)
+        known: Value | None = self._known.get(key := ("sum", form))
+        return self._note(key, self._sum(form)) if known is None else known
+
+    def _sum(self, form: Form) -> Value:
         total: Value | None = None
         for atom, factor in sorted(form.terms, key=lambda term: self._places[term[0]]):
-            term = atom if factor == 1 else self.pure("mul", (atom, self.value(factor)), index)
-            total = term if total is None else self.pure("add", (total, term), index)
+            term = atom if factor == 1 else self.pure("mul", (atom, self.value(factor)), _INDEX)
+            total = term if total is None else self.pure("add", (total, term), _INDEX)
         if total is None:
             total = self.value(form.constant)
         elif form.constant:
-            total = self.pure("add", (total, self.value(form.constant)), index)
+            total = self.pure("add", (total, self.value(form.constant)), _INDEX)
         if not form.steps:
             return total
         steps = self.value(np.array(form.steps, INT64))
@@ -259,7 +293,7 @@ class Folder(Builder):
         common = gcd(divisor, *(factor for _, factor in rest.terms))
         reduced = Form(frozenset((atom, factor // common) for atom, factor in rest.terms), rest.constant // common)
         operands = self.compute(reduced), self.value(divisor // common)
-        quotient, remainder = (Form.of(self.pure(name, operands, Type(INT64))) for name in ("floordiv", "mod"))
+        quotient, remainder = (Form.of(self.pure(name, operands, _INDEX)) for name in ("floordiv", "mod"))
         return whole.plus(quotient), remainder.times(common).shifted(rest.constant % common)
 
 
@@ -270,11 +304,10 @@ def _separate(form: Form, divisor: int) -> tuple[Form, Form]:
     return Form(whole, form.constant // divisor), Form(rest, form.constant % divisor)
 
 
-def _key(name: str, operands: tuple[Value, ...], type: Type, attrs: dict[str, Any]) -> tuple[Hashable, ...]:
-    if not attrs:
-        return name, operands, type
-    details = (
-        value.tobytes() if isinstance(value, np.ndarray) else value.position if key == "field" else value
-        for key, value in attrs.items()
-    )
-    return name, operands, type, *details
+def _key(name: str, operands: tuple[Value, ...], type: Type, attrs: Mapping[str, Any]) -> tuple[Hashable, ...]:
+    key: tuple[Hashable, ...] = name, operands, type
+    for attribute, value in attrs.items():
+        key += (
+            value.tobytes() if isinstance(value, np.ndarray) else value.position if attribute == "field" else value,
+        )
+    return key

@@ -26,9 +26,12 @@ def simplify(b: "Folder", name: str, operands: tuple[Value, ...], type: Type, at
     if name not in PRIMITIVES:
         return None
     primitive = PRIMITIVES[name]
-    if all(operand.constant is not None for operand in operands):
+    for operand in operands:
+        if operand.constant is None:
+            break
+    else:
         return primitive.evaluate([operand.constant for operand in operands], type.dtype)
-    if type.shape:
+    if type.shape and splat_of(operand) is not None:
         scalars = [splat_of(operand) for operand in operands]
         if all(scalar is not None for scalar in scalars):
             return ops.broadcast(b.emit(name, scalars, [Type(type.dtype)], **attrs)[0], type.shape)
@@ -40,7 +43,19 @@ def simplify(b: "Folder", name: str, operands: tuple[Value, ...], type: Type, at
         case "f":
             return _floats(name, operands)
     simpler = _integers(b, name, operands, type)
-    return _index(b, name, operands, type) if simpler is None and type.dtype == INT64 else simpler
+    is_division = name in ("floordiv", "mod", "shr", "and") and type.dtype == INT64 and len(type.shape) <= 1
+    return _division(b, name, operands, type) if simpler is None and is_division else simpler
+
+
+def by_facts(b: "Folder", value: Value) -> Vector:
+    """An integer as a constant if it can be only one, or without the terms that cancel in it."""
+    if (number := b.facts.number(value)) is not None:
+        return np.full(value.shape, number, value.dtype)
+    if value.op and value.op.name in ("add", "sub", "neg", "mul", "shl") and (form := b.facts.form(value)):
+        is_atom = not form.constant and not form.steps and [factor for _, factor in form.terms] == [1]
+        if is_atom or not form.terms:
+            return ops.broadcast(b.compute(form), value.shape)
+    return value
 
 
 def splat_of(value: Value) -> Vector:
@@ -215,16 +230,10 @@ def _difference(b: "Folder", x: Value, y: Value) -> tuple[int, int]:
     return (0, 0) if x is y else (low, high)
 
 
-def _index(b: "Folder", name: str, operands: tuple[Value, ...], type: Type) -> Vector:
-    """Cancel terms, and fold a division whose lanes fall at a known place in their blocks."""
-    if len(type.shape) > 1:
-        return None
-    form = b.facts.derive(Op(name, operands, {}, (), None))
-    if form is not None:
-        is_atom = len(form.terms) == 1 and form == Form.of(next(iter(form.terms))[0])
-        return ops.broadcast(b.compute(form), type.shape) if is_atom or not form.terms else None
+def _division(b: "Folder", name: str, operands: tuple[Value, ...], type: Type) -> Vector:
+    """Fold a division of indices whose lanes fall at a known place in their blocks."""
     dividend, number = b.facts.form(operands[0]), b.facts.number(operands[-1])
-    if dividend is None or number is None or len(operands) != 2:
+    if dividend is None or number is None:
         return None
     match name:
         case "floordiv" | "mod" if number > 0:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from plait.ir import Function, Op, Region, Value, types_of
+from plait.ir.machine import PURE
 from plait.ops import Vector
 from plait.passes.core.folder import Folder, Kind
 from plait.passes.core.prune import prune
@@ -37,16 +38,20 @@ class Rewriter:
         return [self.new[result] for result in region.results]
 
     def rewrite_all(self, ops: Sequence[Op]) -> None:
+        b, new = self.b, self.new
         for op in ops:
-            self.b.site = op.site
-            results = self.rewrite(op, [self.new[operand] for operand in op.operands])
-            self.new.update(zip(op.results, self.b.values(results), strict=True))
+            b.site = op.site
+            results = self.rewrite(op, list(map(new.__getitem__, op.operands)))
+            if len(results) == len(op.results) == 1:
+                new[op.results[0]] = b.value(results[0])
+            else:
+                new.update(zip(op.results, b.values(results), strict=True))
 
     def copy(self, op: Op, operands: Sequence[Value], **changes: Any) -> Sequence[Value]:
         """Emit the operation as it was, with its regions rewritten and perhaps other attributes."""
         b = self.b
-        if op.name == "const":
-            return [b.pure("const", (), op.results[0].type, **op.attrs)]
+        if op.name in PURE and not changes:
+            return [b.fold(op.name, b.values(operands), op.results[0].type, op.attrs)]
         if not op.regions:
             return b.emit(op.name, operands, types_of(op.results), **{**op.attrs, **changes})
         bodies = [partial(self.inline, region) for region in op.regions]

@@ -44,7 +44,7 @@ class Lowering(Rewriter):
         """Hold back proved accesses to one row, such as `pos[i, 0]` to `pos[i, 2]`, and make them one wide access."""
         row: list[Op] = []
         for op in ops:
-            is_needed = any(operand.op in row for operand in op.operands)
+            is_needed = row and any(operand.op in row for operand in op.operands)
             if row and (is_needed or not (op.name in PURE or self.joins(row[0], op))):
                 self.access_row(row)
                 row = []
@@ -73,6 +73,9 @@ class Lowering(Rewriter):
         )
 
     def access_row(self, row: Sequence[Op]) -> None:
+        if len(row) == 1:
+            super().rewrite_all(row)
+            return
         self.b.site = row[0].site
         columns = zip(*([self.new[operand] for operand in op.operands] for op in row), strict=True)
         operands = [ops.rearrange(lambda *parts: np.concatenate(parts), *column) for column in columns]

@@ -4,11 +4,11 @@ Lanes at `uniform + constant vector` are taken one by one as linear forms, and t
 constants make a `Run`. Contiguous, strided, tiled, swizzled and sparse accesses all come out of this one rule.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Sequence
 from functools import cache, reduce
 from itertools import product
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from plait.ir import FieldParam, Type, Value
 from plait.layout import Swizzle
 from plait.ops import INT64, Vector
 from plait.passes.core.folder import Folder
-from plait.passes.core.linear import ZERO, Form, Terms
+from plait.passes.core.linear import ZERO, Form, Terms, wrap
 from plait.passes.core.parts import Part
 from plait.passes.core.scratch import fetch
 from plait.passes.core.views import Copy, is_view
@@ -30,8 +30,7 @@ Shares = tuple[Form, ...]
 """What one axis adds to the entry of each hop, and then to the offset in the block."""
 
 
-@dataclass
-class Run:
+class Run(NamedTuple):
     """Lanes that lie at constant offsets from one address."""
 
     entries: Shares
@@ -41,8 +40,7 @@ class Run:
     offsets: list[int]
 
 
-@dataclass
-class Cover:
+class Cover(NamedTuple):
     """Runs that hold every lane once. Of several covers, each lane belongs to the one whose `mask` has it."""
 
     runs: list[Run]
@@ -111,15 +109,26 @@ def covers(b: Folder, field: FieldParam, positions: Sequence[Form], lanes: int) 
         return None
     result = []
     for choice in product(*choices):
-        runs: dict[tuple[Shares, Terms], Run] = {}
-        for lane in range(lanes):
-            *entries, offset = _combine(b, field.type, [shares[lane] for shares, _ in choice])
-            key = tuple(entries), offset.terms
-            run = runs.setdefault(key, Run(key[0], Form(offset.terms), [], []))
-            run.lanes.append(lane)
-            run.offsets.append(offset.constant)
-        result.append(Cover(list(runs.values()), reduce(ops.and_, (mask for _, mask in choice), b.value(True))))
+        runs = _runs(b, field.type, [[shares[lane] for shares, _ in choice] for lane in range(lanes)])
+        result.append(Cover(runs, reduce(ops.and_, (mask for _, mask in choice if mask is not True), b.value(True))))
     return result
+
+
+def _runs(b: Folder, type: FieldType, lanes: Sequence[Sequence[Shares]]) -> list[Run]:
+    """Unless they are swizzled, lanes whose offsets' shares differ only by constants need be combined only once."""
+    runs: dict[tuple[Shares, Terms], Run] = {}
+    combined: dict[Hashable, tuple[Run, int]] = {}
+    for lane, axes in enumerate(lanes):
+        constant = sum([shares[-1].constant for shares in axes])
+        kind = lane if type.swizzle else tuple([(shares[:-1], shares[-1].terms) for shares in axes])
+        if kind not in combined:
+            *entries, offset = _combine(b, type, axes)
+            key = tuple(entries), offset.terms
+            combined[kind] = runs.setdefault(key, Run(key[0], Form(offset.terms), [], [])), offset.constant - constant
+        run, rest = combined[kind]
+        run.lanes.append(lane)
+        run.offsets.append(wrap(constant + rest))
+    return list(runs.values())
 
 
 def _axis_choices(

@@ -22,6 +22,8 @@ _DEEPEST = 24
 
 
 def narrow(function: Function) -> Function:
+    if not any(_has_wide_lanes(value) for op in function.body.walk() for value in op.operands):
+        return function
     return _Narrower(_used_whole(function.body)).run(function)
 
 
