@@ -32,6 +32,9 @@ def limits(dtype: DType) -> Interval:
     return Interval(int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
 
 
+_INT64_LOW, _INT64_HIGH = limits(INT64)
+
+
 class Facts:
     def __init__(self) -> None:
         self.intervals: dict[Value, Interval] = {}
@@ -47,9 +50,10 @@ class Facts:
 
     def form(self, value: Value) -> Form | None:
         """None for what is not an int64, and for lanes that differ by amounts not known until run time."""
-        if value in self._forms:
-            return self._forms[value]
-        return self.scalar_form(value) if value.dtype == INT64 and not value.shape else None
+        form = self._forms.get(value)
+        if form is None and not value.shape and value.dtype == INT64:
+            form = self._forms[value] = Form.of(value)
+        return form
 
     def scalar_form(self, value: Value) -> Form:
         return self._forms.get(value) or Form.of(value)
@@ -60,12 +64,13 @@ class Facts:
         if form.steps:
             low, high = low + min(form.steps), high + max(form.steps)
         for atom, factor in form.terms:
-            a, b = self.interval(atom)
-            low, high = low + factor * (a if factor > 0 else b), high + factor * (b if factor > 0 else a)
+            a, b = self.intervals.get(atom, (_INT64_LOW, _INT64_HIGH))
+            low, high = (low + factor * a, high + factor * b) if factor > 0 else (low + factor * b, high + factor * a)
         return Interval(low, high)
 
     def is_exact(self, form: Form) -> bool:
-        return self.reach(form).within(limits(INT64))
+        low, high = self.reach(form)
+        return low >= _INT64_LOW and high <= _INT64_HIGH
 
     def learn(self, op: Op) -> None:
         """Record what follows for the result of a new operation."""
@@ -75,7 +80,7 @@ class Facts:
         form = self.derive(op) if result.dtype == INT64 and len(result.shape) <= 1 else None
         if form is not None:
             self._forms[result] = form
-            if (reach := self.reach(form)).within(limits(INT64)):
+            if (reach := self.reach(form)).low >= _INT64_LOW and reach.high <= _INT64_HIGH:
                 self.intervals[result] = reach
                 return
         if (interval := self._interval(op)) is not None and interval.within(limits(result.dtype)):
@@ -88,9 +93,11 @@ class Facts:
             return Form.by_lane(frozenset(), values) if values else None
         if op.name not in ("add", "sub", "neg", "mul", "shl", "shuffle"):
             return None
-        forms = [form for operand in op.operands if (form := self.form(operand)) is not None]
-        if len(forms) < len(op.operands):
-            return None
+        forms = []
+        for operand in op.operands:
+            if (form := self.form(operand)) is None:
+                return None
+            forms.append(form)
         match op.name, forms:
             case "add" | "sub", [a, b]:
                 total = a.plus(b, 1 if op.name == "add" else -1)
@@ -127,9 +134,10 @@ class Facts:
                 return Interval(-COORDINATE_LIMIT, COORDINATE_LIMIT)
             case "popcount" | "clz":
                 return Interval(0, 8 * op.results[0].dtype.itemsize)
-        if any(operand.dtype.kind not in "iub" for operand in op.operands):
-            return None
-        return _arithmetic(op.name, [self.interval(operand) for operand in op.operands])
+        for operand in op.operands:
+            if operand.dtype.kind not in "iub":
+                return None
+        return _arithmetic(op.name, list(map(self.interval, op.operands)))
 
 
 def _arithmetic(name: str, operands: list[Interval]) -> Interval | None:

@@ -179,9 +179,10 @@ def _logic(b: "Folder", name: str, operands: tuple[Value, ...]) -> Vector:
 
 def _floats(name: str, operands: tuple[Value, ...]) -> Vector:
     if name in ("add", "mul"):
-        neutral = ops.identity(name, operands[0].dtype).tobytes()
         for this, other in (operands, operands[::-1]):
-            if this.constant is not None and this.constant.tobytes() == neutral * this.constant.size:
+            if (known := this.constant) is None:
+                continue
+            if known.tobytes() == ops.identity(name, known.dtype).tobytes() * known.size:
                 return other
     if name == "div" and operands[1].constant is not None and operands[1].dtype.itemsize >= 4:
         divisor = operands[1].constant

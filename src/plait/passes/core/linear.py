@@ -11,7 +11,7 @@ Terms = frozenset[tuple[Value, int]]
 
 
 def wrap(number: int) -> int:
-    return (number + 2**63) % 2**64 - 2**63
+    return number if -(2**63) <= number < 2**63 else (number + 2**63) % 2**64 - 2**63
 
 
 class Form(NamedTuple):
@@ -28,7 +28,7 @@ class Form(NamedTuple):
 
     @staticmethod
     def by_lane(terms: Terms, constants: list[int]) -> "Form":
-        steps = tuple(wrap(constant - constants[0]) for constant in constants)
+        steps = tuple([wrap(constant - constants[0]) for constant in constants])
         return Form(terms, wrap(constants[0]), steps if any(steps) else ())
 
     @property
@@ -43,17 +43,17 @@ class Form(NamedTuple):
         if other.terms:
             sums = dict(terms)
             for atom, scale in other.terms:
-                sums[atom] = wrap(sums.get(atom, 0) + factor * scale)
-            terms = frozenset(term for term in sums.items() if term[1])
+                if total := wrap(sums.pop(atom, 0) + factor * scale):
+                    sums[atom] = total
+            terms = frozenset(sums.items())
         steps = self.steps
         if other.steps:
-            steps = tuple(
-                wrap(a + factor * b) for a, b in zip(steps or [0] * len(other.steps), other.steps, strict=True)
-            )
+            pairs = zip(steps or [0] * len(other.steps), other.steps, strict=True)
+            steps = tuple([wrap(a + factor * b) for a, b in pairs])
         return Form(terms, wrap(self.constant + factor * other.constant), steps if any(steps) else ())
 
     def times(self, factor: int) -> "Form":
-        return ZERO.plus(self, factor)
+        return self if factor == 1 else ZERO.plus(self, factor)
 
     def shifted(self, amount: int) -> "Form":
         return Form(self.terms, wrap(self.constant + amount), self.steps)

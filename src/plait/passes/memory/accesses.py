@@ -102,7 +102,7 @@ class Lowering(Rewriter):
         b, field = self.b, op.attrs["field"]
         index, bounds = operands[2 : 2 + field.type.rank], bounds_of(b, field)
         mask = operands[0]
-        positions = [coordinate - origin for coordinate, (origin, _) in zip(index, bounds, strict=True)]
+        positions = [at - low if b.facts.number(low) != 0 else at for at, (low, _) in zip(index, bounds, strict=True)]
         doubtful = [axis for axis in range(len(index)) if axis not in op.attrs.get("proved", ())]
         tests = [self.is_all_inside(positions[axis], bounds[axis][1]) for axis in doubtful]
         sure = reduce(ops.and_, tests, b.value(True))
