@@ -139,6 +139,21 @@ def test_threads_that_spin_on_a_lock_all_get_it(take):
     assert launch(module, 5, 100, np.zeros(2, "i4")).tolist() == [0, 500]
 
 
+def test_threads_that_queue_for_a_ticket_lock_all_get_it():
+    body = """atom.global.add.u32 %r0, [%a], 1;
+        wait: ld.acquire.gpu.global.b32 %r1, [%a+4]; setp.ne.s32 %p0, %r0, %r1; @%p0 bra wait;
+        red.release.gpu.global.add.u32 [%a+4], 1;"""
+    assert launch(written(body), 2, 100, np.zeros(2, "i4")).tolist() == [200, 200]
+
+
+def test_contended_compare_and_swap_takes_a_few_turns_for_each_thread(monkeypatch):
+    monkeypatch.setattr(schedule, "PATIENCE", 8 * 512)
+    module = compiled("%old = atomicrmw add ptr %cell, i16 1 monotonic", "cell")
+    with counting() as counts:
+        assert launch(module, 2, 256, np.zeros(2, "i2")).tolist() == [512, 0]
+    assert counts.atomics.bytes / 4 < 16 * 512
+
+
 def test_threads_wait_for_a_flag_that_one_of_their_warp_sets():
     body = """setp.eq.s32 %p0, %t, 5; @%p0 bra set;
         wait: ld.relaxed.gpu.global.b32 %r0, [%a+20]; setp.eq.s32 %p1, %r0, 0; @%p1 bra wait; bra done;
@@ -153,6 +168,48 @@ SWAP = """mov.u32 %r1, s; mad.lo.s32 %r2, %t, 4, %r1; xor.b32 %r3, %t, {partner}
 @pytest.mark.parametrize(("partner", "barrier"), [(33, "bar.sync 0;"), (1, "bar.warp.sync -1;"), (0, "")])
 def test_a_barrier_orders_shared_memory(partner, barrier):
     assert per_thread(SWAP.format(partner=partner, barrier=barrier), 64).tolist() == [t ^ partner for t in range(64)]
+
+
+def test_blocks_sum_rows_through_shuffles_and_shared_memory():
+    fold = "".join(
+        f"""%other{n} = call i32 @llvm.nvvm.shfl.sync.bfly.i32(i32 -1, i32 %sum{n}, i32 {1 << n}, i32 31)
+        %sum{n + 1} = add i32 %sum{n}, %other{n}
+        """
+        for n in range(5)
+    )
+    module = compiled(
+        f"""%grid = call i32 @llvm.nvvm.read.ptx.sreg.nctaid.x()
+        %lane = call i32 @llvm.nvvm.read.ptx.sreg.laneid()
+        br label %loop
+        loop: %row = phi i32 [%block, %entry], [%next, %again]
+        %at = getelementptr [64 x i32], ptr %rows, i32 %row, i32 %t
+        %sum0 = load i32, ptr %at
+        {fold}
+        %leads = icmp eq i32 %lane, 0
+        br i1 %leads, label %share, label %meet
+        share: %warp = lshr i32 %t, 5
+        %cell = getelementptr i32, ptr addrspace(3) @s, i32 %warp
+        store i32 %sum5, ptr addrspace(3) %cell
+        br label %meet
+        meet: call void @llvm.nvvm.barrier0()
+        %last = icmp eq i32 %t, 63
+        br i1 %last, label %finish, label %again
+        finish: %low = load i32, ptr addrspace(3) @s
+        %total = add i32 %low, %sum5
+        %own = getelementptr i32, ptr %out, i32 %row
+        store i32 %total, ptr %own
+        br label %again
+        again: call void @llvm.nvvm.barrier0()
+        %next = add i32 %row, %grid
+        %more = icmp ult i32 %next, 1000
+        br i1 %more, label %loop, label %done
+        done:""",
+        "out rows",
+        "@s = internal addrspace(3) global [12288 x i32] undef",
+        cpu="sm_90",
+    )
+    rows = np.random.default_rng(3).integers(-1000, 1000, (1000, 64), "i4")
+    np.testing.assert_array_equal(launch(module, 70, 64, np.zeros(1000, "i4"), rows), rows.sum(axis=1))
 
 
 def test_threads_that_exit_count_as_arrived():

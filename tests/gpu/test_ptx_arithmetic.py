@@ -3,10 +3,10 @@
 import ctypes
 import re
 
-import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
+from tests.gpu.ptx.fused import for_host
 from tests.gpu.ptx.samples import DTYPES, FLOATS, INTEGERS, SUFFIXES, compiled, launch, parsed, per_thread
 from tests.ops.exact import hard_fma_operands
 
@@ -46,12 +46,7 @@ def assert_like_host(kind, expressions, operands):
       %more = icmp ult i32 %next, {count}
       br i1 %more, label %loop, label %done
     done: ret void }}"""
-    features = llvm.get_host_cpu_features().flatten()
-    machine = llvm.Target.from_default_triple().create_target_machine(llvm.get_host_cpu_name(), features, opt=0)
-    with llvm.create_mcjit_compiler(parsed(loop), machine) as engine:
-        engine.finalize_object()
-        function = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)(engine.get_function_address("k"))
-        function(*(array.ctypes.data for array in (expected, *operands)))
+    for_host(parsed(loop), "k", *[ctypes.c_void_p] * 4)(*(array.ctypes.data for array in (expected, *operands)))
 
     for (result, text), *rows in zip(expressions, emulated, expected, strict=True):
         got, wanted = (row.view(DTYPES[result]).reshape(count, -1)[:, 0] for row in rows)
@@ -139,6 +134,9 @@ def test_float_arithmetic_is_the_hosts(t):
         ("bfi.b32 %r0, 0xAB, -1, 28, 8;", 0xBFFFFFFF),
         ("bfind.s32 %r0, -9;", 3),
         ("prmt.b32 %r0, 0x03028100, 0x07060504, 0x7A91;", 0x0700FF81),
+        ("prmt.b32.f4e %r0, 0x03020100, 0x07060504, 7;", 0x06050403),
+        ("bmsk.clamp.b32 %r0, 28, 40;", 0xF0000000),
+        ("szext.wrap.s32 %r0, 0x1A, 36;", 0xFFFFFFFA),
         ("lop3.b32 %r0, 0xF0, 0xCC, 0xAA, 0x1A;", 0x1A),
         ("dp4a.s32.u32 %r0, 0x000002FF, 0x000003FF, 1000;", 1000 - 255 + 6),
         ("add.s16x2 %r0, 0x0001FFFF, 0x00020001;", 0x00030000),

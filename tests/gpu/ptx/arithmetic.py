@@ -8,6 +8,7 @@ import numpy as np
 
 from tests.gpu.ptx import floats, integers
 from tests.gpu.ptx.errors import Fault
+from tests.gpu.ptx.fused import fma
 from tests.gpu.ptx.values import F32, PRED, TYPES, U32
 
 
@@ -76,6 +77,8 @@ _INTEGER = {
     "bfe": ("TTuu", integers.extract_field),
     "bfi": ("TTTuu", integers.insert_field),
     "prmt": ("TTTT", integers.permute),
+    **{f"bmsk.{mode}": ("TTT", partial(integers.make_mask, clamp=mode == "clamp")) for mode in ("clamp", "wrap")},
+    **{f"szext.{mode}": ("TTu", partial(integers.extend, clamp=mode == "clamp")) for mode in ("clamp", "wrap")},
     "lop3": ("TTTTT", integers.look_up),
 }
 _ROUNDED = {"add": np.add, "sub": np.subtract, "mul": np.multiply}
@@ -84,8 +87,8 @@ _FLOAT = {
     "div.rn": ("TTT", np.divide),
     "rcp.rn": ("TT", np.reciprocal),
     "sqrt.rn": ("TT", np.sqrt),
-    "fma.rn": ("TTTT", floats.fma),
-    "mad.rn": ("TTTT", floats.fma),
+    "fma.rn": ("TTTT", fma),
+    "mad.rn": ("TTTT", fma),
     "neg": ("TT", np.negative),
     "abs": ("TT", np.abs),
     **{
@@ -113,6 +116,8 @@ def meaning(opcode):
             case ["dp4a" | "dp2a" as name, *half, a, b]:
                 dot = partial(integers.dot, parts=int(name[2]), first=2 * (half == ["hi"]))
                 return Meaning(U32, (TYPES[a], TYPES[b], U32), dot)
+            case ["prmt", "b32", "f4e"]:
+                return Meaning(U32, (U32,) * 3, lambda a, b, c: (integers.join(a, b) >> 8 * (c & 3)).astype(U32))
             case [*name, "s16x2" | "u16x2" as kind]:
                 return _paired(meaning(".".join([*name, kind[:3]])))
             case [*name, kind]:

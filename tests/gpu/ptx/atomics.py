@@ -8,9 +8,6 @@ import numpy as np
 
 from tests.gpu.ptx import floats
 
-_LONG = 16
-"""From this many operations on one address, it is quicker to take them together than a round at a time."""
-
 OPERATIONS = {
     "add": np.add,
     "and": np.bitwise_and,
@@ -36,11 +33,18 @@ def apply(operation, cells, indices, operands):
         found = cells[indices]
         cells[indices] = operation(found, *operands)
         return found
+    if not np.count_nonzero(indices != indices[0]):
+        states = _states(operation, cells[indices[:1]], [x[::-1] for x in operands])
+        if states is not None:
+            cells[indices[0]] = states[-1]
+            return states[-2::-1]
     found = np.empty(len(indices), cells.dtype)
     order = indices.argsort(kind="stable")[::-1]
     starts = np.diff(indices[order], prepend=-1).nonzero()[0]
     lengths = np.diff(starts, append=len(order))
-    for run in (lengths >= _LONG).nonzero()[0]:
+    # A round serves one thread of each cell. The busiest cells are quicker taken whole: find how many of them.
+    busiest = lengths.argsort()[::-1]
+    for run in busiest[: (np.append(lengths[busiest], 0) + np.arange(len(lengths) + 1)).argmin()]:
         who = order[starts[run] : starts[run] + lengths[run]]
         cell = indices[who[:1]]
         states = _states(operation, cells[cell], [x[who] for x in operands])

@@ -31,7 +31,7 @@ class Decoder:
 
     def __init__(self, program, function, instruction):
         self.program, self.function, self.instruction = program, function, instruction
-        self.steps, self.after, self.meeting, self.polls = [], [], None, False
+        self.steps, self.after, self.meeting, self.polls = [], [], None, ()
 
     def decode(self):
         words, operands = self.instruction.opcode.split("."), self.instruction.operands
@@ -49,10 +49,8 @@ class Decoder:
                 self.pure(lambda a: a >> WINDOW == window, self.write(operands[0], PRED), [self.read(operands[1], U64)])
             case ["bar" | "barrier" | "shfl" | "vote" | "match" | "redux" | "activemask", *_]:
                 self._collective([word for word in words if word not in ("cta", "aligned")], operands)
-            case ["fence" | "membar" | "prefetch", *_]:
+            case ["fence" | "membar" | "prefetch" | "nanosleep", *_]:
                 pass
-            case ["nanosleep", "u32"]:
-                self.polls = True
             case ["trap"]:
                 self.effect(_trap, [], [])
             case _:
@@ -164,7 +162,8 @@ class Decoder:
             targets = [self.write(operands[0], dtype)] if name == "atom" else []
             sources = [self.read(text, dtype) for text in operands[len(targets) + 1 :]]
             self.effect(accesses.atomic(space, atomics.OPERATIONS[operation], dtype), targets, [address, *sources])
-            self.polls = name == "atom" and operands[0] in self.program.used(self.function)
+            if operands[0] in self.program.used(self.function):
+                self.polls = tuple(targets)
             return
         parts = items(operands[name == "st"])
         if rest - {"volatile", "nc"} != ({f"v{len(parts)}"} if len(parts) > 1 else set()):
@@ -174,7 +173,6 @@ class Decoder:
             sources = [self.read(text, dtype, narrowing=True) for text in parts]
             self.effect(accesses.store(space, atomic + "write", dtype, len(parts)), [], [address, *sources])
             return
-        self.polls = bool(atomic) or "volatile" in modes
         kind = atomic + "read"
         if "nc" in modes:
             kind, self.program.reads_cached = "cached read", True
@@ -182,6 +180,8 @@ class Decoder:
             kind = "atomic read"  # LLVM starts a compare-and-swap loop with a plain load, whose value is only a guess.
         targets = [self.write(text, dtype, widening=True) for text in parts]
         self.effect(accesses.load(space, kind, dtype, len(parts)), targets, [address])
+        if atomic or "volatile" in modes:
+            self.polls = tuple(targets)
 
     def _collective(self, words, operands):
         match words:

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from plait.ops import meanings
-from tests.gpu.ptx.values import F32, F64, U32, bits
+from tests.gpu.ptx.values import F32, U32, bits
 
 _NAN = np.array([0x7FFFFFFF], U32).view(F32)
 TO_INTEGRAL = {"rni": np.rint, "rzi": np.trunc, "rmi": np.floor, "rpi": np.ceil}
@@ -21,18 +20,6 @@ def is_subnormal(x):
 
 def flush(x):
     return np.where(is_subnormal(x), x * 0, x)
-
-
-def fma(a, b, c):
-    if a.dtype == F64:
-        return meanings.fma(a, b, c)
-    # The product is exact. Rounding twice is harmless unless the first lands on a tie of the second.
-    wide = np.multiply(a, b, dtype=F64) + c
-    result = wide.astype(F32)
-    doubtful = ((bits(wide) << 35 == 1 << 63) | (np.abs(wide) < 2.0**-126) & (wide != result)).nonzero()[0]
-    if len(doubtful):
-        result[doubtful] = meanings.fma(*(x[doubtful] if len(x) > 1 else x for x in (a, b, c)))
-    return result
 
 
 def extremum(a, b, *, largest, nan_wins):

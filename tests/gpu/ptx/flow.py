@@ -16,10 +16,12 @@ class Block:
     last: Instruction | None = None
     meeting: tuple[Instruction, int | None] | None = None
     """The first instruction, if threads wait there for others: those in a member mask, or else their whole block."""
-    polls: bool = False
-    """It reads memory in a way that can wait for another thread."""
+    polls: tuple[int, ...] = ()
+    """The registers that it reads from memory in a way that can wait for another thread."""
     yields: bool = False
     """It closes a loop that polls, so other threads get a turn first."""
+    retries: bool = False
+    """It closes a loop whose every way out depends on what it polled."""
     rank: int = 0
     inputs: list[int] = field(default_factory=list)
     outputs: list[int] = field(default_factory=list)
@@ -49,10 +51,10 @@ def arrange(entry):
     for block in blocks:
         for target in block.targets:
             sources[target].append(block)
-    keys, latches = {}, {}
+    keys = {}
     for header in blocks:
         if work := [source for source in sources[header] if number[source] >= number[header]]:
-            latches[number[header]] = latch = Block(targets=[header], last=work[0].last)
+            latch = Block(targets=[header], last=work[0].last)
             for source in work:
                 source.targets = [latch if target is header else target for target in source.targets]
             body = {header}
@@ -63,14 +65,22 @@ def arrange(entry):
             for block in body:
                 loops[block] += (number[header],)
             keys[latch] = (*loops[header], math.inf)
-    for block in blocks:
-        keys[block] = (*loops[block], number[block])
-        if block.polls and loops[block]:
-            latches[loops[block][-1]].yields = True
+            latch.yields = any(block.polls for block in body)
+            latch.retries = latch.yields and _retries(sorted(body, key=number.get), latch)
+    keys |= {block: (*loops[block], number[block]) for block in blocks}
     blocks = sorted(keys, key=keys.get)
     for rank, block in enumerate(blocks):
         block.rank = rank
     return blocks
+
+
+def _retries(body, latch):
+    polled = {slot for block in body for slot in block.polls}
+    for step in [step for block in body for step in block.steps] * 2:  # Twice, for what the back edge carries.
+        if not polled.isdisjoint(step.reads):
+            polled.update(step.writes)
+    inside = {*body, latch}
+    return all(block.selector in polled for block in body if not inside.issuperset(block.targets))
 
 
 def connect(blocks, constants):

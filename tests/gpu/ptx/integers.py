@@ -38,6 +38,8 @@ def _unless_zero(divisor, result):
 
 def _amount(count, dtype):
     """NumPy gives a shift by the width or more the result that PTX does, provided that the count fits the type."""
+    if len(count) == 1:
+        return min(count.item(), 64)
     return count if dtype == U32 else np.minimum(count, 64).astype(dtype)
 
 
@@ -92,7 +94,21 @@ def insert_field(field, base, start, length):
     return base & ~mask | shift_left(field, start & 0xFF) & mask
 
 
+def make_mask(start, length, *, clamp):
+    if not clamp:
+        start, length = start & 31, length & 31
+    return shift_left(_ones(length, U32), start)
+
+
+def extend(a, length, *, clamp):
+    return extract_field(a, np.zeros(1, U32), np.minimum(length, 32) if clamp else length & 31)
+
+
 def permute(a, b, selectors):
+    if len(selectors) == 1 and not (chosen := selectors.item()) & 0x8888:
+        both = np.empty((max(len(a), len(b)), 2), U32)
+        both[:, 0], both[:, 1] = a, b
+        return both.view(U8).take([chosen >> shift & 7 for shift in (0, 4, 8, 12)], axis=1).view(U32).ravel()
     both, result = join(a, b), 0
     for place in range(4):
         selector = selectors >> 4 * place

@@ -27,7 +27,8 @@ class Module:
         self._programs = {kernel.name: Program(kernel, functions, self._static) for kernel in kernels}
         self.entries = list(self._programs)
         for name, program in self._programs.items():
-            if (size := program.regions["shared"].size) > _MOST_SHARED:
+            shared = program.regions["shared"]
+            if (size := sum(shared.ends) - sum(shared.starts)) > _MOST_SHARED:
                 raise PtxError(f"{name} has {size} bytes of shared memory, and the most is {_MOST_SHARED}")
 
     def _static(self, variable):

@@ -121,7 +121,7 @@ class Program:
             if decoder.meeting:
                 block = _follow(block, Block(meeting=decoder.meeting))
             block.steps += steps
-            block.polls |= decoder.polls
+            block.polls += decoder.polls
         return _follow(block, skip) if skip else block
 
     def _call(self, block, caller, instruction):

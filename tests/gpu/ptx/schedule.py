@@ -7,6 +7,8 @@ while they wait at a barrier or a shuffle, and each time they go round a loop th
 Threads meet only at one and the same instruction. If they wait for each other at two, that is reported as a deadlock.
 """
 
+import math
+
 import numpy as np
 
 from tests.gpu.ptx.errors import Fault, PtxError
@@ -14,7 +16,9 @@ from tests.gpu.ptx.memory import Local, Shared
 from tests.gpu.ptx.values import PRED, U32, poison, spread
 from tests.gpu.ptx.warps import warp_masks
 
-PATIENCE = 5_000_000
+_NOBODY = np.arange(0)
+
+PATIENCE = 2_000_000
 """How many basic blocks a batch may run before it is taken to run for ever."""
 
 SPECIAL_REGISTERS = {
@@ -63,6 +67,7 @@ class Batch:
             self.registers[program.slot(register)][:] = SPECIAL_REGISTERS[name](self, lanes)
         # Each maps the rank of a basic block to the sorted lanes that are about to run it.
         self.ready, self.waiting, self.yielded = {0: lanes[self.alive]}, {}, {}
+        self.queues = {}
 
     def flags(self, lanes):
         flags = np.zeros(self.size, PRED)
@@ -83,7 +88,7 @@ class Batch:
                 _join(self.waiting, block.rank, lanes)
                 lanes = self._release(block)
             if block.yields and len(lanes) < self.living:
-                _join(self.yielded, block.targets[0].rank, lanes)
+                _join(self.yielded, block.rank, lanes)
             elif len(lanes):
                 self._execute(block, lanes)
         raise self._error(f"still running after {PATIENCE:,} basic blocks", block.last, lanes[0])
@@ -95,11 +100,24 @@ class Batch:
             if len(lanes := self._release(blocks[rank])):
                 self._execute(blocks[rank], lanes)
                 return bool(self.ready) or self._wake()
-        if self.waiting and not self.yielded:
+        for rank in {*self.yielded, *self.queues}:
+            lanes = self.yielded.pop(rank, _NOBODY)
+            if len(lanes := self._admit(rank, lanes) if blocks[rank].retries else lanes):
+                _join(self.ready, blocks[rank].targets[0].rank, lanes)
+        if self.waiting and not self.ready:
             raise self._deadlock()
-        self.ready.update(self.yielded)
-        self.yielded.clear()
         return bool(self.ready)
+
+    def _admit(self, rank, failed):
+        """Let fewer threads try again while only a few get through, or a contended lock would take quadratic time."""
+        queue, admitted = self.queues.pop(rank, (_NOBODY, math.inf))
+        admitted = max(4, admitted // 2) if 0.7 * admitted < len(failed) < admitted else 2 * admitted
+        admitted = min(admitted, len(queue) + len(failed))
+        # Some keep their turn, because a compare-and-swap can only succeed with a value that it has just seen.
+        queue = np.concatenate([failed[: admitted // 2], queue, failed[admitted // 2 :]])
+        if len(queue):
+            self.queues[rank] = queue[admitted:], admitted
+        return np.sort(queue[:admitted])
 
     def _release(self, block):
         """Of the threads that wait at `block`, remove and return those whose partners have all arrived or exited."""
