@@ -63,7 +63,7 @@ def test_a_tensor_lives_as_long_as_its_field():
 def test_a_tensor_on_another_device_is_refused():
     class OnGpu(Tensor):
         def __dlpack_device__(self):
-            return 2, 0
+            return 10, 0
 
     with pytest.raises(ValueError, match="not in the CPU's memory"):
         pt.asfield(OnGpu(np.ones(2)))

@@ -11,14 +11,13 @@ from plait.storage.dtypes import as_cell_dtype, as_dtype
 from plait.storage.fields import Field
 from plait.storage.fieldtype import Boundary
 from plait.storage.gpu.driver import as_device
-from plait.storage.interop import as_array
-from plait.storage.options import Options, as_integer, as_options, trimmed
+from plait.storage.interop import as_store
+from plait.storage.options import MAX_AXES, Options, as_integer, as_options, trimmed
 from plait.storage.store import Store
 from plait.storage.strided import Strided
 from plait.storage.trees import Integers, Tree
 
-_MAX_AXES = 64
-_DEFAULTS = [Options((0,) * ndim) for ndim in range(_MAX_AXES + 1)]
+_DEFAULTS = [Options((0,) * ndim) for ndim in range(MAX_AXES + 1)]
 
 
 def field(
@@ -69,8 +68,11 @@ def asfield(
             return Field(Strided(array.view(), array.ndim), _DEFAULTS[array.ndim])
         if isinstance(array, Field):
             return array
+        plain = as_store(array)
+        return Field(plain, _DEFAULTS[plain.ndim])
 
-    store = _narrowed(_store_of(array, layout), shape, cell)
+    store = array._store if isinstance(array, Field) else as_store(array)
+    store = _narrowed(store if layout is None else through(store, _as_layout(layout)), shape, cell)
     extents, vector = store.extents[: store.ndim], store.extents[store.ndim :]
     if isinstance(array, Field):
         if origin is None:
@@ -94,16 +96,6 @@ def _as_layout(layout: Any) -> Layout:
     if isinstance(layout, Field) or (isinstance(layout, np.ndarray) and (layout.ndim > 1 or layout.dtype.kind == "f")):
         raise TypeError("expected a shape, a Layout or a Tree, but got an array; plait.asfield(array) wraps one")
     return row_major(tuple(layout) if np.iterable(layout) else (layout,))
-
-
-def _store_of(source: Any, layout: Any) -> Store:
-    if isinstance(source, Field):
-        store = source._store
-    else:
-        array = as_array(source)
-        as_dtype(array.dtype)
-        store = Strided(array, array.ndim)
-    return store if layout is None else through(store, _as_layout(layout))
 
 
 def _narrowed(store: Store, shape: Any, cell: Any) -> Store:

@@ -16,7 +16,7 @@ from plait.storage.gpu.transfers import repeat
 from plait.storage.images import over, starting_at
 from plait.storage.options import Shape
 from plait.storage.store import Dense, Store
-from plait.storage.system import Buffer, physical_memory, restrided
+from plait.storage.system import Buffer, physical_memory, with_strides
 
 
 def extents_of(layout: Layout) -> Shape:
@@ -66,14 +66,14 @@ def through(store: Store, layout: Layout) -> Store:
         return store.rearranged(first * step, geometry)
     array = store.view()
     assert array is not None
-    return starting_at(restrided(array, (size,), (step,))[first:], geometry)
+    return starting_at(with_strides(array, (size,), (step,))[first:], geometry)
 
 
 def moved(store: Store, gpu: Gpu | None) -> Store:
     """A copy with the same layout on another device."""
     if not isinstance(store, Dense):
         raise sparse_on_gpu()
-    return over(store.image(), store.geometry) if gpu is None else uploaded(store, gpu)
+    return over(store.image(), store.geometry.alone()) if gpu is None else uploaded(store, gpu)
 
 
 def sparse_on_gpu() -> ValueError:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from plait.layout import Layout
-from plait.storage import interop
+from plait.storage import exports, interop
 from plait.storage.addressing import Positions, whole
 from plait.storage.dense import moved
 from plait.storage.dtypes import Array, DType
@@ -172,7 +172,11 @@ class Field:
             return
         match self._select(key, position, writing=True):
             case BoxSelection(box, shape):
-                self._store.write(box, self._converted(value, shape).reshape([len(axis) for axis in box]))
+                source = self._store.gpu and _gpu_store(value)
+                if source and (source.dtype, source.extents) == (self.dtype, shape):
+                    self._store.assign(box, source)
+                else:
+                    self._store.write(box, self._converted(value, shape).reshape([len(axis) for axis in box]))
             case PointSelection(at, _, shape):
                 values = self._converted(value, shape)
                 if values.size:
@@ -185,28 +189,25 @@ class Field:
         if (view := self._store.view()) is not None:
             return np.array(view, dtype, copy=copy)
         if copy is False:
-            raise ValueError("strides cannot describe this field's layout, so an array must be a copy; use to_numpy()")
+            why = (
+                f"this field is on {self.device}" if self._store.gpu else "strides cannot describe this field's layout"
+            )
+            raise ValueError(f"{why}, so an array must be a copy; use to_numpy()")
         values = np.asarray(self.to_numpy(), dtype)
         # Whoever did not ask for a copy may expect a write to reach the field.
         values.flags.writeable = bool(copy) or values.dtype != self.dtype
         return values
 
     def __buffer__(self, flags: int) -> memoryview:
-        return self._shared().data
+        return exports.shared_view(self._store).data
 
     def __dlpack__(
         self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
     ) -> Any:
-        if copy or (copy is None and self._store.view() is None):
-            array = self.to_numpy()
-            # As for `__array__`; but DLPack before version 1 cannot say that memory is read-only.
-            array.flags.writeable = bool(copy) or max_version is None or max_version < (1, 0)
-        else:
-            array = self._shared()
-        return interop.to_dlpack(array, stream=stream, max_version=max_version, dl_device=dl_device)
+        return exports.export(self._store, stream, max_version, dl_device, copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return interop.CPU_DEVICE
+        return exports.device_of(self._store)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Field, (self._store, self._options)
@@ -297,6 +298,8 @@ class Field:
 
     def _converted(self, value: Any, shape: Shape) -> Array:
         """`value` as NumPy would assign it to an array of this dtype and `shape`."""
+        if self._store.gpu and (source := _gpu_store(value)):
+            value = source.read(whole(source.extents))
         values = np.asarray(value, self._type.dtype)
         if values.shape == shape:
             return values
@@ -308,10 +311,12 @@ class Field:
         except ValueError:
             raise ValueError(f"cannot broadcast a value of shape {values.shape} to the shape {shape}") from None
 
-    def _shared(self) -> Array:
-        if (view := self._store.view()) is None:
-            raise BufferError("strides cannot describe this field's layout, so it cannot be shared; use to_numpy()")
-        return view
+
+def _gpu_store(value: Any) -> Store | None:
+    """The store of a field or a tensor that is on a GPU."""
+    if not interop.is_on_gpu(value):
+        return None
+    return value._store if isinstance(value, Field) else interop.as_store(value)
 
 
 def _has_ellipsis(key: Any) -> bool:

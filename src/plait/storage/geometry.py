@@ -55,6 +55,10 @@ class Geometry(ABC):
     def overlaps(self) -> bool:
         """Whether two elements share memory."""
 
+    def alone(self) -> "Geometry":
+        """The geometry of a copy, whose memory is the span and no more."""
+        return self
+
     @property
     def is_packed(self) -> bool:
         """Whether each byte of the span belongs to exactly one element."""
@@ -79,6 +83,9 @@ class Strides(Geometry):
 
     def narrowed(self, extents: Shape, ndim: int) -> "Strides":
         return replace(self, extents=extents, ndim=ndim, given=self.given if ndim == self.ndim else None)
+
+    def alone(self) -> "Strides":
+        return replace(self, nbytes=self.span[1] - self.span[0])
 
     def part(self, box: Box) -> "tuple[int, Strides]":
         axes = list(zip(box, self.strides, strict=True))

@@ -1,142 +1,107 @@
-"""Sharing memory with other libraries, through the buffer protocol and DLPack.
+"""Using the memory of other libraries, through the buffer protocol and DLPack."""
 
-DLPack capsules are read here and not by NumPy, which has no bfloat16 and makes those of older libraries read-only.
-"""
-
-import ctypes
 from typing import Any
 
 import numpy as np
 
-from plait.storage.dtypes import Array, DType, as_dtype, is_bfloat16
-
-CPU_DEVICE = (1, 0)
-
-_HOST_DEVICES = (1, 3)
-"""DLPack's numbers for ordinary and for pinned host memory."""
-
-_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
-_BFLOAT, _BOOL = 4, 6
-_READ_ONLY = 1
+from plait.storage import dlpack
+from plait.storage.dtypes import Array, as_dtype
+from plait.storage.gpu.driver import LEGACY_STREAM, gpu_number
+from plait.storage.gpu.store import OnGpu, allocated
+from plait.storage.store import Dense
+from plait.storage.strided import Strided
+from plait.storage.system import array_at
 
 
-class _Tensor(ctypes.Structure):
-    _fields_ = (
-        ("data", ctypes.c_void_p),
-        ("device_type", ctypes.c_int32),
-        ("device_id", ctypes.c_int32),
-        ("ndim", ctypes.c_int32),
-        ("code", ctypes.c_uint8),
-        ("bits", ctypes.c_uint8),
-        ("lanes", ctypes.c_uint16),
-        ("shape", ctypes.POINTER(ctypes.c_int64)),
-        ("strides", ctypes.POINTER(ctypes.c_int64)),
-        ("byte_offset", ctypes.c_uint64),
-    )
-
-
-class _VersionedTensor(ctypes.Structure):
-    _fields_ = (
-        ("major", ctypes.c_uint32),
-        ("minor", ctypes.c_uint32),
-        ("manager", ctypes.c_void_p),
-        ("deleter", ctypes.c_void_p),
-        ("flags", ctypes.c_uint64),
-        ("tensor", _Tensor),
-    )
-
-
-_is_named = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)(("PyCapsule_IsValid", ctypes.pythonapi))
-_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
-
-
-class _Borrowed:
-    """Shows NumPy a capsule's memory. The capsule is never marked as used, so dropping it releases the tensor."""
-
-    def __init__(self, capsule: object, interface: dict[str, Any]) -> None:
-        self._capsule = capsule
-        self.__array_interface__ = interface
-
-
-def as_array(source: Any) -> Array:
-    """A new plain ndarray over the memory of `source`."""
-    if isinstance(source, np.ma.MaskedArray):
-        raise TypeError("a field cannot keep an array's mask; pass array.data or array.filled()")
+def as_store(source: Any) -> Dense:
+    """A store over the memory of `source`, on whichever device that is."""
     if isinstance(source, np.ndarray):
-        return source.view(np.ndarray)
+        if isinstance(source, np.ma.MaskedArray):
+            raise TypeError("a field cannot keep an array's mask; pass array.data or array.filled()")
+        return _over(source.view(np.ndarray))
+    if (exchange := dlpack.exchange_of(source.__class__)) and (store := _from_exchange(source, exchange)):
+        return store
     try:
         buffer = memoryview(source)
     except (TypeError, ValueError, BufferError):
         pass
     else:
-        return np.asarray(buffer)
+        return _over(np.asarray(buffer))
     if hasattr(source, "__dlpack__"):
-        return _from_dlpack(source)
+        return _from_capsule(source)
     if hasattr(source, "__array_interface__"):
-        return np.asarray(source).view(np.ndarray)
+        return _over(np.asarray(source).view(np.ndarray))
     raise TypeError(
         f"cannot use a {type(source).__name__} as a field, as it offers neither the buffer protocol nor DLPack; "
         "convert it with np.array(...)"
     )
 
 
-def to_dlpack(array: Array, **options: Any) -> Any:
-    """The array's DLPack capsule."""
-    options = {name: value for name, value in options.items() if value is not None}
-    if not is_bfloat16(array.dtype):
-        return array.__dlpack__(**options)
-    capsule = array.view(np.uint16).__dlpack__(**options)
-    _open(capsule)[0].code = _BFLOAT
-    return capsule
+def is_on_gpu(source: Any) -> bool:
+    """Whether this is a field or a tensor in the memory of a GPU."""
+    return hasattr(source, "__dlpack_device__") and source.__dlpack_device__()[0] in dlpack.GPU_DEVICES
 
 
-def _from_dlpack(source: Any) -> Array:
-    if hasattr(source, "__dlpack_device__"):
-        _check_on_host(source, source.__dlpack_device__()[0])
-    # DLPack has no way to say that a tensor's sign is yet to be flipped.
-    if hasattr(source, "resolve_neg") and source.is_neg():
+def _over(array: Array) -> Strided:
+    as_dtype(array.dtype)
+    return Strided(array, array.ndim)
+
+
+def _from_exchange(source: Any, exchange: dlpack.Exchange) -> Dense | None:
+    # PyTorch's C functions leave out the checks of its `__dlpack__`.
+    if getattr(source, "requires_grad", False) or _is_negated(source) or not (loan := exchange.borrow(source)):
+        return None
+    tensor = loan[1]
+    if tensor.device_type not in dlpack.GPU_DEVICES:
+        return _from_loan(source, loan, wait=False)
+    stream = exchange.current_stream(tensor)
+    if wait := stream > LEGACY_STREAM:
+        gpu_number(tensor.device_id).order(stream, LEGACY_STREAM)
+    return _from_loan(source, loan, wait=wait)
+
+
+def _from_capsule(source: Any) -> Dense:
+    device = source.__dlpack_device__()[0] if hasattr(source, "__dlpack_device__") else dlpack.CPU
+    _check_device(source, device)
+    if _is_negated(source):
         raise ValueError("this tensor is a negated view of its memory; pass tensor.resolve_neg()")
-    try:
-        capsule = source.__dlpack__(max_version=(1, 0))
-    except TypeError:
-        capsule = source.__dlpack__()
-    tensor, read_only = _open(capsule)
-    _check_on_host(source, tensor.device_type)
-    dtype, shape = _dtype_of(tensor), tuple(tensor.shape[: tensor.ndim])
-    if not all(shape):
-        return np.empty(shape, dtype)
-    interface = {
-        "version": 3,
-        "data": (tensor.data + tensor.byte_offset, read_only),
-        "typestr": np.dtype(f"u{dtype.itemsize}").str,
-        "shape": shape,
-        "strides": tuple(n * dtype.itemsize for n in tensor.strides[: tensor.ndim]) if tensor.strides else None,
-    }
-    return np.asarray(_Borrowed(capsule, interface)).view(dtype)
+    if device in dlpack.HOST_DEVICES:
+        return _from_loan(source, dlpack.borrow(source), wait=True)
+    return _from_loan(source, dlpack.borrow(source, stream=LEGACY_STREAM), wait=not _names_legacy_stream(source))
 
 
-def _open(capsule: object) -> tuple[_Tensor, bool]:
-    """The tensor in a capsule, and whether it is read-only."""
-    if _is_named(capsule, b"dltensor"):
-        return _Tensor.from_address(_pointer(capsule, b"dltensor")), False
-    if _is_named(capsule, b"dltensor_versioned"):
-        versioned = _VersionedTensor.from_address(_pointer(capsule, b"dltensor_versioned"))
-        if versioned.major == 1:
-            return versioned.tensor, bool(versioned.flags & _READ_ONLY)
-    raise BufferError(
-        "__dlpack__ gave no unused DLPack capsule of version 0 or 1; convert the array with np.array(...)"
+def _from_loan(source: object, loan: dlpack.Loan, *, wait: bool) -> Dense:
+    owner, tensor, flags = loan
+    geometry, read_only = tensor.geometry(), bool(flags & dlpack.READ_ONLY)
+    address = (tensor.data or 0) + tensor.byte_offset
+    if geometry.nbytes and not tensor.data:
+        raise ValueError(f"this {type(source).__name__} has no memory behind its elements; pass a real tensor")
+    if tensor.device_type in dlpack.GPU_DEVICES:
+        gpu = gpu_number(tensor.device_id)
+        return OnGpu(gpu, owner, address, geometry, read_only, wait) if geometry.nbytes else allocated(gpu, geometry)
+    _check_device(source, tensor.device_type)
+    dtype, shape = geometry.dtype, geometry.extents
+    array = (
+        array_at(address, owner, dtype, shape, geometry.strides, read_only) if all(shape) else np.empty(shape, dtype)
     )
+    return Strided(array, array.ndim)
 
 
-def _check_on_host(source: object, device_type: int) -> None:
-    if device_type not in _HOST_DEVICES:
-        raise ValueError(f"this {type(source).__name__} is not in the CPU's memory; move it there first")
+def _is_negated(source: Any) -> bool:
+    """DLPack has no way to say that a tensor's sign is yet to be flipped."""
+    return hasattr(source, "resolve_neg") and bool(source.is_neg())
 
 
-def _dtype_of(tensor: _Tensor) -> DType:
-    if tensor.lanes == 1 and (tensor.code, tensor.bits) == (_BOOL, 8):
-        return as_dtype(bool)
-    lanes = "" if tensor.lanes == 1 else f"x{tensor.lanes}"
-    return as_dtype(f"{_KINDS.get(tensor.code, f'dlpack{tensor.code}_')}{tensor.bits}{lanes}")
+def _names_legacy_stream(source: Any) -> bool:
+    """Whether the library says, in the CUDA array interface, that it works on our stream. CuPy does."""
+    try:
+        return bool(source.__cuda_array_interface__["stream"] == LEGACY_STREAM)
+    except (AttributeError, KeyError, RuntimeError, TypeError, ValueError):
+        return False
+
+
+def _check_device(source: object, device_type: int) -> None:
+    if device_type not in dlpack.HOST_DEVICES + dlpack.GPU_DEVICES:
+        raise ValueError(
+            f"this {type(source).__name__} is not in the CPU's memory or in an NVIDIA GPU's; move it there first"
+        )

@@ -11,6 +11,8 @@ from plait.storage.fieldtype import COORDINATE_LIMIT, Boundary
 
 Shape = tuple[int, ...]
 
+MAX_AXES = 64
+
 
 class Options(NamedTuple):
     """What gives a store's elements their coordinates, and what lies around them."""

@@ -96,6 +96,10 @@ class Store(ABC):
         for where, at in pieces(box):
             self.set(at, values[where])
 
+    def assign(self, box: Box, source: "Store") -> None:
+        """Store another store's elements, which have this dtype and, but for axes of extent 1, the box's shape."""
+        self.write(box, source.read(whole(source.extents)).reshape([len(axis) for axis in box]))
+
     def fill(self, cell: Array) -> None:
         """Give every active cell this value."""
         self.write(whole(self.extents), np.broadcast_to(cell, self.extents))

@@ -11,7 +11,7 @@ from plait.storage.fieldtype import FieldType
 from plait.storage.geometry import Strides, describe_strides, strides_overlap
 from plait.storage.options import Options, Shape
 from plait.storage.store import OVERLAPPING, READ_ONLY, Dense, Store
-from plait.storage.system import ALIGNMENT, Buffer, address_of, restrided
+from plait.storage.system import ALIGNMENT, Buffer, address_of, with_strides
 
 _NOTHING = Buffer(ALIGNMENT).bytes
 """What an empty field points to, since compiled code may read its first element."""
@@ -50,7 +50,7 @@ class Strided(Dense):
         low, high = self.geometry.span
         ends = [n - 1 if stride < 0 else 0 for n, stride in zip(self.extents, self.array.strides, strict=True)]
         lowest = self.array[slices(tuple(range(end, end + 1) for end in ends))]
-        return restrided(restrided(lowest, (1,), (self.dtype.itemsize,)).view(np.uint8), (high - low,), (1,))
+        return with_strides(with_strides(lowest, (1,), (self.dtype.itemsize,)).view(np.uint8), (high - low,), (1,))
 
     @property
     def nbytes(self) -> int:

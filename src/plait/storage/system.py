@@ -13,7 +13,7 @@ from functools import cache
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from plait.storage.dtypes import Array
+from plait.storage.dtypes import Array, DType
 
 ALIGNMENT = 64
 
@@ -72,9 +72,27 @@ def address_of(array: Array) -> int:
     return array.ctypes.data
 
 
-def restrided(array: Array, shape: tuple[int, ...], strides: tuple[int, ...]) -> Array:
+class _Foreign:
+    """Shows NumPy memory that `owner` keeps alive."""
+
+    def __init__(self, owner: object, interface: dict[str, object]) -> None:
+        self._owner = owner
+        self.__array_interface__ = interface
+
+
+def array_at(
+    address: int, owner: object, dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...], read_only: bool = False
+) -> Array:
+    """An array over the CPU's memory at an address, which keeps `owner` alive. Nothing is checked."""
+    # The array interface cannot name bfloat16.
+    typestr = np.dtype(f"u{dtype.itemsize}").str
+    interface = {"version": 3, "data": (address, read_only), "typestr": typestr, "shape": shape, "strides": strides}
+    return np.asarray(_Foreign(owner, interface)).view(dtype)
+
+
+def with_strides(array: Array, shape: tuple[int, ...], strides: tuple[int, ...]) -> Array:
     """A view that starts at the array's first element. Nothing is checked."""
-    # The array interface that `as_strided` goes through cannot name bfloat16.
+    # `as_strided` goes through that interface too.
     return as_strided(array.view(f"u{array.itemsize}"), shape, strides).view(array.dtype)
 
 

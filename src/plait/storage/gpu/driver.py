@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from plait.storage.dtypes import Array
-from plait.storage.system import after_fork
+from plait.storage.system import after_fork, array_at
 
 LEGACY_STREAM = 1
 """The handle of the legacy default stream, for the driver and for DLPack."""
@@ -263,13 +263,12 @@ class Pinned:
     def __init__(self, gpu: Gpu, address: int, nbytes: int) -> None:
         self.address = address
         ctypes.memset(address, 0, nbytes)
-        self.bytes: Array = np.asarray(_PinnedOwner(gpu, address, nbytes))
+        self.bytes = array_at(address, _PinnedOwner(gpu, address), np.dtype(np.uint8), (nbytes,), (1,))
 
 
 class _PinnedOwner:
-    def __init__(self, gpu: Gpu, address: int, nbytes: int) -> None:
+    def __init__(self, gpu: Gpu, address: int) -> None:
         self._gpu, self._address = gpu, address
-        self.__array_interface__ = {"version": 3, "data": (address, False), "typestr": "|u1", "shape": (nbytes,)}
 
     def __del__(self) -> None:
         gpu = self._gpu

@@ -14,7 +14,7 @@ from plait.storage.gpu.driver import Gpu, find_gpu
 from plait.storage.gpu.transfers import gather, is_worth_reading, repeat, scatter
 from plait.storage.images import over
 from plait.storage.options import Options, Shape
-from plait.storage.store import OVERLAPPING, READ_ONLY, Dense
+from plait.storage.store import OVERLAPPING, READ_ONLY, Dense, Store
 from plait.storage.system import Buffer
 
 
@@ -103,6 +103,17 @@ class OnGpu(Dense):
             part._overwrite(values)
         self._settle()
 
+    def assign(self, box: Box, source: Store) -> None:
+        part = self._part(box)
+        if part and isinstance(source, OnGpu) and source.gpu is self.gpu and part._lies_like(source):
+            low, high = part.geometry.span
+            if abs(part.address - source.address) >= high - low:
+                self.gpu.copy(part.address + low, source.address + low, high - low)
+                self._settle()
+                source._settle()
+                return
+        super().assign(box, source)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (over(self.image(), self._geometry), self.gpu.name)
 
@@ -111,7 +122,7 @@ class OnGpu(Dense):
         if isinstance(geometry, Strides) and geometry.given is None and not geometry.is_packed:
             # As on the CPU, a view of someone's array keeps only the order of its axes.
             return uploaded(copy.deepcopy(over(self.image(), geometry)), self.gpu)
-        twin, (low, high) = allocated(self.gpu, geometry), geometry.span
+        twin, (low, high) = allocated(self.gpu, geometry.alone()), geometry.span
         self.gpu.copy(twin.address + low, self.address + low, high - low)
         self._settle()
         return twin
@@ -119,6 +130,15 @@ class OnGpu(Dense):
     @property
     def _is_row_major(self) -> bool:
         return isinstance(self._geometry, Strides) and self._geometry.is_row_major
+
+    def _lies_like(self, other: "OnGpu") -> bool:
+        """Whether both are packed, with their elements in the same order."""
+        if self._is_row_major and other._is_row_major:
+            return True
+        if self.ndim != other.ndim or not self._geometry.is_packed:
+            return False
+        plain = Options((0,) * self.ndim), self.gpu.name
+        return self._geometry.describe(*plain) == other._geometry.describe(*plain)
 
     def _part(self, box: Box) -> "OnGpu | None":
         """A box as a store of its own, where it has a geometry."""
@@ -164,7 +184,7 @@ def allocated(gpu: Gpu, geometry: Geometry) -> OnGpu:
 
 def uploaded(store: Dense, gpu: Gpu) -> OnGpu:
     """A copy of a store of another device, with the same geometry."""
-    twin = allocated(gpu, store.geometry)
+    twin = allocated(gpu, store.geometry.alone())
     gpu.upload(twin.address + twin.geometry.span[0], store.image())
     return twin
 
