@@ -184,7 +184,7 @@ class Driver:
 
     @_entry(1)
     def cuMemAllocFromPoolAsync(self, bytesize, pool, hStream):
-        self._enqueue(hStream)
+        self._check_stream(hStream)
         return self.CUdeviceptr(self._allocate(bytesize, self._pools[int(pool)]))
 
     @_entry(1)
@@ -198,7 +198,7 @@ class Driver:
 
     @_entry()
     def cuMemFreeAsync(self, dptr, hStream):
-        self._enqueue(hStream)
+        self._check_stream(hStream)
         self._free(dptr, self.context - 1)
 
     @_entry()
@@ -272,12 +272,14 @@ class Driver:
         _require(numOptions == len(options) == len(optionValues))
         if not image.endswith(b"\0"):
             raise Misuse("PTX must end in a zero byte")
-        if b".version" not in image:
+        try:
+            module = Module(image[:-1].decode())
+        except Exception as error:
             given = {option.name: value for option, value in zip(options, optionValues, strict=True)}
-            message = b"ptxas fatal : Missing .version directive\0"[: given["CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES"]]
+            message = f"ptxas, emulated: {error!r}".encode()[: given["CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES"] - 1] + b"\0"
             given["CU_JIT_ERROR_LOG_BUFFER"][: len(message)] = message
-            raise _Refusal("INVALID_PTX")
-        self.modules[handle := next(self._handles)] = Module(image[:-1].decode()), self.context
+            raise _Refusal("INVALID_PTX") from None
+        self.modules[handle := next(self._handles)] = module, self.context
         return self.CUmodule(handle)
 
     @_entry(1)
@@ -314,9 +316,12 @@ class Driver:
         reach = {at: block for at, block in self.blocks.copy().items() if block.device in (None, context - 1)}
         module.launch(name, gridDimX, blockDimX, parameters, [(at, block.bytes.size) for at, block in reach.items()])
 
-    def _enqueue(self, stream):
+    def _check_stream(self, stream):
         if int(stream) not in _DEFAULT_STREAMS:
             raise Misuse(f"work was put on the stream {int(stream):#x}")
+
+    def _enqueue(self, stream):
+        self._check_stream(stream)
         self.busy.add(self.context)
 
     def _check_idle(self, what):

@@ -52,6 +52,11 @@ class Geometry(ABC):
 
     @property
     @abstractmethod
+    def key(self) -> object:
+        """Equal for two geometries only if their elements, in row-major order, have the same offsets."""
+
+    @property
+    @abstractmethod
     def overlaps(self) -> bool:
         """Whether two elements share memory."""
 
@@ -113,6 +118,10 @@ class Strides(Geometry):
         reaches = [(extent - 1) * stride for extent, stride in zip(self.extents, self.strides, strict=True)]
         return sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches) + self.dtype.itemsize
 
+    @property
+    def key(self) -> object:
+        return [axis for axis in zip(self.extents, self.strides, strict=True) if axis[0] != 1]
+
     @cached_property
     def overlaps(self) -> bool:
         return strides_overlap(self.extents, self.strides, self.dtype.itemsize)
@@ -170,6 +179,10 @@ class Tiles(Geometry):
     @property
     def span(self) -> tuple[int, int]:
         return 0, self.nbytes
+
+    @property
+    def key(self) -> object:
+        return self._form
 
     @cached_property
     def overlaps(self) -> bool:

@@ -104,10 +104,10 @@ class OnGpu(Dense):
         self._settle()
 
     def assign(self, box: Box, source: Store) -> None:
-        part = self._part(box)
-        if part and isinstance(source, OnGpu) and source.gpu is self.gpu and part._lies_like(source):
+        if (part := self._part(box)) and isinstance(source, OnGpu) and source.gpu is self.gpu:
             low, high = part.geometry.span
-            if abs(part.address - source.address) >= high - low:
+            is_apart = abs(part.address - source.address) >= high - low
+            if is_apart and part.geometry.is_packed and part.geometry.key == source.geometry.key:
                 self.gpu.copy(part.address + low, source.address + low, high - low)
                 self._settle()
                 source._settle()
@@ -119,7 +119,8 @@ class OnGpu(Dense):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "OnGpu":
         geometry = self._geometry
-        if isinstance(geometry, Strides) and geometry.given is None and not geometry.is_packed:
+        is_view = isinstance(geometry, Strides) and geometry.given is None
+        if is_view and (geometry.span[0] or not geometry.is_packed):
             # As on the CPU, a view of someone's array keeps only the order of its axes.
             return uploaded(copy.deepcopy(over(self.image(), geometry)), self.gpu)
         twin, (low, high) = allocated(self.gpu, geometry.alone()), geometry.span
@@ -130,15 +131,6 @@ class OnGpu(Dense):
     @property
     def _is_row_major(self) -> bool:
         return isinstance(self._geometry, Strides) and self._geometry.is_row_major
-
-    def _lies_like(self, other: "OnGpu") -> bool:
-        """Whether both are packed, with their elements in the same order."""
-        if self._is_row_major and other._is_row_major:
-            return True
-        if self.ndim != other.ndim or not self._geometry.is_packed:
-            return False
-        plain = Options((0,) * self.ndim), self.gpu.name
-        return self._geometry.describe(*plain) == other._geometry.describe(*plain)
 
     def _part(self, box: Box) -> "OnGpu | None":
         """A box as a store of its own, where it has a geometry."""
