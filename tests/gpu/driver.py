@@ -86,11 +86,10 @@ class Driver:
             "COMPUTE_CAPABILITY_MAJOR": architecture // 10,
             "COMPUTE_CAPABILITY_MINOR": architecture % 10,
             "MULTIPROCESSOR_COUNT": processors,
-            "MEMORY_POOLS_SUPPORTED": int(pools),
         }
         self._functions, self._pools, self._freed = {}, {}, deque(maxlen=16)
         self._handles, self._thread, self._lock = itertools.count(0x1000), threading.local(), threading.RLock()
-        self._is_started = False
+        self._is_started, self._has_pools = False, pools
 
     def __getattr__(self, name):
         if name.startswith("CU") or name == "cuuint64_t":
@@ -165,7 +164,7 @@ class Driver:
     def cuMemPoolCreate(self, poolProps):
         _require(poolProps.allocType == self.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED)
         _require(poolProps.location.type == self.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE)
-        _require(self._attributes["MEMORY_POOLS_SUPPORTED"], "NOT_SUPPORTED")
+        _require(self._has_pools, "NOT_SUPPORTED")
         self._pools[handle := next(self._handles)] = poolProps.location.id
         return self.CUmemoryPool(handle)
 

@@ -59,7 +59,10 @@ def gpu_number(number: int) -> "Gpu":
 
 
 class Gpu:
-    """One GPU. `model` is its product name, `architecture` such as 90 for sm_90, and `processors` its count of SMs."""
+    """One GPU. `model` is its product name, `architecture` such as 90 for sm_90, and `processors` its count of SMs.
+
+    Any thread may call any method. Only `launch` needs `enter` first.
+    """
 
     def __init__(self, number: int) -> None:
         self.number = number
@@ -71,20 +74,19 @@ class Gpu:
         self.model: str = self._checked(cuda.cuDeviceGetName(256, device)).partition(b"\0")[0].decode()
         self.memory: int = self._checked(cuda.cuDeviceTotalMem(device))
         attributes = cuda.CUdevice_attribute
-        major, minor, processors, has_pools = (
+        major, minor, processors = (
             int(self._checked(cuda.cuDeviceGetAttribute(attribute, device)))
             for attribute in (
                 attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
                 attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
                 attributes.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
-                attributes.CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED,
             )
         )
         self.architecture, self.processors = 10 * major + minor, processors
         self._context = self._checked(cuda.cuDevicePrimaryCtxRetain(device))
         self._context_address = int(self._context)
         self._stream = cuda.CUstream(LEGACY_STREAM)
-        self._pool = self._new_pool() if has_pools else None
+        self._pool = self._new_pool()
 
     def enter(self) -> None:
         """Get this thread ready for `launch`: give it the context, unless that would change its current device."""
@@ -157,7 +159,9 @@ class Gpu:
     def is_idle(self) -> bool:
         """Whether no work is in flight."""
         result = self._try(self._cuda.cuStreamQuery, self._stream)
-        return result[0] != _NOT_READY and self._checked(result) is None
+        if result[0] != _NOT_READY:
+            self._checked(result)
+        return not result[0]
 
     def order(self, first: int, then: int) -> None:
         """Have the stream `then` wait for what the stream `first` holds now."""
@@ -177,13 +181,18 @@ class Gpu:
         return f"<{self.name}: {self.model}>"
 
     def _new_pool(self) -> Any:
-        """A pool of our own, since the default one gives its memory back each time that anyone waits for the GPU."""
+        """A pool of our own, since the default one gives its memory back each time that anyone waits for the GPU.
+
+        None where the driver makes no pools, as on some virtual GPUs.
+        """
         cuda = self._cuda
         properties = cuda.CUmemPoolProps()
         properties.allocType = cuda.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
         properties.location.type = cuda.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
         properties.location.id = self.number
-        pool = self._call(cuda.cuMemPoolCreate, properties)
+        status, pool = self._try(cuda.cuMemPoolCreate, properties)
+        if status:
+            return None
         kept = cuda.cuuint64_t(self.memory // 4)
         self._call(cuda.cuMemPoolSetAttribute, pool, cuda.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, kept)
         return pool
