@@ -189,9 +189,8 @@ class Field:
         if (view := self._store.view()) is not None:
             return np.array(view, dtype, copy=copy)
         if copy is False:
-            why = (
-                f"this field is on {self.device}" if self._store.gpu else "strides cannot describe this field's layout"
-            )
+            gpu = self._store.gpu
+            why = f"this field is on {gpu.name}" if gpu else "strides cannot describe this field's layout"
             raise ValueError(f"{why}, so an array must be a copy; use to_numpy()")
         values = np.asarray(self.to_numpy(), dtype)
         # Whoever did not ask for a copy may expect a write to reach the field.
