@@ -138,6 +138,18 @@ def test_a_signal_handler_runs_during_a_kernel_and_may_let_it_go_on(script):
     assert script(text) == ["True", "True"]
 
 
+def test_the_first_call_needs_no_thread_of_pythons(script):
+    text = """
+    def refuse(thread):
+        print("asked")
+        raise RuntimeError("can't start new thread")
+
+    threading.Thread.start = refuse
+    print(works())
+    """
+    assert script(text, PLAIT_CACHE="off") == ["asked", "True"]
+
+
 @posix
 def test_children_work_after_and_during_a_launch_and_the_parent_exits_in_one(script):
     text = """

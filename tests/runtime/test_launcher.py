@@ -193,6 +193,12 @@ def test_results_errors_and_prints_are_those_of_the_first_call(capsys):
     assert capsys.readouterr().out == "at 9\n" + "at 3\n" * 4 + "at 9\n"
 
 
+def test_a_call_too_large_for_the_stack_is_the_same():
+    total = pt.kernel(lambda *numbers: sum(numbers))
+    total(*range(200))
+    assert warm(total, *range(1, 201)) == 20100
+
+
 def test_buffers_are_read_anew_on_each_call():
     x, y = array.array("f", [1] * 9), np.zeros(5000, F)
     warm(scale, x, y)

@@ -12,7 +12,6 @@ the jumps of several modes keep cancelling. Such a search is bounded, and says s
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from fractions import Fraction
 from itertools import pairwise
 from math import gcd, isqrt
 from typing import NamedTuple
@@ -155,6 +154,8 @@ def _reach(start: int, sizes: Sequence[int], steps: Sequence[int]) -> tuple[int,
 
 def _cut(box: _Box, moves: list[int], period: int) -> Iterator[_Box]:
     """Parts of `box` with fewer carries each, cut across the axis that moves most."""
+    from fractions import Fraction  # slow to import, and seldom needed
+
     axis = max(range(len(moves)), key=lambda k: (box.sizes[k] - 1) * abs(moves[k]))
     size = box.sizes[axis]
     # If q steps come close to a whole number of periods, every q-th point hardly ever carries.

@@ -1,7 +1,6 @@
 """SVG pictures of a tree's levels, and of the active blocks of a sparse field."""
 
 from collections.abc import Sequence
-from html import escape
 from math import prod
 
 import numpy as np
@@ -103,7 +102,7 @@ def _rectangle(x: int, y: int, width: int, height: int, fill: str) -> str:
 
 
 def _text(x: int, y: int, content: object, anchor: str = "start", colour: str = _INK) -> str:
-    return f'<text x="{x}" y="{y}" text-anchor="{anchor}" fill="{colour}">{escape(str(content))}</text>'
+    return f'<text x="{x}" y="{y}" text-anchor="{anchor}" fill="{colour}">{_escaped(str(content))}</text>'
 
 
 def _document(title: str, width: int, height: int, parts: Sequence[str]) -> str:
@@ -112,4 +111,10 @@ def _document(title: str, width: int, height: int, parts: Sequence[str]) -> str:
         'role="img" font-family="DejaVu Sans Mono, Menlo, Consolas, monospace" font-size="12">'
     )
     background = f'<rect width="{width}" height="{height}" fill="#ffffff"/>'
-    return "\n".join([head, f"<title>{escape(title)}</title>", background, *parts, "</svg>\n"])
+    return "\n".join([head, f"<title>{_escaped(title)}</title>", background, *parts, "</svg>\n"])
+
+
+def _escaped(text: str) -> str:
+    from html import escape  # slow to import, and every field loads this module
+
+    return escape(text)

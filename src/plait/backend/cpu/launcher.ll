@@ -3,14 +3,13 @@
 ; A script tests one specialisation's guards and fills its call block. `scripts.py` writes them and explains the steps.
 ; If none fits, the call goes to Python, which also words every error.
 
-declare ptr @PyBytes_AsString(ptr)
 declare ptr @PyBytes_FromStringAndSize(ptr, i64)
 declare void @PyErr_Clear()
 declare i32 @PyErr_ExceptionMatches(ptr)
 declare void @PyErr_Fetch(ptr, ptr, ptr)
 declare ptr @PyErr_Occurred()
 declare void @PyErr_Restore(ptr, ptr, ptr)
-declare i64 @PyLong_AsLongLong(ptr)
+declare i64 @PyLong_AsLongLongAndOverflow(ptr, ptr)  ; much quicker than `PyLong_AsLongLong` for an address
 declare void @PyMem_Free(ptr)
 declare ptr @PyMem_Malloc(i64)
 declare ptr @PyObject_CallNoArgs(ptr)
@@ -20,8 +19,6 @@ declare ptr @PyObject_GetItem(ptr, ptr)
 declare i32 @PyObject_RichCompareBool(ptr, ptr, i32)
 declare ptr @PyObject_Vectorcall(ptr, ptr, i64, ptr)
 declare i32 @PySequence_Contains(ptr, ptr)
-declare ptr @PyTuple_GetItem(ptr, i64)
-declare i64 @PyTuple_Size(ptr)
 declare void @Py_DecRef(ptr)
 declare void @Py_IncRef(ptr)
 declare ptr @numpy_scalar(ptr, ptr, ptr)
@@ -43,18 +40,27 @@ declare i64 @llvm.abs.i64(i64, i1)
 define ptr @plait_call(ptr %self, ptr %arguments, i64 %positional, ptr %keywords) {
 entry:
   %state = alloca %State
-  %bytes = call ptr @PyTuple_GetItem(ptr %self, i64 1)
-  %table.at = call ptr @PyBytes_AsString(ptr %bytes)
+  %stack = alloca [1024 x i8], align 16
+  %fallback.at = getelementptr i8, ptr %self, i64 $tuple_items
+  %bytes.at = getelementptr ptr, ptr %fallback.at, i64 1
+  %bytes = load ptr, ptr %bytes.at
+  %table.at = getelementptr i8, ptr %bytes, i64 $bytes_items
   %table = load %Table, ptr %table.at
   %registers.size = extractvalue %Table %table, 0
   %size = extractvalue %Table %table, 1
-  %registers = call ptr @PyMem_Malloc(i64 %size)
+  %is_small = icmp ule i64 %size, 1024
+  br i1 %is_small, label %start, label %allocate
+allocate:
+  %heap = call ptr @PyMem_Malloc(i64 %size)
+  br label %start
+start:
+  %registers = phi ptr [ %stack, %entry ], [ %heap, %allocate ]
   %block = getelementptr i8, ptr %registers, i64 %registers.size
   %first = getelementptr %Table, ptr %table.at, i64 1
   %short = icmp eq ptr %registers, null
   br i1 %short, label %python, label %look
 look:
-  %script = phi ptr [ %first, %entry ], [ %following, %next ]
+  %script = phi ptr [ %first, %start ], [ %following, %next ]
   %length = load i64, ptr %script
   %end = icmp eq i64 %length, 0
   br i1 %end, label %python, label %count
@@ -66,6 +72,9 @@ count:
 name:
   %keywords.at = getelementptr %Script, ptr %script, i32 0, i32 3
   %its.keywords = load ptr, ptr %keywords.at
+  %identical = icmp eq ptr %keywords, %its.keywords
+  br i1 %identical, label %try, label %compare
+compare:
   %same = call i1 @equal(ptr %keywords, ptr %its.keywords)
   br i1 %same, label %try, label %next
 try:
@@ -105,18 +114,25 @@ fits:
 done:
   %result = phi ptr [ %returned, %fits ], [ null, %try ], [ null, %sort ]
   call void @release(ptr %state, i64 %given)
-  call void @PyMem_Free(ptr %registers)
-  ret ptr %result
+  br label %leave
 python:
-  call void @PyMem_Free(ptr %registers)
-  %fallback = call ptr @PyTuple_GetItem(ptr %self, i64 0)
+  %fallback = load ptr, ptr %fallback.at
   %slowly = call ptr @PyObject_Vectorcall(ptr %fallback, ptr %arguments, i64 %positional, ptr %keywords)
-  ret ptr %slowly
+  br label %leave
+leave:
+  %answer = phi ptr [ %result, %done ], [ %slowly, %python ]
+  br i1 %is_small, label %return, label %free
+free:
+  call void @PyMem_Free(ptr %registers)
+  br label %return
+return:
+  ret ptr %answer
 }
 
 ; Take the steps. Gives 1 if the script fits, 0 if not, and -1 if waiting for a lock raised an exception.
 define internal i32 @follow(ptr %steps, ptr %state) {
 entry:
+  %overflow.at = alloca i32
   %start = load %State, ptr %state
   %registers = extractvalue %State %start, 0
   %block = extractvalue %State %start, 1
@@ -195,13 +211,10 @@ flag:
   %flag.holds = icmp ne i64 %word, 0
   br label %judge
 integer:
-  %number = call i64 @PyLong_AsLongLong(ptr %a)
+  %number = call i64 @PyLong_AsLongLongAndOverflow(ptr %a, ptr %overflow.at)  ; `a` is an `int`, so this cannot raise
   store i64 %number, ptr %place
-  %suspect = icmp eq i64 %number, -1
-  br i1 %suspect, label %overflow, label %judge
-overflow:
-  %error = call ptr @PyErr_Occurred()
-  %overflow.holds = icmp eq ptr %error, null
+  %overflow = load i32, ptr %overflow.at
+  %integer.holds = icmp eq i32 %overflow, 0
   br label %judge
 scalar:
   %value.at = getelementptr i8, ptr %a, i64 $head_size
@@ -209,12 +222,15 @@ scalar:
   br label %judge
 words:
   %tuple = load ptr, ptr %slot
-  %count = call i64 @PyTuple_Size(ptr %tuple)
+  %count.at = getelementptr i8, ptr %tuple, i64 $head_size
+  %count = load i64, ptr %count.at
+  %items = getelementptr i8, ptr %tuple, i64 $tuple_items
   br label %unbox
 unbox:
   %k = phi i64 [ 0, %words ], [ %k.next, %unbox ]
-  %boxed = call ptr @PyTuple_GetItem(ptr %tuple, i64 %k)
-  %unboxed = call i64 @PyLong_AsLongLong(ptr %boxed)
+  %boxed.at = getelementptr ptr, ptr %items, i64 %k
+  %boxed = load ptr, ptr %boxed.at
+  %unboxed = call i64 @PyLong_AsLongLongAndOverflow(ptr %boxed, ptr %overflow.at)
   %k.place = getelementptr i64, ptr %place, i64 %k
   store i64 %unboxed, ptr %k.place
   %k.next = add i64 %k, 1
@@ -239,7 +255,7 @@ hold:
 judge:
   %holds = phi i1 [ %keep.holds, %keep ], [ %is.holds, %is ], [ %is_not.holds, %is_not ], [ %below.holds, %below ],
                   [ %type.holds, %type ], [ %equal.holds, %equal ], [ %lacks.holds, %lacks ], [ %flag.holds, %flag ],
-                  [ true, %integer ], [ %overflow.holds, %overflow ], [ true, %scalar ], [ true, %unbox ],
+                  [ %integer.holds, %integer ], [ true, %scalar ], [ true, %unbox ],
                   [ %array.holds, %array ], [ true, %hold ], [ %member_is.holds, %member_is ]
   br i1 %holds, label %fetch, label %missed
 missed:

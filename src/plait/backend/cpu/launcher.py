@@ -16,6 +16,8 @@ from plait.storage.fieldtype import NARROW_LIMIT, Word
 
 _HEAD = object.__basicsize__
 """The bytes that every object starts with. The last word of them is its type."""
+_TUPLE_ITEMS, _BYTES_ITEMS = tuple.__basicsize__, bytes.__basicsize__ - 1
+"""Where their items start. The length comes right after the head."""
 
 _FASTCALL_WITH_KEYWORDS = 0x80 | 0x02
 _WRITEABLE = 0x400
@@ -59,11 +61,18 @@ def is_available() -> bool:
     probe = np.broadcast_to(np.zeros((3, 10), np.int16)[::-1, ::2], (3, 5))
     seen = _Array.from_address(id(probe) + _HEAD)
     expected = probe.ctypes.data, 2, id(probe.base), id(probe.dtype), probe.flags.num, 0
+    pair = probe, b"probe"
     return (
-        ctypes.c_void_p.from_address(id(probe) + _HEAD - WORD).value == id(np.ndarray)
+        _word(probe, _HEAD - WORD) == id(np.ndarray)
+        and (_word(pair, _HEAD), _word(pair, _TUPLE_ITEMS)) == (2, id(probe))
+        and ctypes.string_at(id(pair[1]) + _BYTES_ITEMS, 5) == pair[1]
         and (seen.data, seen.nd, seen.base, seen.dtype, seen.flags, seen.flags & _WRITEABLE) == expected
         and (*seen.shape[:2], *seen.strides[:2]) == probe.shape + probe.strides
     )
+
+
+def _word(owner: object, offset: int) -> int | None:
+    return ctypes.c_void_p.from_address(id(owner) + offset).value
 
 
 @cache
@@ -92,6 +101,7 @@ def _method() -> int:
     numbers = {step.name.lower(): step.value for step in Step} | {f"word_{w.name.lower()}": w.value for w in Word}
     numbers |= {"head_size": _HEAD, "type_offset": _HEAD - WORD, "writeable": _WRITEABLE, "header_words": len(Call)}
     numbers |= {"most_registers": MOST_REGISTERS, "narrow_limit": NARROW_LIMIT, "axis_words": Word.DATA.of(1)}
+    numbers |= {"tuple_items": _TUPLE_ITEMS, "bytes_items": _BYTES_ITEMS}
     text = jit.read_text("launcher.ll", numbers)
     imports = system.python_functions(text) | {"none": id(None), "exception_class": id(Exception)}
     imports |= {"numpy_scalar": _numpy_functions()[_SCALAR], "plait_enter": system.address_of(ready_pool().enter)}

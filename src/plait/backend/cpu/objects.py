@@ -9,22 +9,12 @@ import llvmlite
 import numpy as np
 
 from plait.backend import cache
-from plait.backend.cpu.calls import Compiled
 from plait.backend.cpu.targets import Target, host
 from plait.backend.fingerprint import Fingerprint
 from plait.backend.llvm import generator
 from plait.ir import Function
 
 T = TypeVar("T")
-
-
-def of_function(function: Function, target: Target) -> Compiled:
-    def compile_anew() -> Compiled:
-        from plait.backend.cpu import compiler
-
-        return compiler.compile_anew(function, target)
-
-    return cached(function, target, compile_anew)
 
 
 def cached(function: Function, target: Target, make: Callable[[], T], device: str = "") -> T:

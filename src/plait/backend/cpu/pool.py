@@ -1,10 +1,12 @@
 """The thread pool and the other services of `runtime.ll` and `calls.ll`: loading them, and starting workers."""
 
+import contextlib
 import ctypes
 import operator
 import os
 import threading
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from plait.backend.cpu import jit, objects, system
@@ -99,6 +101,12 @@ def runtime_text(*, is_x86: bool) -> str:
     return text + (_X86 if is_x86 else _ARM)
 
 
+@cache
+def _runtime() -> tuple[str, bytes]:
+    text = runtime_text(is_x86=host().is_x86)
+    return text, objects.of_text(text)
+
+
 def python_function(name: str, result: type | None, *arguments: type) -> Callable[..., Any]:
     return ctypes.PYFUNCTYPE(result, *arguments)((name, ctypes.pythonapi))
 
@@ -120,10 +128,10 @@ class Pool:
     """There is one, and it is never freed: its workers run its code until the process ends."""
 
     def __init__(self) -> None:
-        text = runtime_text(is_x86=host().is_x86)
+        text, code = _runtime()
         imports = system.python_functions(text) | system.thread_functions()
         own = ("plait_settings", "plait_main_thread", "plait_worker", "plait_forget_job", "plait_enter")
-        self._library = jit.load(objects.of_text(text), imports, SERVICES + own)
+        self._library = jit.load(code, imports, SERVICES + own)
         keep_forever(self)
 
         self.services = {name: self._library[name] for name in SERVICES}
@@ -171,6 +179,18 @@ def ready_pool() -> Pool:
             _pool = _pool or Pool()
             _pool.resize(threads)
     return _pool
+
+
+def prepare_pool() -> None:
+    """Have the pool compiled on another thread. LLVM does that without the GIL, so the passes can run meanwhile."""
+
+    def prepare() -> None:
+        with _lock, contextlib.suppress(Exception):  # `ready_pool` tries again, and its caller gets the error
+            _runtime()
+
+    if _pool is None:
+        with contextlib.suppress(RuntimeError):  # the system has no more threads, or Python is ending
+            threading.Thread(target=prepare, name="plait-prepare").start()
 
 
 def set_threads(n: int) -> None:

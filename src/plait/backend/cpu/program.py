@@ -13,7 +13,7 @@ import numpy as np
 
 from plait.backend.cpu import jit, objects
 from plait.backend.cpu.calls import ENTRY, WORD, Call, Compiled, Message, header, places, unpack
-from plait.backend.cpu.pool import ready_pool
+from plait.backend.cpu.pool import prepare_pool, ready_pool
 from plait.backend.cpu.targets import find_target
 from plait.ir import Fault, Function, types_of
 from plait.ops import Vector
@@ -30,7 +30,15 @@ def inspect_function(function: Function, target: str) -> "Listing":
 
 
 def load(function: Function, target: str) -> "Program":
-    return Program(function, objects.of_function(function, find_target(target, to_run=True)))
+    found = find_target(target, to_run=True)
+
+    def compile_anew() -> Compiled:
+        prepare_pool()
+        from plait.backend.cpu import compiler
+
+        return compiler.compile_anew(function, found)
+
+    return Program(function, objects.cached(function, found, compile_anew))
 
 
 class Program:
