@@ -9,9 +9,9 @@ from plait.runtime import targets
 class Inspection:
     """A kernel as compiled for some arguments. `mlir`, `llvm`, `asm` and `report` are strings."""
 
-    def __init__(self, function: ir.Function, target: str) -> None:
+    def __init__(self, function: ir.Function, target: str | None) -> None:
         self._function = function
-        self._code = None if target == targets.INTERPRETER else targets.machine_code(function, target)
+        self._code = targets.machine_code(function, target)
 
     @cached_property
     def mlir(self) -> str:

@@ -67,7 +67,7 @@ class Kernel(Inlined):
             specialisation, (fields, values) = self._specialise(self._bind(*args, **kwargs))
             target = targets.current()
             run = specialisation.runners.get(target) or _compile(specialisation, target)
-            if target != targets.INTERPRETER:
+            if target != targets.INTERPRETER and specialisation.is_on_cpu:
                 self._note(specialisation, target, (len(args), tuple(kwargs)), (fields, values))
             return specialisation.launch(run, fields, values)
         except Fault as fault:
@@ -80,13 +80,13 @@ class Kernel(Inlined):
     def inspect(self, /, *args: Any, target: str | None = None, **kwargs: Any) -> Inspection:
         """Compile for these arguments without running. The result has the strings `mlir`, `llvm`, `asm` and `report`.
 
-        `target` takes the values of PLAIT_TARGET, and the names of other machines such as "aarch64".
+        `target` takes the values of PLAIT_TARGET, and the names of other machines such as "aarch64" and "sm_90".
         """
         try:
             specialisation, _ = self._specialise(self._bind(*args, **kwargs))
         except Fault as fault:
             raise user_error(fault) from None
-        return Inspection(specialisation.translation.function, targets.current() if target is None else target)
+        return Inspection(specialisation.translation.function, target)
 
     def _note(
         self, specialisation: Specialisation, target: str, shape: tuple[int, tuple[str, ...]], operands: Operands
@@ -188,7 +188,8 @@ def _resume_collector() -> None:
 def _compile(specialisation: Specialisation, target: str) -> targets.Runner:
     with _compiling, _without_collections():
         if target not in specialisation.runners:
-            specialisation.runners[target] = targets.runner(specialisation.translation.function, target)
+            translation = specialisation.translation
+            specialisation.runners[target] = targets.runner(translation.function, target, translation.writes)
         return specialisation.runners[target]
 
 

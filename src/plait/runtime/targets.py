@@ -1,7 +1,7 @@
 """Choose what runs a function. The back end is imported only when it is used, since it loads LLVM."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -13,24 +13,43 @@ Runner: TypeAlias = Callable[[Sequence[Field], Sequence[Any]], Sequence[Any]]
 VARIABLE = "PLAIT_TARGET"
 NATIVE = "native"
 INTERPRETER = "interpreter"
+GPU_TARGETS = ("sm_80", "sm_90")
+CPU = "cpu"
 
 
 def current() -> str:
     return os.environ.get(VARIABLE) or NATIVE
 
 
-def runner(function: ir.Function, target: str) -> Runner:
+def device_of(function: ir.Function) -> str:
+    return next((field.type.device for field in function.fields if field.type.device != CPU), CPU)
+
+
+def runner(function: ir.Function, target: str, written: Container[int]) -> Runner:
+    """`written` has the positions of the fields that the function writes."""
     if target == INTERPRETER:
         return partial(ir.interpret, function)
+    if (device := device_of(function)) != CPU:
+        from plait.runtime.devices import OnGpu
+
+        return OnGpu(function, device, written)
     from plait.backend import cpu
 
     return cpu.load(function, target)
 
 
-def machine_code(function: ir.Function, target: str) -> Any:
+def machine_code(function: ir.Function, target: str | None) -> Any:
+    """The listing for a target, by default the one that would run. The interpreter has none."""
+    name, device = current() if target is None else target, device_of(function)
+    if name == INTERPRETER:
+        return None
+    if name in GPU_TARGETS or (target is None and device != CPU):
+        from plait.runtime.devices import listing
+
+        return listing(function, target, device)
     from plait.backend import cpu
 
-    return cpu.inspect_function(function, target)
+    return cpu.inspect_function(function, name)
 
 
 def set_threads(n: int) -> None:

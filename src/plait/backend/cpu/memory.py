@@ -1,31 +1,18 @@
 """The LLVM for each operation on memory. Nothing is assumed aligned, and a bool is a byte."""
 
 from plait.backend.llvm.arithmetic import Lowering
-from plait.backend.llvm.writer import Writer, element_type, suffix, type_of, vector_type
+from plait.backend.llvm.writer import Writer, element_type, stored_type, suffix, type_of, vector_type
 from plait.ir import Op, Value
 from plait.ops import BOOL
 from plait.storage.fieldtype import Header
 
 
-def stored_type(value: Value) -> str:
-    return vector_type("i8" if value.dtype == BOOL else element_type(value.dtype), value.shape)
-
-
 def load(w: Writer, value: Value, pointer: str) -> None:
-    _receive(w, value, w.let(f"load {stored_type(value)}, ptr {pointer}, align 1"))
+    w.receive(value, w.let(f"load {stored_type(value)}, ptr {pointer}, align 1"))
 
 
 def store(w: Writer, value: Value, pointer: str) -> None:
-    w.do(f"store {stored_type(value)} {_send(w, value)}, ptr {pointer}, align 1")
-
-
-def _receive(w: Writer, value: Value, text: str) -> None:
-    w.set(value, w.let(f"icmp ne {stored_type(value)} {text}, zeroinitializer") if value.dtype == BOOL else text)
-
-
-def _send(w: Writer, value: Value) -> str:
-    type, text = w.typed(value)
-    return w.let(f"zext {type} {text} to {stored_type(value)}") if value.dtype == BOOL else text
+    w.do(f"store {stored_type(value)} {w.send(value)}, ptr {pointer}, align 1")
 
 
 def _pointer(w: Writer, address: Value) -> str:
@@ -71,7 +58,7 @@ def _read(w: Writer, op: Op) -> None:
     elif len(op.operands) == 2:
         load(w, result, _address(w, op))
     else:
-        _receive(w, result, _masked(w, "load", result, _address(w, op), op.operands[2], "zeroinitializer"))
+        w.receive(result, _masked(w, "load", result, _address(w, op), op.operands[2], "zeroinitializer"))
 
 
 def _gather(w: Writer, op: Op) -> None:
@@ -84,16 +71,16 @@ def _gather(w: Writer, op: Op) -> None:
         offset = w.let(f"extractelement {index} {lanes}, i32 {lane}")
         element = w.let(f"load {scalar}, ptr {_element(w, op, pointer, element_type(offsets.dtype), offset)}, align 1")
         whole = w.let(f"insertelement {type} {whole}, {scalar} {element}, i32 {lane}")
-    _receive(w, result, whole)
+    w.receive(result, whole)
 
 
 def _write(w: Writer, op: Op) -> None:
     value, pointer = op.operands[2], _address(w, op)
     if len(op.operands) == 4:
-        _masked(w, "store", value, pointer, op.operands[3], _send(w, value))
+        _masked(w, "store", value, pointer, op.operands[3], w.send(value))
     elif op.attrs["stream"]:
         size = value.shape[0] * value.dtype.itemsize
-        w.do(f"store {stored_type(value)} {_send(w, value)}, ptr {pointer}, align {size}, !nontemporal !{{i32 1}}")
+        w.do(f"store {stored_type(value)} {w.send(value)}, ptr {pointer}, align {size}, !nontemporal !{{i32 1}}")
     else:
         store(w, value, pointer)
 
@@ -101,7 +88,7 @@ def _write(w: Writer, op: Op) -> None:
 def _spread(w: Writer, op: Op) -> None:
     _, _, value, mask = op.operands
     type, pointers = stored_type(value), vector_type("ptr", value.shape)
-    arguments = [(type, _send(w, value)), (pointers, _address(w, op)), ("i32", "1"), w.typed(mask)]
+    arguments = [(type, w.send(value)), (pointers, _address(w, op)), ("i32", "1"), w.typed(mask)]
     w.call(f"llvm.masked.scatter.{suffix(type)}.v{value.shape[0]}p0", "void", arguments)
 
 

@@ -62,5 +62,5 @@ def find_target(name: str, *, to_run: bool) -> Target:
         return target
     if name == "aarch64" and not to_run:
         return Target(name, "aarch64-unknown-linux-gnu", "generic", frozenset({"neon"}))
-    names = ["native", *_LEVELS, "interpreter" if to_run else "aarch64"]
+    names = ["native", *_LEVELS, "interpreter", *(() if to_run else ("aarch64", "sm_80", "sm_90"))]
     raise ValueError(f"unknown {'PLAIT_TARGET' if to_run else 'target'} {name!r}; use one of {', '.join(names)}")

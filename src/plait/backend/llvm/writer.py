@@ -42,6 +42,11 @@ def type_of(value: Value) -> str:
     return vector_type(element_type(value.dtype), value.shape)
 
 
+def stored_type(value: Value) -> str:
+    """In memory, a bool is a byte."""
+    return vector_type("i8" if value.dtype == BOOL else element_type(value.dtype), value.shape)
+
+
 def suffix(type: str) -> str:
     """How a type is spelled in the name of an intrinsic."""
     for long, short in (("<", "v"), (">", ""), (" x ", ""), ("float", "f32"), ("double", "f64")):
@@ -135,6 +140,16 @@ class Writer:
         if value.dtype == BOOL:
             text = self.convert_mask(text, value.shape, element, self.held_element(value))
         self.names[value] = text
+
+    def send(self, value: Value) -> str:
+        """A value's text, in its stored type."""
+        type, text = self.typed(value)
+        return self.let(f"zext {type} {text} to {stored_type(value)}") if value.dtype == BOOL else text
+
+    def receive(self, value: Value, text: str) -> None:
+        """Name a value that is given in its stored type."""
+        is_bool = value.dtype == BOOL
+        self.set(value, self.let(f"icmp ne {stored_type(value)} {text}, zeroinitializer") if is_bool else text)
 
     def convert_mask(self, text: str, shape: Shape, source: str, target: str) -> str:
         if source == target:

@@ -106,7 +106,7 @@ class Lowering(Rewriter):
         doubtful = [axis for axis in range(len(index)) if axis not in op.attrs.get("proved", ())]
         tests = [self.is_all_inside(positions[axis], bounds[axis][1]) for axis in doubtful]
         sure = reduce(ops.and_, tests, b.value(True))
-        is_strict = all(_rule(op, axis) == "error" for axis in doubtful)
+        is_strict = all(rule_of(op, axis) == "error" for axis in doubtful)
         if is_strict and b.facts.number(mask) == 1:
             self.check(op, sure, mask, index)
             sure = b.value(True)
@@ -140,7 +140,7 @@ class Lowering(Rewriter):
         type, forms = op.attrs["field"].type, [self.b.facts.form(position) for position in positions]
         if None in forms:
             return False
-        if any(positions[axis].shape and _rule(op, axis) in ("clamp", "wrap") for axis in doubtful):
+        if any(positions[axis].shape and rule_of(op, axis) in ("clamp", "wrap") for axis in doubtful):
             return True
         # An edge is nearly always partial, but an index that merely could not be proved is nearly always inside.
         return not op.attrs.get("at_edge") or (not type.sparse and type.dtype.itemsize < self.machine.masked_itemsize)
@@ -159,7 +159,7 @@ class Lowering(Rewriter):
         inside = {axis: _is_inside(positions[axis], bounds[axis][1]) for axis in doubtful}
         valid, present = b.value(True), b.value(True)
         for axis in doubtful:
-            (origin, extent), rule = bounds[axis], _rule(op, axis)
+            (origin, extent), rule = bounds[axis], rule_of(op, axis)
             if rule == "error":
                 valid &= inside[axis]
             elif rule in ("constant", "clip"):
@@ -211,12 +211,17 @@ class Lowering(Rewriter):
     def remark(self, op: Op, describe: Callable[[], str]) -> None:
         site = op.site
         if site and not self.b.is_cold and self.growing is not None and not is_view(op.attrs["field"]):
-            marked = site.text[site.start : site.end]
-            what = marked if marked.endswith("]") and marked.startswith(op.attrs["name"]) else op.attrs["name"]
-            self.report.add(site, f"{'read' if op.name.startswith('load') else 'write'} {what}: {describe()}")
+            self.report.add(site, f"{subject_of(op)}: {describe()}")
 
 
-def _rule(op: Op, axis: int) -> str:
+def subject_of(op: Op) -> str:
+    """How the report names an access."""
+    marked = op.site.text[op.site.start : op.site.end] if op.site else ""
+    what = marked if marked.endswith("]") and marked.startswith(op.attrs["name"]) else op.attrs["name"]
+    return f"{'read' if op.name.startswith('load') else 'write'} {what}"
+
+
+def rule_of(op: Op, axis: int) -> str:
     """What an access does outside the field on one axis."""
     type = op.attrs["field"].type
     if op.attrs.get("clip"):

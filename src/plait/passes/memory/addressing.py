@@ -188,12 +188,12 @@ def _combine(b: Folder, type: FieldType, axes: Sequence[Shares]) -> list[Form]:
         # The lowest bits pass through, so lanes that differ only there stay together.
         kept = 1 << type.swizzle.base
         high, low = b.divide(offset, kept)
-        swizzled = _swizzle(type.swizzle, b.compute(high.times(kept)))
-        offset = b.facts.scalar_form(swizzled // kept).times(kept).plus(low).times(type.pitch)
+        moved = swizzled(type.swizzle, b.compute(high.times(kept)))
+        offset = b.facts.scalar_form(moved // kept).times(kept).plus(low).times(type.pitch)
     return [*entries, offset.plus(total(axes[type.ndim :], -1))]
 
 
-def _swizzle(swizzle: Swizzle, offset: Value) -> Value:
+def swizzled(swizzle: Swizzle, offset: Value) -> Value:
     moved = offset & ((1 << swizzle.bits) - 1 << swizzle.base + max(swizzle.shift, 0))
     result: Value = offset ^ (moved >> swizzle.shift if swizzle.shift >= 0 else moved << -swizzle.shift)
     return result
@@ -215,5 +215,5 @@ def scattered(b: Folder, field: FieldParam, positions: Sequence[Value]) -> list[
                 within_cell += value * stride_of(b, field, digit)
     offset = totals[-1] + type.offset
     if type.swizzle:
-        offset = _swizzle(type.swizzle, offset) * type.pitch
+        offset = swizzled(type.swizzle, offset) * type.pitch
     return [*totals[:-1], offset + within_cell]

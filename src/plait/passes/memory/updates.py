@@ -26,7 +26,7 @@ def update(transfer: Transfer, op: Op, operands: Sequence[Value]) -> list[Value]
         return [old]
 
     def atomic(lane: int, base: Value, offset: Value) -> list[Value]:
-        return [_atomic(b, (base, offset), unit, reducer, values[lane], expected[lane])]
+        return [atomic_update(b, (base, offset), unit, reducer, values[lane], expected[lane])]
 
     olds = transfer.each_lane(scatter if op.name == "scatter" else atomic, active=op.attrs.get("active", False))
     return [ops.shuffle(olds, ops.positions(operands[1].shape))] if op.results else []
@@ -47,14 +47,16 @@ def _add_together(transfer: Transfer, values: Value, *, active: bool) -> Value:
     cell = Transfer(b, transfer.field, positions, b.any(transfer.mask), 64, fixed=transfer.fixed)
 
     def add(_: int, base: Value, offset: Value) -> list[Value]:
-        return [_atomic(b, (base, offset), transfer.type.unit, "add", sums[lanes - 1], sums[lanes - 1])]
+        return [atomic_update(b, (base, offset), transfer.type.unit, "add", sums[lanes - 1], sums[lanes - 1])]
 
     (old,) = b.when(cell.mask, partial(cell.each_lane, add, active=active), lambda: [zero])
     result: Value = old + (sums - own)
     return result
 
 
-def _atomic(b: Folder, address: tuple[Value, Value], unit: int, reducer: str, value: Value, expected: Value) -> Value:
+def atomic_update(
+    b: Folder, address: tuple[Value, Value], unit: int, reducer: str, value: Value, expected: Value
+) -> Value:
     dtype = value.dtype
     word = np.dtype(f"u{dtype.itemsize}") if ops.kind(dtype) in "bf" else dtype
     convert = ops.cast if dtype == ops.BOOL else ops.bitcast

@@ -2,6 +2,8 @@
 
 from functools import cache
 
+import numpy as np
+
 from plait.storage.dtypes import DType
 from plait.storage.fields import Field
 from plait.storage.fieldtype import Word
@@ -10,6 +12,7 @@ from plait.storage.gpu.driver import Gpu
 from plait.storage.gpu.store import OnGpu, allocated
 from plait.storage.options import Options, Shape
 from plait.storage.store import Dense
+from plait.storage.system import array_at
 
 
 def empty(gpu: Gpu, shape: Shape, dtype: DType) -> Field:
@@ -32,6 +35,16 @@ def restrided(field: Field, offset: int, shape: Shape, strides: Shape, dtype: DT
     width = dtype.itemsize
     geometry = strided(dtype, shape, tuple([stride * width for stride in strides]))
     return Field(store.rearranged(offset * width, geometry), _plain(len(shape)))
+
+
+def sent(field: Field, gpu: Gpu) -> Field:
+    """A copy on a GPU of a dense field in the CPU's memory, with the same strides and so the same words."""
+    store = field._store
+    assert isinstance(store, Dense)
+    low, high = store.geometry.span
+    memory = gpu.allocate(high - low)
+    gpu.upload(memory.address, array_at(field._words[Word.DATA] + low, store, np.dtype(np.uint8), (high - low,), (1,)))
+    return Field(OnGpu(gpu, memory, memory.address - low, store.geometry), field._options)
 
 
 @cache

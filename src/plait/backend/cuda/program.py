@@ -1,0 +1,109 @@
+"""Load the code of one function onto a GPU, and call it from Python.
+
+The host's part runs as on the CPU. Where it would print, it asks for a launch.
+"""
+
+import ctypes
+import operator
+import sys
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from plait.backend import cpu
+from plait.backend.cpu import objects
+from plait.backend.cpu.calls import Call, places, unpack
+from plait.backend.cpu.targets import host
+from plait.backend.cuda import log
+from plait.backend.cuda.targets import find_target, target_of
+from plait.backend.cuda.workspace import Compiled, Needs, Workspace, spare_workspaces
+from plait.ir import Fault, Function
+from plait.ops import Vector
+from plait.storage import Field
+from plait.storage.gpu import Gpu
+
+if TYPE_CHECKING:
+    from plait.backend.cpu.compiler import Listing
+
+_Request = ctypes.c_int64 * 3
+"""Blocks, threads, and in the lowest byte whether to wait."""
+
+
+def inspect_function(function: Function, target: str | Gpu) -> "Listing":
+    from plait.backend.cuda.compiler import listing
+
+    return listing(function, find_target(target) if isinstance(target, str) else target_of(target))
+
+
+class Program:
+    """The code of one function on one GPU. It may be run from several threads at once."""
+
+    def __init__(self, function: Function, gpu: Gpu) -> None:
+        target = target_of(gpu)
+
+        def compile_anew() -> Compiled:
+            from plait.backend.cuda import compiler
+
+            return compiler.compile_anew(function, target)
+
+        compiled = objects.cached(function, host(), compile_anew, target.name)
+        self._gpu, self._spare, self._needs, self._messages = (
+            gpu,
+            spare_workspaces(gpu),
+            compiled.needs,
+            compiled.messages,
+        )
+        self._host, self._host_messages = cpu.Program(function, compiled.host), compiled.host.messages
+        self._module = gpu.load(compiled.ptx)
+        self._kernels = {site: self._module.function(name) for site, name in compiled.entries.items()}
+
+    def __call__(self, fields: Sequence[Field], values: Sequence[Vector]) -> list[Vector]:
+        """The function's results, or a `Fault`. Grids that can neither fail nor run for long may still be in flight."""
+        self._gpu.enter()
+        workspace: Any = self._workspace()
+        header, serve = [*self._host.header], partial(self._serve, workspace, fields)
+        header[Call.PRINTER] = id(serve)
+        try:
+            return self._host.run(header, [*fields, workspace], values)
+        finally:
+            self._spare.append(workspace)
+
+    def _workspace(self) -> Workspace:
+        try:
+            spare = self._spare.pop()
+        except IndexError:
+            return Workspace(self._gpu, self._needs)
+        if all(map(operator.ge, spare.needs, self._needs)):
+            return spare
+        return Workspace(self._gpu, Needs(*map(max, spare.needs, self._needs)))
+
+    def _serve(self, workspace: Workspace, fields: Sequence[Field], site: int, address: int) -> None:
+        if (kernel := self._kernels.get(site)) is None:
+            compose, types, _, _ = self._host_messages[site]
+            print(end=compose(*unpack(ctypes.string_at(address, places(types)[-1]), types)), file=sys.stdout)
+            return
+        blocks, threads, waits = _Request.from_address(address)
+        workspace.request.value = address
+        self._gpu.launch(kernel, blocks, threads, workspace.parameters)
+        if waits & 1:
+            workspace.wait()
+            if workspace.flags[log.Flag.LOGGED]:
+                self._report(workspace, fields)
+
+    def _report(self, workspace: Workspace, fields: Sequence[Field]) -> None:
+        """Print what a grid has printed, by the order of its iterations, and raise its first failure."""
+        data, is_whole = workspace.take_log()
+        faults = []
+        for _, (compose, _, field, site), values in sorted(
+            log.entries(data, self._messages), key=lambda entry: entry.rank
+        ):
+            outcome = compose(*values) if field is None else compose(fields[field], *values)
+            if isinstance(outcome, str):
+                print(end=outcome, file=sys.stdout)
+            else:
+                faults.append(Fault(outcome, site))
+        if faults:
+            raise faults[0]
+        if not is_whole:
+            limit = f"{workspace.needs.log >> 20} MB"
+            raise MemoryError(f"a loop on the GPU has printed more than {limit} of values; print fewer, or use a field")

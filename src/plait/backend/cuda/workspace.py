@@ -1,0 +1,82 @@
+"""What one call has to itself on a GPU, and how it waits for a grid. Calls that follow each other reuse it."""
+
+import ctypes
+import time
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from plait.backend.cpu import calls
+from plait.backend.cpu.calls import WORD
+from plait.backend.cuda.log import HEAD, Flag
+from plait.storage.gpu import Gpu
+
+_SPIN = 2e-3
+"""The seconds for which the host asks without sleeping."""
+_GRACE = 0.5
+"""The seconds that the other threads have, after one has failed, to find an earlier failure."""
+
+
+class Needs(NamedTuple):
+    """In bytes."""
+
+    scratch: int
+    mailbox: int
+    log: int
+
+
+class Compiled(NamedTuple):
+    host: calls.Compiled
+    entries: Mapping[int, str]
+    """The kernel that each of the host's requests launches, by the number of its site."""
+    ptx: str
+    messages: Sequence[calls.Message]
+    """By the numbers that the device logs."""
+    needs: Needs
+
+
+class Workspace:
+    def __init__(self, gpu: Gpu, needs: Needs) -> None:
+        self.gpu, self.needs = gpu, needs
+        self._scratch, self._log = gpu.allocate(needs.scratch), gpu.allocate(needs.log + 2 * HEAD)
+        self._pinned = gpu.pinned(len(Flag) * WORD + needs.mailbox)
+        self.flags = self._pinned.bytes[: len(Flag) * WORD].data.cast("q")
+        flags = self._pinned.address
+        self._words = self._scratch.address, flags + len(Flag) * WORD, self._log.address, needs.log, flags
+        """As a field has them, in the order of `passes.gpu.workspace.Place`."""
+        self.request = ctypes.c_void_p()
+        self.parameters = ctypes.addressof(self.request)
+        gpu.zero(self._log.address, HEAD)
+
+    def wait(self) -> None:
+        """Until the GPU is idle. If an exception ends the wait, as Ctrl-C does, the kernel is stopped first."""
+        try:
+            start, failed = time.perf_counter(), None
+            while not self.gpu.is_idle():
+                if (now := time.perf_counter()) - start > _SPIN:
+                    failed = failed or (now if self.flags[Flag.FAILED] else None)
+                    self.flags[Flag.STOP] = failed is not None and now - failed > _GRACE
+                    time.sleep(min((now - start) / 64, 0.01))
+        except BaseException:
+            self.flags[Flag.STOP] = True
+            self.gpu.synchronize()
+            self.take_log()
+            raise
+
+    def take_log(self) -> tuple[bytes, bool]:
+        """The entries, and whether those are all. The GPU is idle."""
+        head = np.empty(2, np.int64)
+        self.gpu.download(head, self._log.address)
+        data = np.empty(min(int(head[1]), self.needs.log), np.uint8)
+        self.gpu.download(data, self._log.address + HEAD)
+        self.gpu.zero(self._log.address, HEAD)
+        for flag in Flag:
+            self.flags[flag] = 0
+        return data.tobytes(), data.size == head[1]
+
+
+@cache
+def spare_workspaces(gpu: Gpu) -> list[Workspace]:
+    return []

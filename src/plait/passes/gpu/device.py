@@ -1,0 +1,148 @@
+"""Rewrite the code inside one grid, for the threads that run it.
+
+The threads of a block are a team until they reach the loop that takes them. Up to there all run the same serial code
+and hold the same values, and only the first of them writes.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial, reduce
+
+from plait import ops
+from plait.ir import Function, Op, Value
+from plait.ir.machine import ACCESSES, WRITES, is_proved
+from plait.ops import Vector
+from plait.passes.core.options import Report
+from plait.passes.core.rewrite import Rewriter
+from plait.passes.gpu import remarks
+from plait.passes.gpu.cells import Cells
+from plait.passes.gpu.groups import Plan, one_each, several
+from plait.passes.gpu.jam import is_light
+from plait.passes.gpu.nests import Survey
+from plait.passes.gpu.sections import Uses, everything, sections
+from plait.passes.gpu.threads import Room, Team, barrier
+from plait.passes.gpu.walks import Walk
+from plait.passes.memory.accesses import rule_of
+from plait.passes.planning.plan import limited
+
+_OUTER_BITS, _STAGE_BITS, _INNER_BITS = 32, 6, 25
+"""A rank is made of the outermost loop's iteration, how far its body has got, and an inner loop's iteration."""
+
+
+@dataclass(frozen=True)
+class Version:
+    """What the host has found to hold before it launches a grid."""
+
+    reach: int | None = None
+    """If no check can fail, how far from zero the bounds of parallel loops lie at most."""
+    widths: Mapping[int, int] = field(default_factory=dict)
+    """For the positions of some fields, the elements in the aligned vectors that they are made of."""
+
+
+def _has_effect(op: Op) -> bool:
+    return op.name in WRITES or op.name == "print"
+
+
+class DeviceCode(Rewriter):
+    def __init__(self, function: Function, report: Report) -> None:
+        super().__init__()
+        self.function, self.report = function, report
+        self.survey, self.uses = Survey(function), Uses(function.body)
+        self.version = Version()
+        self.team: Team | None = None
+        """The block, while no loop has taken its threads."""
+        self.outer: Vector = 0
+        self.stage = 0
+
+    def rewrite_all(self, ops: Sequence[Op]) -> None:
+        if self.team is None:
+            super().rewrite_all(ops)
+            return
+        for is_section, run in sections(ops, _has_effect, lambda op: op.name == "parallel"):
+            if is_section:
+                self.alone(self.team, run)
+            else:
+                super().rewrite_all(run)
+
+    def alone(self, team: Team, run: Sequence[Op]) -> None:
+        """The first thread runs some operations, and hands their results to the others."""
+        rooms = {value: Room(self.b, "shared", value.dtype, 1) for value in self.uses.beyond(run)}
+
+        def lead() -> None:
+            self.rewrite_all(run)
+            for value, room in rooms.items():
+                room.put(0, self.new[value])
+
+        self.team = None
+        barrier(self.b)
+        self.b.when(ops.eq(team.member, 0), lead)
+        barrier(self.b)
+        self.team = team
+        self.new.update((value, room.get(0)) for value, room in rooms.items())
+
+    def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
+        if op.name == "parallel":
+            bounds = self.bounds(operands)
+            walk = self.walk(op, bounds, self.announce_inner)
+            is_filled = reduce(ops.and_, map(ops.lt, walk.starts, walk.stops))
+            results = self.b.when(is_filled, partial(self.inner, op, walk), lambda: walk.trees.nothing)
+            self.announce_inner(self.b.value(0))
+            return results
+        if self.version.reach is None or op.name not in (*ACCESSES, "check") or (op.name != "check" and is_proved(op)):
+            return self.copy(op, operands)
+        if op.name == "check":
+            return []
+        strict = (axis for axis in range(op.attrs["field"].type.rank) if rule_of(op, axis) == "error")
+        return self.copy(op, operands, proved=frozenset(strict))
+
+    def bounds(self, operands: Sequence[Value]) -> list[Value]:
+        b, reach = self.b, self.version.reach
+        return [limited(b, bound) if reach is None else _within(self, bound, reach) for bound in operands]
+
+    def walk(self, loop: Op, bounds: Sequence[Value], announce: Callable[[Value], None]) -> Walk:
+        return Walk(
+            self, loop, bounds, announce, is_ordered=self.survey.is_ordered(loop), is_jammed=self.is_jammed(loop)
+        )
+
+    def is_jammed(self, loop: Op) -> bool:
+        return (self.version.reach is not None or "small" in loop.attrs) and is_light(loop.regions[0])
+
+    def plan(self, loop: Op) -> Plan:
+        """For a loop that takes threads."""
+        if self.is_jammed(loop):
+            return several(self.survey, loop, is_wide=bool(self.version.widths))
+        return one_each(self.survey, loop)
+
+    def inner(self, loop: Op, walk: Walk) -> Sequence[Value]:
+        team = self.team
+        if team is None or not self.survey.takes_threads(loop):
+            return walk.one_by_one()
+        plan, writes = self.plan(loop), any(map(_has_effect, everything([loop])))
+        remarks.threaded(self.report, self.survey, loop, plan, self.version.widths, "the threads of a block")
+        self.team, self.stage = None, self.stage + 1
+        if writes:
+            barrier(self.b)
+        if loop.results:
+            results = walk.reduce(team, plan)
+        else:
+            results = walk.spread(team, Cells(self.b, walk.starts, walk.stops, plan.grouping), plan.repeats)
+        if writes:
+            barrier(self.b)
+        self.team, self.stage = team, self.stage + 1
+        return results
+
+    def announce_outer(self, number: Value) -> None:
+        self.outer, self.stage = number, 0
+        self.announce_inner(self.b.value(0))
+
+    def announce_inner(self, number: Value) -> None:
+        if self.version.reach is None:
+            outer = ops.minimum(self.b.value(self.outer), 2**_OUTER_BITS - 1) << _STAGE_BITS
+            stage = outer + min(self.stage, 2**_STAGE_BITS - 1) << _INNER_BITS
+            self.b.emit("rank", [stage + ops.minimum(number, 2**_INNER_BITS - 1)])
+
+
+def _within(code: DeviceCode, bound: Value, reach: int) -> Value:
+    """A bound with a narrower interval, unless that would hide its linear form."""
+    form = code.b.facts.scalar_form(bound)
+    return code.b.assume(bound, -reach, reach) if len(form.terms) == 1 and bound in dict(form.terms) else bound

@@ -1,0 +1,53 @@
+"""Divide by what is the same in a whole grid with a multiplication, whose factor the host works out.
+
+A GPU has no integer division, and every thread cuts its number into digits.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+
+from plait import ops
+from plait.ir import Function, Op, Value
+from plait.ops import INT64, Vector
+from plait.passes.core.rewrite import Rewriter
+from plait.passes.gpu.threads import bits_for, clamp
+
+_LIMIT = 2**31
+"""Below it, the factor's rounding error stays under one over the divisor, and its product fits an int64."""
+
+
+def prepare_divisions(function: Function) -> Function:
+    return _Preparer().run(function)
+
+
+class _Preparer(Rewriter):
+    def __init__(self) -> None:
+        super().__init__()
+        self.host: int | None = None
+        """The depth of the region around the open grid."""
+
+    def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
+        b = self.b
+        if op.name == "grid":
+            self.host = b.level
+            results = self.copy(op, operands)
+            self.host = None
+            return results
+        if op.name in ("floordiv", "mod") and self.host is not None and operands[0].dtype == INT64:
+            x, y = operands
+            if b.depth(y) <= self.host < b.depth(x) and y.constant is None:
+                quotient = b.remember(("quotient", x, y), partial(self.quotient, x, y))
+                (result,) = self.copy(op, operands)
+                quick = quotient if op.name == "floordiv" else ops.select(ops.eq(y, 0), 0, x - quotient * y)
+                return [b.assume(quick, *b.facts.interval(result))]
+        return self.copy(op, operands)
+
+    def quotient(self, x: Value, y: Value) -> Value:
+        b, divisor = self.b, clamp(self.b, y, 1, _LIMIT)
+        shift = 31 + bits_for(b, divisor)
+        factor = ((1 << shift) - 1) // divisor + 1
+
+        def quickly() -> list[Value]:
+            return [b.assume(x, 0, _LIMIT - 1) * factor >> shift]
+
+        return b.when((x >= 0) & (x < _LIMIT) & (y > 0), quickly, lambda: [x // y], likely=True)[0]

@@ -1,0 +1,54 @@
+"""Choose how many iterations of a loop a thread takes at once, and which."""
+
+from math import gcd, prod
+from typing import NamedTuple
+
+from plait.ir import FieldParam, Op
+from plait.passes.gpu.cells import Grouping
+from plait.passes.gpu.jam import MOST_OPERATIONS
+from plait.passes.gpu.nests import Order, Survey, size_of
+from plait.passes.gpu.threads import VECTOR_BYTES
+
+_PLANES = 4
+"""A thread of a stencil takes so many along the slowest axis, which share their loads."""
+_REPEATS = {(False, False): 4, (False, True): 1, (True, False): 8, (True, True): 4}
+"""By whether the loop reduces, and whether it has vectors."""
+
+
+class Plan(NamedTuple):
+    grouping: Grouping
+    repeats: int = 1
+    """The groups that a thread takes at once, a warp apart."""
+    widths: tuple[tuple[FieldParam, int], ...] = ()
+    """The fields that a group takes whole vectors of, with their lengths."""
+
+
+def one_each(survey: Survey, loop: Op) -> Plan:
+    """For a reduction, the digits are its axes in the order in which they are reduced."""
+    rank = len(loop.regions[0].args)
+    axes = Order(tuple((axis, None) for axis in survey.reduction_axes(loop)), (None,) * rank)
+    return Plan(Grouping(axes if loop.results else survey.lead(loop)[1], survey.counts(loop)))
+
+
+def several(survey: Survey, loop: Op, *, is_wide: bool) -> Plan:
+    """Enough that memory is kept busy. If `is_wide`, they are neighbours that fill vectors."""
+    grouping, widths = one_each(survey, loop).grouping, list[tuple[FieldParam, int]]()
+
+    def affordable(count: int) -> int:
+        room = MOST_OPERATIONS // size_of(loop.regions[0]) // prod(grouping.sides)
+        return min(count, 1 << max(room, 1).bit_length() - 1)
+
+    grouping.take_short_axes(affordable(VECTOR_BYTES))
+    axis = grouping.fastest
+    if is_wide:
+        grouping.take(axis, affordable(survey.width(loop, axis)))
+        if grouping.anchors[axis] is None and not loop.results and grouping.sides[axis] > 1:
+            grouping.anchors[axis] = 0
+        for field, step in survey.steps(loop, axis):
+            widths.append((field, gcd(VECTOR_BYTES, grouping.sides[axis] * step) // field.type.unit))
+    shared = set() if loop.results else survey.stencil_axes(loop) - {axis}
+    slowest = next((own for own, _ in reversed(grouping.digits) if own in shared and grouping.sides[own] == 1), None)
+    if slowest is not None:
+        grouping.take(slowest, affordable(_PLANES))
+    repeats = 1 if slowest is not None else affordable(_REPEATS[bool(loop.results), is_wide])
+    return Plan(grouping, repeats, tuple(pair for pair in widths if pair[1] > 1))

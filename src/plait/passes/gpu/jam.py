@@ -1,0 +1,116 @@
+"""Let one thread run several iterations side by side, one operation at a time.
+
+Their loads are then in flight together, and neighbours in memory end up next to each other, where `vectors` joins
+them. Only for bodies that cannot fail: an iteration that is not wanted computes garbage, and stores nothing.
+"""
+
+from collections.abc import Mapping, Sequence
+from functools import partial, reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from plait import ops
+from plait.ir import Op, Region, Value
+from plait.ir.machine import PURE
+from plait.ops import Vector
+from plait.passes.core.rewrite import Rewriter
+from plait.passes.core.views import is_view
+from plait.passes.gpu.nests import size_of
+from plait.passes.memory.accesses import rule_of
+from plait.passes.memory.addressing import bounds_of
+
+MOST_OPERATIONS = 1024
+"""In all the copies of a body."""
+
+_STRAIGHT = PURE | {"load", "store", "scatter", "check", "assume"}
+_CHEAP = 32
+"""Both branches of an `if` of up to so many operations run, without a test."""
+
+
+class Point(NamedTuple):
+    at: Sequence[Value]
+    is_wanted: Value
+
+
+def is_light(body: Region) -> bool:
+    """Whether a body's time goes to waiting for memory."""
+    is_straight = all(op.name in _STRAIGHT or op.name == "if" for op in body.walk())
+    return (
+        is_straight and 2 * size_of(body) <= MOST_OPERATIONS and any(op.name in ("load", "store") for op in body.walk())
+    )
+
+
+class Jam:
+    def __init__(self, rewriter: Rewriter, body: Region, points: Sequence[Point]) -> None:
+        self.rewriter, self.b, self.body, self.points = rewriter, rewriter.b, body, points
+        self.news = [rewriter.new | dict(zip(body.args, point.at, strict=True)) for point in points]
+        """What the old values have become, in each iteration."""
+
+    def run(self, ops: Sequence[Op] | None = None, given: Mapping[Value, Sequence[Value]] = {}) -> list[list[Value]]:
+        """Each iteration's results. The values that are `given` for each are not computed."""
+        outer = self.rewriter.new
+        for old, values in given.items():
+            for new, value in zip(self.news, values, strict=True):
+                new[old] = value
+        wanted = [op for op in (self.body.ops if ops is None else ops) if given.keys().isdisjoint(op.results)]
+        self.straight(wanted, [self.b.value(True)] * len(self.points))
+        self.rewriter.new = outer
+        return [[new[result] for result in self.body.results] for new in self.news] if ops is None else []
+
+    def straight(self, run: Sequence[Op], masks: Sequence[Value]) -> None:
+        """`masks` say which iterations take this branch. Stores in a row go by iteration, as they lie in memory."""
+        stores: list[Op] = []
+        for op in run:
+            if op.name == "store":
+                stores.append(op)
+                continue
+            if op.name not in PURE:
+                self.each(stores, masks)
+                stores = []
+            if op.name == "if" and sum(map(size_of, op.regions)) <= _CHEAP:
+                self.branch(op, masks)
+            else:
+                self.each([op], masks)
+        self.each(stores, masks)
+
+    def branch(self, op: Op, masks: Sequence[Value]) -> None:
+        (then, otherwise), conditions = op.regions, [new[op.operands[0]] for new in self.news]
+        self.straight(then.ops, [mask & condition for mask, condition in zip(masks, conditions, strict=True)])
+        self.straight(otherwise.ops, [mask & ~condition for mask, condition in zip(masks, conditions, strict=True)])
+        for new, condition in zip(self.news, conditions, strict=True):
+            for result, yes, no in zip(op.results, then.results, otherwise.results, strict=True):
+                new[result] = self.b.value(ops.select(condition, new[yes], new[no]))
+
+    def each(self, run: Sequence[Op], masks: Sequence[Value]) -> None:
+        for new, point, mask in zip(self.news, self.points, masks, strict=True):
+            self.rewriter.new = new
+            for op in run:
+                self.b.site = op.site
+                results = self.one(op, [new[operand] for operand in op.operands], point.is_wanted, mask)
+                new.update(zip(op.results, self.b.values(results), strict=True))
+
+    def one(self, op: Op, operands: list[Value], is_wanted: Value, mask: Value) -> Sequence[Vector]:
+        b = self.b
+        if op.name == "if":
+            zeros = [np.zeros((), result.dtype) for result in op.results]
+            return b.when(is_wanted & mask, partial(self.rewriter.rewrite, op, operands), lambda: zeros)
+        if op.name == "assume":
+            return operands
+        if op.name in ("load", "store", "scatter"):
+            index = [b.compute(b.facts.scalar_form(coordinate)) for coordinate in operands[2:]]
+            is_safe = self.is_readable(op, index) if op.name == "load" else None
+            operands = [(is_wanted if is_safe is None else is_safe) & mask & operands[0], operands[1], *index]
+        return self.rewriter.rewrite(op, operands)
+
+    def is_readable(self, load: Op, index: Sequence[Value]) -> Value | None:
+        """A mask that depends on the cell alone, so that the iterations which read one cell share the load."""
+        field = load.attrs["field"]
+        if is_view(field) or field.type.boundary == "wrap":
+            return None
+        tests = (
+            (index[axis] >= origin) & (index[axis] < origin + extent)
+            for axis, (origin, extent) in enumerate(bounds_of(self.b, field))
+            if rule_of(load, axis) == "error"
+        )
+        return self.b.value(reduce(ops.and_, tests, self.b.value(True)))

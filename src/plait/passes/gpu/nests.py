@@ -1,0 +1,143 @@
+"""What a nest of parallel loops looks like from a GPU: which loop gets the threads, and how its fields lie."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from math import gcd, prod
+from typing import NamedTuple
+
+from plait import ops
+from plait.ir import FieldParam, Function, Op, Region, Value
+from plait.ir.machine import ACCESSES, PURE
+from plait.passes.core.facts import Facts
+from plait.passes.core.linear import Form
+from plait.passes.core.views import is_view
+from plait.passes.gpu.threads import VECTOR_BYTES, WARP
+from plait.passes.planning.plan import _Order as Order
+from plait.passes.planning.plan import _order
+
+_LONGEST_STEP = 64
+"""Cells that are more bytes apart do not share accesses."""
+
+
+class Step(NamedTuple):
+    """How far an access moves when one loop index grows by one."""
+
+    field: FieldParam
+    bytes: int
+
+
+def inner_loops(op: Op) -> list[Op]:
+    return [inner for region in op.regions for inner in region.walk() if inner.name == "parallel"]
+
+
+def accesses(body: Region) -> list[Op]:
+    return [op for op in body.walk() if op.name in ACCESSES]
+
+
+def size_of(body: Region) -> int:
+    return sum(1 for _ in body.walk())
+
+
+class Survey:
+    """Answers for the loops of one function."""
+
+    def __init__(self, function: Function) -> None:
+        self.fastmath, self.facts = function.fastmath, Facts()
+        for op in function.body.walk():
+            if op.name in PURE:
+                self.facts.learn(op)
+
+    def index(self, access: Op) -> list[Form]:
+        return [self.facts.scalar_form(value) for value in access.operands[2 : 2 + access.attrs["field"].type.rank]]
+
+    def counts(self, loop: Op) -> list[int | None]:
+        """The lengths of a loop's axes, where they are constants."""
+        rank, form = len(loop.operands) // 2, self.facts.scalar_form
+        lengths = (
+            form(stop).plus(form(start), -1) for start, stop in zip(loop.operands, loop.operands[rank:], strict=False)
+        )
+        return [max(length.constant, 0) if length.is_number else None for length in lengths]
+
+    def is_ordered(self, loop: Op) -> bool:
+        """Whether the results of a loop depend on the order in which they are combined."""
+        pairs = zip(loop.attrs["reducers"], loop.results, strict=True)
+        return not self.fastmath and any(r in ("add", "mul") and ops.kind(total.dtype) == "f" for r, total in pairs)
+
+    # Storage order
+
+    def order_of(self, access: Op, index: Sequence[Value]) -> Order:
+        """How an access's field lies along some loop indices."""
+        axes: list[int | None] = []
+        forms = self.index(access)
+        for form in forms:
+            own = [index.index(atom) for atom, _ in form.terms if atom in index]
+            axes.append(max(own) if own and max(own) not in axes else None)
+        shifts = [form.constant if abs(form.constant) < 2**32 else 0 for form in forms]
+        return _order(access.attrs["field"].type, axes, shifts, len(index))
+
+    def lead(self, loop: Op) -> tuple[FieldParam | None, Order]:
+        """The field whose order the threads follow, with a digit for every axis. Writes count the most."""
+        body = loop.regions[0]
+        votes: Counter[Order] = Counter()
+        voters: dict[Order, FieldParam] = {}
+        for access in accesses(body):
+            if (order := self.order_of(access, body.args)).digits:
+                votes[order] += 2 if access.name == "load" else 5
+                voters.setdefault(order, access.attrs["field"])
+        order = votes.most_common(1)[0][0] if votes else Order((), (None,) * len(body.args))
+        rest = [(axis, None) for axis in reversed(range(len(body.args))) if (axis, None) not in order.digits]
+        return voters.get(order), order._replace(digits=(*order.digits, *rest))
+
+    def reduction_axes(self, loop: Op) -> list[int]:
+        """From the first that is reduced to the last: in storage order, where any order will do."""
+        if self.is_ordered(loop):
+            return list(reversed(range(len(loop.regions[0].args))))
+        return list(dict.fromkeys(axis for axis, _ in self.lead(loop)[1].digits))
+
+    def takes_threads(self, loop: Op) -> bool:
+        """Whether threads are better spent on a loop's own iterations than on those of the loops inside it."""
+        body, inner = loop.regions[0], inner_loops(loop)
+        if "chunks" in loop.attrs:
+            return False
+        if all(None not in (counts := self.counts(op)) and prod(filter(None, counts)) < WARP for op in inner):
+            return True
+        votes = 0
+        for op in inner:
+            for access in accesses(op.regions[0]):
+                digits = self.order_of(access, [*body.args, *op.regions[0].args]).digits
+                votes += (1 if digits[0][0] < len(body.args) else -1) if digits else 0
+        return votes > 0
+
+    # Neighbours
+
+    def step(self, access: Op, index: Value) -> int | None:
+        """The bytes by which an access moves when a loop index grows by one, if they are few whatever the sizes."""
+        type, forms = access.attrs["field"].type, enumerate(self.index(access))
+        moving = [(axis, factor) for axis, form in forms for atom, factor in form.terms if atom is index]
+        if len(moving) != 1:
+            return None
+        ((axis, factor),) = moving
+        stride = next(digit.stride for digit in type.block.digits if (digit.axis, digit.divisor) == (axis, 1))
+        step: int = factor * (stride or 0) * type.pitch * type.unit
+        return step if 0 < abs(step) <= _LONGEST_STEP else None
+
+    def steps(self, loop: Op, axis: int) -> Iterator[Step]:
+        """Of the loads and stores that could move in vectors along an axis."""
+        for access in accesses(loop.regions[0]):
+            step = self.step(access, loop.regions[0].args[axis])
+            if step and step > 0 and access.name in ("load", "store") and not is_view(access.attrs["field"]):
+                yield Step(access.attrs["field"], step)
+
+    def width(self, loop: Op, axis: int) -> int:
+        """How many cells along an axis make whole vectors of the loop's widest field."""
+        return min((VECTOR_BYTES // gcd(VECTOR_BYTES, step.bytes) for step in self.steps(loop, axis)), default=1)
+
+    def stencil_axes(self, loop: Op) -> set[int]:
+        """The axes along which neighbouring iterations read the same cells."""
+        args, shifts = loop.regions[0].args, defaultdict(set)
+        for access in accesses(loop.regions[0]):
+            for form in self.index(access) if access.name == "load" else ():
+                for atom, _ in form.terms:
+                    if atom in args:
+                        shifts[access.attrs["field"].position, args.index(atom)].add(form.constant)
+        return {axis for (_, axis), found in shifts.items() if len(found) > 1}

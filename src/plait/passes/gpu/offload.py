@@ -1,0 +1,53 @@
+"""Send the serial code that touches fields to the device, and leave the rest to the host.
+
+The host keeps each branch and loop that has a parallel loop in it, and so launches them. Between those, a stretch
+with accesses becomes one `device` operation, however many they are.
+
+Assumes that only `small` outermost loops have results. Guarantees that the host touches no field.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+
+from plait.ir import Function, Op, Value, types_of
+from plait.ir.machine import ACCESSES
+from plait.ops import Vector
+from plait.passes.core.rewrite import Rewriter
+from plait.passes.gpu.sections import Uses, sections
+
+
+def offload(function: Function) -> Function:
+    return _Offloader(function).run(function)
+
+
+def _is_launched(op: Op) -> bool:
+    return op.name == "parallel" and "small" not in op.attrs
+
+
+class _Offloader(Rewriter):
+    def __init__(self, function: Function) -> None:
+        super().__init__()
+        self.uses, self.is_host = Uses(function.body), True
+
+    def rewrite_all(self, ops: Sequence[Op]) -> None:
+        if not self.is_host:
+            super().rewrite_all(ops)
+            return
+        for is_section, run in sections(ops, lambda op: op.name in ACCESSES, _is_launched):
+            if not is_section:
+                super().rewrite_all(run)
+                continue
+            wanted, self.is_host = self.uses.beyond(run), False
+            region = self.b.nest("branch", (), partial(self.section, run, wanted))
+            self.is_host = True
+            self.new.update(zip(wanted, self.b.emit("device", (), types_of(wanted), [region]), strict=True))
+
+    def section(self, run: Sequence[Op], wanted: Sequence[Value]) -> list[Value]:
+        self.rewrite_all(run)
+        return [self.new[value] for value in wanted]
+
+    def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
+        was_host, self.is_host = self.is_host, self.is_host and op.name != "parallel"
+        results = self.copy(op, operands)
+        self.is_host = was_host
+        return results

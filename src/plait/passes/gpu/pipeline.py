@@ -1,0 +1,63 @@
+"""The passes from the front end's IR to a host function and the kernels that it launches, in order."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from plait.ir import Function
+from plait.passes.core.options import Machine, Report
+from plait.passes.gpu.accesses import lower_accesses
+from plait.passes.gpu.chunks import RESULT_BYTES, cut_reductions
+from plait.passes.gpu.distribute import distribute
+from plait.passes.gpu.divisions import prepare_divisions
+from plait.passes.gpu.offload import offload
+from plait.passes.gpu.outline import Kernel, outline
+from plait.passes.gpu.polls import insert_polls
+from plait.passes.gpu.vectors import join_accesses
+from plait.passes.gpu.workspace import with_workspace
+from plait.passes.planning.promote import promote_ranges
+from plait.passes.sparse.topology import lower_topology
+from plait.passes.values.halves import widen_halves
+from plait.passes.values.legalise import legalise
+from plait.passes.values.unroll import unroll
+
+THREAD = Machine(
+    register_bits=32,
+    has_ieee_minimum=False,
+    has_saturation=True,
+    has_wide_conversions=True,
+    masked_itemsize=1,
+    stream_from=None,
+)
+"""One thread of a GPU, which is a machine without lanes."""
+
+
+class Lowered(NamedTuple):
+    host: Function
+    kernels: Sequence[Kernel]
+    scratch_bytes: int
+    mailbox_bytes: int
+
+
+def lower(function: Function, report: Report) -> Lowered:
+    every = list(stages(function, report))
+    serial = [op for stage in every for op in stage.body.walk() if op.name == "device" or "small" in op.attrs]
+    scratch, mailbox = (
+        max((len(op.results) for op in serial if op.name == name), default=0) for name in ("parallel", "device")
+    )
+    return Lowered(*outline(every[-1]), scratch * RESULT_BYTES, mailbox * 8)
+
+
+def stages(function: Function, report: Report) -> Iterator[Function]:
+    """The function after each pass."""
+    yield (function := unroll(with_workspace(function), THREAD, report))  # n-D values to elements
+    yield (function := promote_ranges(function, report))  # serial loops that could be parallel
+    yield (function := lower_topology(function))  # a dense field's cells are always active
+    yield (function := cut_reductions(function))  # chunks for blocks, and then one block for their results
+    yield (function := offload(function))  # serial accesses to the device
+    yield (function := distribute(function, report))  # loops to grids of threads
+    yield (function := lower_accesses(function, THREAD))  # coordinates to addresses, scatters to atomics
+    yield (function := join_accesses(function))  # neighbours to 128-bit vectors
+    yield (function := prepare_divisions(function))  # divisions to multiplications
+    yield (function := insert_polls(function))  # a way out of long loops
+    yield (function := widen_halves(function))  # 16-bit floats to 32
+    yield legalise(function, THREAD)  # total operations to the machine's

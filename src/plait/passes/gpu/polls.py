@@ -1,0 +1,65 @@
+"""Have long loops ask now and then whether they must stop, so that Ctrl-C ends any kernel that the host waits for.
+
+An innermost counted loop is cut into stretches, so that its body stays as it was.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+
+from plait import ops
+from plait.ir import Function, Op, Value
+from plait.ops import UINT64, Vector
+from plait.passes.core.rewrite import Rewriter
+from plait.passes.gpu.sections import everything
+
+_SHORT = 64
+_STRETCH = 2**14
+
+
+def insert_polls(function: Function) -> Function:
+    grids = [op for op in function.body.walk() if _may_wait(op)]
+    return _Poller().run(function) if any(map(_is_loop, everything(grids))) else function
+
+
+def _may_wait(op: Op) -> bool:
+    return op.name == "grid" and (op.operands[2].constant is None or bool(op.operands[2].constant))
+
+
+def _is_loop(op: Op) -> bool:
+    return op.name in ("for", "while")
+
+
+class _Poller(Rewriter):
+    def __init__(self) -> None:
+        super().__init__()
+        self.is_polling = False
+
+    def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
+        if op.name == "grid":
+            self.is_polling = _may_wait(op)
+            self.copy(op, operands)
+            self.is_polling = False
+            return []
+        if not self.is_polling or not _is_loop(op):
+            return self.copy(op, operands)
+        body = op.regions[0]
+        if op.name == "while":
+            return self.b.repeat(operands[0], operands[1:], partial(self.polled, op))
+        start, stop, *state = operands
+        if any(map(_is_loop, body.walk())):
+            return self.b.count(start, stop, state, partial(self.polled, op))
+        if op.attrs["most"] <= _SHORT:
+            return self.copy(op, operands)
+
+        def stretch(first: Value, *state: Value) -> list[Vector]:
+            count = ops.cast(ops.minimum(ops.bitcast(stop - first, to=UINT64), _STRETCH), to=first.dtype)
+            self.b.emit("poll", [count])
+            last = self.b.assume(first + count, *self.b.facts.interval(stop))
+            first = self.b.assume(first, *self.b.counter(start, stop))
+            return [last < stop, last, *self.b.count(first, last, state, partial(self.inline, body))]
+
+        return self.b.repeat(start < stop, [start, *state], stretch)[1:]
+
+    def polled(self, loop: Op, *args: Value) -> list[Value]:
+        self.b.emit("poll", [1])
+        return self.inline(loop.regions[0], *args)

@@ -1,0 +1,150 @@
+"""What the host tests once, so that no thread has to: that a nest cannot fail, and that fields are aligned."""
+
+from collections.abc import Sequence
+from functools import reduce
+
+from plait import ops
+from plait.ir import FieldParam, Op, Value
+from plait.ir.machine import ACCESSES, is_proved
+from plait.ops import INT64, Vector
+from plait.passes.core.facts import Facts, Interval
+from plait.passes.core.folder import Folder
+from plait.passes.gpu.sections import everything
+from plait.passes.memory.accesses import rule_of
+from plait.passes.memory.addressing import bounds_of, stride_of, word
+from plait.storage.fieldtype import NARROW_LIMIT, Word
+
+Span = tuple[Value, Value]
+"""The least and the most that a value comes to."""
+
+_FAR = 2**61
+_SMALL = Interval(-(2**31), 2**31)
+
+
+class _Unprovable(Exception):
+    pass
+
+
+class Proof:
+    """Interval arithmetic on one nest of old loops, done by the host at run time."""
+
+    def __init__(self, b: Folder, facts: Facts, new: dict[Value, Value], loop: Op) -> None:
+        """`facts` are those of the old values."""
+        self.b, self.facts, self.new = b, facts, new
+        self.ops = list(everything([loop]))
+        self.own = {value for op in self.ops for region in op.regions for value in region.args}
+        self.own.update(result for op in self.ops for result in op.results)
+        self.ranges: dict[Value, tuple[Value, Value]] = {}
+        for op in self.ops:
+            rank = {"for": 1, "parallel": len(op.operands) // 2}.get(op.name, 0)
+            self.ranges.update((op.regions[0].args[k], (op.operands[k], op.operands[rank + k])) for k in range(rank))
+        self.spans: dict[Value, Span] = {}
+        self.conditions: list[Value] = []
+        is_narrow = all(op.attrs["field"].type.narrow for op in self.ops if op.name in ACCESSES)
+        self.reach = NARROW_LIMIT if is_narrow else 2**38
+        """If the proof holds, no parallel loop of the nest has more cells, nor bounds further from zero."""
+
+    def cannot_fail(self) -> Value | None:
+        """A condition under which no check of the nest fails, or None if there is none."""
+        try:
+            for op in self.ops:
+                if op.name in ACCESSES and not is_proved(op):
+                    self.access(op)
+                elif op.name == "parallel":
+                    for bound in op.operands:
+                        self.require(self.span(bound), -self.reach, self.reach)
+                elif op.name == "check" and op.operands[0] not in self.own:
+                    self.conditions.append(self.new[op.operands[0]])
+                elif op.name in ("check", "print"):
+                    return None
+        except _Unprovable:
+            return None
+        return self.b.value(reduce(ops.and_, dict.fromkeys(self.conditions), self.b.value(True)))
+
+    def lengths(self, loop: Op) -> list[Value] | None:
+        """The most that each axis of a loop in the nest can have."""
+        try:
+            spans = [self.span(index) for index in loop.regions[0].args]
+        except _Unprovable:
+            return None
+        return [high - low + 1 for low, high in spans]
+
+    def access(self, op: Op) -> None:
+        for axis, (origin, extent) in enumerate(bounds_of(self.b, op.attrs["field"])):
+            match rule_of(op, axis):
+                case "error":
+                    self.require(self.span(op.operands[2 + axis]), origin, origin + extent - 1)
+                case "wrap":  # once at most
+                    self.require(self.span(op.operands[2 + axis]), origin - extent, origin + 2 * extent - 1)
+                    self.conditions.append(extent > 0)
+                case "clamp":
+                    self.conditions.append(extent > 0)
+
+    def require(self, span: Span, low: Vector, high: Vector) -> Span:
+        self.conditions += (span[0] >= low, span[1] <= high)
+        return span
+
+    def span(self, value: Value) -> Span:
+        if value not in self.spans:
+            self.spans[value] = self.require(self.derive(value), -_FAR, _FAR)
+        return self.spans[value]
+
+    def derive(self, value: Value) -> Span:
+        if value not in self.own:
+            return self.new[value], self.new[value]
+        if value in self.ranges:
+            start, stop = self.ranges[value]
+            return self.span(start)[0], self.span(stop)[1] - 1
+        name, operands = (value.op.name, value.op.operands) if value.op else ("", ())
+        if name in ("add", "sub", "mul", "minimum", "maximum", "floordiv"):
+            try:
+                return self.combine(name, *map(self.span, operands))
+            except _Unprovable:
+                pass
+        if name == "mod":
+            return self.b.value(0), self.require(self.span(operands[1]), 1, _FAR)[1] - 1
+        if name == "neg":
+            low, high = self.span(operands[0])
+            return -high, -low
+        if value.dtype == INT64 and (interval := self.facts.interval(value)).within(_SMALL):
+            return self.b.value(interval.low), self.b.value(interval.high)
+        if name in ("select", "assume"):
+            return _hull([end for choice in operands[-2:] for end in self.span(choice)])
+        raise _Unprovable
+
+    def combine(self, name: str, x: Span, y: Span) -> Span:
+        primitive = ops.PRIMITIVES[name]
+        if name == "sub":
+            return x[0] - y[1], x[1] - y[0]
+        if name == "mul":
+            self.require(x, *_SMALL), self.require(y, *_SMALL)
+        elif name == "floordiv":
+            self.require(y, 1, _FAR)
+        else:
+            return primitive(x[0], y[0]), primitive(x[1], y[1])
+        return _hull([primitive(a, c) for a in x for c in y])
+
+
+def _hull(ends: Sequence[Value]) -> Span:
+    return reduce(ops.minimum, ends), reduce(ops.maximum, ends)
+
+
+def is_aligned(b: Folder, field: FieldParam, width: int) -> Value:
+    """Whether a field is made of whole aligned vectors of so many elements.
+
+    Its run-time strides and origins are then multiples of that too.
+    """
+    type, bounds = field.type, bounds_of(b, field)
+    lengths = [origin for origin, _ in bounds if origin.constant is None]
+    if type.block.size is not None:
+        lengths.append(b.value(type.block.size))
+    else:
+        run = b.value(1)
+        for digit in type.block.digits:
+            if digit.stride is not None and digit.stride == b.facts.number(run):
+                run *= bounds[digit.axis][1]
+            else:
+                lengths.append(stride_of(b, field, digit))
+        lengths.append(run)
+    tests = (ops.eq(length % width, 0) for length in lengths)
+    return b.value(reduce(ops.and_, tests, ops.eq(word(b, field, Word.DATA) % (width * type.unit), 0)))

@@ -1,0 +1,33 @@
+"""The memory that one call has to itself on a GPU. Its addresses arrive as the words of one more field."""
+
+from dataclasses import replace
+from enum import IntEnum
+
+import numpy as np
+
+from plait.ir import FieldParam, Function, Type, Value
+from plait.ops import INT64
+from plait.passes.core.folder import Folder
+from plait.storage import FieldType, Stage
+
+_TYPE = FieldType(np.dtype(np.uint8), 1, (None,), (None,), Stage((), None), 1)
+
+
+class Place(IntEnum):
+    SCRATCH = 0
+    """Device memory for what one grid leaves to the next."""
+    MAILBOX = 1
+    """Host memory that the device can write, with a word for each result of serial code."""
+    LOG = 2
+    """Device memory for failed checks and prints."""
+    LOG_BYTES = 3
+    FLAGS = 4
+    """Host memory that both sides watch."""
+
+
+def with_workspace(function: Function) -> Function:
+    return replace(function, fields=(*function.fields, FieldParam(len(function.fields), "workspace", _TYPE)))
+
+
+def find(b: Folder, function: Function, place: Place) -> Value:
+    return b.emit("word", (), [Type(INT64)], field=function.fields[-1], position=int(place))[0]

@@ -1,0 +1,78 @@
+"""Where a kernel runs: on the device of its fields. Small NumPy arrays that it only reads go along with each call."""
+
+from collections.abc import Container, Iterator, Sequence
+from math import prod
+from typing import Any
+
+from plait.backend import cuda
+from plait.frontend.limits import VECTOR_ELEMENTS
+from plait.ir import Fault, FieldParam, Function, Region
+from plait.ir.machine import ACCESSES
+from plait.ops import Vector
+from plait.runtime.targets import CPU
+from plait.storage import Field
+from plait.storage.gpu import find_gpu
+from plait.storage.gpu.views import sent
+
+
+def listing(function: Function, target: str | None, device: str) -> Any:
+    for field in function.fields:
+        if field.type.sparse:
+            raise ValueError(f"`{field.name}` is sparse, and a GPU takes only dense fields; choose a CPU's target")
+    return cuda.inspect_function(function, target or find_gpu(device))
+
+
+class OnGpu:
+    """Runs a function whose fields are on a GPU."""
+
+    def __init__(self, function: Function, device: str, written: Container[int]) -> None:
+        self._gpu = find_gpu(device)
+        self._strangers = [field for field in function.fields if field.type.device != self._gpu.name]
+        self._function = function
+        data = set(_walked_over(function.body))
+        for field in self._strangers:
+            is_plain = (
+                field.type.device == CPU and not field.type.sparse and field.type.unit == field.type.dtype.itemsize
+            )
+            if not is_plain or field.position in written or field in data:
+                raise self._mixed(field)
+        self._program = cuda.Program(function, self._gpu)
+
+    def __call__(self, fields: Sequence[Field], values: Sequence[Vector]) -> list[Vector]:
+        given = list(fields)
+        for param in self._strangers:
+            if prod(fields[param.position].shape + fields[param.position].cell) > VECTOR_ELEMENTS:
+                raise self._mixed(param)
+            given[param.position] = sent(fields[param.position], self._gpu)
+        results = self._program(given, values)
+        for field in fields:
+            if field._store.must_wait:
+                self._gpu.synchronize()
+                break
+        return results
+
+    def _mixed(self, stranger: FieldParam) -> Fault:
+        home = next(field for field in self._function.fields if field.type.device == self._gpu.name)
+        site = next((op.site for op in self._function.body.walk() if op.attrs.get("field") is stranger), None)
+        advice = (
+            f"a GPU takes no sparse fields, so use {home.name}.to('cpu')"
+            if stranger.type.sparse
+            else f"move it with pt.asfield({stranger.name}).to({self._gpu.name!r})"
+        )
+        places = f"`{stranger.name}` is on {stranger.type.device!r} and `{home.name}` on {self._gpu.name!r}"
+        return Fault(ValueError(f"{places}, but a kernel runs on one device; {advice}"), site)
+
+
+def _walked_over(region: Region) -> Iterator[FieldParam]:
+    """The fields that an outermost parallel loop goes through, which are data however small they are."""
+    for loop in region.ops:
+        if loop.name != "parallel":
+            for inner in loop.regions:
+                yield from _walked_over(inner)
+            continue
+        moving = set(loop.regions[0].args)
+        for op in loop.regions[0].walk():
+            if op.name in ("add", "sub", "mul", "shuffle") and not moving.isdisjoint(op.operands):
+                moving.update(op.results)
+            elif op.name in ACCESSES and not moving.isdisjoint(op.operands[2:]):
+                yield op.attrs["field"]
