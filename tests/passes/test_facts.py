@@ -6,6 +6,7 @@ import random
 import numpy as np
 import pytest
 
+import plait as pt
 from plait import ops
 from plait.ir import Builder, Function, Type, interpret
 from plait.ir.verify import verify
@@ -62,6 +63,40 @@ def test_folding_keeps_values_and_facts_are_true(seed):
                     factor * int(atom) for (_, factor), atom in zip(terms, atoms, strict=True)
                 )
                 assert np.all(value == [wrap(uniform + step) for step in form.steps or [0]])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_comparisons_with_a_loops_counter_keep_their_values(seed):
+    for case in range(60):
+        rng = random.Random(1000 * seed + case)
+        low = rng.choice([-3, 0, 0, 2**62, -(2**63), 2**63 - 6])
+        shifts = [np.int64(rng.choice([-2, -1, 0, 0, 1, 2, 2**63 - 1])) for _ in range(2)]
+        factor, compare, side = rng.choice([1, 1, -1, 2, 2**62]), rng.choice(COMPARISONS), rng.randrange(2)
+
+        def function(b, low=low, shifts=shifts, factor=factor, compare=compare, side=side):
+            def body(*ends):
+                def step(i, bits):
+                    holds = compare(i * factor + shifts[0], ends[side] * factor + shifts[1])
+                    return [bits * 2 + ops.cast(holds, to=np.int64)]
+
+                return b.count(ends[0], ends[1], [1], step)
+
+            if isinstance(b, Folder):
+                return Function("folded", (), b.nest("task", [INDEX] * 2, body, [Interval(low, low + 4)] * 2))
+            return Function("plain", (), b.fill(b.region(INDEX, INDEX), body))
+
+        plain, folded = function(Builder()), function(Folder())
+        for point in itertools.product(range(low, low + 5), repeat=2):
+            assert interpret(folded, (), point) == interpret(plain, (), point)
+
+
+def test_a_serial_loop_over_an_extent_checks_no_index():
+    @pt.kernel
+    def running(x):
+        for i in range(1, x.shape[0]):
+            x[i] += x[i - 1]
+
+    assert "plait_fail" not in running.inspect(np.zeros(9), target="native").llvm
 
 
 def test_a_neighbour_in_a_block_divides_at_compile_time():

@@ -107,12 +107,7 @@ class _Emitter(Control):
         if payment is Payment.ON_CREDIT:
             self.burn(w.let(f"mul i64 {w.let(f'sub i64 {stop}, {start}')}, {cost}"))
         elif payment is Payment.BY_STRETCH:
-            limit, has_fuel = self.pay_ahead(start, stop, cost)
-            fine = self.unless(has_fuel)
-            self.poll([], [])
-            self.jump(fine, [])
-            w.start(fine)
-            values, types = [*values, limit], [*types, "i64"]
+            values, types = [*values, self.first_stretch(op, cost)], [*types, "i64"]
         elif payment is Payment.FROM_REGISTER:
             values, types = [*values, w.let("load i64, ptr %fuel")], [*types, "i64"]
         edges = [self.jump(head, values)]
@@ -120,6 +115,12 @@ class _Emitter(Control):
         w.start(head)
         place, names = len(w.lines), [w.fresh() for _ in types]
         w.names.update(zip(body.args, names, strict=False))
+        if payment is Payment.FROM_REGISTER:
+            # With a second way out at its end, LLVM could not turn the loop to save a jump.
+            left = w.let(f"sub i64 {names[-1]}, {cost}")
+            fine = self.unless(w.let(f"icmp sge i64 {left}, 0"))
+            edges.append(self.jump(head, [*self.poll(types[:-1], names[:-1]), str(polling.FUEL)]))
+            w.start(fine)
         self.depth += 1
         self.run(body)
         self.depth -= 1
@@ -135,19 +136,13 @@ class _Emitter(Control):
             edges.append(self.jump(head, [*values, names[-1]], again))
             leaving = self.jump(end, leaving, w.let(f"icmp eq i64 {values[0]}, {stop}"), SURE)
             values = self.poll(types[:-1], values)
-            edges.append(self.jump(head, [*values, self.pay_ahead(values[0], stop, cost)[0]]))
+            edges.append(self.jump(head, [*values, self.pay_ahead(values[0], stop, cost)]))
         elif payment is Payment.BY_ITERATION:
             leaving = self.jump(end, leaving, w.let(f"xor i1 {again}, true"), WEIGHTS[False])
             edges.append(self.jump(head, values, self.burn(str(cost)), SURE))
             edges.append(self.jump(head, self.poll(types, values)))
         elif payment is Payment.FROM_REGISTER:
-            left = w.let(f"sub i64 {names[-1]}, {cost}")
-            out, label = w.fresh("out"), w.fresh("more")
-            w.do(f"br i1 {again}, label %{label}, label %{out}{WEIGHTS[True]}")
-            w.start(label)
-            edges.append(self.jump(head, [*values, left], w.let(f"icmp sge i64 {left}, 0"), SURE))
-            edges.append(self.jump(head, [*self.poll(types[:-1], values), str(polling.FUEL)]))
-            w.start(out)
+            edges.append(self.jump(head, [*values, left], again))
             w.do(f"store i64 {left}, ptr %fuel")
             leaving = self.jump(end, leaving)
         else:
@@ -158,12 +153,26 @@ class _Emitter(Control):
         w.start(end)
         self.merge(op.results, skipping, leaving)
 
-    def pay_ahead(self, start: str, stop: str, cost: int) -> tuple[str, str]:
-        """Burn the fuel for a stretch of a counted loop. Gives the stretch's limit, and whether any fuel is left."""
+    def first_stretch(self, loop: Op, cost: int) -> str:
+        """Pay for a counted loop, and give how far it may run. The fuel usually covers all of it."""
+        w, (start, stop) = self.w, map(self.w.get, loop.operands[:2])
+        count = w.let(f"sub i64 {stop}, {start}")
+        if loop.attrs.get("most", 2**64) * cost >= 2**62:
+            count = w.call("llvm.umin.i64", "i64", [("i64", count), ("i64", str(polling.FUEL + 1))])
+        has_fuel, whole = self.burn(w.let(f"mul i64 {count}, {cost}")), f"[{stop}, %{w.block}]"
+        fine = self.unless(has_fuel)
+        self.poll([], [])
+        (part,) = self.jump(fine, [self.pay_ahead(start, stop, cost)])
+        w.start(fine)
+        return w.let(f"phi i64 {whole}, {part}")
+
+    def pay_ahead(self, start: str, stop: str, cost: int) -> str:
+        """Burn at most one filling of fuel for a stretch of a counted loop, and give the stretch's limit."""
         w = self.w
         wanted = w.let(f"sub i64 {stop}, {start}")
         count = w.call("llvm.umin.i64", "i64", [("i64", wanted), ("i64", str(polling.FUEL // cost))])
-        return w.let(f"add i64 {start}, {count}"), self.burn(w.let(f"mul i64 {count}, {cost}"))
+        self.burn(w.let(f"mul i64 {count}, {cost}"))
+        return w.let(f"add i64 {start}, {count}")
 
     def poll(self, types: Sequence[str], values: Sequence[str]) -> list[str]:
         """Refuel, or give up if the call must stop. Gives copies of a loop's state that have waited in memory.

@@ -38,6 +38,8 @@ _INT64_LOW, _INT64_HIGH = limits(INT64)
 class Facts:
     def __init__(self) -> None:
         self.intervals: dict[Value, Interval] = {}
+        self.counters: dict[Value, tuple[Form, Form]] = {}
+        """The first and the last value of each serial loop's counter."""
         self._forms: dict[Value, Form] = {}
 
     def interval(self, value: Value) -> Interval:
@@ -66,6 +68,18 @@ class Facts:
         for atom, factor in form.terms:
             a, b = self.intervals.get(atom, (_INT64_LOW, _INT64_HIGH))
             low, high = (low + factor * a, high + factor * b) if factor > 0 else (low + factor * b, high + factor * a)
+        return Interval(low, high)
+
+    def tighten(self, form: Form) -> Interval:
+        """The reach of an exact form, with each counter at the ends of its loop: so `i - n < 0` in `range(n)`."""
+        low, high = self.reach(form)
+        for atom, factor in form.terms:
+            if atom in self.counters:
+                rest = Form(form.terms - {(atom, factor)}, form.constant, form.steps)
+                least, most = (rest.plus(end, factor) for end in self.counters[atom][:: 1 if factor > 0 else -1])
+                # An end lies in the counter's interval, so the true sum fits an int64, and an exact form equals it.
+                low = max(low, self.reach(least).low) if self.is_exact(least) else low
+                high = min(high, self.reach(most).high) if self.is_exact(most) else high
         return Interval(low, high)
 
     def is_exact(self, form: Form) -> bool:

@@ -218,8 +218,13 @@ class Folder(Builder):
         if trips == 1:
             return self.values(body(operands[0], *operands[2:]) or ())
         types = types_of(operands[2:])
-        counter = self.counter(*operands[:2])
-        region = self.nest("loop", [_INDEX, *types], body, [counter])
+        counter, form = self.counter(*operands[:2]), self.facts.scalar_form
+
+        def counted(index: Value, *state: Value) -> Sequence[Vector] | None:
+            self.facts.counters[index] = form(operands[0]), form(operands[1]).shifted(-1)
+            return body(index, *state)
+
+        region = self.nest("loop", [_INDEX, *types], counted, [counter])
         return self.emit("for", operands, types, [region], most=counter.high - counter.low + 1)
 
     def repeat(self, condition: Vector, state: Sequence[Vector], body: Body) -> tuple[Value, ...]:

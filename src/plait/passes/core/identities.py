@@ -225,9 +225,9 @@ def _difference(b: "Folder", x: Value, y: Value) -> tuple[int, int]:
     forms = facts.form(x), facts.form(y)
     if forms[0] and forms[1] and facts.is_exact(forms[0]) and facts.is_exact(forms[1]):
         # Both lie in an int64 and are equal modulo 2^64, so they are equal.
-        reach = facts.reach(forms[0].plus(forms[1], -1))
-        if reach.within(limits(INT64)) and low >= -(2**63) and high < 2**63:
-            return reach
+        difference = forms[0].plus(forms[1], -1)
+        if facts.is_exact(difference) and low >= -(2**63) and high < 2**63:
+            return facts.tighten(difference)
     return (0, 0) if x is y else (low, high)
 
 

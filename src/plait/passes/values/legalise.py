@@ -1,7 +1,8 @@
 """Spell the total primitives in operations that a machine has, and that cannot trap.
 
 Guarantees that `floordiv` and `mod` are by a constant power of two, that a shift's count is in range, and that a cast
-from a float to an integer is either in range or marked `saturate`. A rare slow case is kept behind one test.
+from a float to an integer is either in range or marked `saturate`. A rare slow case is kept behind one test,
+and a scalar is tested against a range in one comparison.
 """
 
 from collections.abc import Callable, Sequence
@@ -36,7 +37,18 @@ class _Legaliser(Rewriter):
                 return [self.cast(operands[0], op.results[0].dtype)]
             case "minimum" | "maximum" if operands[0].dtype.kind == "f" and not self.machine.has_ieee_minimum:
                 return [_extreme(op.name, *operands)]
+            case "and" if not operands[0].shape and (within := self.within(*operands)) is not None:
+                return [within]
         return self.copy(op, operands)
+
+    def within(self, first: Value, second: Value) -> Vector:
+        """`0 <= x and x < n` as one comparison without signs, or None if these are other conditions."""
+        match first.op, second.op:
+            case Op(name="le", operands=[zero, x]), Op(name="lt", operands=[y, n]) if x is y and x.dtype.kind == "i":
+                if self.b.facts.number(zero) == 0 and self.b.facts.interval(n).low >= 0:
+                    unsigned = np.dtype(f"u{x.dtype.itemsize}")
+                    return ops.bitcast(x, to=unsigned) < ops.bitcast(n, to=unsigned)
+        return None
 
     def raw(self, name: str, *operands: Vector) -> Value:
         values = self.b.values([ops.broadcast(operand, operands[0].shape) for operand in operands])
