@@ -14,7 +14,7 @@ from plait.ir import Value
 from plait.passes.core.folder import Folder
 from plait.passes.gpu.jam import Point
 from plait.passes.gpu.nests import Order
-from plait.passes.gpu.threads import ceiling
+from plait.passes.gpu.threads import ceiling, clamp
 from plait.passes.planning.tasks import saturated_product
 from plait.storage.fieldtype import SHORT
 
@@ -64,7 +64,7 @@ class Cells:
         for start, stop, anchor, box in zip(starts, stops, grouping.anchors, self.boxes, strict=True):
             self.bases.append(base := start if anchor is None else b.value(anchor))
             self.firsts.append(first := b.value((start - base) // box))
-            self.counts.append(b.assume(ceiling(b, stop - base - first * box, box), 1, 2**62))
+            self.counts.append(clamp(b, ceiling(b, stop - base - first * box, box), 1, 2**62))
         self.sizes = [self.counts[axis] if size is None else b.value(size) for axis, size in grouping.digits]
         self.total = saturated_product(b, self.sizes, 2**60)
 

@@ -9,18 +9,19 @@ from dataclasses import dataclass, field
 from functools import partial, reduce
 
 from plait import ops
-from plait.ir import Function, Op, Value
+from plait.ir import FieldParam, Function, Op, Value
 from plait.ir.machine import ACCESSES, WRITES, is_proved
 from plait.ops import Vector
 from plait.passes.core.options import Report
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.gpu import remarks
+from plait.passes.gpu.alignment import Aligned
 from plait.passes.gpu.cells import Cells
 from plait.passes.gpu.groups import Plan, one_each, several
 from plait.passes.gpu.jam import is_light
 from plait.passes.gpu.nests import Survey
 from plait.passes.gpu.sections import Uses, everything, sections
-from plait.passes.gpu.threads import Room, Team, barrier
+from plait.passes.gpu.threads import Room, Team, barrier, clamp
 from plait.passes.gpu.walks import Walk
 from plait.passes.memory.accesses import rule_of
 from plait.passes.planning.plan import limited
@@ -35,8 +36,7 @@ class Version:
 
     reach: int | None = None
     """If no check can fail, how far from zero the bounds of parallel loops lie at most."""
-    widths: Mapping[int, int] = field(default_factory=dict)
-    """For the positions of some fields, the elements in the aligned vectors that they are made of."""
+    aligned: Mapping[FieldParam, Aligned] = field(default_factory=dict)
 
 
 def _has_effect(op: Op) -> bool:
@@ -97,7 +97,15 @@ class DeviceCode(Rewriter):
 
     def bounds(self, operands: Sequence[Value]) -> list[Value]:
         b, reach = self.b, self.version.reach
-        return [limited(b, bound) if reach is None else _within(self, bound, reach) for bound in operands]
+        if reach is None:
+            return [limited(b, bound) for bound in operands]
+        rank, bounds = len(operands) // 2, list(operands)
+        for axis, (start, stop) in enumerate(zip(operands[:rank], operands[rank:], strict=True)):
+            if b.trips(start, stop) is None:  # narrower intervals, where they hide no linear form that matters
+                is_aligned = any(factor % 2 == 0 for _, factor in b.facts.scalar_form(start).terms)
+                bounds[axis] = start if is_aligned else clamp(b, start, -reach, reach)
+                bounds[rank + axis] = clamp(b, stop, -reach, reach)
+        return bounds
 
     def walk(self, loop: Op, bounds: Sequence[Value], announce: Callable[[Value], None]) -> Walk:
         return Walk(
@@ -110,7 +118,7 @@ class DeviceCode(Rewriter):
     def plan(self, loop: Op) -> Plan:
         """For a loop that takes threads."""
         if self.is_jammed(loop):
-            return several(self.survey, loop, is_wide=bool(self.version.widths))
+            return several(self.survey, loop, is_wide=bool(self.version.aligned))
         return one_each(self.survey, loop)
 
     def inner(self, loop: Op, walk: Walk) -> Sequence[Value]:
@@ -118,7 +126,7 @@ class DeviceCode(Rewriter):
         if team is None or not self.survey.takes_threads(loop):
             return walk.one_by_one()
         plan, writes = self.plan(loop), any(map(_has_effect, everything([loop])))
-        remarks.threaded(self.report, self.survey, loop, plan, self.version.widths, "the threads of a block")
+        remarks.threaded(self.report, self.survey, loop, plan, self.version.aligned, "the threads of a block")
         self.team, self.stage = None, self.stage + 1
         if writes:
             barrier(self.b)
@@ -140,9 +148,3 @@ class DeviceCode(Rewriter):
             outer = ops.minimum(self.b.value(self.outer), 2**_OUTER_BITS - 1) << _STAGE_BITS
             stage = outer + min(self.stage, 2**_STAGE_BITS - 1) << _INNER_BITS
             self.b.emit("rank", [stage + ops.minimum(number, 2**_INNER_BITS - 1)])
-
-
-def _within(code: DeviceCode, bound: Value, reach: int) -> Value:
-    """A bound with a narrower interval, unless that would hide its linear form."""
-    form = code.b.facts.scalar_form(bound)
-    return code.b.assume(bound, -reach, reach) if len(form.terms) == 1 and bound in dict(form.terms) else bound

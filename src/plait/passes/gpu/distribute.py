@@ -14,16 +14,16 @@ from typing import Any
 from plait import ops
 from plait.ir import Function, Op, Region, Type, Value
 from plait.ops import INT64, Vector
-from plait.passes.core.facts import Interval
 from plait.passes.core.options import Report
 from plait.passes.core.scratch import fetch
 from plait.passes.gpu import remarks
+from plait.passes.gpu.alignment import alignment_of, is_aligned
 from plait.passes.gpu.cells import Cells
 from plait.passes.gpu.device import DeviceCode, Version
 from plait.passes.gpu.groups import one_each, several
 from plait.passes.gpu.jam import is_light
 from plait.passes.gpu.nests import inner_loops
-from plait.passes.gpu.proofs import Proof, is_aligned
+from plait.passes.gpu.proofs import Proof
 from plait.passes.gpu.sections import everything
 from plait.passes.gpu.staging import find_staging
 from plait.passes.gpu.threads import BLOCK, MOST_BLOCKS, WARP, Team, ceiling, clamp, power_of_two
@@ -57,13 +57,18 @@ class _Distributor(DeviceCode):
     def grid(self, blocks: Vector, threads: Vector, waits: Vector, body: Callable[[Value, Value], Any]) -> None:
         b, sizes = self.b, self.b.values([blocks, threads])
 
-        def run(block: Value, thread: Value) -> None:
-            body(block, thread)
+        def run(*numbers: Value) -> None:
+            body(
+                *(
+                    b.assume(number, 0, b.facts.interval(size).high - 1)
+                    for number, size in zip(numbers, sizes, strict=True)
+                )
+            )
 
         self.is_host, self.outer, self.stage = False, 0, 0
-        region = b.nest("loop", [Type(INT64)] * 2, run, [Interval(0, b.facts.interval(n).high - 1) for n in sizes])
+        region = b.nest("loop", [Type(INT64)] * 2, run)
         self.is_host, self.team = True, None
-        b.emit("grid", [*sizes, waits], (), [region], widths=dict(self.version.widths))
+        b.emit("grid", [*sizes, waits], (), [region], aligned=self.version.aligned)
 
     def serial(self, op: Op) -> Sequence[Value]:
         b, mailbox = self.b, find(self.b, self.function, Place.MAILBOX)
@@ -107,17 +112,15 @@ class _Nest:
             b.when(cells > _CELLS_A_THREAD, run, partial(self.by_threads, waits))
 
     def unchecked(self) -> None:
-        widths, tests = dict[int, int](), [self.b.value(True)]
-        for loop in self.threaded(self.loop):
-            for field, width in several(self.survey, loop, is_wide=True).widths if is_light(loop.regions[0]) else ():
-                if (
-                    width > widths.get(field.position, 1)
-                    and self.b.facts.number(test := is_aligned(self.b, field, width)) != 0
-                ):
-                    widths[field.position] = width
-                    tests.append(test)
-        is_wide = bool(widths) and not find_staging(self.survey, self.loop) and reduce(ops.and_, tests)
-        versions = Version(self.proof.reach, widths), Version(self.proof.reach)
+        light = (loop for loop in self.threaded(self.loop) if is_light(loop.regions[0]))
+        widths = (pair for loop in light for pair in several(self.survey, loop, is_wide=True).widths)
+        options = (
+            (field, alignment_of(field.type, width)) for field, width in sorted(widths, key=lambda pair: pair[1])
+        )
+        aligned = {field: alignment for field, alignment in options if alignment}
+        tests = [is_aligned(self.b, field, alignment) for field, alignment in aligned.items()]
+        is_wide = bool(tests) and not find_staging(self.survey, self.loop) and reduce(ops.and_, tests)
+        versions = Version(self.proof.reach, aligned), Version(self.proof.reach)
         self.b.when(is_wide, *(partial(self.launch, version, _may_be_long(self.loop)) for version in versions))
 
     def threaded(self, loop: Op) -> Iterator[Op]:
@@ -151,9 +154,9 @@ class _Nest:
             tiles = Cells(b, walk.starts, walk.stops, staging.grouping)
             code.grid(b.assume(tiles.total, 1, MOST_BLOCKS), BLOCK, waits, partial(staging.run, code, tiles))
             return
-        remarks.threaded(code.report, self.survey, self.loop, plan, code.version.widths, "threads")
+        remarks.threaded(code.report, self.survey, self.loop, plan, code.version.aligned, "threads")
         cells = Cells(b, walk.starts, walk.stops, plan.grouping)
-        cells.total = cells.total if reach is None else b.assume(cells.total, 1, reach)
+        cells.total = cells.total if reach is None else clamp(b, cells.total, 1, reach)
         blocks = clamp(b, ceiling(b, cells.total, BLOCK * plan.repeats), 1, MOST_BLOCKS)
 
         def body(turn: Value, block: Value, thread: Value) -> None:

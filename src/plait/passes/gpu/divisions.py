@@ -45,7 +45,7 @@ class _Preparer(Rewriter):
     def quotient(self, x: Value, y: Value) -> Value:
         b, divisor = self.b, clamp(self.b, y, 1, _LIMIT)
         shift = 31 + bits_for(b, divisor)
-        factor = ((1 << shift) - 1) // divisor + 1
+        factor = clamp(b, ((1 << shift) - 1) // divisor + 1, 0, 2**32 - 1)
 
         def quickly() -> list[Value]:
             return [b.assume(x, 0, _LIMIT - 1) * factor >> shift]

@@ -9,6 +9,7 @@ from plait.passes.gpu.accesses import lower_accesses
 from plait.passes.gpu.chunks import RESULT_BYTES, cut_reductions
 from plait.passes.gpu.distribute import distribute
 from plait.passes.gpu.divisions import prepare_divisions
+from plait.passes.gpu.narrow import narrow_scalars
 from plait.passes.gpu.offload import offload
 from plait.passes.gpu.outline import Kernel, outline
 from plait.passes.gpu.polls import insert_polls
@@ -60,4 +61,5 @@ def stages(function: Function, report: Report) -> Iterator[Function]:
     yield (function := prepare_divisions(function))  # divisions to multiplications
     yield (function := insert_polls(function))  # a way out of long loops
     yield (function := widen_halves(function))  # 16-bit floats to 32
-    yield legalise(function, THREAD)  # total operations to the machine's
+    yield (function := legalise(function, THREAD))  # total operations to the machine's
+    yield narrow_scalars(function)  # 64-bit integers to 32 bits

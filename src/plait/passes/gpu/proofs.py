@@ -1,18 +1,18 @@
-"""What the host tests once, so that no thread has to: that a nest cannot fail, and that fields are aligned."""
+"""What the host tests once, so that no thread has to: that no check in a nest of loops can fail."""
 
 from collections.abc import Sequence
 from functools import reduce
 
 from plait import ops
-from plait.ir import FieldParam, Op, Value
+from plait.ir import Op, Value
 from plait.ir.machine import ACCESSES, is_proved
 from plait.ops import INT64, Vector
 from plait.passes.core.facts import Facts, Interval
 from plait.passes.core.folder import Folder
 from plait.passes.gpu.sections import everything
 from plait.passes.memory.accesses import rule_of
-from plait.passes.memory.addressing import bounds_of, stride_of, word
-from plait.storage.fieldtype import NARROW_LIMIT, Word
+from plait.passes.memory.addressing import bounds_of
+from plait.storage.fieldtype import NARROW_LIMIT
 
 Span = tuple[Value, Value]
 """The least and the most that a value comes to."""
@@ -127,24 +127,3 @@ class Proof:
 
 def _hull(ends: Sequence[Value]) -> Span:
     return reduce(ops.minimum, ends), reduce(ops.maximum, ends)
-
-
-def is_aligned(b: Folder, field: FieldParam, width: int) -> Value:
-    """Whether a field is made of whole aligned vectors of so many elements.
-
-    Its run-time strides and origins are then multiples of that too.
-    """
-    type, bounds = field.type, bounds_of(b, field)
-    lengths = [origin for origin, _ in bounds if origin.constant is None]
-    if type.block.size is not None:
-        lengths.append(b.value(type.block.size))
-    else:
-        run = b.value(1)
-        for digit in type.block.digits:
-            if digit.stride is not None and digit.stride == b.facts.number(run):
-                run *= bounds[digit.axis][1]
-            else:
-                lengths.append(stride_of(b, field, digit))
-        lengths.append(run)
-    tests = (ops.eq(length % width, 0) for length in lengths)
-    return b.value(reduce(ops.and_, tests, ops.eq(word(b, field, Word.DATA) % (width * type.unit), 0)))

@@ -1,9 +1,9 @@
 """What the report says of a loop on a GPU."""
 
-from collections.abc import Mapping
+from collections.abc import Container
 from math import prod
 
-from plait.ir import Op
+from plait.ir import FieldParam, Op
 from plait.passes.core.options import Report
 from plait.passes.core.views import is_view
 from plait.passes.gpu.groups import Plan
@@ -12,7 +12,7 @@ from plait.passes.gpu.staging import Staging, swizzle_for
 from plait.passes.memory.accesses import subject_of
 
 
-def threaded(report: Report, survey: Survey, loop: Op, plan: Plan, widths: Mapping[int, int], takers: str) -> None:
+def threaded(report: Report, survey: Survey, loop: Op, plan: Plan, aligned: Container[FieldParam], takers: str) -> None:
     lead, axis = survey.lead(loop)[0], plan.grouping.fastest
     if loop.results and survey.is_ordered(loop):
         report.add(loop.site, "reduction: in the even-odd order, through warp shuffles; threads go along the last axis")
@@ -21,10 +21,9 @@ def threaded(report: Report, survey: Survey, loop: Op, plan: Plan, widths: Mappi
             loop.site, f"parallel loop: on {takers}" + (f", in the storage order of `{lead.name}`" if lead else "")
         )
     if (cells := prod(plan.grouping.sides) * plan.repeats) > 1:
-        condition = "and the fields are aligned, " if widths else ""
-        bits = max((8 * field.type.unit * n for field, n in plan.widths if field.position in widths), default=0)
-        accessed = f", with {bits}-bit accesses" if bits else ""
-        report.add(loop.site, f"where no index can be bad, {condition}{cells} cells a thread{accessed}")
+        bits = max((8 * field.type.unit * n for field, n in plan.widths if field in aligned), default=0)
+        condition, accessed = (" and the fields are aligned", f", with {bits}-bit accesses") if bits else ("", "")
+        report.add(loop.site, f"where no index can be bad{condition}, {cells} cells a thread{accessed}")
     for access in accesses(loop.regions[0]):
         if not is_view(access.attrs["field"]):
             report.add(access.site, f"{subject_of(access)}: {_pattern(survey, loop, access, axis)}")

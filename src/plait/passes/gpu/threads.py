@@ -57,16 +57,18 @@ def swap(b: Folder, value: Value, distance: int) -> Value:
 
 
 def ceiling(b: Folder, dividend: Vector, divisor: Vector) -> Value:
-    """Of a number that is not negative, by a positive one."""
-    divisor = b.assume(divisor, 1, 2**62)
-    return b.value(b.assume(dividend + (divisor - 1), 0, 2**63 - 1) // divisor)
+    """Of a number that is not negative, by a positive one.
+
+    These functions clamp where they could assume, so that the host computes whatever is the same for all threads.
+    """
+    divisor = clamp(b, divisor, 1, 2**62)
+    return b.value((clamp(b, dividend, 0, 2**62) + (divisor - 1)) // divisor)
 
 
 def bits_for(b: Folder, count: Vector) -> Value:
     """The bits that it takes to number so many things."""
-    count = b.value(count)
-    bits = 64 - ops.PRIMITIVES["clz"](ops.maximum(count, 1) - 1)
-    return b.assume(bits, 0, max(b.facts.interval(count).high - 1, 0).bit_length())
+    count = clamp(b, count, 1, 2**62)
+    return clamp(b, 64 - ops.PRIMITIVES["clz"](count - 1), 0, (b.facts.interval(count).high - 1).bit_length())
 
 
 def power_of_two(b: Folder, count: Vector) -> Value:

@@ -3,7 +3,7 @@
 A vector is read if any of its elements is wanted, which is safe since the field is made of whole ones. It is written
 if all are, and else element by element.
 
-Assumes lowered accesses. Guarantees that the part of an address which is the same for all threads is the host's work.
+Assumes lowered accesses. Guarantees that every `read` and `write` is aligned to its size.
 """
 
 from collections import defaultdict
@@ -21,8 +21,12 @@ from plait.ir.machine import PURE
 from plait.ops import Vector
 from plait.passes.core.linear import Form, Terms
 from plait.passes.core.rewrite import Rewriter
+from plait.passes.gpu.alignment import Aligned, word_of
 from plait.passes.gpu.threads import VECTOR_BYTES
-from plait.storage.fieldtype import Word
+from plait.storage.fieldtype import NARROW_LIMIT
+
+_SLACK = 2**31 - NARROW_LIMIT - VECTOR_BYTES
+"""So near to an element of a narrow field, an offset still fits 32 bits."""
 
 
 class _Line(NamedTuple):
@@ -40,14 +44,18 @@ def join_accesses(function: Function) -> Function:
 class _Joiner(Rewriter):
     def __init__(self) -> None:
         super().__init__()
-        self.widths: Mapping[int, int] = {}
+        self.aligned: Mapping[FieldParam, Aligned] = {}
         self.host = 0
         """The depth of the region around the open grid."""
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
         if op.name == "grid":
-            self.widths, self.host = op.attrs["widths"], self.b.level
-        return self.copy(op, operands)
+            self.aligned, self.host = op.attrs["aligned"], self.b.level
+            self.copy(op, operands)
+            self.aligned = {}
+            return []
+        is_bound = self.aligned and op.name in ("lt", "le") and operands[0].dtype == ops.INT64
+        return self.copy(op, self.rounded(op, operands) if is_bound else operands)
 
     def rewrite_all(self, ops: Sequence[Op]) -> None:
         kinds, kind = [], ""
@@ -122,7 +130,7 @@ class _Joiner(Rewriter):
 
     def windows(self, line: _Line, offsets: set[int]) -> Iterator[range]:
         """The fewest aligned vectors that hold exactly these offsets."""
-        widest = gcd(self.widths.get(line.field.position, 1), *(n * self.divisor(atom) for atom, n in line.terms))
+        widest = gcd(self.aligned[line.field].width, self.divisor(line.terms)) if line.field in self.aligned else 1
         while offsets:
             start, width = min(offsets), gcd(widest, min(offsets))
             while not offsets.issuperset(window := range(start, start + width)):
@@ -130,20 +138,38 @@ class _Joiner(Rewriter):
             offsets = offsets.difference(window)
             yield window
 
-    def divisor(self, value: Value) -> int:
-        """A power of two that an integer is known to be a multiple of."""
-        op = value.op
-        if op is None or value.constant is not None:
-            return 1 if op is None else gcd(VECTOR_BYTES, int(value.constant))
-        if op.name == "origin" or (op.name == "word" and op.attrs["position"] > Word.EXTENT):
-            return self.widths.get(op.attrs["field"].position, 1)
-        if op.name not in ("mul", "add", "sub", "neg", "assume"):
+    def divisor(self, terms: Terms) -> int:
+        """A power of two that a sum is known to be a multiple of."""
+        known = ((self.b.remember(("divisor", atom), partial(self.atom_divisor, atom)), n) for atom, n in terms)
+        return gcd(VECTOR_BYTES, *(divisor * factor for divisor, factor in known))
+
+    def atom_divisor(self, atom: Value) -> int:
+        op = atom.op
+        if op and op.name in ("word", "extent", "origin") and op.attrs["field"] in self.aligned:
+            return self.aligned[op.attrs["field"]].multiples.get(word_of(op), 1)
+        if op is None or op.name not in ("mul", "minimum", "maximum"):
             return 1
-        divisors = [self.b.remember(("divisor", x), partial(self.divisor, x)) for x in op.operands]
-        return gcd(VECTOR_BYTES, divisors[0] * divisors[1]) if op.name == "mul" else gcd(*divisors)
+        x, y = (gcd(self.divisor(form.terms), form.constant) for form in map(self.b.facts.scalar_form, op.operands))
+        return x * y if op.name == "mul" else gcd(x, y)
 
     def address(self, line: _Line, offset: int) -> tuple[Value, Value]:
-        b = self.b
-        own = Form(frozenset(term for term in line.terms if b.depth(term[0]) > self.host))
-        base = b.facts.scalar_form(line.data).plus(Form(line.terms).plus(own, -1), line.field.type.unit)
-        return b.compute(base), b.compute(own.shifted(offset))
+        """Lines share the sum of the terms that are a thread's own. Masked off, an offset may be anything."""
+        b, own = self.b, Form(frozenset(term for term in line.terms if self.b.depth(term[0]) > self.host))
+        total = b.compute(own) + b.compute(Form(line.terms).plus(own, -1))
+        if line.field.type.narrow and abs(offset) < _SLACK:
+            total = ops.cast(ops.cast(total, to=ops.INT32), to=ops.INT64)
+        return line.data, total + offset
+
+    def rounded(self, op: Op, operands: list[Value]) -> list[Value]:
+        """The operands of a comparison, changed so that it is the same one for all the elements of a vector."""
+        b, forms = self.b, [self.b.facts.scalar_form(operand) for operand in operands]
+        own = op.name == "le"  # the index in `index < stop` and in `start <= index`
+        step = gcd(self.divisor(forms[0].terms), self.divisor(forms[1].terms), forms[not own].constant)
+        lower = forms[own].shifted(-(forms[own].constant % step))
+        if (
+            not forms[own].terms
+            or lower == forms[own]
+            or not (b.facts.is_exact(lower) and b.facts.is_exact(forms[own]))
+        ):
+            return operands
+        return [operands[0], b.compute(lower)] if own else [b.compute(lower), operands[1]]

@@ -74,7 +74,7 @@ class Walk:
         def group(key: Value) -> list[Point]:
             corner = list(self.starts)
             for axis, count in zip(axes, bits, strict=False):
-                corner[axis] += (key & b.assume((1 << count) - 1, 0, 2**62)) * sides[axis]
+                corner[axis] += (key & ((1 << count) - 1)) * sides[axis]
                 key >>= count
             corner[axes[-1]] += key * sides[axes[-1]]
             shifts = product(*(range(sides[axis]) for axis in reversed(axes)))

@@ -24,7 +24,7 @@ _DEEPEST = 24
 def narrow(function: Function) -> Function:
     if not any(_has_wide_lanes(value) for op in function.body.walk() for value in op.operands):
         return function
-    return _Narrower(_used_whole(function.body)).run(function)
+    return Narrower(_used_whole(function.body)).run(function)
 
 
 def _state(loop: Op) -> list[tuple[Value, ...]]:
@@ -61,15 +61,19 @@ def _has_wide_lanes(value: Value) -> bool:
     return value.dtype in (INT64, UINT64) and bool(value.shape)
 
 
-class _Narrower(Rewriter):
+class Narrower(Rewriter):
     def __init__(self, used_whole: set[Value]) -> None:
         super().__init__()
         self.used_whole = used_whole
 
+    def is_wide(self, value: Value) -> bool:
+        """Whether a value is one that would gain from being narrow."""
+        return _has_wide_lanes(value)
+
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
         if op.name in ("for", "while"):
             return self.loop(op, operands)
-        if op.name not in PRIMITIVES or not _has_wide_lanes(operands[-1]):
+        if op.name not in PRIMITIVES or not any(map(self.is_wide, operands)):
             return self.copy(op, operands)
         primitive, dtype = PRIMITIVES[op.name], op.results[0].dtype
         do_fit = all(map(self.fits, operands))
@@ -79,7 +83,8 @@ class _Narrower(Rewriter):
             narrowed = [self.low(operand) for operand in operands] if do_fit else self.relative(*operands)
             return [primitive(*narrowed)]
         (result,) = self.copy(op, operands)
-        if op.name in _EXACT and do_fit and self.fits(result) and self.b.facts.form(result) is None:
+        is_irregular = not result.shape or self.b.facts.form(result) is None
+        if op.name in _EXACT and do_fit and self.fits(result) and is_irregular:
             return [ops.cast(primitive(*map(self.low, operands)), to=dtype)]
         return [result]
 
@@ -118,7 +123,7 @@ class _Narrower(Rewriter):
 
     def halve(self, value: Value, depth: int) -> Vector:
         op = value.op
-        if op is None or not value.shape or depth == _DEEPEST:
+        if op is None or not self.is_wide(value) or depth == _DEEPEST:
             return ops.cast(value, to=INT32)
 
         def lows(values: Sequence[Value]) -> list[Value]:
