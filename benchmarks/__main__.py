@@ -22,6 +22,7 @@ from benchmarks import (
     reductions,
     relayout,
     report,
+    scatters,
     topology,
 )
 from benchmarks.harness import Failure, measure
@@ -44,6 +45,9 @@ WORKLOADS = {
     "histogram": reductions.HISTOGRAM,
     "mpm": mpm.SPEED,
     "sparse-mpm": mpm.SPARSE,
+    "bins": scatters.MANY_BINS,
+    "mpm-3d": scatters.DENSE_GRIDS,
+    "sparse-mpm-3d": scatters.SPARSE_GRIDS,
     "transpose": relayout.TRANSPOSES,
     "channels": relayout.CHANNELS,
     "images": relayout.IMAGES,

@@ -348,6 +348,18 @@ class _Author(Expressions):
             parts.append(index.text if field.boundary == "wrap" or self.dares("index") else self.confined(index, span))
         return ", ".join(parts)
 
+    def splat(self, scope, field, update):
+        """Updates of a few cells near one corner."""
+        corner = [self.fresh("corner") for _ in field.axes]
+        lines = []
+        for name, axis, span in zip(corner, field.axes, field.spans, strict=True):
+            index = self.index(scope, axis, span)
+            lines.append(f"{name} = {index.text if field.boundary == 'wrap' else self.confined(index, span[:-2])}")
+        for _ in range(self.rng.randint(2, 4)):
+            cell = ", ".join(f"np.int64({name}) + {self.rng.randrange(3)}" for name in corner)
+            lines.append(f"{field.names[0]}[{cell}] {update}")
+        return lines
+
     def reduction(self):
         total = self.variable("r")
         if total.dtype == "bool":
@@ -376,6 +388,8 @@ class _Author(Expressions):
             value = cast(f"({self.observed(scope, 'int32', shape, 1)} & 7)", field.dtype, shape)
         else:
             value = self.observed(scope, field.dtype, shape, 1)
+        if operator.endswith("=") and all(len(span) > 2 for span in field.spans) and self.chance(0.4):
+            return self.splat(scope, field, f"{operator} {value}"), scope
         if operator.endswith("="):
             return [f"{name}[{index}] {operator} {value}"], scope
         return [f"pt.atomic_{operator}({name}, ({index}{', 0' * len(field.cell)},), {value})"], scope

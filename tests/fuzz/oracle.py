@@ -16,7 +16,8 @@ import numpy as np
 
 import plait as pt
 from plait.backend.cpu import pool, targets
-from plait.passes.loops import walk
+from plait.passes.loops import streams
+from plait.passes.reductions import scatter, scattering, waves
 from tests.fuzz.ways import REFERENCE
 
 _PATIENCE = 120
@@ -73,9 +74,12 @@ def _serve(pipe):
     # Cases are small, so scale down the sizes from which loops are cut into tasks and stores go around the caches.
     pool.set_grain(1)
     mock.patch.object(targets, "last_cache_bytes", lambda: 512).start()
-    mock.patch.object(walk, "_LONG_ROW", 16).start()
+    mock.patch.object(streams, "_LONG_ROW", 16).start()
+    mock.patch.object(scattering, "SCRATCH_BYTES", 2**17).start()
+    mock.patch.multiple(waves, _FEWEST_UPDATES=0, _LEAST_RECORDS=4, _CACHED_BYTES=0).start()
     for number in itertools.count():
         source, ways = pipe.recv()
+        scatter._CHUNK_WORK = 2**15 if len(source) % 3 else 16  # small chunks get copies, and the others logs
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, f"case{number}.py")
             path.write_text(source)

@@ -8,6 +8,9 @@ Between passes:
     parallel(...) [into]                  its last results go to scratch; see `planning.across` and `.subtrees`
     bind(address, *strides) [field]       places a view; see `core.views`
     portion(number, count) [axes]         the next `parallel` visits one of so many parts, cut along these axes
+    atomic(...) [reducer]                 "take" numbers the lanes from a counter that is the task's own, and
+                                          "prefetch" is only a hint; see `reductions.logs` and `.waves`
+    scatter(...) [in_order]               lanes that meet in a cell are not combined first
     loads(mask, *index) [field, shifts]   an element at each shift from the index; see `memory.bundles`
     scatters(mask, *index, *values) [field, shifts, reducer]      its opposite
     load, store, ... [proved]             the axes whose index is known to be in bounds; `at_edge` if the others are

@@ -38,7 +38,7 @@ def stages(function: Function, machine: Machine, report: Report) -> Iterator[Fun
     yield (function := lower_topology(function))  # masks, lists and deactivation to plain accesses
     yield (function := plan(function, machine, report))  # boxes and lanes for each parallel loop
     yield (function := order_reductions(function, machine, report))  # float sums through tiles of scratch
-    yield (function := divide_scatters(function, report))  # chunks with cells or copies of their own
+    yield (function := divide_scatters(function, machine, report))  # chunks with their own cells, copies or logs
     yield (function := plan(function, machine, Report()))  # the loops that those two have added
     yield (function := split_interior(function))  # a version of its body without checks
     yield (function := sink_stores(function))  # one store for both branches of an `if`

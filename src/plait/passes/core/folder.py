@@ -93,7 +93,7 @@ class Folder(Builder):
             if self.facts.number(values[0]) == 1:
                 return ()
             return self.remember((name, values[0]), lambda: self._append(self.level, name, values, (), (), attrs))
-        self._epoch += name in WRITES
+        self._epoch += name in WRITES and not (name == "scatter" and not attrs["within"])  # its loop never reads it
         return self._append(self.level, name, values, types, regions, attrs)
 
     def value(self, vector: Vector) -> Value:

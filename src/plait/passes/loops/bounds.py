@@ -62,7 +62,7 @@ class _Splitter(Rewriter):
         self.at_edge = False
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
-        if op.name == "parallel" and not any(inner.name == "parallel" for inner in op.regions[0].walk()):
+        if op.name == "parallel" and not any(inner.name in ("parallel", "lanes") for inner in op.regions[0].walk()):
             return self.split(op, operands)
         proof = self.proof
         if proof is None:

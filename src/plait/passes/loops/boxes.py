@@ -19,6 +19,7 @@ from plait.passes.loops.streams import Streams
 from plait.passes.memory.addressing import block_shape
 from plait.passes.memory.trees import Tree
 from plait.passes.planning.plan import Step, Walk, is_by_rows, sparse_field
+from plait.passes.planning.ranges import anchors_of, box_ranges
 from plait.passes.planning.tasks import Range, identities
 from plait.passes.reductions.subtrees import RADIX, Leaf, store_subtrees
 
@@ -41,10 +42,7 @@ class Boxes:
         self.reducers: Sequence[str] = op.attrs["reducers"]
         rank = len(self.walk.order)
         self.starts, self.stops, self.lows, self.highs = (list(operands[k * rank : (k + 1) * rank]) for k in range(4))
-        self.anchors = [
-            start if anchor is None else self.b.value(anchor)
-            for start, anchor in zip(self.starts, self.walk.anchors, strict=True)
-        ]
+        self.anchors = anchors_of(self.b, self.walk, self.starts)
         self.is_narrowed = [False] * rank
         self.leaves: Sequence[Leaf] = op.attrs.get("into", ())
         self.is_banded = False
@@ -67,14 +65,7 @@ class Boxes:
         return self.walk.box[axis] > 1 or self.sparse is not None
 
     def ranges(self, blocks: Value | None) -> list[Range]:
-        b, box = self.b, self.walk.box
-        if self.sparse is not None and blocks is not None:
-            shape = block_shape(self.sparse.type)
-            counts = [b.value(-(-shape[axis] // box[axis])) for axis in self.walk.order]
-            return [(b.value(0), count) for count in (*counts, blocks)]
-        firsts = [(start - anchor) // n for start, anchor, n in zip(self.starts, self.anchors, box, strict=True)]
-        lasts = [(stop - anchor + (n - 1)) // n for stop, anchor, n in zip(self.stops, self.anchors, box, strict=True)]
-        return [(firsts[axis], lasts[axis]) for axis in self.walk.order]
+        return box_ranges(self.b, self.op, self.starts, self.stops, blocks)
 
     def run(self, blocks: Value | None, ranges: Sequence[Range]) -> State:
         """Visit the boxes in some ranges, and give the results of the reductions over them."""

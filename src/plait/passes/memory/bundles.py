@@ -56,7 +56,8 @@ class _Bundler(Rewriter):
                 done.update(member.op for member in bundle)
 
     def is_regular(self, op: Op) -> bool:
-        return all(self.b.facts.form(self.new[coordinate]) is not None for coordinate in _index(op))
+        forms = (self.b.facts.form(self.new[coordinate]) for coordinate in _index(op))
+        return not op.attrs.get("in_order") and None not in forms
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
         is_wrapped = op.name == "scatter" and op.attrs["field"].type.boundary == "wrap" and not is_proved(op)

@@ -6,15 +6,23 @@ from functools import partial
 import numpy as np
 
 from plait import ops
-from plait.ir import Op, Value
-from plait.ops import Vector
+from plait.ir import Op, Type, Value
+from plait.ops import INT64, Vector
 from plait.passes.core.folder import Folder
+from plait.passes.core.scratch import fetch, put
 from plait.passes.memory.transfer import Transfer
 
 
 def update(transfer: Transfer, op: Op, operands: Sequence[Value]) -> list[Value]:
     """The operands are `mask, value, *index, expected?`. A scatter's task is the only one that touches its cells."""
     b, reducer, unit = transfer.b, op.attrs["reducer"], transfer.type.unit
+    if reducer == "prefetch":
+        offsets = transfer.offsets(b.value(True), activate=False)
+        for lane in np.ndindex(offsets.shape):
+            b.emit("prefetch", [transfer.data, ops.cast(offsets[lane], to=INT64)], unit=unit)
+        return []
+    if reducer == "take":
+        return [_take(transfer, operands[1])]
     if op.name == "atomic" and reducer == "add" and operands[1].dtype.kind in "iu" and _is_one_cell(transfer):
         return [_add_together(transfer, operands[1], active=op.attrs.get("active", False))]
     values = ops.rearrange(np.ravel, operands[1])
@@ -30,6 +38,14 @@ def update(transfer: Transfer, op: Op, operands: Sequence[Value]) -> list[Value]
 
     olds = transfer.each_lane(scatter if op.name == "scatter" else atomic, active=op.attrs.get("active", False))
     return [ops.shuffle(olds, ops.positions(operands[1].shape))] if op.results else []
+
+
+def _take(transfer: Transfer, most: Value) -> Value:
+    """Consecutive numbers from a counter that is the task's own, so that stores at them are contiguous."""
+    b, count = transfer.b, fetch(transfer.b, transfer.data, 0, Type(INT64))
+    put(b, transfer.data, 0, count + transfer.lanes)
+    first: Value = b.assume(ops.minimum(count, most[0] if most.shape else most), 0, 2**30)
+    return first + np.arange(transfer.lanes) if most.shape else first
 
 
 def _is_one_cell(transfer: Transfer) -> bool:

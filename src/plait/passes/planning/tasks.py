@@ -1,6 +1,6 @@
 """Cut the boxes of an outermost parallel loop into tasks for the thread pool."""
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -42,6 +42,14 @@ def _trips(b: Folder, loop: Op, new: dict[Value, Value]) -> Value:
     return saturated_product(
         b, [new[stop] - new[start] for start, stop in zip(bounds[:rank], bounds[rank:], strict=True)]
     )
+
+
+def once_each(region: Region) -> Iterator[Op]:
+    """The operations that run at most once when a region does."""
+    for op in region.ops:
+        yield op
+        for branch in op.regions if op.name == "if" else ():
+            yield from once_each(branch)
 
 
 def saturated_product(b: Folder, factors: Sequence[Vector], most: int = _MUCH) -> Value:

@@ -1,214 +1,175 @@
 """Run loops that scatter on many threads, without atomics and with the same bits on any number of them.
 
-Such a loop becomes a loop over chunks, each of which runs a `portion` of the original in order. Either the chunks
-differ in an index that all updates of a field have to themselves, as `i` in `y[i] += a[i, j]`, or each has private
-copies of the targets. Where the targets are too large to copy, or overlap what else the loop uses, there is one chunk.
+Such a loop becomes a loop over chunks, each of which runs a `portion` of the original in order. This is the choice
+among the ways to keep the chunks from meeting in a cell:
+
+    owners    they differ in an index that all updates have to themselves, as `i` in `y[i] += a[i, j]`
+    colours   only neighbours can meet, as in `y[i // 2] += x[i]`; so the even chunks run, and then the odd ones
+    copies    each has private copies of the targets, if these are small
+    waves     each logs its updates, and the owners of the cells replay them
+
+Where none applies, or the targets overlap what else the loop uses, there is one chunk.
 
 Assumes planned loops. Guarantees that no two iterations of an outermost loop scatter into one cell, and leaves the
 loops that merge copies without a plan.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import accumulate
 
 from plait import ops
-from plait.ir import FieldParam, Function, Op, Type, Value, types_of
-from plait.ir.machine import ACCESSES
-from plait.ops import INT64, Vector
-from plait.passes.core.options import Report
-from plait.passes.core.rewrite import Rewriter
+from plait.ir import FieldParam, Function, Op, Value
+from plait.ops import Vector
+from plait.passes.core.options import Machine, Report
 from plait.passes.core.scratch import with_scratch
-from plait.passes.core.views import Views, is_view
-from plait.passes.memory.addressing import block_shape
-from plait.passes.memory.overlap import are_apart, span_of
-from plait.passes.memory.trees import Tree
-from plait.passes.planning.plan import Walk, sparse_field
-from plait.passes.planning.tasks import saturated_product, work_of
+from plait.passes.core.views import Views
+from plait.passes.memory.overlap import are_apart
+from plait.passes.planning.plan import sparse_field
 from plait.passes.reductions.copies import Copies, copies_of, is_copyable
+from plait.passes.reductions.owners import blocks_are_owners, reach
+from plait.passes.reductions.scattering import SCRATCH_BYTES, Scattering, Substituter, is_shared
+from plait.passes.reductions.waves import waves_of
 from plait.storage.fieldtype import SHORT
-
-SCRATCH_BYTES = 15 * 10**6
-"""The most that the copies of one loop take together, unless a twelfth of its other fields is more."""
 
 _CHUNK_WORK = 2**15
 _MOST_CHUNKS = 128
-_MUCH = 2**45
-_LANE_UPDATE = 3
-"""The operations that it takes to update one cell."""
 _BYTES_AN_OPERATION = 4
 """What it costs to clear and merge a copy."""
+_LEAST_COLUMNS = 32
+"""Of a chunk that is cut along the fastest axis."""
 
 
-def divide_scatters(function: Function, report: Report) -> Function:
-    return _Divider(function, report).run(function) if any(map(_is_shared, function.body.walk())) else function
+def divide_scatters(function: Function, machine: Machine, report: Report) -> Function:
+    is_needed = any(map(is_shared, function.body.walk()))
+    return _Divider(function, machine, report).run(function) if is_needed else function
 
 
-def _is_shared(op: Op) -> bool:
-    """Whether this is a scatter that may meet one from another iteration of the outermost loop."""
-    return op.name == "scatter" and not op.attrs["within"]
-
-
-class _Divider(Rewriter):
-    def __init__(self, function: Function, report: Report) -> None:
+class _Divider(Substituter):
+    def __init__(self, function: Function, machine: Machine, report: Report) -> None:
         super().__init__()
-        self.report, self.views = report, Views(self.b, function)
+        self.machine, self.report, self.views = machine, report, Views(self.b, function)
         self.is_inside = False
-        self.stand_ins: Mapping[int, Sequence[FieldParam]] = {}
-        """For a field's position, its copy in the open chunk and then, if it is sparse, the marks."""
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
-        if _is_shared(op) and op.attrs["field"].position in self.stand_ins:
-            copy, *marks = self.stand_ins[op.attrs["field"].position]
-            self.copy(op, operands, field=copy)
-            for field in marks:
-                true = self.b.value(ops.broadcast(self.b.value(True), operands[0].shape))
-                self.copy(op, [operands[0], true, *operands[2:]], field=field, reducer="or")
-            return []
-        if op.name != "parallel" or self.is_inside or not any(map(_is_shared, op.regions[0].walk())):
-            return self.copy(op, operands)
+        if op.name != "parallel" or self.is_inside or not any(map(is_shared, op.regions[0].walk())):
+            return super().rewrite(op, operands)
         self.is_inside = True
-        results = _Loop(self, op, operands).run()
+        results = _Choice(Scattering(self, self.views, op, operands), self.machine, self.report).run()
         self.is_inside = False
         return results
 
 
-class _Loop:
-    def __init__(self, divider: _Divider, op: Op, bounds: list[Value]) -> None:
-        self.divider, self.b, self.op, self.bounds = divider, divider.b, op, bounds
-        self.walk: Walk = op.attrs["walk"]
-        self.rank = len(self.walk.order)
-        self.accesses = [inner for inner in op.regions[0].walk() if inner.name in ACCESSES]
-        self.scatters = list(filter(_is_shared, self.accesses))
-        self.targets = _fields(self.scatters)
-        self.dense = [target for target in self.targets if not target.type.sparse]
-        self.others = _fields([access for access in self.accesses if not _is_shared(access)])
+class _Choice:
+    def __init__(self, loop: Scattering, machine: Machine, report: Report) -> None:
+        self.loop, self.b, self.machine, self.report = loop, loop.b, machine, report
+        trips = map(loop.b.trips, loop.starts, loop.stops)
+        is_long = [(count or SHORT + 1) > SHORT and not sparse_field(loop.op) for count in trips]
+        self.reaches = {axis: reach(loop, axis) for axis in loop.walk.order if is_long[axis]}
+        """For the long axes of a dense loop, the fastest first."""
 
     def run(self) -> Sequence[Value]:
-        if axes := self.owned_axes():
-            self.remark(f"each thread has its own cells, along axis {' and '.join(map(str, axes))} of the loop")
-            is_apart = are_apart(self.b, self.dense, self.targets + self.others)
-            return self.chunked(ops.select(is_apart, self.share(8), 1), axes)
-        if not all(is_copyable(target, SCRATCH_BYTES // 2) for target in self.targets) or self.grows_own_tree():
-            self.remark("on one thread, as the target is not one that can be copied for each")
-            return self.serially()
-        self.remark("into a private copy for each chunk of iterations, unless the target is too large for that")
-        reducers = {scatter.attrs["field"].position: scatter.attrs["reducer"] for scatter in self.scatters}
-        copies = [copies_of(self.b, self.divider.views, target, reducers[target.position]) for target in self.targets]
-        chunks = self.count_chunks(copies)
-        if len(self.dense) < len(self.targets):
-            return self.b.when(chunks > 1, partial(self.privately, copies, chunks), self.serially)
-        return self.privately(copies, chunks)
+        loop, axes = self.loop, list(self.reaches)
+        if owned := [axis for axis in axes[1:] if self.reaches[axis] == 0]:
+            self.remark(f"each thread has its own cells, along axis {' and '.join(map(str, owned))} of the loop")
+            return self.by_owners(owned, loop.share(8))
+        if blocks_are_owners(loop) and not loop.grows_own_tree(loop.accesses):
+            self.remark("each block has its own cells")
+            return self.by_owners((), loop.share(8))
+        if axes and (distance := self.reaches[axes[-1]]) is not None:
+            self.remark(
+                f"only neighbours along axis {axes[-1]} of the loop meet, so its even and odd chunks take turns"
+            )
+            return self.by_colours(axes[-1], distance)
+        return self.by_size()
 
     def remark(self, how: str) -> None:
-        self.divider.report.add(self.scatters[0].site, f"scatter: {how}")
+        self.report.add(self.loop.scatters[0].site, f"scatter: {how}")
 
-    # What the loop allows
+    def by_owners(self, axes: Sequence[int], wanted: Value) -> Sequence[Value]:
+        chunks = ops.select(self.loop.are_targets_apart(), wanted, 1)
+        return self.loop.over(chunks, lambda number: self.loop.portion(number, chunks, axes))
 
-    def owned_axes(self) -> tuple[int, ...]:
-        """The long axes of the loop, its fastest apart, along which no two iterations update the same cell."""
-        if sparse_field(self.op) or len(self.dense) < len(self.targets):
-            return ()
-        trips = [self.b.trips(self.bounds[axis], self.bounds[self.rank + axis]) for axis in range(self.rank)]
-        long = [axis for axis in self.walk.order if (trips[axis] or SHORT + 1) > SHORT]
-        return tuple(axis for axis in long[1:] if all(self.is_owned(axis, target) for target in self.targets))
+    def by_colours(self, axis: int, distance: int) -> Sequence[Value]:
+        loop = self.loop
+        boxes = (loop.stops[axis] - loop.starts[axis]) // loop.walk.box[axis]
+        most = ops.minimum(boxes // (distance // loop.walk.box[axis] + 1), loop.work // _CHUNK_WORK)
+        chunks = ops.select(loop.are_targets_apart(), ops.minimum(ops.maximum(most, 1), 2 * _MOST_CHUNKS), 1)
 
-    def is_owned(self, axis: int, target: FieldParam) -> bool:
-        indices = [scatter.operands[2:] for scatter in self.scatters if scatter.attrs["field"] == target]
-        own = self.op.regions[0].args[axis]
-        is_same = (all(index[k] is indices[0][k] for index in indices) for k in range(target.type.rank))
-        return target.type.boundary != "wrap" and any(
-            same and self.is_shift_of(coordinate, own) for same, coordinate in zip(is_same, indices[0], strict=True)
-        )
+        def colour(first: Value) -> Sequence[Value]:
+            return loop.over((chunks + 1 - first) // 2, lambda k: loop.portion(2 * k + first, chunks, [axis]))
 
-    def is_shift_of(self, coordinate: Value, index: Value) -> bool:
-        """Whether an old value is a loop's index plus something that the loop does not change."""
-        if coordinate is index or coordinate.op is None or coordinate.op.name not in ("add", "sub"):
-            return coordinate is index
-        pairs = coordinate.op.operands, coordinate.op.operands[::-1]
-        return any(self.is_shift_of(moving, index) and fixed in self.divider.new for moving, fixed in pairs)
+        return loop.in_turn(2, colour)
 
-    def grows_own_tree(self) -> bool:
-        """Whether one chunk could change the list of blocks before another has read it."""
-        field = sparse_field(self.op)
-        writes = (op for op in self.accesses if op.name != "load" and not _is_shared(op) and not op.attrs.get("active"))
-        return field is not None and any(op.attrs["field"].tree == field.tree for op in writes)
+    def by_size(self) -> Sequence[Value]:
+        """Copies for small targets, and for large ones whatever else the loop allows."""
+        b, loop = self.b, self.loop
+        copies = self.copies()
+        chunks, otherwise = (self.count_chunks(copies), "otherwise ") if copies else (b.value(1), "")
+        privately = partial(self.by_copies, copies, chunks) if copies else loop.serially
+        # The copies of dense targets leave the first chunk to the field itself, so they can do with one.
+        plainly = privately if loop.dense == loop.targets else partial(b.when, chunks > 1, privately, loop.serially)
+        if fastest := [axis for axis in list(self.reaches)[:1] if self.reaches[axis] == 0]:
+            self.remark(f"{otherwise}each thread has its own cells, along axis {fastest[0]} of the loop")
+            columns = (loop.stops[fastest[0]] - loop.starts[fastest[0]]) // _LEAST_COLUMNS
+            wanted = ops.minimum(loop.share(1), ops.maximum(columns, 1))
+            return b.when(chunks > 1, privately, partial(self.by_owners, fastest, wanted))
+        if waves := waves_of(loop, self.machine.register_bits // 32):
+            self.remark(f"{otherwise}through logs, with {waves.describe()}")
+            return waves.run(chunks, privately if waves.is_enough else plainly)
+        self.remark(f"{otherwise}on one thread")
+        return plainly()
 
-    # How many chunks
-
-    def work(self) -> Value:
-        b, field = self.b, sparse_field(self.op)
-        cells: list[Vector] = [self.bounds[self.rank + axis] - self.bounds[axis] for axis in range(self.rank)]
-        if field:
-            tree = Tree(b, field)
-            tree.refresh_list()
-            cells = [*block_shape(field.type), *tree.with_list(lambda _, count: [count], private=False)]
-        group = work_of(b, self.op.regions[0], self.divider.new) + len(self.scatters) * self.walk.width * _LANE_UPDATE
-        return saturated_product(b, [group, saturated_product(b, cells, _MUCH) // self.walk.width], _MUCH)
-
-    def share(self, most: int) -> Value:
-        return self.b.emit("share", [self.work()], [Type(INT64)], most=most)[0]
-
-    def budget(self) -> Value:
-        spans = (span_of(self.b, field) for field in self.others if not field.type.sparse)
-        result: Value = ops.maximum(sum(((high - low) // 12 for low, high in spans), self.b.value(0)), SCRATCH_BYTES)
-        return result
+    def copies(self) -> list[Copies]:
+        """Those of each target, unless the types rule them out."""
+        loop = self.loop
+        is_growing = loop.grows_own_tree([op for op in loop.accesses if not is_shared(op)])
+        if is_growing or not all(is_copyable(target, SCRATCH_BYTES // 2) for target in loop.targets):
+            return []
+        self.remark("into a private copy for each chunk of iterations, if the target is small")
+        reducers = {scatter.attrs["field"].position: scatter.attrs["reducer"] for scatter in loop.scatters}
+        return [copies_of(self.b, loop.views, target, reducers[target.position]) for target in loop.targets]
 
     def count_chunks(self, copies: Sequence[Copies]) -> Value:
-        """With the square root of work over cost, a chunk takes about as long as all the copies do.
-
-        Floats are added in an order that shows, so their count may not depend on the threads.
-        """
-        work, size = self.work(), ops.maximum(sum(copy.size for copy in copies), 1)
+        """With the square root of work over cost, a chunk takes about as long as all the copies do."""
+        loop = self.loop
+        work, size = loop.work, ops.maximum(sum(copy.size for copy in copies), 1)
         ratio = ops.maximum(work // (size // _BYTES_AN_OPERATION + 1), 1)
         most = ops.minimum(ops.minimum(1 << (63 - ops.clz(ratio)) // 2, work // _CHUNK_WORK), _MOST_CHUNKS)
-        if all(ops.kind(target.type.dtype) != "f" for target in self.targets):
-            most = ops.minimum(most, self.share(4))
         is_direct = all(copy.is_direct for copy in copies)
-        most = ops.maximum(ops.minimum(most, self.budget() // size + is_direct), 1)
-        chunks = ops.select(are_apart(self.b, self.dense, self.others), 1 << (63 - ops.clz(most)), 1)
+        most = ops.maximum(ops.minimum(most, loop.budget() // size + is_direct), 1)
+        chunks = ops.select(are_apart(self.b, loop.dense, loop.others), 1 << (63 - ops.clz(most)), 1)
         return self.b.assume(chunks, 1, _MOST_CHUNKS)
 
-    # The replacements
-
-    def serially(self) -> Sequence[Value]:
-        return self.over_chunks(self.b.value(1), lambda _: self.divider.copy(self.op, self.bounds))
-
-    def chunked(
-        self, chunks: Value, axes: Sequence[int], prepare: Callable[[Value], object] = lambda _: None
-    ) -> Sequence[Value]:
-        def chunk(number: Value) -> Sequence[Value]:
-            prepare(number)
-            self.b.emit("portion", [number, chunks], axes=tuple(axes))
-            return self.divider.copy(self.op, self.bounds)
-
-        return self.over_chunks(chunks, chunk)
-
-    def over_chunks(self, chunks: Value, body: Callable[[Value], Sequence[Value]]) -> Sequence[Value]:
-        b = self.b
-        region = b.nest("loop", [Type(INT64)], body, [b.counter(b.value(0), chunks)])
-        attrs = {"field": None, "reducers": self.op.attrs["reducers"], "vectorised": False}
-        return b.emit("parallel", [0, chunks], types_of(self.op.results), [region], walk=Walk((0,), (None,)), **attrs)
-
-    def privately(self, copies: Sequence[Copies], chunks: Value) -> Sequence[Value]:
-        starts = [self.b.value(0)]
-        for copy in copies:
-            starts.append(starts[-1] + copy.size * (chunks - copy.is_direct))
+    def by_copies(self, copies: Sequence[Copies], chunks: Value) -> Sequence[Value]:
+        b, loop = self.b, self.loop
+        if not loop.has_floats:
+            chunks = b.assume(ops.minimum(chunks, loop.share(4)), 1, _MOST_CHUNKS)
+        *starts, size = accumulate((copy.size * (chunks - copy.is_direct) for copy in copies), initial=b.value(0))
 
         def run(scratch: Value) -> Sequence[Value]:
-            placed = [(copy, scratch + start) for copy, start in zip(copies, starts, strict=False)]
+            placed = [(copy, scratch + start) for copy, start in zip(copies, starts, strict=True)]
 
-            def prepare(number: Value) -> None:
-                self.divider.stand_ins = {copy.field.position: copy.open(room, number) for copy, room in placed}
+            def chunk(number: Value) -> Sequence[Value]:
+                stand_ins = {copy.field.position: copy.open(room, number) for copy, room in placed}
+                return loop.portion(number, chunks, substitute=partial(self.redirect, stand_ins))
 
-            results = self.chunked(chunks, range(self.rank), prepare)
-            self.divider.stand_ins = {}
+            results = loop.over(chunks, chunk)
             for copy, room in placed:
-                self.b.when(chunks > 1, partial(copy.merge, room, chunks))
+                b.when(chunks > int(copy.is_direct), partial(copy.merge, room, chunks))
             return results
 
-        return with_scratch(self.b, starts[-1], run)
+        return with_scratch(b, size, run)
 
-
-def _fields(accesses: Sequence[Op]) -> list[FieldParam]:
-    fields = (access.attrs["field"] for access in accesses)
-    return list({field.position: field for field in fields if not is_view(field)}.values())
+    def redirect(
+        self, stand_ins: Mapping[int, Sequence[FieldParam]], op: Op, operands: list[Value]
+    ) -> list[Value] | None:
+        """For a target's position, `stand_ins` has its copy in the open chunk and then, if it is sparse, the marks."""
+        if not is_shared(op):
+            return None
+        rewriter, (copy, *marks) = self.loop.rewriter, stand_ins[op.attrs["field"].position]
+        rewriter.copy(op, operands, field=copy)
+        for field in marks:
+            true = self.b.value(ops.broadcast(self.b.value(True), operands[0].shape))
+            rewriter.copy(op, [operands[0], true, *operands[2:]], field=field, reducer="or")
+        return []

@@ -23,7 +23,7 @@ from plait.passes.core.views import Views, load
 from plait.passes.memory.addressing import bounds_of
 from plait.passes.memory.trees import Tree
 from plait.passes.planning.plan import sparse_field
-from plait.passes.planning.tasks import identities, saturated_product
+from plait.passes.planning.tasks import identities, once_each, saturated_product
 from plait.passes.sparse.cells import Cell
 from plait.passes.sparse.deferral import Log, with_log, with_snapshot
 from plait.storage import Gate
@@ -48,14 +48,6 @@ def _own_writes(region: Region, loops: Sequence[Op] = ()) -> Iterator[Op]:
             yield op
         for inner in op.regions:
             yield from _own_writes(inner, [*loops, op] if sparse_field(op) else loops)
-
-
-def _once_each(region: Region) -> Iterator[Op]:
-    """The operations that run at most once when a region does."""
-    for op in region.ops:
-        yield op
-        for branch in op.regions if op.name == "if" else ():
-            yield from _once_each(branch)
 
 
 class _Lowering(Rewriter):
@@ -139,7 +131,7 @@ class _Lowering(Rewriter):
             if inner.name == "deactivate":
                 field = inner.attrs["field"]
                 groups.setdefault((field, field.type.gate(inner.attrs["level"])), []).append(inner)
-        once = set(_once_each(op.regions[0]))
+        once = set(once_each(op.regions[0]))
 
         def enter(key: tuple[FieldParam, Gate], rest: Callable[[], Sequence[Value]], log: Log) -> Sequence[Value]:
             self.logs[key] = log

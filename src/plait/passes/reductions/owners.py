@@ -1,0 +1,122 @@
+"""Which iterations of a loop can meet in a cell, as far as the form of their indices tells."""
+
+from collections.abc import Container, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from plait.ir import FieldParam, Op, Value
+from plait.passes.memory.addressing import block_shape
+from plait.passes.planning.plan import sparse_field
+from plait.passes.reductions.scattering import Scattering, is_shared
+from plait.passes.values.divergence import varying_values
+
+_LARGEST = 2**8
+"""Of the constants in an index, and of how far apart iterations that meet may be."""
+
+_SUMS = ("add", "sub", "neg", "assume")
+_BOUNDS = ("floordiv", "mod", "shr", "and", "minimum", "maximum")
+_SCALES = ("mul", "shl")
+
+
+class _Index(NamedTuple):
+    """`(factor * i + sum(sign * value for sign, value in fixed) + shift) // divisor`, for a loop's index `i`."""
+
+    factor: int = 0
+    fixed: tuple[tuple[int, Value], ...] = ()
+    shift: int = 0
+    divisor: int = 1
+
+    def times(self, number: int) -> "_Index":
+        return _Index(self.factor * number, tuple((sign * number, v) for sign, v in self.fixed), self.shift * number)
+
+    def plus(self, other: "_Index") -> "_Index":
+        return _Index(self.factor + other.factor, self.fixed + other.fixed, self.shift + other.shift)
+
+
+def reach(loop: Scattering, axis: int) -> int | None:
+    """How far apart along an axis two iterations that update one cell may be. None if that is unknown, or far."""
+    reaches = []
+    for target in loop.targets:
+        shifts = ((indices[0], [index.shift for index in indices]) for indices in _along(loop, target, axis))
+        own = ((max(ends) - min(ends) + first.divisor - 1) // abs(first.factor) for first, ends in shifts)
+        reaches.append(min(own, default=_LARGEST))
+    return max(reaches) if max(reaches) < _LARGEST else None
+
+
+def blocks_are_owners(loop: Scattering) -> bool:
+    """Whether the loop is over a sparse field, no two of whose blocks update one cell."""
+    if (field := sparse_field(loop.op)) is None:
+        return False
+
+    def is_owner(target: FieldParam, axis: int, side: int) -> bool:
+        origin = field.type.origin[axis] or 0
+        return side >= (field.type.extents[axis] or 0) or any(
+            (first.factor, first.fixed, side % first.divisor) == (1, (), 0)
+            and (origin + first.shift) % first.divisor == 0
+            and all(index == first for index in others)
+            for first, *others in _along(loop, target, axis)
+        )
+
+    return all(is_owner(target, *pair) for target in loop.targets for pair in enumerate(block_shape(field.type)))
+
+
+def irregular(loop: Op) -> Iterator[Op]:
+    """The shared scatters whose lanes, if they have any, go to cells that do not follow from the loop's index."""
+    walk, body = loop.attrs["walk"], loop.regions[0]
+    varying = varying_values(body, [body.args[step.axis] for step in walk.lanes] or body.args)
+    scattered = varying.difference(body.args)
+    for op in body.walk():
+        moving = [operand for operand in op.operands if operand in varying]
+        is_small = any(each.constant is not None and np.all(abs(each.constant) <= _LARGEST) for each in op.operands)
+        is_regular = op.name in _SUMS or (op.name in _BOUNDS and len(moving) == 1) or (op.name in _SCALES and is_small)
+        if is_regular and scattered.isdisjoint(moving):
+            scattered.difference_update(op.results)
+    inner = [op for op in body.walk() if op.name == "parallel" and op.attrs["walk"].lanes]
+    elsewhere = {each for op in inner for each in op.regions[0].walk()}
+    yield from (op for op in body.walk() if is_shared(op) and op not in elsewhere and scattered & {*op.operands[2:]})
+    for op in inner:
+        yield from irregular(op)
+
+
+def is_far_flung(scatter: Op) -> bool:
+    """False if its index is made of so few bits that the cells stay in a cache, however large the target."""
+    sources = (at.op.operands[0] if at.op and at.op.name == "cast" else at for at in scatter.operands[2:])
+    return sum(source.dtype.itemsize for source in sources if source.constant is None) > 2
+
+
+def _along(loop: Scattering, target: FieldParam, axis: int) -> Iterator[list[_Index]]:
+    """The scatters' indices on each axis of a target where they follow the loop's, and differ only by constants."""
+    rows = [scatter.operands[2:] for scatter in loop.scatters if scatter.attrs["field"] == target]
+    for coordinates in zip(*rows, strict=True) if target.type.boundary != "wrap" else ():
+        parsed = [_parse(coordinate, loop.body.args[axis], loop.own) for coordinate in coordinates]
+        indices = [index for index in parsed if index and 0 < abs(index.factor) <= _LARGEST]
+        if len(indices) == len(parsed) and len({index._replace(shift=0) for index in indices}) == 1:
+            yield indices
+
+
+def _parse(value: Value, index: Value, changing: Container[Value], depth: int = 8) -> _Index | None:
+    if value is index:
+        return _Index(factor=1)
+    if value.shape:
+        return None
+    if value.constant is not None and abs(int(value.constant)) <= 2**32:
+        return _Index(shift=int(value.constant))
+    if value not in changing:
+        return _Index(fixed=((1, value),))
+    if not depth or value.op is None or value.op.name not in ("add", "sub", "mul", "floordiv", "shl", "shr"):
+        return None
+    a, c = (_parse(operand, index, changing, depth - 1) for operand in value.op.operands)
+    if a is None or c is None or c.divisor != 1:
+        return None
+    name, number = value.op.name, None if c.factor or c.fixed else c.shift
+    if a.divisor != 1:
+        return a._replace(shift=a.shift + number * a.divisor) if name == "add" and number is not None else None
+    if name in ("add", "sub"):
+        return a.plus(c.times(1 if name == "add" else -1))
+    if name == "mul" and not (a.factor or a.fixed):
+        return c.times(a.shift)
+    if number is None or not 0 < number <= (8 if name in ("shl", "shr") else _LARGEST):
+        return None
+    number = 1 << number if name in ("shl", "shr") else number
+    return a.times(number) if name in ("mul", "shl") else a._replace(divisor=number)

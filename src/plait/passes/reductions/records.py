@@ -1,0 +1,183 @@
+"""What a loop must log so that its scatters can be done later, and which of them may then run at the same time.
+
+Scatters at constant distances from each other make one record. It holds the few values that they are computed from:
+15 words for the 108 updates of a particle in 3-D. Its bucket follows from the tile that its lowest corner lies in.
+A record may reach into the next tile, so tiles have colours, and only buckets of one colour are replayed at once.
+"""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from plait import ops
+from plait.ir import FieldParam, Op, Value
+from plait.ir.machine import PURE
+from plait.ops import INT64, Vector
+from plait.passes.core.folder import Folder
+from plait.passes.memory.addressing import bounds_of
+from plait.passes.reductions.cuts import Cut, smallest_cut
+from plait.passes.reductions.scattering import Scattering, is_shared, regions_in
+
+BUCKETS = 64
+"""Of one colour."""
+
+_FARTHEST = 2**10
+_SIDES = {0: (), 1: (1024,), 2: (4, 64)}
+_COLUMN = (4, 4)
+"""A tile's sides along the slowest axes, by how many axes vary, and if more do."""
+_MIXERS = (0xC13FA9A9, 0x91E10DA5)
+"""Their multiples spread the tiles of any box evenly over the buckets."""
+
+
+class _Axis(NamedTuple):
+    """One along which a group's targets are cut into tiles."""
+
+    number: int
+    to_corner: int
+    """From the coordinate of the group's first scatter."""
+    span: int
+    side: int
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """The scatters of one record, in the order of the program."""
+
+    scatters: Sequence[Op]
+    cut: Cut
+    axes: Sequence[_Axis]
+
+    @property
+    def colours(self) -> int:
+        return 1 << sum(axis.span > 0 for axis in self.axes)
+
+    @property
+    def has_seam(self) -> bool:
+        """Whether records may wrap around. Those that do get one more bucket, which is replayed alone."""
+        return self.colours > 1 and self.scatters[0].attrs["field"].type.boundary == "wrap"
+
+    @property
+    def buckets(self) -> int:
+        return self.colours * BUCKETS + self.has_seam
+
+    def bucket(self, b: Folder, index: Sequence[Value]) -> Vector:
+        """From the index of the first scatter. Only its low bits count, so it may be outside, or have overflowed."""
+        field: FieldParam = self.scatters[0].attrs["field"]
+        mixed, colour, is_whole = b.value(np.uint32(0)), b.value(np.uint32(0)), b.value(True)
+        for axis, mixer in zip(self.axes, _MIXERS, strict=False):
+            corner = index[axis.number] + axis.to_corner
+            if field.type.boundary == "wrap" and axis.number < field.type.ndim:
+                origin, extent = bounds_of(b, field)[axis.number]
+                is_near = (corner > -(2**30)) & (corner < 2**30)
+                corner = _wrapped(b, corner, origin, extent)
+                is_whole &= (is_near & (corner < extent - axis.span)) | (axis.span == 0)
+            tile = ops.cast(corner, to=np.uint32) >> (axis.side.bit_length() - 1)
+            if axis.span:
+                tile, colour = tile >> 1, colour * 2 + (tile & 1)
+            mixed += tile * mixer
+        bucket = colour * BUCKETS + (mixed >> (33 - BUCKETS.bit_length()))
+        return ops.select(is_whole, bucket, self.buckets - 1) if self.has_seam else bucket
+
+    def signature(self) -> Hashable:
+        """Groups with the same one differ only in what their records hold, and can share a log."""
+        numbers: dict[Value, Hashable] = {value: (number, value.dtype) for number, value in enumerate(self.cut.values)}
+        steps = []
+        for op in (*self.cut.ops, *self.scatters):
+            details = (op.attrs["field"].position, op.site) if op.name == "scatter" else (op.results[0].dtype,)
+            steps.append((op.name, *details, *(numbers.get(operand, operand) for operand in op.operands)))
+            numbers.update((result, len(numbers)) for result in op.results)
+        return *self.axes, *steps
+
+
+def groups_of(loop: Scattering) -> list[Group]:
+    """The loop's scatters must be 0-D."""
+    found: dict[Hashable, dict[Op, dict[int, int]]] = {}
+    for region in regions_in(loop.body):
+        for op in filter(is_shared, region.ops):
+            parts = {axis: _split(at) for axis, at in enumerate(op.operands[2:]) if at.constant is None}
+            key = region, _period(op.attrs["field"]), *((axis, base) for axis, (base, _) in parts.items())
+            found.setdefault(key, {})[op] = {axis: shift for axis, (_, shift) in parts.items()}
+    return [_group(shifts, lambda value: value not in loop.own) for shifts in found.values()]
+
+
+def keep_order(groups: Sequence[Group]) -> bool:
+    """Whether each cell of floats gets its updates from the logs in the order of the loop, and one at a time."""
+    places: dict[FieldParam, list[tuple[Group, Sequence[Value]]]] = {}
+    for group in groups:
+        for op in group.scatters:
+            if ops.kind(op.operands[1].dtype) == "f":
+                places.setdefault(op.attrs["field"], []).append((group, op.operands[2:]))
+
+    def is_one_cell(field: FieldParam) -> bool:
+        """Or the elements of one row."""
+        homes = {(group, *(at for at in index if at.constant is None)) for group, index in places[field]}
+        axes = field.type.ndim if field.type.boundary == "wrap" else 0
+        return len(homes) == 1 and len({tuple(index[axes:]) for _, index in places[field]}) == len(places[field])
+
+    return all(group.colours == 1 for own in places.values() for group, _ in own) and all(map(is_one_cell, places))
+
+
+def _group(shifts: Mapping[Op, Mapping[int, int]], is_free: Callable[[Value], bool]) -> Group:
+    """`shifts` has, for each scatter, what it adds to the common base on each axis that varies."""
+    first, *_ = scatters = list(shifts)
+    cut_at = partial(smallest_cut, [operand for op in scatters for operand in op.operands], is_free)
+    late, early = cut_at(_is_trivial), cut_at(_is_pure)
+    type = first.attrs["field"].type
+    stored = [digit.axis for digit in type.block.digits]
+    varying = sorted(shifts[first], key=lambda axis: stored.index(axis) if axis in stored else len(stored))[::-1]
+    axes = []
+    for number, side in zip(varying, _SIDES.get(len(varying), _COLUMN), strict=False):
+        along = [shift[number] for shift in shifts.values()]
+        span = max(along) - min(along)
+        axes.append(_Axis(number, min(along) - along[0], span, max(side, 1 << (span - 1).bit_length())))
+    return Group(scatters, early if 2 * early.words < late.words else late, axes)
+
+
+def _is_pure(op: Op) -> bool:
+    return op.name in PURE and not any(value.shape for value in (*op.operands, *op.results))
+
+
+def _is_trivial(op: Op) -> bool:
+    is_shift = op.name in ("add", "sub") and any(operand.constant is not None for operand in op.operands)
+    return _is_pure(op) and (is_shift or op.name in ("cast", "neg"))
+
+
+def _period(field: FieldParam) -> Hashable:
+    """Only fields that wrap alike can share tiles."""
+    type = field.type
+    bounds = type.origin[: type.ndim], type.extents[: type.ndim]
+    return None if type.boundary != "wrap" else field.position if None in sum(bounds, ()) else bounds
+
+
+def _split(coordinate: Value) -> tuple[Value, int]:
+    """A coordinate as a base plus a small constant, as far as its lowest 32 bits go."""
+    shift = 0
+    while (op := coordinate.op) and all(each.dtype.kind in "iu" and each.dtype.itemsize >= 4 for each in op.operands):
+        numbers = [None if each.constant is None else int(each.constant) for each in op.operands if not each.shape]
+        match op.name, numbers:
+            case "cast", [None] if coordinate.dtype == INT64:
+                rest, step = 0, 0
+            case "add" | "sub", [None, int(number)]:
+                rest, step = 0, number if op.name == "add" else -number
+            case "add", [int(number), None]:
+                rest, step = 1, number
+            case _:
+                break
+        if abs(shift + step) > _FARTHEST:
+            break
+        coordinate, shift = op.operands[rest], shift + step
+    return coordinate, shift
+
+
+def _wrapped(b: Folder, coordinate: Value, origin: Value, extent: Value) -> Value:
+    """The position in a field that wraps. Division is slow, and seldom needed."""
+    is_outside = (coordinate < origin) | (coordinate >= origin + extent)
+    divisor = ops.maximum(extent, 1)
+
+    def slowly() -> list[Value]:
+        return [(coordinate % divisor - origin % divisor) % divisor]
+
+    return b.when(is_outside, slowly, lambda: [coordinate - origin], likely=False)[0]

@@ -1,0 +1,150 @@
+"""An outermost parallel loop that scatters, and the parts from which its replacement is built."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from plait import ops
+from plait.ir import FieldParam, Op, Region, Type, Value, types_of
+from plait.ir.machine import ACCESSES
+from plait.ops import INT64, Vector
+from plait.passes.core.rewrite import Rewriter
+from plait.passes.core.views import Views, is_view
+from plait.passes.memory.overlap import are_apart, span_of
+from plait.passes.memory.trees import Tree
+from plait.passes.planning.plan import Walk, sparse_field
+from plait.passes.planning.ranges import box_ranges
+from plait.passes.planning.tasks import identities, saturated_product, work_of
+
+SCRATCH_BYTES = 15 * 10**6
+"""The most that the copies or the logs of one loop take together, unless a twelfth of its other fields is more."""
+
+Substitute = Callable[[Op, list[Value]], Sequence[Vector] | None]
+"""Emits what replaces an operation, and gives its results; or gives None to leave it as it is."""
+
+_MUCH = 2**45
+_LANE_UPDATE = 3
+"""The operations that it takes to update one cell."""
+
+
+def is_shared(op: Op) -> bool:
+    """Whether this is a scatter that may meet one from another iteration of the outermost loop."""
+    return op.name == "scatter" and not op.attrs["within"]
+
+
+class Substituter(Rewriter):
+    """Copies IR, except where a substitute says otherwise."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.substitute: Substitute | None = None
+        self.in_order: set[Op] = set()
+        """The scatters whose lanes must update a cell one after another, and not be combined first."""
+
+    def copy(self, op: Op, operands: Sequence[Value], **changes: Any) -> Sequence[Value]:
+        return super().copy(op, operands, **changes, **({"in_order": True} if op in self.in_order else {}))
+
+    def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
+        results = self.substitute(op, operands) if self.substitute else None
+        return self.copy(op, operands) if results is None else results
+
+
+class Scattering:
+    def __init__(self, rewriter: Substituter, views: Views, op: Op, bounds: list[Value]) -> None:
+        self.rewriter, self.b, self.views, self.op, self.bounds = rewriter, rewriter.b, views, op, bounds
+        self.walk: Walk = op.attrs["walk"]
+        self.rank = len(self.walk.order)
+        self.starts, self.stops = bounds[: self.rank], bounds[self.rank :]
+        self.body: Region = op.regions[0]
+        self.own = values_in(self.body)
+        """What the loop may change."""
+        self.accesses = [inner for inner in self.body.walk() if inner.name in ACCESSES]
+        self.scatters = list(filter(is_shared, self.accesses))
+        self.targets = fields_of(self.scatters)
+        self.dense = [target for target in self.targets if not target.type.sparse]
+        self.others = fields_of([access for access in self.accesses if not is_shared(access)])
+        self.has_floats = any(ops.kind(target.type.dtype) == "f" for target in self.targets)
+        """If so, the order of the updates shows, and nothing that changes it may depend on the threads."""
+        b, width = self.b, self.walk.width
+        self.ranges = box_ranges(b, op, self.starts, self.stops, self._blocks())
+        self.cells = saturated_product(b, [*self.walk.box, *(stop - start for start, stop in self.ranges)], _MUCH)
+        group = work_of(b, self.body, rewriter.new) + len(self.scatters) * width * _LANE_UPDATE
+        self.work = saturated_product(b, [group, self.cells // width], _MUCH)
+
+    def grows_own_tree(self, writes: Sequence[Op]) -> bool:
+        """Whether one of these accesses could change the list of blocks before a later chunk has read it."""
+        field, growing = (
+            sparse_field(self.op),
+            (op for op in writes if op.name != "load" and not op.attrs.get("active")),
+        )
+        return field is not None and any(op.attrs["field"].tree == field.tree for op in growing)
+
+    def are_targets_apart(self) -> Value:
+        """From each other, and from all else that the loop uses."""
+        return are_apart(self.b, self.dense, self.targets + self.others)
+
+    def _blocks(self) -> Value | None:
+        if (field := sparse_field(self.op)) is None:
+            return None
+        tree = Tree(self.b, field)
+        tree.refresh_list()
+        return tree.with_list(lambda _, count: [count], private=False)[0]
+
+    def share(self, most: int, work: int | None = None) -> Value:
+        """Into how many tasks to cut the loop, or some other work, with at most so many a thread."""
+        return self.b.emit("share", [work or self.work], [Type(INT64)], most=most)[0]
+
+    def budget(self) -> Value:
+        spans = (span_of(self.b, field) for field in self.others if not field.type.sparse)
+        result: Value = ops.maximum(sum(((high - low) // 12 for low, high in spans), self.b.value(0)), SCRATCH_BYTES)
+        return result
+
+    def nothing(self) -> list[Vector]:
+        """The results of a loop without iterations."""
+        return identities(self.op.attrs["reducers"], types_of(self.op.results))
+
+    def serially(self) -> Sequence[Value]:
+        return self.over(self.b.value(1), lambda _: self.rewriter.copy(self.op, self.bounds))
+
+    def portion(
+        self, number: Vector, count: Vector, axes: Sequence[int] | None = None, substitute: Substitute | None = None
+    ) -> Sequence[Value]:
+        """Run one of so many parts of the loop, which is cut along some axes, by default along all."""
+        self.b.emit("portion", [number, count], axes=tuple(range(self.rank) if axes is None else axes))
+        self.rewriter.substitute = substitute
+        results = self.rewriter.copy(self.op, self.bounds)
+        self.rewriter.substitute = None
+        return results
+
+    def over(
+        self, count: Vector, body: Callable[[Value], Sequence[Vector] | None], reducers: Sequence[str] | None = None
+    ) -> Sequence[Value]:
+        """A parallel loop without lanes. By default its reducers are those of the original."""
+        b, count = self.b, self.b.value(count)
+        region = b.nest("loop", [Type(INT64)], body, [b.counter(b.value(0), count)])
+        reducers = self.op.attrs["reducers"] if reducers is None else tuple(reducers)
+        attrs = {"field": None, "reducers": reducers, "vectorised": False, "walk": Walk((0,), (None,))}
+        return b.emit("parallel", [0, count], types_of(region.results), [region], **attrs)
+
+    def in_turn(self, count: Vector, body: Callable[[Value], Sequence[Value]]) -> Sequence[Value]:
+        """A serial loop whose body gives results of the original, which are combined."""
+        reducers = self.op.attrs["reducers"]
+
+        def turn(number: Value, *totals: Value) -> list[Value]:
+            return [ops.PRIMITIVES[r](a, c) for r, a, c in zip(reducers, totals, body(number), strict=True)]
+
+        return self.b.count(0, count, self.nothing(), turn)
+
+
+def regions_in(region: Region) -> list[Region]:
+    """Itself too."""
+    return [region, *(inner for op in region.walk() for inner in op.regions)]
+
+
+def values_in(region: Region) -> set[Value]:
+    results = (result for op in region.walk() for result in op.results)
+    return {*results, *(arg for inner in regions_in(region) for arg in inner.args)}
+
+
+def fields_of(accesses: Sequence[Op]) -> list[FieldParam]:
+    fields = (access.attrs["field"] for access in accesses)
+    return list({field.position: field for field in fields if not is_view(field)}.values())

@@ -1,0 +1,217 @@
+"""Scatter into targets of any size by logging the updates, and replaying them on the thread that owns their cells.
+
+The loop runs in waves, each of as many chunks as scratch memory has logs for. First all chunks of a wave run and log.
+Then each bucket is one task, which goes through the logs in the order of the chunks. Waves, chunks and buckets follow
+from the sizes alone, so the order of a cell's updates does too.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import partial
+from itertools import accumulate
+
+from plait import ops
+from plait.ir import FieldParam, Op, Type, Value
+from plait.ops import INT64, Vector
+from plait.passes.core.parts import owner_of
+from plait.passes.core.scratch import fetch, with_scratch
+from plait.passes.core.views import is_view
+from plait.passes.memory.overlap import are_apart, span_of
+from plait.passes.planning.tasks import Parts, once_each, saturated_product
+from plait.passes.reductions.logs import Counter, Log
+from plait.passes.reductions.owners import irregular, is_far_flung
+from plait.passes.reductions.records import BUCKETS, Group, groups_of, keep_order
+from plait.passes.reductions.scattering import Scattering, fields_of, is_shared
+
+_CHUNKS = 32
+"""In a wave."""
+_FEWEST_UPDATES = 2**16
+_LEAST_RECORDS = 1024
+"""In a chunk."""
+_GUESSED_TRIPS = 32
+_CACHED_BYTES = 2**25
+_MOST_LOGS = 8
+_MOST_RECORDS = 2**28
+
+
+def waves_of(loop: Scattering, lanes: int) -> "Waves | None":
+    """None if the loop cannot be logged, or is much quicker as it is."""
+    is_plain = not any(operand.shape for op in loop.scatters for operand in op.operands)
+    if not is_plain or loop.grows_own_tree(loop.accesses) or not any(map(is_far_flung, irregular(loop.op))):
+        return None
+    waves = Waves(loop, lanes)
+    return waves if len(waves.kinds) <= _MOST_LOGS and (waves.is_straight or _may_rehearse(loop)) else None
+
+
+class Waves:
+    def __init__(self, loop: Scattering, lanes: int) -> None:
+        self.loop, self.b, self.lanes = loop, loop.b, lanes
+        self.groups = groups_of(loop)
+        kinds: dict[Hashable, list[Group]] = {}
+        for group in self.groups:
+            kinds.setdefault(group.signature(), []).append(group)
+        self.kinds = list(kinds.values())
+        """The groups of each log."""
+        self.ends = {group.scatters[-1]: (kind, group) for kind, own in enumerate(self.kinds) for group in own}
+        self.is_straight = set(once_each(loop.body)).issuperset(loop.scatters)
+        self.words = sum(group.cut.words for group in self.groups)
+        self.is_compact = len(loop.scatters) > self.words
+        floats = [op for op in loop.scatters if ops.kind(op.operands[1].dtype) == "f"]
+        self.is_optional = set(irregular(loop.op)).issuperset(floats) and keep_order(self.groups)
+        """Whether one thread gives the same bits without logs."""
+        self.is_enough = self.is_straight and not loop.dense and not self.is_optional
+        """Whether they take every loop that copies do not, which spares compiling a version for one thread."""
+        if self.is_optional:
+            loop.rewriter.in_order.update(floats)
+
+    def describe(self) -> str:
+        count = len(self.loop.scatters)
+        return f"{4 * self.words} bytes for {count} update{'s' * (count > 1)}"
+
+    def run(self, copies: Value, otherwise: Callable[[], Sequence[Value]]) -> Sequence[Value]:
+        """In waves, unless `otherwise` is better. That has so many chunks, each with private copies."""
+        b, loop, budget = self.b, self.loop, self.loop.budget()
+        is_few = copies < (4 if self.is_compact and not self.is_optional else 2)
+        is_wanted = is_few & self.is_possible()
+        if self.is_optional:
+            is_wanted &= loop.share(1, work=2**40) >= self.fewest_threads()
+        wanted = self.count_chunks(budget)
+        chunks, *capacities = b.when(is_wanted, partial(self.measure, wanted), lambda: [0] * (1 + len(self.kinds)))
+        capacities = [b.assume(capacity, 0, _MOST_RECORDS) for capacity in capacities]
+        logs = [Log(b, loop.views, kind[0], capacity) for kind, capacity in zip(self.kinds, capacities, strict=True)]
+        at_once = ops.minimum(budget // b.assume(sum(log.size for log in logs), 1, 2**62), chunks)
+        in_waves = partial(self.in_waves, logs, wanted, chunks, b.assume(ops.maximum(at_once, 1), 1, 2**30))
+        if self.is_enough:
+            return b.when(is_few, partial(b.when, is_wanted, in_waves, loop.nothing), otherwise)
+        updates = sum(capacity * len(kind[0].scatters) for kind, capacity in zip(self.kinds, capacities, strict=True))
+        is_worth_it = (at_once > 1) & (updates * chunks >= _FEWEST_UPDATES) & (sum(capacities) < _MOST_RECORDS)
+        return b.when(is_worth_it, in_waves, otherwise)
+
+    def is_possible(self) -> Value:
+        loop = self.loop
+        stored = [] if self.is_straight else [field for field in _used(loop, "store") if not field.type.sparse]
+        result: Value = (loop.cells > 0) & loop.are_targets_apart() & are_apart(self.b, stored, _used(loop, "load"))
+        return result
+
+    def fewest_threads(self) -> Vector:
+        """Logging costs more than an update that finds its cell in a cache, and less than one that does not."""
+        if self.is_compact or len(self.loop.dense) < len(self.loop.targets):
+            return 2
+        size = sum(high - low for low, high in (span_of(self.b, target) for target in self.loop.dense))
+        return ops.select(size > _CACHED_BYTES, self.b.value(2), 4)
+
+    def count_chunks(self, budget: Value) -> Value:
+        """Of the whole loop. There are enough for all threads, and the logs of that many fit the budget."""
+        cells, trips = self.loop.cells, 1 if self.is_straight else _GUESSED_TRIPS
+        a_cell = trips * 4 * sum(map(Log.columns, self.groups))
+        fitting = cells // ops.maximum(budget // (a_cell * _CHUNKS), 1) + 1
+        result: Value = ops.maximum(fitting, ops.minimum(cells * trips // _LEAST_RECORDS, _CHUNKS))
+        return result
+
+    def measure(self, wanted: Value) -> list[Value]:
+        """How many chunks there are, and for each log the most records that one of them has."""
+        parts = Parts(self.b, self.loop.ranges, wanted)
+        if self.is_straight:
+            cells = saturated_product(self.b, [*self.loop.walk.box, *parts.sizes])
+            counts: Sequence[Value] = [cells * len(kind) for kind in self.kinds]
+        else:
+            counts = self.loop.over(parts.count, partial(self.rehearse, wanted), ["maximum"] * len(self.kinds))
+        return [parts.count, *(ops.minimum(count, _MOST_RECORDS) for count in counts)]
+
+    def rehearse(self, wanted: Value, chunk: Value) -> Sequence[Value]:
+        """Run a chunk without its effects, and count its records."""
+        b, places = self.b, range(len(self.kinds))
+
+        def run(address: Value) -> list[Value]:
+            counters = [Counter(b, self.loop.views, address + place * INT64.itemsize) for place in places]
+
+            def count(op: Op, _: list[Value]) -> Sequence[Vector] | None:
+                if op in self.ends:
+                    counters[self.ends[op][0]].take(0)
+                is_effect = op.name == "print" or (op.name in ("store", "scatter") and not is_view(op.attrs["field"]))
+                return [] if is_effect else None
+
+            self.loop.portion(chunk, wanted, substitute=count)
+            return [fetch(b, address, place, Type(INT64)) for place in places]
+
+        return with_scratch(b, len(places) * INT64.itemsize, run)
+
+    def in_waves(self, logs: Sequence[Log], wanted: Value, chunks: Value, at_once: Value) -> Sequence[Value]:
+        b, loop = self.b, self.loop
+        *offsets, size = accumulate((log.size for log in logs), initial=b.value(0))
+        waves = (chunks - 1) // at_once + 1
+        at_once = (chunks - 1) // b.assume(waves, 1, 2**62) + 1
+
+        def wave(room: Value, number: Value) -> Sequence[Value]:
+            count = ops.minimum(at_once, chunks - number * at_once)
+
+            def chunk(k: Value) -> Sequence[Value]:
+                return self.write(logs, [room + k * size + offset for offset in offsets], number * at_once + k, wanted)
+
+            results = loop.over(count, chunk)
+            for log, offset in zip(logs, offsets, strict=True):
+                self.replay(log, room + offset, size, count)
+            return results
+
+        return with_scratch(b, at_once * size, lambda room: loop.in_turn(waves, partial(wave, room)))
+
+    def write(self, logs: Sequence[Log], addresses: Sequence[Value], chunk: Value, wanted: Value) -> Sequence[Value]:
+        new, adders = self.loop.rewriter.new, [log.open(at) for log, at in zip(logs, addresses, strict=True)]
+
+        def record(op: Op, _: list[Value]) -> Sequence[Vector] | None:
+            if op in self.ends:
+                kind, group = self.ends[op]
+                bucket = group.bucket(self.b, [new[coordinate] for coordinate in group.scatters[0].operands[2:]])
+                adders[kind](bucket, [new[value] for value in group.cut.values])
+            return [] if is_shared(op) else None
+
+        results = self.loop.portion(chunk, wanted, substitute=record)
+        for log, address in zip(logs, addresses, strict=True):
+            log.close(address)
+        return results
+
+    def replay(self, log: Log, first: Value, distance: Value, chunks: Value) -> None:
+        b, group, rewriter = self.b, log.group, self.loop.rewriter
+
+        def record(values: list[Value]) -> None:
+            site = b.site
+            rewriter.new.update(zip(group.cut.values, values, strict=True))
+            rewriter.rewrite_all([*group.cut.ops, *group.scatters])
+            b.site = site
+
+        def foresee(values: list[Value]) -> None:
+            """A record with few updates would mostly wait for memory."""
+            if self.is_compact:
+                return
+            rewriter.new.update(zip(group.cut.values, values, strict=True))
+            rewriter.rewrite_all(group.cut.ops)
+            for field, op in {op.attrs["field"]: op for op in group.scatters}.items():
+                attrs = {"field": field, "name": field.name, "proved": frozenset(range(field.type.rank))}
+                b.emit("atomic", [rewriter.new[operand] for operand in op.operands], reducer="prefetch", **attrs)
+
+        def segment(bucket: Value, chunk: Value) -> None:
+            following = first + ops.minimum(chunk + 1, chunks - 1) * distance
+            log.each_record(first + chunk * distance, following, bucket, self.lanes, record, foresee)
+
+        def colour(number: Value) -> None:
+            def bucket(k: Value) -> None:
+                b.count(0, chunks, (), partial(segment, number * BUCKETS + k))
+
+            self.loop.over(ops.minimum(group.buckets - number * BUCKETS, BUCKETS), bucket, ())
+
+        b.count(0, group.colours + group.has_seam, (), colour)
+
+
+def _used(loop: Scattering, name: str) -> list[FieldParam]:
+    return fields_of([op for op in loop.accesses if op.name == name])
+
+
+def _may_rehearse(loop: Scattering) -> bool:
+    """Whether the loop takes the same way when its writes are left out."""
+
+    def owners(accesses: Iterable[Op]) -> set[Hashable]:
+        fields = (owner_of(op.attrs["field"]) for op in accesses)
+        return {("tree", field.tree) if field.type.sparse else field.position for field in fields if not is_view(field)}
+
+    read = owners(op for op in loop.accesses if op.name == "load")
+    written = owners(op for op in loop.accesses if op.name != "load" and not is_shared(op))
+    return read.isdisjoint(written) and all(op.name != "atomic" for op in loop.accesses)
