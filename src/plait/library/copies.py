@@ -8,9 +8,10 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from plait import vector
+from plait.library.matrices import Mover
 from plait.library.modes import Side, boxes_of, strided_side
 from plait.library.operands import Array, Operand, destination, extents_of, is_sparse, may_overlap, memory_of, source
-from plait.library.transposes import Mover, copy_cells, mover
+from plait.library.transposes import copy_cells, mover
 from plait.ops import DType, Shape
 from plait.runtime import grid, kernel
 from plait.storage import Field
@@ -42,8 +43,11 @@ def as_new_array(x: Operand) -> Array:
 
 def copy_to_dense(src: Operand, dst: Operand) -> None:
     """The operands are not empty, and lie apart."""
-    sides = _side(src), _side(dst)
-    movers = sides[0] and sides[1] and _movers(extents_of(dst), *sides, src.dtype.itemsize, dst.dtype.itemsize)
+    itemsizes = src.dtype.itemsize, dst.dtype.itemsize
+    if type(src) is np.ndarray and type(dst) is np.ndarray:
+        movers = _array_movers(dst.shape, src.strides, dst.strides, *itemsizes)
+    else:
+        movers = _movers(extents_of(dst), _side(src), _side(dst), *itemsizes)
     if not movers:
         copy_cells(src, dst)
         return
@@ -55,8 +59,15 @@ def copy_to_dense(src: Operand, dst: Operand) -> None:
 
 
 @lru_cache(maxsize=512)
-def _movers(extents: Shape, src: Side, dst: Side, src_itemsize: int, dst_itemsize: int) -> Sequence[Mover]:
-    return [mover(box, src_itemsize, dst_itemsize) for box in boxes_of(extents, src, dst) or ()]
+def _movers(extents: Shape, src: Side | None, dst: Side | None, *itemsizes: int) -> Sequence[Mover]:
+    boxes = src and dst and boxes_of(extents, src, dst)
+    return [mover(box, *itemsizes) for box in boxes or ()]
+
+
+@lru_cache(maxsize=512)
+def _array_movers(shape: Shape, src: Shape, dst: Shape, *itemsizes: int) -> Sequence[Mover]:
+    """Strides are much quicker to look up than sides."""
+    return _movers(shape, _array_side(shape, src, itemsizes[0]), _array_side(shape, dst, itemsizes[1]), *itemsizes)
 
 
 def _side(x: Operand) -> Side | None:

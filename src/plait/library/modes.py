@@ -1,10 +1,12 @@
 """See a copy between two dense layouts as boxes of modes, each with a stride on either side."""
 
 from collections.abc import Sequence
-from itertools import pairwise, product
+from itertools import accumulate, pairwise, product
 from math import prod
+from operator import mul
 from typing import NamedTuple
 
+from plait.layout import Layout, coalesce, composition
 from plait.ops import Shape
 from plait.storage import Digit
 
@@ -17,13 +19,10 @@ class Side(NamedTuple):
     offset: int
     digits: tuple[Digit, ...]
 
-    def along(self, axis: int, position: int) -> int:
-        """What a position on one axis adds to the offset."""
-        return sum(
-            (position // digit.divisor % digit.size if digit.size else position // digit.divisor) * (digit.stride or 0)
-            for digit in self.digits
-            if digit.axis == axis
-        )
+    def along(self, axis: int, extent: int) -> Layout:
+        """What the positions on one axis add to the offset, in whole tiles."""
+        digits = sorted((d for d in self.digits if d.axis == axis), key=lambda d: (d.divisor, d.size is None))
+        return Layout(tuple(d.size or -(-extent // d.divisor) for d in digits), tuple(d.stride or 0 for d in digits))
 
 
 class Mode(NamedTuple):
@@ -40,6 +39,21 @@ class Box(NamedTuple):
     dst: int
     """The offsets of the first one."""
     modes: tuple[Mode, ...]
+
+    @property
+    def size(self) -> int:
+        return prod(mode.size for mode in self.modes)
+
+    @property
+    def layouts(self) -> tuple[Layout, Layout]:
+        """Of the source and of the destination, each from its first element."""
+        sizes, src, dst = zip(*self.modes or [Mode(1, 0, 0)], strict=True)
+        return Layout(sizes, src), Layout(sizes, dst)
+
+    def part(self, mode: Mode, start: int, stop: int) -> "Box":
+        """The elements at some positions of one mode."""
+        modes = tuple(mode._replace(size=stop - start) if other == mode else other for other in self.modes)
+        return _merged(Box(self.src + start * mode.src, self.dst + start * mode.dst, modes))
 
 
 def strided_side(shape: Shape, strides: Sequence[int]) -> Side:
@@ -65,16 +79,13 @@ def _parts(axis: int, extent: int, src: Side, dst: Side) -> list[Box]:
     levels = sorted({d.divisor for d in src.digits + dst.digits if d.axis == axis and d.divisor < extent} | {1})
     if any(upper % lower for lower, upper in pairwise(levels)):
         return []
-
-    def mode(size: int, step: int) -> Mode:
-        return Mode(size, src.along(axis, step), dst.along(axis, step))
-
-    tile = [mode(upper // lower, lower) for lower, upper in pairwise(levels)]
+    first, second = src.along(axis, extent), dst.along(axis, extent)
     parts, start = [], 0
-    for depth, step in reversed(list(enumerate(levels))):
-        if count := (extent - start) // step:
-            parts.append(Box(src.along(axis, start), dst.along(axis, start), (*tile[:depth], mode(count, step))))
-            start += count * step
+    for step in reversed(levels):
+        if size := (extent - start) // step * step:
+            modes = _common_modes(composition(first, size), composition(second, size))
+            parts.append(Box(first(start), second(start), modes))
+            start += size
     return parts
 
 
@@ -86,11 +97,11 @@ def _merged(box: Box) -> Box:
             src, dst = src + mode.src * (mode.size - 1), dst + mode.dst * (mode.size - 1)
             mode = Mode(mode.size, -mode.src, -mode.dst)
         modes.append(mode)
-    merged: list[Mode] = []
-    for mode in sorted((mode for mode in modes if mode.size > 1), key=lambda mode: mode.dst):
-        last = merged[-1] if merged else None
-        if last and (mode.src, mode.dst) == (last.src * last.size, last.dst * last.size):
-            merged[-1] = last._replace(size=last.size * mode.size)
-        else:
-            merged.append(mode)
-    return Box(src, dst, tuple(merged))
+    sides = Box(src, dst, tuple(sorted(modes, key=lambda mode: mode.dst))).layouts
+    return Box(src, dst, _common_modes(*sides))
+
+
+def _common_modes(src: Layout, dst: Layout) -> tuple[Mode, ...]:
+    """A mode ends wherever one of either layout does, once that is coalesced."""
+    ends = {end for side in (src, dst) for end in accumulate((mode.size for mode in coalesce(side)), mul, initial=1)}
+    return tuple(Mode(upper // lower, src(lower), dst(lower)) for lower, upper in pairwise(sorted(ends)))

@@ -1,21 +1,27 @@
 """Which stores may go around the caches, which spares reading the lines that they overwrite."""
 
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import reduce
 from math import lcm
+
+import numpy as np
+from numpy.typing import NDArray
 
 from plait import ops
 from plait.ir import FieldParam, Op, Region, Value
 from plait.ir.machine import ACCESSES, is_proved
 from plait.ops import Vector
 from plait.passes.core.folder import Folder
+from plait.passes.core.linear import Form
 from plait.passes.core.views import is_placed_late
 from plait.passes.loops.bands import is_banded
 from plait.passes.loops.lookahead import element_number
-from plait.passes.memory.addressing import bounds_of
+from plait.passes.loops.tiles import only_moves_tiles
+from plait.passes.memory.addressing import bounds_of, stride_of, word
 from plait.passes.planning.plan import is_by_rows
 from plait.passes.planning.tasks import Range, saturated_product
-from plait.storage.fieldtype import CACHE_LINE, Digit
+from plait.storage.fieldtype import CACHE_LINE, Digit, Word
 
 _LIGHT = 48
 _LONG_ROW = 2**14
@@ -28,11 +34,15 @@ class Streams:
         self.b, self.new, self.least = b, new, least
         self.stores: dict[Op, Value] = {}
         """For some stores, whether they stream."""
+        self.tiles: dict[Op, int] = {}
+        """For the stores that are part of a tile's whole lines, how many elements into a line each starts."""
         self.rows: dict[Op, tuple[list[Op], Value]] = {}
         """For some loops over rows, the stores that may stream in a row's whole lines, and whether they do."""
 
-    def operands(self, op: Op) -> list[Value]:
+    def operands(self, op: Op, own: Sequence[Value]) -> list[Value]:
         """What an operation gets after its own operands."""
+        if op in self.tiles:
+            return [ops.broadcast(self.starts_lines(op.attrs["field"], own[-1], self.tiles[op]), own[0].shape)]
         return [self.stores[op]] if op in self.stores else []
 
     @property
@@ -61,20 +71,38 @@ class Streams:
         b, new, body = self.b, self.new, loop.regions[-1]
         if self.least is None or len(loop.regions) == 1 or len(body.args) > 1 or not loop.attrs["walk"].lanes:
             return
-        read = {op.attrs["field"].position for op in around if op.name in ACCESSES and op.name != "store"}
-        for store in body.ops:
-            if store.name != "store" or not is_proved(store) or store.operands[0].constant is None:
-                continue
+        read = _read_by(around)
+        for store in (op for op in body.ops if _is_packed_store(op, read)):
             field, index = store.attrs["field"], store.operands[2:]
-            if field.position in read or not _has_packed_rows(field) or not all(value in new for value in index[:-1]):
+            if not all(value in new for value in index[:-1]):
                 continue
             terms = index[-1].op.operands if index[-1].op and index[-1].op.name == "add" else index[-1:]
             if terms.count(body.args[0]) == 1 and all(term in new or term in body.args for term in terms):
                 first = sum((new[term] for term in terms if term not in body.args), ends[0])
                 start = element_number(b, field, [*(new[value] for value in index[:-1]), first])
-                size = saturated_product(b, [extent for _, extent in bounds_of(b, field)]) * _bytes_a_cell(body)
                 is_whole = ops.eq((start | ends[1] - ends[0]) % (CACHE_LINE // field.type.unit), 0)
-                self.stores[store] = is_whole & (size >= self.least)
+                self.stores[store] = is_whole & self.is_large(field, _bytes_a_cell(body))
+
+    def choose_tiles(self, around: Sequence[Op]) -> None:
+        """So do tiles whose rows are whole lines, in the loops that only move them."""
+        read = _read_by(around)
+        for loop in around if self.least is not None else ():
+            if loop.name == "parallel" and len(loop.regions) > 1 and only_moves_tiles(loop.regions[1]):
+                self.tiles |= _whole_lines(op for op in loop.regions[1].ops if _is_packed_store(op, read))
+
+    def starts_lines(self, field: FieldParam, index: Value, place: int) -> Value:
+        """Whether a field is large, and a line starts in each of its rows `place` before an index along them."""
+        b, unit, form = self.b, field.type.unit, self.b.facts.scalar_form(index[0] - bounds_of(self.b, field)[-1][0])
+        terms = frozenset(term for term in form.terms if term[1] * unit % CACHE_LINE)
+        first = word(b, field, Word.DATA) + b.compute(Form(terms, form.constant - place + field.type.offset)) * unit
+        strides = (stride_of(b, field, digit) * unit for digit in field.type.block.digits[1:])
+        result: Value = ops.eq(reduce(ops.or_, strides, first) % CACHE_LINE, 0) & self.is_large(field, 2 * unit)
+        return result
+
+    def is_large(self, field: FieldParam, bytes_a_cell: int) -> Value:
+        cells = saturated_product(self.b, [extent for _, extent in bounds_of(self.b, field)])
+        is_large: Value = cells * bytes_a_cell >= self.least
+        return is_large
 
     def of_rows(self, loop: Op) -> Vector:
         """Whether a loop's rows stream."""
@@ -97,8 +125,7 @@ class Streams:
 
 def _streamable(body: Region, outside: Container[Value]) -> list[Op]:
     """The stores that every iteration makes to a cell of its own, in a field that the loop does not read."""
-    accesses = [op for op in body.walk() if op.name in ACCESSES]
-    read = {op.attrs["field"].position for op in accesses if op.name != "store"}
+    read = _read_by(body.walk())
 
     def is_own(index: Sequence[Value]) -> bool:
         return set(body.args) <= set(index) and all(value in body.args or value in outside for value in index)
@@ -120,10 +147,44 @@ def _waits_on_memory(loop: Op) -> bool:
     return is_light and (is_banded(loop) or len(body.args) == 1 or is_collapsed)
 
 
-def _has_packed_rows(field: FieldParam) -> bool:
-    type = field.type
+def _read_by(operations: Iterable[Op]) -> set[int]:
+    return {op.attrs["field"].position for op in operations if op.name in ACCESSES and op.name != "store"}
+
+
+def _is_packed_store(op: Op, read: Container[int]) -> bool:
+    """Whether this is a plain store to a field with packed rows, which is none of those that are `read`."""
+    if op.name != "store" or not is_proved(op) or op.operands[0].constant is None:
+        return False
+    field, type = op.attrs["field"], op.attrs["field"].type
     is_packed = type.block.digits[:1] == (Digit(type.rank - 1, 1, None, 1),) and type.unit == type.dtype.itemsize
-    return is_packed and not (type.sparse or type.swizzle or is_placed_late(field))
+    return is_packed and not (type.sparse or type.swizzle or is_placed_late(field) or field.position in read)
+
+
+def _whole_lines(stores: Iterable[Op]) -> dict[Op, int]:
+    """The stores that together fill rows as long as some cache lines, each with its place in its row."""
+    rows: dict[Hashable, dict[Op, NDArray[np.int64]]] = {}
+    for store in stores:
+        *row, (start, steps) = map(_less_constants, store.operands[2:])
+        if steps.ndim and not any(np.ptp(shift) for _, shift in row):
+            key = store.attrs["field"], start, *((at, shift.flat[0]) for at, shift in row)
+            rows.setdefault(key, {})[store] = steps
+    result: dict[Op, int] = {}
+    for pieces in rows.values():
+        steps, itemsize = np.concatenate([*pieces.values()]), next(iter(pieces)).operands[1].dtype.itemsize
+        if np.all(np.diff(steps) == 1) and len(steps) * itemsize % CACHE_LINE == 0:
+            result |= {store: int(piece[0] - steps[0]) for store, piece in pieces.items()}
+    return result
+
+
+def _less_constants(index: Value) -> tuple[Value, NDArray[np.int64]]:
+    """An index as some value, and the constant that is added to it."""
+    op = index.op
+    if op and op.name == "add" and op.operands[1].constant is not None:
+        value, constant = _less_constants(op.operands[0])
+        return value, constant + op.operands[1].constant
+    if op and op.name == "shuffle" and [source.shape for source in op.operands] == [()]:
+        return _less_constants(op.operands[0])
+    return index, np.zeros((), np.int64)
 
 
 def _bytes_a_cell(body: Region) -> int:

@@ -4,7 +4,7 @@ Assumes planned loops, split by `bounds`, whose reducers are free of order. Guar
 every outermost one became a `launch` that knows the trees `growing` in it, and that each cell is visited.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce
 from itertools import accumulate
 from math import prod
@@ -12,13 +12,14 @@ from math import prod
 from plait import ops
 from plait.ir import Function, Op, Value, types_of
 from plait.ir.machine import ACCESSES
-from plait.ops import Vector
+from plait.ops import Shape, Vector
 from plait.passes.core.options import Machine
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.core.scratch import with_scratch
 from plait.passes.loops.bands import band_rows, is_banded
 from plait.passes.loops.boxes import Boxes, State
 from plait.passes.loops.streams import Streams
+from plait.passes.loops.tiles import tiles_ahead
 from plait.passes.memory.addressing import block_shape
 from plait.passes.memory.trees import Tree
 from plait.passes.planning.plan import sparse_field
@@ -27,12 +28,13 @@ from plait.storage.fieldtype import CACHE_LINE
 
 
 def expand_loops(function: Function, machine: Machine) -> Function:
-    return _Walker(machine).run(function)
+    return _Walker(machine, dict(tiles_ahead(function.body))).run(function)
 
 
 class _Walker(Rewriter):
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, machine: Machine, ahead: Mapping[Op, Shape]) -> None:
         super().__init__()
+        self.ahead = ahead
         self.streams = Streams(self.b, self.new, machine.stream_from)
         self.growing: frozenset[int] | None = None
         """The trees in which the outermost loop around activates blocks; None outside any."""
@@ -50,12 +52,14 @@ class _Walker(Rewriter):
             self.portion = operands, op.attrs["axes"]
             return []
         if op.name != "parallel":
-            return self.copy(op, [*operands, *self.streams.operands(op)])
+            hints = {"ahead": self.ahead[op]} if op in self.ahead else {}
+            return self.copy(op, [*operands, *self.streams.operands(op, operands)], **hints)
         loop = _Loop(self, op, operands)
         if self.growing is not None:
             return loop.if_not_empty(loop.nested)
         inner = list(op.regions[0].walk())
         self.outermost = inner
+        self.streams.choose_tiles([op, *inner])
         self.growing = frozenset(_activated(access) for access in inner if _activated(access) is not None)
         results = loop.if_not_empty(partial(loop.outermost, inner, self.growing))
         self.growing = None

@@ -13,7 +13,9 @@ import numpy as np
 from plait import ops
 from plait.ir import FieldParam, Function, Op, Value
 from plait.ir.machine import ACCESSES, PURE, is_proved
-from plait.ops import Vector
+from plait.ops import INT32, UINT64, Vector
+from plait.passes.core.facts import limits
+from plait.passes.core.folder import Folder
 from plait.passes.core.identities import splat_of
 from plait.passes.core.options import Machine, Report
 from plait.passes.core.parts import owner_of
@@ -148,15 +150,15 @@ class Lowering(Rewriter):
     def is_all_inside(self, position: Value, extent: Value) -> Value:
         b = self.b
         if (form := b.facts.form(position)) is None:
-            return b.all(_is_inside(position, extent))
-        return _is_inside(b.compute(form.lowest), extent - form.span)
+            return b.all(_is_inside(b, position, extent))
+        return _is_inside(b, b.compute(form.lowest), ops.maximum(extent - form.span, 0))
 
     def guarded(self, op: Op, operands: list[Value], positions: list[Value], doubtful: list[int]) -> Sequence[Value]:
         """An access of which some lanes may be outside the field."""
         b, field = self.b, op.attrs["field"]
         index, bounds, positions = operands[2 : 2 + field.type.rank], bounds_of(b, field), list(positions)
         mask = operands[0]
-        inside = {axis: _is_inside(positions[axis], bounds[axis][1]) for axis in doubtful}
+        inside = {axis: _is_inside(b, positions[axis], bounds[axis][1]) for axis in doubtful}
         valid, present = b.value(True), b.value(True)
         for axis in doubtful:
             (origin, extent), rule = bounds[axis], rule_of(op, axis)
@@ -196,6 +198,8 @@ class Lowering(Rewriter):
             self.remark(op, lambda: "updated one lane after another")
             return update(transfer, op, operands)
         self.remark(op, transfer.describe)
+        if "ahead" in op.attrs:
+            transfer.look_ahead(op.attrs["ahead"])
         if op.name == "load":
             return [transfer.read(safe=safe)]
         if op.attrs.get("exclusive") and safe and mask.shape and transfer.covers and self.b.facts.number(mask) != 1:
@@ -229,9 +233,18 @@ def rule_of(op: Op, axis: int) -> str:
     return type.boundary if axis < type.ndim and (op.name == "load" or type.boundary == "wrap") else "error"
 
 
-def _is_inside(position: Value, extent: Value) -> Value:
-    inside: Value = (position >= 0) & (position < extent)
-    return inside
+def _is_inside(b: Folder, position: Value, extent: Value) -> Value:
+    """`0 <= position < extent`, in the fewest and narrowest comparisons. The extent is not negative."""
+    form, reach, inside = b.facts.form(position), b.facts.interval(position), None
+    if form and position.shape and not form.steps:
+        inside = ops.broadcast(_is_inside(b, b.compute(form), extent), position.shape)
+    elif form and 0 < form.span < 2**30 and not reach.within(limits(INT32)):
+        low, steps = b.compute(form.lowest), np.array(form.steps) - min(form.steps)
+        first, stop = (ops.minimum(ops.maximum(end, 0), form.span + 1) for end in (-low, extent - low))
+        inside = (first <= steps) & (stop > steps)
+    elif not position.shape and reach.low < 0 <= reach.high and b.facts.number(position < extent) is None:
+        inside = ops.cast(position, to=UINT64) < ops.cast(extent, to=UINT64)
+    return b.value((position >= 0) & (position < extent) if inside is None else inside)
 
 
 def _background(field: FieldParam, within_cell: Sequence[Value]) -> Vector:

@@ -14,13 +14,14 @@ from plait.ir import FieldParam, Type, Value
 from plait.ops import INT32, Vector
 from plait.passes.core.folder import Folder
 from plait.passes.core.linear import Form
-from plait.passes.memory.addressing import Cover, Run, covers, scattered, word
+from plait.passes.memory.addressing import Cover, Run, covers, scattered, stride_of, word
 from plait.passes.memory.trees import Tree
 from plait.passes.memory.windows import read_windows, write_windows
 from plait.storage.fieldtype import CACHE_LINE, FieldType, Word
 
 _PREFETCHED_TILES = range(256, 16385)
-"""In bytes."""
+"""In bytes. The faces of neighbouring tiles are too scattered for the hardware to foresee."""
+_TILES_AHEAD = 4
 
 
 class Transfer:
@@ -74,11 +75,12 @@ class Transfer:
     def _read_cover(self, cover: Cover, mask: Value) -> Value:
         mask = ops.broadcast(mask & cover.mask, self.mask.shape)
         sources: list[Value] = []
-        picks = np.zeros(self.lanes, np.intp)
+        picks, tile = np.zeros(self.lanes, np.intp), _tile_elements(self.type)
         for run in cover.runs:
             address = self._address(run, self._find(run))
             for window in self._windows(run):
-                self._prefetch(address, window)
+                if self.b.is_in_launch and tile * self.type.unit in _PREFETCHED_TILES:
+                    self._prefetch(address, window, _TILES_AHEAD * tile)
                 inside = _inside(run, window)
                 for lane, place in inside:
                     picks[lane] = sum(prod(source.shape) for source in sources) + place
@@ -94,16 +96,23 @@ class Transfer:
             return self._emit("read", [*operands, mask], mask.shape)
         return b.when(mask, lambda: [self._emit("read", operands, ())], self._zero)[0]
 
-    def _prefetch(self, address: tuple[Value, Value], window: range) -> None:
-        """Ask for the same line four tiles on. The faces of neighbouring tiles are too scattered for the hardware."""
-        b, type = self.b, self.type
-        tile = _tile_elements(type)
-        if len(window) > 1 and b.is_in_launch and tile * type.unit in _PREFETCHED_TILES:
+    def look_ahead(self, shift: Sequence[int]) -> None:
+        """Ask for the lines that the lanes would touch at a shifted index. The field is strided."""
+        b, digits = self.b, self.type.block.digits
+        distance = b.value(sum(shift[d.axis] * stride_of(b, self.field, d) for d in digits if shift[d.axis]))
+        for run in (run for cover in self.covers or () for run in cover.runs):
+            for window in self._windows(run):
+                self._prefetch(self._address(run, b.value(0)), window, distance)
+
+    def _prefetch(self, address: tuple[Value, Value], window: range, distance: Vector) -> None:
+        """Once for each line, ask for the one so many elements on."""
+        b, unit = self.b, self.type.unit
+        if len(window) > 1:
             base, offset = (b.facts.scalar_form(part) for part in address)
-            byte = base.plus(offset.shifted(window.start), type.unit)
-            operands = address[0], address[1] + (window.start + 4 * tile)
+            byte = base.plus(offset.shifted(window.start), unit)
+            operands = address[0], address[1] + (window.start + distance)
             line = "line", byte.terms, byte.constant // CACHE_LINE
-            b.remember(line, partial(b.emit, "prefetch", operands, unit=type.unit))
+            b.remember(line, partial(b.emit, "prefetch", operands, unit=unit))
 
     def _windows(self, run: Run) -> list[range]:
         size = self.type.block.size

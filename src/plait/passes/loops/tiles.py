@@ -1,0 +1,96 @@
+"""Choose what a loop that moves tiles should prefetch: the tiles that the loop around it comes to next.
+
+Such a loop takes a few bytes from each of many rows, a pattern that hardware does not foresee.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cache
+from math import prod
+
+from plait.ir import Op, Region, Value
+from plait.ops import Shape
+from plait.passes.core.views import is_placed_late
+from plait.passes.memory.overlap import is_strided
+from plait.passes.planning.plan import Walk, sparse_field
+from plait.storage import SHORT
+from plait.storage.fieldtype import CACHE_LINE
+
+Counters = Sequence[tuple[Value, int]]
+"""The indices of the loops around, the fastest last, each with what one iteration adds to it."""
+
+_LOOPS = ("for", "while", "parallel")
+_BYTES_AHEAD, _ROWS_AHEAD = 2 * CACHE_LINE, 16
+"""Along the rows of a field, and across them."""
+
+
+def tiles_ahead(region: Region, around: Counters = (), *, is_nested: bool = False) -> Iterator[tuple[Op, Shape]]:
+    """Accesses in planned loops, each with the shift of its index at which to prefetch."""
+    for op in region.ops:
+        counters = [*around, *_counters(op)]
+        bodies = op.regions[1:2] if op.name == "parallel" and len(op.regions) > 1 else op.regions
+        for body in bodies:
+            if op.name not in _LOOPS or any(inner.name in _LOOPS for inner in body.walk()):
+                yield from tiles_ahead(body, counters, is_nested=is_nested or op.name == "parallel")
+            elif op.name != "while" and not op.results and len(counters) > 1:
+                # What an inner loop writes is likely to be a buffer, which is in the cache.
+                for access in _tile_accesses(op, body, ("load",) if is_nested else ("load", "store")):
+                    own = dict(zip(op.regions[0].args, body.args, strict=True))
+                    counter, step = counters[-2]
+                    if shift := _shift(access, own.get(counter, counter), step):
+                        yield access, shift
+
+
+def only_moves_tiles(body: Region) -> bool:
+    """Whether a loop's body stores many vectors, and computes none of them."""
+    stores = [op for op in body.ops if op.name == "store" and op.operands[1].shape]
+    return len(stores) >= SHORT and not body.results and not any(op.regions or op.name == "fma" for op in body.ops)
+
+
+def _counters(op: Op) -> Counters:
+    if op.name != "parallel":
+        return [(op.regions[0].args[0], 1)] if op.name == "for" else []
+    walk: Walk = op.attrs["walk"]
+    axes = [*(step.axis for step in walk.rolled), *walk.order]
+    return [(op.regions[0].args[axis], walk.group[axis]) for axis in reversed(axes)]
+
+
+def _tile_accesses(loop: Op, body: Region, names: Sequence[str]) -> list[Op]:
+    """Those to strided fields of which an iteration touches many rows."""
+    accesses = [op for op in body.ops if op.name in names and is_strided(op.attrs["field"])]
+    accesses = [op for op in accesses if not is_placed_late(op.attrs["field"])]
+    if loop.name == "parallel" and (walk := loop.attrs["walk"]).lanes:
+        is_tile = len(walk.lanes) > 1 and min(step.size for step in walk.lanes) > SHORT and not sparse_field(loop)
+        return accesses if is_tile else []
+    rows = Counter((op.name, op.attrs["field"]) for op in accesses if prod(op.operands[0].shape) > 1)
+    return [op for op in accesses if rows[op.name, op.attrs["field"]] >= SHORT]
+
+
+def _shift(access: Op, counter: Value, step: int) -> Shape | None:
+    """How far the index moves in enough iterations to hide the wait for memory, if it moves along one axis."""
+
+    @cache
+    def slope(value: Value) -> int:
+        """What a value gains with the counter. This is for a hint, so a clamp is ignored."""
+        if value.op is None or value.dtype.kind != "i":
+            return int(value is counter)
+        operands = value.op.operands
+        match value.op.name:
+            case "add":
+                return slope(operands[0]) + slope(operands[1])
+            case "sub":
+                return slope(operands[0]) - slope(operands[1])
+            case "mul":
+                pairs = operands, operands[::-1]
+                return sum(slope(x) * int(y.constant.flat[0]) for x, y in pairs if y.constant is not None)
+            case "minimum" | "maximum" | "assume" | "shuffle":
+                return max(map(slope, operands), key=abs)
+        return 0
+
+    type = access.attrs["field"].type
+    moves = [slope(index) * step for index in access.operands[2 : 2 + type.rank]]
+    axes = [axis for axis, move in enumerate(moves) if move]
+    if len(axes) != 1 or abs(moves[axes[0]]) > _BYTES_AHEAD:
+        return None
+    least = _BYTES_AHEAD // type.dtype.itemsize if axes[0] == type.block.digits[0].axis else _ROWS_AHEAD
+    return tuple(move * -(-least // abs(moves[axes[0]])) for move in moves)
