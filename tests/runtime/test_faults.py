@@ -79,6 +79,14 @@ def test_ctrl_c_stops_every_kind_of_endless_kernel_and_the_next_call_works(scrip
                     x[k] += x[k - 1]
 
         @pt.kernel
+        def long_rows(x, n):
+            total = 0.5
+            for _ in range(n):
+                for k in range(1, x.shape[0]):
+                    total = np.exp(np.sin(np.tan(total + x[k])))
+            return total
+
+        @pt.kernel
         def launches(x):
             while x[0] >= 0:
                 for p in x:
@@ -98,6 +106,7 @@ def test_ctrl_c_stops_every_kind_of_endless_kernel_and_the_next_call_works(scrip
             (counted, (1, 1), (2**62, 3)),
             (launches, [-np.ones(9)], [np.zeros(100_000)]),
             (rows, (np.zeros(9), 1), (np.zeros(100_000), 2**62)),
+            (long_rows, (np.broadcast_to(0.5, 9), 1), (np.broadcast_to(0.5, 2**31 - 1), 2**62)),
             (chatter, [1], [2**62]),
             (endless, [tree], [tree]),
         ]:
@@ -113,7 +122,7 @@ def test_ctrl_c_stops_every_kind_of_endless_kernel_and_the_next_call_works(scrip
         thread.start()
         thread.join()
     """
-    assert script(text) == ["True"] * 8
+    assert script(text) == ["True"] * 9
 
 
 @posix

@@ -6,7 +6,6 @@ Each function has some fuel, counted in operations, and polls when that runs out
 from enum import Enum, auto
 
 from plait.ir import Op, Region
-from plait.storage.fieldtype import NARROW_LIMIT
 
 FIRST_FUEL = 1 << 15
 """Little, so that each task of some length polls at least once."""
@@ -15,6 +14,8 @@ FUEL = 1 << 20
 """After a poll: under a millisecond of arithmetic, and well under a second if every operation misses the cache."""
 
 _SHORT = 1 << 16
+_MOST_CREDIT = 1 << 28
+"""Some tenths of a second."""
 _COSTLY = {"print": 1 << 12, "launch": 1 << 12, "call": 1 << 8}
 
 
@@ -22,7 +23,7 @@ class Payment(Enum):
     NONE = auto()
     """It is known to be short, and counts as part of the loop around it."""
     ON_CREDIT = auto()
-    """An innermost loop along a row of a field pays for all of it, and leaves the polling to the loop around it."""
+    """An innermost loop that cannot run for long pays for all of it, and leaves the polling to the loop around it."""
     BY_STRETCH = auto()
     """Any other innermost counted loop pays ahead for as many iterations as one filling covers."""
     BY_ITERATION = auto()
@@ -38,8 +39,8 @@ def payment(loop: Op, *, is_nested: bool) -> Payment:
         return Payment.BY_ITERATION
     if loop.name == "while":
         return Payment.FROM_REGISTER
-    is_row = loop.attrs.get("most", NARROW_LIMIT) < NARROW_LIMIT and loop.operands[1].constant is None
-    return Payment.ON_CREDIT if is_row and is_nested else Payment.BY_STRETCH
+    is_bounded = loop.attrs.get("most", _MOST_CREDIT) * cost_of_iteration(loop) < _MOST_CREDIT
+    return Payment.ON_CREDIT if is_bounded and is_nested else Payment.BY_STRETCH
 
 
 def cost_of_iteration(loop: Op) -> int:
