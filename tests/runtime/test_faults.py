@@ -174,6 +174,31 @@ def test_children_work_after_and_during_a_launch_and_the_parent_exits_in_one(scr
     assert script(text) == ["True"] * 5
 
 
+@posix
+def test_children_work_while_another_thread_makes_the_first_call(script):
+    text = """
+        import faulthandler
+
+        class Slow:
+            # Holds up the first call in the middle of an import.
+            def find_spec(self, name, *_):
+                if name == "plait.passes.pipeline":
+                    importing.set()
+                    time.sleep(0.3)
+
+        importing = threading.Event()
+        sys.meta_path.insert(0, Slow())
+        threading.Thread(target=works).start()
+        importing.wait()
+        if os.fork() == 0:
+            faulthandler.dump_traceback_later(60, exit=True)
+            print(works(), gc.isenabled())
+        else:
+            os.wait()
+    """
+    assert script(text, PLAIT_CACHE="off") == ["True", "True"]
+
+
 def test_the_process_exits_while_other_threads_are_calling(script):
     text = """
         def forever():

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import gc
 import os
-import threading
 import types
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, overload
@@ -24,20 +23,6 @@ _Call: TypeAlias = tuple[Any, ...]
 
 _KEPT = 256
 """A kernel forgets its least recently compiled specialisations beyond this many."""
-
-_compiling = threading.RLock()
-_has_paused_collector = False
-
-
-def _unlock_in_child() -> None:
-    """The thread that was compiling during a fork does not exist in the child."""
-    global _compiling
-    _compiling = threading.RLock()
-    _resume_collector()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_unlock_in_child)
 
 
 class Kernel(Inlined):
@@ -86,7 +71,8 @@ class Kernel(Inlined):
             specialisation, _ = self._specialise(self._bind(*args, **kwargs))
         except Fault as fault:
             raise user_error(fault) from None
-        return Inspection(specialisation.translation.function, target)
+        with targets.compiling:
+            return Inspection(specialisation.translation.function, target)
 
     def _note(
         self, specialisation: Specialisation, target: str, shape: tuple[int, tuple[str, ...]], operands: Operands
@@ -102,10 +88,10 @@ class Kernel(Inlined):
                 self._seen.clear()
             self._seen.add(call)
             return
-        from plait.backend.cpu.launcher import launcher
-        from plait.runtime.scripting import script_for
+        with targets.compiling:
+            from plait.backend.cpu.launcher import launcher
+            from plait.runtime.scripting import script_for
 
-        with _compiling:
             program: Any = specialisation.runners[target]
             script = script_for(
                 specialisation.translation, program, self._function, self._bind, shape, operands, target
@@ -119,7 +105,7 @@ class Kernel(Inlined):
         for specialisation in (known := self._specialisations):
             if operands := specialisation.match(self._function, arguments):
                 return specialisation, operands
-        with _compiling:
+        with targets.compiling:
             if known is not self._specialisations:
                 return self._specialise(arguments)
             translation, operands = translate(self._function, arguments, self._history, self._fastmath)
@@ -169,24 +155,17 @@ class BoundKernel(functools.partial[Any]):
 @contextlib.contextmanager
 def _without_collections() -> Iterator[None]:
     """Compiling makes many objects, and each full collection that they set off walks the user's whole heap."""
-    global _has_paused_collector
+    was_enabled = gc.isenabled()
     try:
-        _has_paused_collector |= gc.isenabled()
         gc.disable()
         yield
     finally:
-        _resume_collector()
-
-
-def _resume_collector() -> None:
-    global _has_paused_collector
-    if _has_paused_collector:
-        gc.enable()
-        _has_paused_collector = False
+        if was_enabled:
+            gc.enable()
 
 
 def _compile(specialisation: Specialisation, target: str) -> targets.Runner:
-    with _compiling, _without_collections():
+    with targets.compiling, _without_collections():
         if target not in specialisation.runners:
             translation = specialisation.translation
             specialisation.runners[target] = targets.runner(translation.function, target, translation.writes)

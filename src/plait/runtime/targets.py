@@ -1,12 +1,14 @@
 """Choose what runs a function. The back end is imported only when it is used, since it loads LLVM."""
 
 import os
+import threading
 from collections.abc import Callable, Container, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeAlias
 
 from plait import ir
 from plait.storage import Field
+from plait.storage.system import before_fork
 
 Runner: TypeAlias = Callable[[Sequence[Field], Sequence[Any]], Sequence[Any]]
 
@@ -15,6 +17,11 @@ NATIVE = "native"
 INTERPRETER = "interpreter"
 GPU_TARGETS = ("sm_80", "sm_90")
 CPU = "cpu"
+
+compiling = threading.RLock()
+"""Held to compile, and to import what that takes: a child of `fork` could never finish another thread's import."""
+
+before_fork(compiling, outermost=True)
 
 
 def current() -> str:
@@ -54,13 +61,16 @@ def machine_code(function: ir.Function, target: str | None) -> Any:
 
 def set_threads(n: int) -> None:
     """Run parallel loops on `n` threads from now on. Any n >= 1 will do, also above the number of cores."""
-    from plait.backend import cpu
-
-    cpu.set_threads(n)
+    _pool().set_threads(n)
 
 
 def get_threads() -> int:
     """The number of threads that parallel loops run on. It starts as PLAIT_THREADS, or else the number of cores."""
-    from plait.backend import cpu
+    return int(_pool().get_threads())
 
-    return cpu.get_threads()
+
+@cache
+def _pool() -> Any:
+    with compiling:
+        from plait.backend.cpu import pool
+    return pool

@@ -122,10 +122,33 @@ def after_fork(repair: Callable[[], None]) -> None:
         os.register_at_fork(after_in_child=repair)
 
 
-def before_fork(lock: "threading.RLock") -> None:
-    """Have a fork wait for a lock, so that the child never inherits it, or what it guards, in mid-use."""
-    if sys.platform != "win32":
-        os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+def before_fork(lock: "threading.RLock", *, outermost: bool = False) -> None:
+    """Have a fork wait for a lock, so that the child never inherits it, or what it guards, in mid-use.
+
+    The outermost lock is taken first, and its holder may still add others. Of those, the latest is taken first.
+    """
+    (_outer_locks if outermost else _inner_locks).append(lock)
+
+
+def _take_locks() -> None:
+    _forking.locks = []
+    for locks in (_outer_locks, _inner_locks):
+        for lock in locks[::-1]:
+            lock.acquire()
+            _forking.locks.append(lock)
+
+
+def _release_locks() -> None:
+    while getattr(_forking, "locks", None):  # a fork may have begun before this module was loaded
+        _forking.locks.pop().release()
+
+
+_outer_locks: list["threading.RLock"] = []
+_inner_locks: list["threading.RLock"] = []
+_forking = threading.local()
+
+if sys.platform != "win32":
+    os.register_at_fork(before=_take_locks, after_in_parent=_release_locks, after_in_child=_release_locks)
 
 
 def _map(size: int) -> mmap.mmap:
