@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from math import prod
 from typing import Any, SupportsIndex, TypeAlias
 
@@ -22,6 +22,9 @@ from plait.library.blocking import (
     widened,
 )
 from plait.library.copies import as_new_array
+from plait.library.gpu.copies import plain_copy
+from plait.library.gpu.operands import gpu_of
+from plait.library.gpu.products import produce as produce_on_gpu
 from plait.library.operands import Operand, product_dtype, source
 from plait.library.results import assign, produce
 from plait.ops import Shape
@@ -39,6 +42,8 @@ def conv(x: Any, w: Any, out: Any = None, *, stride: Option = 1, padding: Option
     Those are coordinates: the operands may have any layout. An option is one integer, or one for each spatial axis,
     and the padding is zeros. Each element is `acc = fma(x, w, acc)` from +0 over ([t,] r, s, c) in row-major order.
     """
+    x, w = source(x), source(w)
+    gpu = gpu_of(x=x, w=w)
     x, w = _tensor(x), _tensor(w)
     if x.ndim not in (4, 5) or w.ndim != x.ndim:
         raise ValueError(
@@ -48,6 +53,12 @@ def conv(x: Any, w: Any, out: Any = None, *, stride: Option = 1, padding: Option
     rank = x.ndim - 2
     options = _each("stride", stride, rank, 1), _each("padding", padding, rank, 0), _each("dilation", dilation, rank, 1)
     shape, dtype = _result_shape(x.shape, w.shape, *options), product_dtype(x.dtype, w.dtype)
+
+    if gpu:
+        new_axes = [(1,) if rank == 2 else ()] * 3
+        return produce_on_gpu(
+            partial(_by_definition, options, tiling_of(dtype)), {"x": x, "w": w}, shape, dtype, out, new_axes
+        )
 
     def compute(x: Operand, w: Operand, y: Operand) -> None:
         if not x.shape[-1]:
@@ -64,9 +75,10 @@ def conv(x: Any, w: Any, out: Any = None, *, stride: Option = 1, padding: Option
     return produce(compute, x, w, shape, dtype, out)
 
 
-def _tensor(x: Any) -> Operand:
-    given = source(x)
-    return as_new_array(given) if isinstance(given, Field) and given.cell else given
+def _tensor(x: Operand) -> Operand:
+    if isinstance(x, Field) and x.cell:
+        return plain_copy(x) if x._store.gpu else as_new_array(x)
+    return x
 
 
 def _each(name: str, option: Any, rank: int, least: int) -> Shape:
@@ -109,7 +121,12 @@ def _with_long_taps(x: Any, w: Any, stride: Shape, padding: Shape, dilation: Sha
 def _with_three_axes(x: Any, w: Any, y: Any, stride: Shape, padding: Shape, dilation: Shape, tiling: Tiling) -> None:
     if x.ndim == 4:
         x, w, y = x[:, None], w[:, None], y[:, None]
-        stride, padding, dilation = (1, *stride), (0, *padding), (1, *dilation)
+    _by_definition((stride, padding, dilation), tiling, x, w, y)
+
+
+def _by_definition(options: Sequence[Shape], tiling: Tiling, x: Any, w: Any, y: Any) -> None:
+    """The operands have three spatial axes, of which the options may leave out the first."""
+    stride, padding, dilation = ((*[none] * (3 - len(own)), *own) for own, none in zip(options, (1, 0, 1), strict=True))
     _by_elements(asfield(x, boundary="constant"), w, y, stride, padding, dilation, tiling)
 
 

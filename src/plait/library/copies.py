@@ -8,6 +8,8 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from plait import vector
+from plait.library.gpu.copies import copy as copy_on_gpu
+from plait.library.gpu.operands import gpu_of
 from plait.library.matrices import Mover
 from plait.library.modes import Side, boxes_of, strided_side
 from plait.library.operands import Array, Operand, destination, extents_of, is_sparse, may_overlap, memory_of, source
@@ -27,7 +29,9 @@ def copy(src: Any, dst: T) -> T:
     """
     given = source(src)
     goal = destination(dst, "dst", extents_of(given), given.dtype)
-    if isinstance(goal, Field) and is_sparse(goal):
+    if (isinstance(given, Field) or isinstance(goal, Field)) and gpu_of(src=given, dst=goal):
+        copy_on_gpu(given, goal)
+    elif isinstance(goal, Field) and is_sparse(goal):
         _copy_to_sparse(given, goal)
     elif all(extents_of(goal)):
         copy_to_dense(as_new_array(given) if may_overlap(given, goal) else given, goal)

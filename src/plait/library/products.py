@@ -20,7 +20,9 @@ from plait.library.blocking import (
     widened,
 )
 from plait.library.copies import as_new_array
-from plait.library.operands import Operand, product_dtype, source
+from plait.library.gpu.operands import gpu_of
+from plait.library.gpu.products import produce as produce_on_gpu
+from plait.library.operands import Operand, extents_of, product_dtype, source
 from plait.library.results import Product, assign, produce
 from plait.ops import DType, Shape
 from plait.runtime import Const, get_threads, grid, kernel
@@ -41,16 +43,27 @@ def matmul(a: Any, b: Any, out: Any = None) -> Any:
     neither layout, thread count nor CPU.
     """
     if type(a) is not np.ndarray or type(b) is not np.ndarray:
+        a, b = source(a), source(b)
+        if gpu_of(a=a, b=b):
+            return _on_gpu(a, b, out)
         a, b = _matrices(a), _matrices(b)
     has_rows = type(b) is np.ndarray and b.strides[-1:] == (b.itemsize,)
     shape, dtype, compute = _plan(a.shape, b.shape, a.dtype, b.dtype, has_rows)
     return produce(compute, a, b, shape, dtype, out)
 
 
-def _matrices(x: Any) -> Operand:
+def _matrices(x: Operand) -> Operand:
     """A field that a kernel cannot index as matrices becomes an array."""
-    given = source(x)
-    return as_new_array(given) if isinstance(given, Field) and (given.cell or given.ndim < 2) else given
+    return as_new_array(x) if isinstance(x, Field) and (x.cell or x.ndim < 2) else x
+
+
+def _on_gpu(a: Operand, b: Operand, out: Any) -> Any:
+    """A 1-D operand gets an axis of length 1, and so does the result."""
+    left, right = extents_of(a), extents_of(b)
+    shape, dtype = _result_shape(left, right), product_dtype(a.dtype, b.dtype)
+    rows, columns, last = len(left) == 1, len(right) == 1, max(len(left), len(right), 2) - 1
+    axes = (0,) * rows, (1,) * columns, (last - 1,) * rows + (last,) * columns
+    return produce_on_gpu(partial(_by_elements, tiling_of(dtype)), {"a": a, "b": b}, shape, dtype, out, axes)
 
 
 def _result_shape(a: Shape, b: Shape) -> Shape:

@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from plait import ops
 from plait.library import chunked
+from plait.library.gpu.reductions import reduce as reduce_on_gpu
 from plait.ops import DType
 from plait.runtime import Const, grid, kernel
 from plait.storage import Field, as_dtype, asfield
@@ -63,6 +64,7 @@ class _Kernels(NamedTuple):
 
     start: Any
     whole: Callable[..., Any]
+    into: Callable[..., Any]
     by_rows: Callable[..., Any]
     along: Callable[..., Any]
     merge: Callable[..., Any]
@@ -103,6 +105,11 @@ def _kernels(name: str, dtype: DType, cell: tuple[int, ...]) -> _Kernels:
         return fold(x, lambda p: term(x[p])).astype(dtype)
 
     @kernel
+    def into(x: Any, out: Any) -> None:
+        """`out` has one cell."""
+        out[(0,) * out.ndim] = fold(x, lambda p: term(x[p])).astype(dtype)
+
+    @kernel
     def by_rows(x: Any) -> Any:
         """The same tree, with each row as one vector."""
         return fold(grid(x.shape[:-1]), lambda p: of_vector(term(x[p])).astype(wide)).astype(dtype)
@@ -132,7 +139,7 @@ def _kernels(name: str, dtype: DType, cell: tuple[int, ...]) -> _Kernels:
                     keys[top], values[top] = key, values[k]
             values[bottom] = combine(first, values[bottom])
 
-    return _Kernels(first, whole, by_rows, along, merge)
+    return _Kernels(first, whole, into, by_rows, along, merge)
 
 
 def _items(coordinate: Any) -> list[Any]:
@@ -185,6 +192,8 @@ def _reduce(name: str, x: Any, axis: Axes, dtype: DTypeLike | None, keepdims: bo
             f"cannot take the {name} along an axis of length 0, as in the shape {shape}; "
             "test for that first, or write the loop in a kernel, with a value to start from"
         )
+    if isinstance(x, Field) and x._store.gpu:
+        return reduce_on_gpu(lambda dtype: _kernels(name, dtype, cell), x, axes, result_dtype, keepdims)
     if len(axes) < len(shape):
         field = asfield(x)
         reduce_axes = _reduce_listed if is_sparse and not _suits_dense_loop(name, field) else _reduce_box

@@ -22,6 +22,8 @@ def produce(compute: Product, a: Operand, b: Operand, shape: Shape, dtype: DType
             compute(a, b, result)
         return result if shape else result[()]
     goal = destination(out, "out", shape, dtype)
+    if isinstance(goal, Field) and goal._store.gpu:
+        raise ValueError(f"`out` is on {goal.device!r} and the operands on 'cpu', but they must be on one device")
     if not all(shape):
         return out
     if not ((isinstance(goal, Field) and goal.cell) or may_overlap(a, goal) or may_overlap(b, goal)):
