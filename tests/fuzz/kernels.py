@@ -51,6 +51,11 @@ def _has_effect(kernel):
     return re.search(r"^ {8,}(\w+\[.*\] \S?=|r\d+ \S?=|pt\.atomic)", kernel, re.MULTILINE) is not None
 
 
+def _scattering(index, span):
+    """For a field that wraps. `x[i] += v` is no scatter, so it would race in a loop that goes round twice."""
+    return index.text if index.span.stop - index.span.start <= len(span) else f"(np.int64({index.text}) ^ 1)"
+
+
 def _suite(head, lines):
     return [head, *(f"    {line}" for line in lines or ["pass"])]
 
@@ -341,11 +346,14 @@ class _Author(Expressions):
         field = self.rng.choice(fields)
         return [self.write(scope, field, self.anywhere(scope, field))], scope
 
-    def anywhere(self, scope, field):
+    def anywhere(self, scope, field, wrapped=lambda index, _: index.text):
         parts = []
         for axis, span in zip(field.axes, field.spans, strict=True):
             index = self.index(scope, axis, span)
-            parts.append(index.text if field.boundary == "wrap" or self.dares("index") else self.confined(index, span))
+            if field.boundary == "wrap":
+                parts.append(wrapped(index, span))
+            else:
+                parts.append(index.text if self.dares("index") else self.confined(index, span))
         return ", ".join(parts)
 
     def splat(self, scope, field, update):
@@ -354,7 +362,8 @@ class _Author(Expressions):
         lines = []
         for name, axis, span in zip(corner, field.axes, field.spans, strict=True):
             index = self.index(scope, axis, span)
-            lines.append(f"{name} = {index.text if field.boundary == 'wrap' else self.confined(index, span[:-2])}")
+            text = _scattering(index, span) if field.boundary == "wrap" else self.confined(index, span[:-2])
+            lines.append(f"{name} = {text}")
         for _ in range(self.rng.randint(2, 4)):
             cell = ", ".join(f"np.int64({name}) + {self.rng.randrange(3)}" for name in corner)
             lines.append(f"{field.names[0]}[{cell}] {update}")
@@ -382,7 +391,7 @@ class _Author(Expressions):
         if not scope.scattered:
             return None, scope
         field, operator = self.rng.choice(list(scope.scattered.items()))
-        name, index = field.names[0], self.anywhere(scope, field)
+        name, index = field.names[0], self.anywhere(scope, field, _scattering)
         shape = field.cell if operator.endswith("=") else ()
         if field.is_tally:
             value = cast(f"({self.observed(scope, 'int32', shape, 1)} & 7)", field.dtype, shape)

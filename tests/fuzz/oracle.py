@@ -52,7 +52,7 @@ class Oracle:
                 self.errors.update([error] if error else [])
                 return fault
             fault = Fault("hang", f"no answer in {_PATIENCE} seconds")
-        except EOFError:
+        except (EOFError, ConnectionResetError):
             self._process.join()
             fault = Fault(
                 f"crash {self._process.exitcode}", f"the process died with the status {self._process.exitcode}"
