@@ -56,6 +56,7 @@ WORKLOADS = {
     "conv": products.CONV,
     "calls": latency.CALLING,
     "indexing": latency.INDEXING,
+    "crowded": latency.CROWDED,
 }
 
 TABLES = {

@@ -1,4 +1,4 @@
-"""What small things cost: a call, a short loop, one cell read from Python, and the first call of a new process."""
+"""What small things cost: a call, a short loop, a cell read from Python, too many threads, and a first call."""
 
 import os
 import subprocess
@@ -11,7 +11,7 @@ from importlib.util import find_spec
 import numpy as np
 
 import plait as pt
-from benchmarks import report
+from benchmarks import dense, report
 from benchmarks.harness import Comparison, Failure, Side, Step, checked
 from benchmarks.peers import start_taichi
 
@@ -79,6 +79,13 @@ def taichi_cell(level: str) -> Step:
     return checked(repeated("x[9, 20]", x=x), lambda: x[9, 20], 5)
 
 
+def plait_sweeps(side: int, crowding: int) -> Step:
+    """Several in a row, so that the best time is not just one lucky launch."""
+    pt.set_threads(crowding * pt.get_threads())
+    timer = timeit.Timer(dense.plait_arrays(side, interior=True))
+    return lambda: timer.timeit(10)
+
+
 NUMBA = Side("Numba, on an array", numba_empty, peer="numba")
 CALLING = [
     Comparison(f"{CALLS} empty calls, on an array", Side("Plait", plait_empty, (np.zeros,)), NUMBA, speedup_at_least=1),
@@ -98,6 +105,15 @@ INDEXING = [
         speedup_at_least=2,
     )
     for level in ("dense", "sparse")
+]
+CROWDED = [
+    Comparison(
+        f"10 stencils on {side}^3 arrays, with 8 threads a core",
+        Side("Plait", plait_sweeps, (side, 8)),
+        Side("Plait, with one", plait_sweeps, (side, 1)),
+        cost_at_most=1.5,
+    )
+    for side in (64, 256)
 ]
 
 
