@@ -120,5 +120,7 @@ def test_the_examples_pass_mypy_as_user_code(tmp_path):
     # Dask is slow to check, and is not ours.
     settings = "[mypy]\ncheck_untyped_defs = True\n[mypy-dask.*,distributed.*]\nfollow_imports = skip\n"
     (tmp_path / "mypy.ini").write_text(settings)
-    done = subprocess.run([sys.executable, "-m", "mypy", examples], cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout
+    (tmp_path / "typo.py").write_text("import plait as pt\npt.layout.coalesce, pt.vector.fma\npt.kernal\n")
+    command = [sys.executable, "-m", "mypy", examples, "typo.py"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert [line.partition(" ")[0] for line in done.stdout.splitlines()] == ["typo.py:3:", "Found"], done.stdout

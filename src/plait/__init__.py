@@ -1,12 +1,14 @@
 """Plait: write a loop once, in logical coordinates, and choose the memory layout separately."""
 
+import typing as _typing
 from importlib import import_module as _import_module
-from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from plait import _clock
 from plait.errors import CompileError, LayoutError, PlaitError
 
-if _TYPE_CHECKING:
+if _typing.TYPE_CHECKING:
+    from plait import layout as layout
+    from plait import vector as vector
     from plait.layout import Layout, Tensor4DCoord, Tensor5DCoord
     from plait.library.convolutions import conv
     from plait.library.copies import copy
@@ -83,14 +85,16 @@ _HOMES = {
 _SUBMODULES = ("layout", "vector")
 
 
-def __getattr__(name: str) -> object:
-    if name in _SUBMODULES:
-        return _import_module(f"plait.{name}")
-    for home, names in _HOMES.items():
-        if name in names:
-            globals()[name] = value = getattr(_import_module(f"plait.{home}"), name)
-            return value
-    raise AttributeError(f"module 'plait' has no attribute {name!r}")
+if not _typing.TYPE_CHECKING:  # or a type checker would accept any misspelt name
+
+    def __getattr__(name: str) -> object:
+        if name in _SUBMODULES:
+            return _import_module(f"plait.{name}")
+        for home, names in _HOMES.items():
+            if name in names:
+                globals()[name] = value = getattr(_import_module(f"plait.{home}"), name)
+                return value
+        raise AttributeError(f"module 'plait' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

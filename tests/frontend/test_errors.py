@@ -77,6 +77,16 @@ def test_an_array_of_an_unknown_dtype():
         pt.kernel(lambda x: x[0])(np.zeros(2, complex))
 
 
+@pytest.mark.parametrize(
+    ("module", "words"), [("tables", "an Array object (np.asarray makes it"), ("dask.array.core", "map_kernel")]
+)
+def test_an_array_that_shares_no_memory_is_told_what_to_do(module, words):
+    foreign = type("Array", (), {"__array__": lambda self: np.zeros(3), "__module__": module})
+    with pytest.raises(pt.CompileError) as caught:
+        pt.kernel(lambda x: x[0])(foreign())
+    assert words in str(caught.value)
+
+
 def test_the_next_call_works(target):
     @pt.kernel
     def gather(x, index, out):

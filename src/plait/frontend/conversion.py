@@ -47,10 +47,18 @@ def describe(value: Any) -> str:
         case Method() | Builtin():
             return "a function"
         case Host():
-            return describe(value.object) if callable(value.object) else f"a {type(value.object).__name__} object"
+            return describe(value.object) if callable(value.object) else _instance(value.object)
         case None:
             return "None"
-    return f"`{value.__name__}`" if hasattr(value, "__name__") else f"a {type(value).__name__} object"
+    return f"`{value.__name__}`" if hasattr(value, "__name__") else _instance(value)
+
+
+def _instance(object: Any) -> str:
+    name = type(object).__name__
+    if type(object).__module__.startswith("dask.array"):
+        return "a Dask array (plait.dask.map_kernel runs a kernel on its chunks)"
+    advice = " (np.asarray makes it an array that a kernel can use)" if hasattr(type(object), "__array__") else ""
+    return f"{'an' if name[0] in 'AEIOaeio' else 'a'} {name} object{advice}"
 
 
 def is_numeric(value: Any) -> bool:

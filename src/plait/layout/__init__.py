@@ -1,7 +1,7 @@
 """CuTe's layout algebra, checked, explained and drawn. It needs neither NumPy nor LLVM."""
 
+import typing as _typing
 from importlib import import_module as _import_module
-from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from plait.layout._complement import complement
 from plait.layout._composition import composition
@@ -35,7 +35,7 @@ from plait.layout._shapes import compatible, congruent, crd2idx, idx2crd, shape_
 from plait.layout._structure import append, coalesce, filter, flatten, group, make_layout, prepend, select
 from plait.layout._swizzle import Swizzle
 
-if _TYPE_CHECKING:
+if _typing.TYPE_CHECKING:
     from plait.layout._access import bank_conflicts, coalescing, find_swizzle
     from plait.layout._draw import draw
     from plait.layout._evaluate import evaluate
@@ -110,7 +110,7 @@ _HOMES = {
     "mma_atom": "_mma",
 }
 
-if not _TYPE_CHECKING:
+if not _typing.TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         if name not in _HOMES:

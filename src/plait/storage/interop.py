@@ -32,7 +32,7 @@ def as_store(source: Any) -> Dense:
     if hasattr(source, "__array_interface__"):
         return _over(np.asarray(source).view(np.ndarray))
     raise TypeError(
-        f"cannot use a {type(source).__name__} as a field, as it offers neither the buffer protocol nor DLPack; "
+        f"cannot use this {type(source).__name__} as a field, as it offers neither the buffer protocol nor DLPack; "
         "convert it with np.array(...)"
     )
 
