@@ -13,8 +13,6 @@ from plait.passes.planning.across import turn_across
 from plait.passes.planning.collapse import collapse_rows
 from plait.passes.planning.plan import plan
 from plait.passes.planning.promote import promote_ranges
-from plait.passes.reductions.reduce import order_reductions
-from plait.passes.reductions.scatter import divide_scatters
 from plait.passes.sparse.topology import lower_topology
 from plait.passes.values.halves import widen_halves
 from plait.passes.values.legalise import legalise
@@ -37,8 +35,8 @@ def stages(function: Function, machine: Machine, report: Report) -> Iterator[Fun
     yield (function := collapse_rows(function))  # packed rows as one
     yield (function := lower_topology(function))  # masks, lists and deactivation to plain accesses
     yield (function := plan(function, machine, report))  # boxes and lanes for each parallel loop
-    yield (function := order_reductions(function, machine, report))  # float sums through tiles of scratch
-    yield (function := divide_scatters(function, machine, report))  # chunks with their own cells, copies or logs
+    yield (function := _order_reductions(function, machine, report))  # float sums through tiles of scratch
+    yield (function := _divide_scatters(function, machine, report))  # chunks with their own cells, copies or logs
     yield (function := plan(function, machine, Report()))  # the loops that those two have added
     yield (function := split_interior(function))  # a version of its body without checks
     yield (function := sink_stores(function))  # one store for both branches of an `if`
@@ -50,3 +48,22 @@ def stages(function: Function, machine: Machine, report: Report) -> Iterator[Fun
     yield (function := narrow(function))  # 64-bit lanes to 32 bits
     yield (function := legalise(function, machine))  # total operations to the machine's
     yield stage_shuffles(function)  # transposes to two-source shuffles
+
+
+# These two have a third of the passes' modules, which a kernel that does not need them should not wait for.
+
+
+def _order_reductions(function: Function, machine: Machine, report: Report) -> Function:
+    if not any(op.name == "parallel" and (op.attrs["reducers"] or "into" in op.attrs) for op in function.body.walk()):
+        return function
+    from plait.passes.reductions.reduce import order_reductions
+
+    return order_reductions(function, machine, report)
+
+
+def _divide_scatters(function: Function, machine: Machine, report: Report) -> Function:
+    if not any(op.name == "scatter" for op in function.body.walk()):
+        return function
+    from plait.passes.reductions.scatter import divide_scatters
+
+    return divide_scatters(function, machine, report)

@@ -62,6 +62,10 @@ class Folder(Builder):
         """Sorts values from the outermost inward, and the same way in every run."""
         return self._places[value]
 
+    def forget(self) -> None:
+        """Once all is built. Each value refers to its builder, so these tables would wait for the garbage collector."""
+        self.facts, self._places, self._constants = Facts(), {}, {}
+
     def nest(self, kind: Kind, types: Sequence[Type], body: Body, intervals: Sequence[Interval] = ()) -> Region:
         """Make a region from `body(*arguments)`. The first arguments lie in `intervals`."""
         region = self.region(*types)

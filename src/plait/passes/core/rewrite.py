@@ -22,6 +22,7 @@ class Rewriter:
 
     def run(self, function: Function) -> Function:
         body = self.b.nest("task", types_of(function.body.args), partial(self.inline, function.body))
+        self.b.forget()
         prune(body)
         return replace(function, body=body)
 
