@@ -26,3 +26,15 @@ def test_idle_lanes_with_wild_indices_stay_out_of_a_trees_tables(tree, dtype):
     assert out.tolist() == np.resize([0, 5, 0, 0, 4, 0], 62).tolist()
     assert target.to_numpy().tolist() == [7, 7, 0]
     assert not target.is_active(2)
+
+
+def test_a_copy_whose_source_is_contiguous_along_an_axis_of_one_cell():
+    @pt.kernel
+    def move(source, target):
+        for i, j, k in pt.grid(1, 2, 32):
+            target[i, j, k] = source[i, j, k]
+
+    source = np.asfortranarray(np.arange(11 * 5 * 32.0).reshape(11, 5, 32))
+    target = pt.field(pt.Layout((2, 2, 32), (2, 1, 4)), np.float64)
+    move(source, target)
+    np.testing.assert_array_equal(target.to_numpy(), [source[0, :2], np.zeros((2, 32))])

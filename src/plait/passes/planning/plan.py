@@ -252,8 +252,8 @@ def _walk(
 
     unrolled: list[Step] = []
     rolled: list[Step] = []
-    if against is not None and box[against] == 1 and prod(box) <= lanes:
-        digit = next(digit for digit in pending if digit[0] == against)
+    digit = next((digit for digit in pending if digit[0] == against), None)  # an axis of one cell may be used up
+    if against is not None and digit and box[against] == 1 and prod(box) <= lanes:
         place, whole = pending.index(digit), counts[against]
         if digit[1] is None and whole and whole <= 4:
             digit, anchors[against] = (against, whole), None
