@@ -26,7 +26,7 @@ For a back end, on 0-D and 1-D values. An address is an int64; an access is at `
     spread(base, offsets, value, mask) [unit]     its opposite, in lane order
     lookup(base, offsets) [unit]          a `read` or `gather` of memory that the launch around it does not change
     exchange(base, offset, value, expected) [unit, reducer]     one atomic update, giving the old value
-    grow(header, entry) [hop, is_last]    the slot at a table entry, with a new node if need be; 0 if none is left
+    grow(header, entries) [hop, is_last]  gives nodes to a table's empty entries, -1 being none; 0 if too few are left
     prefetch(base, offset) [unit]         a hint, which cannot fault
     any(mask), all(mask)
     fence(value)                          the value, which the code generator must not merge into its user

@@ -33,6 +33,9 @@ NARROW_LIMIT = 2**31 - 2**20
 CACHE_LINE = 64
 """In bytes. Only speed depends on it."""
 
+STRETCH, SUMMARISED = 2**8, 2**13
+"""See `Header.SUMMARY`."""
+
 SHORT = 4
 """Extents and strides up to this are part of a strided field's type."""
 
@@ -169,8 +172,8 @@ class Header(IntEnum):
     """Positions in the int64 words that the fields of one tree share, and that compiled code changes.
 
     Buffers never move. To activate a node, take a slot from the hop's `FREE` stack or else slot `USED`, give it the
-    background, publish it in the table and set `LISTED` to -1. Free nodes and those from `USED` on hold zero bytes.
-    Nodes are released only outside parallel loops.
+    background, publish it in the table and set `LISTED` to -1. Free nodes and those from `USED` on hold zero bytes,
+    except in the blocks of a field with a background. Nodes are released only outside parallel loops.
     """
 
     LISTED = 0
@@ -186,6 +189,11 @@ class Header(IntEnum):
     """The address of the masks or the lengths."""
     LOOPS = 5
     """How many parallel loops that deactivate have begun."""
+    STALE = 6
+    """The blocks below this slot still hold the marked cells that they had when the tree was cleared. The next
+    activation first zeroes those cells, or the whole blocks, and sets this to 0."""
+    WIPED = 7
+    """Two int32, which start at 0: the stale blocks that threads have claimed, and those that they have finished."""
     TABLE = 8
     """The address of the hop's int32 nodes. This and all that follow repeat for each hop, in a cache line each."""
     LOCK = 9
@@ -199,6 +207,10 @@ class Header(IntEnum):
     """The address of their int32 slots."""
     STAMPS = 14
     """The address of an int64 for each node: the value of `LOOPS` when a loop last asked to deactivate it, or less."""
+
+    SUMMARY = 15
+    """The address of a byte for each `STRETCH` entries of the hop's tables, which is 0 only if all those are empty. It
+    has 32 to spare. There is none, and this is 0, unless a node has `SUMMARISED` entries."""
 
     def of(self, hop: int) -> int:
         return self + 8 * hop

@@ -17,7 +17,8 @@ from plait.storage.fieldtype import NARROW_LIMIT, Header
 from plait.storage.levels import Level, letters_of, runs_of, shape_of, stages_of
 from plait.storage.options import Shape
 from plait.storage.plans import plan_of
-from plait.storage.pools import NodeType, Pool, reserve
+from plait.storage.pools import NodeType, Pool, are_mostly_unmarked, reserve
+from plait.storage.summaries import Summary, nonzero
 from plait.storage.system import Buffer, address_of, after_fork
 
 _SLOT = np.dtype(np.int32)
@@ -65,6 +66,8 @@ class Nodes:
         """The cells below one of those."""
         self._fanouts = [hop.size or 1 for hop in self.hops]
         self._entries = [DigitSum(hop.digits) for hop in self.hops]
+        self._resident = 0
+        """The blocks whose pages the last `clear` has kept."""
         self._reserve()
         self._fill_first_blocks()
         self._write_header()
@@ -153,19 +156,21 @@ class Nodes:
 
     def filled_lists(self) -> Array:
         """Where the lengths that are not 0 lie."""
-        return _nonzero(self.state.nodes[: [1, *self._used()][self.gates[-1].depth]].reshape(-1))
+        return nonzero(self.state.nodes[: [1, *self._used()][self.gates[-1].depth]].reshape(-1))
 
     def blocks(self) -> tuple[Array, Array]:
         """The slot of each active block, and its lowest cell as a row."""
         slots = np.zeros(1, np.int64)
         corners = np.zeros((1, len(self.shape)), np.int64)
-        for hop, nodes in zip(self.hops, self._tables_in_use(), strict=True):
-            rows = np.full(len(nodes), -1)
+        for hop, table, summary, count in zip(
+            self.hops, self._tables, self._summaries, [1, *self._used()], strict=False
+        ):
+            rows = np.full(count, -1)
             rows[slots] = np.arange(len(slots))
-            parents, entries = np.divmod(_nonzero(nodes.reshape(-1)), nodes.shape[1])
+            parents, entries = np.divmod(summary.filled(count), table.node.size)
             reached = rows[parents] >= 0
             parents, entries = parents[reached], entries[reached]
-            slots, corners = nodes[parents, entries], corners[rows[parents]]
+            slots, corners = table.nodes[parents, entries], corners[rows[parents]]
             for digit in hop.digits:
                 corners[:, digit.axis] += hop.value_of(digit, entries) * digit.divisor
         return slots, corners
@@ -176,7 +181,8 @@ class Nodes:
             raise self._exhausted(len(self.hops) - 1, blocks)
 
     def clear(self) -> None:
-        """Deactivate everything."""
+        """Deactivate everything. Blocks with few marked cells are left stale, for a kernel's threads to wipe."""
+        self._zero_stale()
         used = self._used()
         if used[0] == 1 and len(self._root) == 1:
             return
@@ -184,16 +190,23 @@ class Nodes:
         self._words[Header.LISTED] = -1
         for pool in self._root:
             pool.zero(0, 1)
-        for children, count in zip(self._children, used, strict=True):
+        is_stale = self.gates[-1].test == "mask" and are_mostly_unmarked(self.state, used[-1])
+        for children, count in zip(self._children[: len(used) - is_stale], used, strict=False):
             for pool in children.contents:
                 pool.zero(1, count)
+        for summary, count in zip(self._summaries, [1, *used], strict=False):
+            summary.forget(count)
+        for pool in self._children[-1].contents if self._resident > used[-1] else ():
+            pool.give_back(used[-1], self._resident)
+        self._words[Header.WIPED] = 0
+        self._words[Header.STALE] = self._resident = used[-1] * is_stale
         for hop in reversed(range(len(self.hops))):
             self._words[Header.SPARE.of(hop)] = 0
             self._words[Header.USED.of(hop)] = 1
 
     def __reduce__(self) -> tuple[Any, ...]:
         with self.lock:
-            root = [(entries := _nonzero(pool.flat), pool.flat[entries]) for pool in self._root]
+            root = [(entries := nonzero(pool.flat), pool.flat[entries]) for pool in self._root]
             hops = [
                 ([pool.nodes[:count].copy() for pool in children.contents], self._free(hop).copy())
                 for hop, (children, count) in enumerate(zip(self._children, self._used(), strict=True))
@@ -212,6 +225,9 @@ class Nodes:
             self._push(hop, free)
         for pool, (entries, values) in zip(self._root, root, strict=True):
             pool.flat[entries] = values
+        filled = [root[0][0], *(nonzero(saved[0].reshape(-1)) for saved, _ in hops[:-1])]
+        for summary, entries in zip(self._summaries, filled, strict=True):
+            summary.note(entries)
 
     def _reserve(self) -> None:
         tables = [[NodeType(_SLOT, fanout, scattered=True)] for fanout in self._fanouts]
@@ -229,6 +245,7 @@ class Nodes:
         self._root = groups[0]
         self._children = [_Children(pools[:-2], *pools[-2:]) for pools in groups[1:]]
         self._tables = [pools[0] for pools in groups[:-1]]
+        self._summaries = list(map(Summary, self._tables))
         self.pools = groups[-1][: len(self.members)]
         if leaf.test in ("mask", "length"):
             self.state = groups[leaf.depth][len(contents[leaf.depth]) - 1]
@@ -257,10 +274,17 @@ class Nodes:
         words[Header.STATE] = self.state.address if hasattr(self, "state") else 0
         for hop, (table, children) in enumerate(zip(self._tables, self._children, strict=True)):
             words[Header.TABLE.of(hop)] = table.address
+            words[Header.SUMMARY.of(hop)] = self._summaries[hop].address
             words[Header.USED.of(hop)] = 1
             words[Header.CAPACITY.of(hop)] = children.free.capacity
             words[Header.FREE.of(hop)] = children.free.address
             words[Header.STAMPS.of(hop)] = children.stamps.address
+
+    def _zero_stale(self) -> None:
+        if count := self._words[Header.STALE]:
+            for pool in self._children[-1].contents:
+                pool.zero(1, count)
+            self._words[Header.STALE] = self._resident = 0
 
     def _held(self, hop: int) -> int:
         return self._words[Header.USED.of(hop)] - self._words[Header.SPARE.of(hop)]
@@ -276,11 +300,9 @@ class Nodes:
     def _used(self) -> list[int]:
         return [self._words[Header.USED.of(hop)] for hop in range(len(self.hops))]
 
-    def _tables_in_use(self) -> list[Array]:
-        return [table.nodes[:count] for table, count in zip(self._tables, [1, *self._used()], strict=False)]
-
     def _grow(self, hop: int, entries: Array) -> None:
         """Give each of these empty entries of a hop's table a new node."""
+        self._zero_stale()
         free, start = self._free(hop), self._words[Header.USED.of(hop)]
         reused = free[max(len(free) - len(entries), 0) :]
         stop = start + len(entries) - len(reused)
@@ -292,6 +314,7 @@ class Nodes:
                 pool.nodes[start:stop] = pool.nodes[reused] = pool.nodes[0]
         self._words[Header.SPARE.of(hop)] -= len(reused)
         self._words[Header.USED.of(hop)] = stop
+        self._summaries[hop].note(entries)
         self._tables[hop].flat[entries] = np.concatenate((reused, np.arange(start, stop, dtype=_SLOT)))
 
     def _drop(self, hop: int, entries: Array) -> None:
@@ -322,12 +345,6 @@ def _distinct(values: Array) -> Array:
     return values[np.concatenate(([True], values[1:] != values[:-1]))]
 
 
-def _nonzero(entries: Array) -> Array:
-    """`np.flatnonzero`, which is several times faster on booleans, without a large array of them."""
-    step = 1 << 20
-    return np.concatenate([np.flatnonzero(entries[n : n + step] != 0) + n for n in range(0, len(entries), step)])
-
-
 _living: "weakref.WeakSet[Nodes]" = weakref.WeakSet()
 
 
@@ -336,7 +353,7 @@ def _release_locks() -> None:
     for nodes in _living:
         nodes.lock = threading.RLock()
         nodes.header[[Header.LOCK.of(hop) for hop in range(len(nodes.hops))]] = 0
-        nodes.header[Header.LISTED] = -1
+        nodes.header[[Header.LISTED, Header.WIPED]] = -1, 0
 
 
 after_fork(_release_locks)

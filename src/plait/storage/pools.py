@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from plait.storage.dtypes import Array, DType
 from plait.storage.system import Buffer, address_of, can_reserve, physical_memory
 
@@ -13,6 +15,9 @@ _KEPT = 32 << 20
 
 _KEPT_SCATTERED = 1 << 20
 """The same for a table, most of whose pages may never have been touched."""
+
+_LEAST_STALE = 1 << 21
+"""In cells."""
 
 
 class NodeType(NamedTuple):
@@ -41,6 +46,19 @@ class Pool:
         """Make the nodes from `start` up to `stop` zero bytes again."""
         keep = _KEPT_SCATTERED if self.node.scattered else _KEPT
         self._buffer.zero(start * self.node.nbytes, stop * self.node.nbytes, keep)
+
+    def give_back(self, start: int, stop: int) -> None:
+        """The same, keeping none of their pages."""
+        self._buffer.zero(start * self.node.nbytes, stop * self.node.nbytes, 0)
+
+
+def are_mostly_unmarked(masks: Pool, count: int) -> bool:
+    """Whether the first so many blocks are many, and zeroing the marked cells is much less work than zeroing all."""
+    if masks.node.size % 64 or count * masks.node.size < _LEAST_STALE:
+        return False
+    eights = masks.nodes[:count].view(np.uint64).reshape(-1)
+    sample = eights[:: len(eights) // 1000 | 1]
+    return bool(np.count_nonzero(sample) < len(sample) // 6)
 
 
 def reserve(wanted: Sequence[tuple[int, Sequence[NodeType]]]) -> list[list[Pool]]:

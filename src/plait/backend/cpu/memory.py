@@ -1,5 +1,7 @@
 """The LLVM for each operation on memory. Nothing is assumed aligned, and a bool is a byte."""
 
+from math import prod
+
 from plait.backend.llvm.arithmetic import Lowering
 from plait.backend.llvm.writer import Writer, element_type, stored_type, suffix, type_of, vector_type
 from plait.ir import Op, Value
@@ -105,10 +107,12 @@ def _exchange(w: Writer, op: Op) -> None:
 
 
 def _grow(w: Writer, op: Op) -> None:
-    header, entry = (_pointer(w, operand) for operand in op.operands)
+    header, entries = _pointer(w, op.operands[0]), op.operands[1]
     hop = w.let(f"getelementptr i64, ptr {header}, i64 {Header.TABLE.of(op.attrs['hop']) - Header.TABLE}")
-    arguments = [("ptr", pointer) for pointer in (header, entry, hop)]
-    w.set(op.results[0], w.call("plait_activate", "i32", [*arguments, ("i1", str(op.attrs["is_last"]).lower())]))
+    count = prod(entries.shape)
+    store(w, entries, room := w.outgoing(count * entries.dtype.itemsize))
+    arguments = [("ptr", header), ("ptr", hop), ("i1", str(op.attrs["is_last"]).lower()), ("ptr", room)]
+    w.set(op.results[0], w.call("plait_activate", "i32", [*arguments, ("i64", str(count))]))
 
 
 def _prefetch(w: Writer, op: Op) -> None:

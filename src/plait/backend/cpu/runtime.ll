@@ -1,4 +1,4 @@
-; The run-time support of compiled kernels: the thread pool, failures, scratch memory and activation.
+; The run-time support of compiled kernels: the thread pool, failures and scratch memory.
 ;
 ; Threads start and sleep through CPython's own API, so this is the same on every system. `pool.py` appends what
 ; depends on the CPU (@relax, @get_mode, @set_mode) and fills in the $positions of words.
@@ -48,9 +48,13 @@ try:
   %won = icmp eq i64 %was, 0
   br i1 %won, label %done, label %wait
 wait:
-  call void @spin(i64 %turn)
-  %next = add i64 %turn, 1
-  br label %try
+  ; Only reading while it is taken leaves the owner its cache line.
+  %waited = phi i64 [ %turn, %try ], [ %next, %wait ]
+  call void @spin(i64 %waited)
+  %next = add i64 %waited, 1
+  %now = load atomic i64, ptr %word monotonic, align 8
+  %open = icmp eq i64 %now, 0
+  br i1 %open, label %try, label %wait
 done:
   ret void
 }
@@ -319,116 +323,6 @@ free:
   %raw = load ptr, ptr %before
   call void @PyMem_RawFree(ptr %raw)
   br label %done
-done:
-  ret void
-}
-
-; ---- Sparse trees: see `Header` in `plait.storage.fieldtype` ----
-
-; %hop is the header, moved on so that the words of hop 0 are this hop's. Only the hop that leads to blocks has %fills.
-define i32 @plait_activate(ptr %header, ptr %entry.at, ptr %hop, i1 %fills) {
-entry:
-  %used.at = getelementptr i64, ptr %hop, i64 $header_used
-  %capacity.at = getelementptr i64, ptr %hop, i64 $header_capacity
-  %spare.at = getelementptr i64, ptr %hop, i64 $header_spare
-  %lock = getelementptr i64, ptr %hop, i64 $header_lock
-  call void @lock(ptr %lock)
-  %present = load atomic i32, ptr %entry.at acquire, align 4
-  %used = load i64, ptr %used.at
-  %capacity = load i64, ptr %capacity.at
-  %spare = load i64, ptr %spare.at
-  %missing = icmp eq i32 %present, 0
-  br i1 %missing, label %choose, label %done
-choose:
-  %released = icmp sgt i64 %spare, 0
-  br i1 %released, label %reuse, label %measure
-reuse:
-  %fewer = sub i64 %spare, 1
-  store i64 %fewer, ptr %spare.at
-  %free.at = getelementptr i64, ptr %hop, i64 $header_free
-  %free = load ptr, ptr %free.at
-  %top.at = getelementptr i32, ptr %free, i64 %fewer
-  %top = load i32, ptr %top.at
-  %old = zext i32 %top to i64
-  br label %prepare
-measure:
-  %room = icmp slt i64 %used, %capacity
-  br i1 %room, label %take, label %done
-take:
-  %more = add i64 %used, 1
-  store i64 %more, ptr %used.at
-  br label %prepare
-prepare:
-  %node = phi i64 [ %old, %reuse ], [ %used, %take ]
-  %fills.at = getelementptr i64, ptr %header, i64 $header_fills
-  %first = load ptr, ptr %fills.at
-  br i1 %fills, label %next, label %publish
-next:
-  %pair = phi ptr [ %first, %prepare ], [ %following, %fill ]
-  %data = load ptr, ptr %pair
-  %end = icmp eq ptr %data, null
-  br i1 %end, label %publish, label %fill
-fill:
-  %bytes.at = getelementptr i64, ptr %pair, i64 1
-  %bytes = load i64, ptr %bytes.at
-  %distance = mul i64 %node, %bytes
-  %block = getelementptr i8, ptr %data, i64 %distance
-  call void @llvm.memcpy.p0.p0.i64(ptr %block, ptr %data, i64 %bytes, i1 false)
-  %following = getelementptr i64, ptr %pair, i64 2
-  br label %next
-publish:
-  %listed.at = getelementptr i64, ptr %header, i64 $header_listed
-  %listed = load atomic i64, ptr %listed.at monotonic, align 8
-  %current = icmp sge i64 %listed, 0
-  br i1 %current, label %unlist, label %link
-unlist:
-  store atomic i64 -1, ptr %listed.at monotonic, align 8
-  br label %link
-link:
-  %new = trunc i64 %node to i32
-  store atomic i32 %new, ptr %entry.at release, align 4
-  store atomic i64 0, ptr %lock release, align 8
-  br i1 %fills, label %prefault, label %made
-prefault:
-  call void @touch_ahead(ptr %header, i64 %node, i64 %capacity)
-  br label %made
-made:
-  ret i32 %new
-done:
-  store atomic i64 0, ptr %lock release, align 8
-  ret i32 %present
-}
-
-; New blocks lie side by side, so all threads would wait for the system to zero the same huge page. In a pool of over
-; 16 MB, whoever takes the first block of a page therefore touches one 4 MB further on.
-define internal void @touch_ahead(ptr %header, i64 %node, i64 %capacity) {
-entry:
-  %members.at = getelementptr i64, ptr %header, i64 $header_members
-  %first = load ptr, ptr %members.at
-  br label %next
-next:
-  %member = phi ptr [ %first, %entry ], [ %following, %measure ], [ %following, %touch ]
-  %data = load ptr, ptr %member
-  %end = icmp eq ptr %data, null
-  br i1 %end, label %done, label %measure
-measure:
-  %following = getelementptr i64, ptr %member, i64 3
-  %bytes.at = getelementptr i64, ptr %member, i64 1
-  %bytes = load i64, ptr %bytes.at
-  %start = mul i64 %node, %bytes
-  %size = mul i64 %capacity, %bytes
-  %ahead = add i64 %start, 4194304
-  %within = and i64 %start, 2097151
-  %crosses = icmp ult i64 %within, %bytes
-  %large = icmp ugt i64 %start, 16777216
-  %inside = icmp ult i64 %ahead, %size
-  %due = and i1 %crosses, %large
-  %go = and i1 %due, %inside
-  br i1 %go, label %touch, label %next
-touch:
-  %byte = getelementptr i8, ptr %data, i64 %ahead
-  cmpxchg volatile ptr %byte, i8 0, i8 0 monotonic monotonic
-  br label %next
 done:
   ret void
 }

@@ -11,7 +11,7 @@ import numpy as np
 
 from plait import ops
 from plait.ir import FieldParam, Type, Value
-from plait.ops import INT32, Vector
+from plait.ops import INT32, INT64, Vector
 from plait.passes.core.folder import Folder
 from plait.passes.core.linear import Form
 from plait.passes.memory.addressing import Cover, Run, covers, scattered, stride_of, word
@@ -125,11 +125,10 @@ class Transfer:
         """`active` says that the cells are. Where `stream` holds, whole aligned registers go around the caches."""
         b = self.b
         if self.covers is None:
-            b.emit(
-                "spread",
-                [self.data, self.offsets(self.mask, activate=not active), value, self.mask],
-                unit=self.type.unit,
-            )
+            offsets = self.offsets(self.mask, activate=not active)
+            if self.type.sparse:  # stores that miss the cache would wait for each other, and activation for them all
+                self.prefetch(offsets)
+            b.emit("spread", [self.data, offsets, value, self.mask], unit=self.type.unit)
             return
 
         def write_runs(runs: Sequence[Run], mask: Value) -> None:
@@ -142,6 +141,10 @@ class Transfer:
             mask, everything = self.mask & cover.mask, b.value(np.ones(self.mask.shape, bool))
             some = partial(write_runs, cover.runs, mask) if mask.shape else tuple
             b.when(b.all(mask), partial(write_runs, cover.runs, everything), some)
+
+    def prefetch(self, offsets: Value) -> None:
+        for lane in np.ndindex(offsets.shape):
+            self.b.emit("prefetch", [self.data, ops.cast(offsets[lane], to=INT64)], unit=self.type.unit)
 
     def _write_run(self, run: Run, value: Value, mask: Value, *, active: bool, stream: Vector) -> None:
         b = self.b

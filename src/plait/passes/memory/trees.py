@@ -8,12 +8,12 @@ import numpy as np
 from plait import ops
 from plait.ir import FieldParam, Type, Value
 from plait.ops import INT32, INT64, Vector
-from plait.passes.core.folder import Folder
+from plait.passes.core.folder import Body, Folder
 from plait.passes.core.parts import owner_of
 from plait.passes.core.scratch import fetch, put, with_scratch
 from plait.passes.memory.addressing import block_shape, word
 from plait.storage import Field
-from plait.storage.fieldtype import Header, Word
+from plait.storage.fieldtype import STRETCH, SUMMARISED, Header, Word
 
 _SKIP = 32
 """So many empty table entries are passed over with one test."""
@@ -60,27 +60,10 @@ class Tree:
 
     def _grow(self, hop: int, index: Value, missing: Value) -> list[Value]:
         b, owner = self.b, owner_of(self.field)
+        entries = ops.cast(ops.select(missing, index, -1) if index.shape else index, to=INT64)
         is_last = hop == len(owner.type.hops) - 1
-
-        def take(index: Value) -> None:
-            entry = self.table(hop) + ops.cast(index, to=INT64) * INT32.itemsize
-            (slot,) = b.emit("grow", [self.header, entry], [Type(INT32)], hop=hop, is_last=is_last)
-            b.emit("check", [ops.ne(slot, 0)], field=owner, error=partial(_out_of_memory, owner.name))
-
-        def take_highest(wanted: Value) -> list[Value]:
-            """One loop is much less code than a branch for each lane, and lanes that share an entry share a turn."""
-            highest = wanted
-            while (count := highest.shape[0]) > 2:
-                highest = ops.maximum(highest[: (count + 1) // 2], highest[count // 2 :])
-            take(highest := ops.maximum(highest[0], highest[-1]))
-            wanted = ops.select(ops.eq(wanted, highest), none, wanted)
-            return [b.any(ops.ne(wanted, none)), wanted]
-
-        if index.shape:
-            none = index.dtype.type(-1)
-            b.repeat(True, [ops.select(missing, index, none)], take_highest)
-        else:
-            take(index)
+        (status,) = b.emit("grow", [self.header, entries], [Type(INT32)], hop=hop, is_last=is_last)
+        b.emit("check", [ops.ne(status, 0)], field=owner, error=partial(_out_of_memory, owner.name))
         return [self.child(hop, index, fixed=False)]
 
     def refresh_list(self) -> None:
@@ -132,17 +115,40 @@ class Tree:
         return visit(0, b.value(0), [b.value(0)] * len(shape), b.value(0))[0]
 
     def _scan(self, hop: int, node: Value, count: Value, child: Callable[..., Sequence[Value]]) -> list[Value]:
+        """Run `count = child(entry, count)` for at least the filled entries of a node."""
         b, size = self.b, self.hops[hop].size or 1
-        if size % _SKIP:
-            return list(b.count(0, size, [count], child))
+        start = node * size
 
-        def stretch(number: Value, count: Value) -> Sequence[Value]:
-            first = number * _SKIP
-            slots = fetch(b, self.table(hop), node * size + first, Type(INT32, (_SKIP,)))
-            visit = partial(b.count, 0, _SKIP, [count], lambda entry, count: child(first + entry, count))
+        def some(first: Value, stop: Vector, count: Value) -> Sequence[Value]:
+            """Those from `first` on, up to one test's worth."""
+            slots = fetch(b, self.table(hop), start + ops.minimum(first, size - _SKIP), Type(INT32, (_SKIP,)))
+            visit = partial(b.count, first, ops.minimum(first + _SKIP, stop), [count], child)
             return b.when(b.any(ops.ne(slots, np.int32(0))), visit, lambda: [count])
 
-        return list(b.count(0, size // _SKIP, [count], stretch))
+        def between(first: Vector, stop: Vector, count: Value) -> Sequence[Value]:
+            tests = (stop - first + (_SKIP - 1)) // _SKIP
+            return b.count(0, tests, [count], lambda k, count: some(first + k * _SKIP, stop, count))
+
+        if size < SUMMARISED:
+            return list(between(0, size, count) if size >= _SKIP else b.count(0, size, [count], child))
+        summary, lowest = self.word(Header.SUMMARY.of(hop), fixed=True), start // STRETCH
+        end = (start + (size + STRETCH - 1)) // STRETCH
+
+        def unless_empty(first: Value, shape: ops.Shape, count: Value, visit: Body) -> Sequence[Value]:
+            marks = fetch(b, summary, first, Type(np.dtype(np.uint8), shape))
+            return b.when(b.any(ops.ne(marks, np.uint8(0))), visit, lambda: [count])
+
+        def stretch(number: Value, count: Value) -> Sequence[Value]:
+            first = number * STRETCH - start
+            entries = partial(between, ops.maximum(first, 0), ops.minimum(first + STRETCH, size), count)
+            return unless_empty(number, (), count, entries)
+
+        def stretches(number: Value, count: Value) -> Sequence[Value]:
+            first = lowest + number * _SKIP
+            each = partial(b.count, first, ops.minimum(first + _SKIP, end), [count], stretch)
+            return unless_empty(first, (_SKIP,), count, each)
+
+        return list(b.count(0, (end - lowest + (_SKIP - 1)) // _SKIP, [count], stretches))
 
 
 def _out_of_memory(name: str, field: Field) -> Exception:

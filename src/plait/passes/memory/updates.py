@@ -17,9 +17,7 @@ def update(transfer: Transfer, op: Op, operands: Sequence[Value]) -> list[Value]
     """The operands are `mask, value, *index, expected?`. A scatter's task is the only one that touches its cells."""
     b, reducer, unit = transfer.b, op.attrs["reducer"], transfer.type.unit
     if reducer == "prefetch":
-        offsets = transfer.offsets(b.value(True), activate=False)
-        for lane in np.ndindex(offsets.shape):
-            b.emit("prefetch", [transfer.data, ops.cast(offsets[lane], to=INT64)], unit=unit)
+        transfer.prefetch(transfer.offsets(b.value(True), activate=False))
         return []
     if reducer == "take":
         return [_take(transfer, operands[1])]
