@@ -11,6 +11,7 @@ from math import prod
 import numpy as np
 
 from plait.ir import FieldParam, Op, Type, Value
+from plait.ir.nodes import TOPOLOGY
 from plait.ops import BOOL, INT32, INT64, DType
 from plait.passes.core.folder import Folder
 from plait.storage import FieldType
@@ -109,4 +110,5 @@ def is_own_cell(access: Op, loop: Op) -> bool:
     """Whether an access is to the cell that a loop over a sparse field is visiting, in that field or a sibling."""
     mine, visited, index = access.attrs["field"], loop.attrs["field"], loop.regions[0].args
     bounds = [(field.type.origin[: len(index)], field.type.extents[: len(index)]) for field in (mine, visited)]
-    return mine.tree == visited.tree and access.operands[2 : 2 + len(index)] == index and bounds[0] == bounds[1]
+    own = access.operands if access.name in TOPOLOGY else access.operands[2:]
+    return mine.tree == visited.tree and own[: len(index)] == index and bounds[0] == bounds[1]

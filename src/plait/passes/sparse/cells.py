@@ -83,6 +83,11 @@ class Cell:
             b.when(is_needed & is_active, partial(self._store, stamps, log.stamp, active=True))
         b.when(is_needed, lambda: log.add(self.name, self._positions()))
 
+    def doom(self, marks: FieldParam, *, is_alone: bool) -> None:
+        """Mark the cell if it is active. It `is_alone` if each iteration marks only the cell that it visits."""
+        mark = partial(self._store, marks, True, active=True, exclusive=is_alone)
+        self.b.when(is_alone or self.is_active(self.field.type.gate(), writing=True), mark)
+
     def position(self, axis: int) -> Value:
         """From the origin, after the boundary has had its way."""
         (origin, extent), coordinate, boundary = self.bounds[axis], self.index[axis], self.field.type.boundary

@@ -1,4 +1,4 @@
-"""What keeps a parallel loop from seeing its own changes to a tree: a snapshot before it, and a log for after it."""
+"""What keeps a parallel loop from seeing its own changes to a tree: a snapshot before it, marks or a log for after."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,9 +15,9 @@ from plait.passes.core.parts import Part
 from plait.passes.core.scratch import fetch, put, with_scratch
 from plait.passes.core.views import Views, store
 from plait.passes.memory.trees import Tree
-from plait.passes.sparse.release import release
+from plait.passes.sparse.release import release, release_doomed
 from plait.storage import Gate
-from plait.storage.fieldtype import Header
+from plait.storage.fieldtype import CACHE_LINE, Header
 
 _LOG_WORDS = 2**28
 _GUESSED_WORDS = 2**26
@@ -44,6 +44,23 @@ def with_snapshot(
         return body(views.bind("snapshot", state.type.dtype, address, ()))
 
     return with_scratch(b, room * size, run)
+
+
+def with_doomed(views: Views, state: Part, body: Callable[[FieldParam], Sequence[Vector]]) -> Sequence[Value]:
+    """The results of `body(view)`, after which the cells that it has marked in the view are deactivated.
+
+    The view lies like some masks, whose tree must not grow. The cost follows the tree's size, not that of the change.
+    """
+    b = views.b
+    lines = (Tree(b, state.owner).used() * (state.type.block.size or 1) + (CACHE_LINE - 1)) // CACHE_LINE
+
+    def run(address: Value) -> Sequence[Vector]:
+        b.count(0, lines, (), lambda k: put(b, address, k * CACHE_LINE, np.zeros(CACHE_LINE, np.uint8)))
+        results = body(views.bind("doomed", state.type.dtype, address, ()))
+        release_doomed(b, state.owner, address)
+        return results
+
+    return with_scratch(b, lines * CACHE_LINE, run)
 
 
 @dataclass(frozen=True)

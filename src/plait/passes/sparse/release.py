@@ -11,37 +11,68 @@ import numpy as np
 
 from plait import ops
 from plait.ir import FieldParam, Type, Value
-from plait.ops import INT32, INT64, DType, Vector
+from plait.ops import BOOL, INT32, INT64, DType, Vector
 from plait.passes.core.folder import Folder
 from plait.passes.core.parts import block_cells, list_entries
 from plait.passes.core.scratch import fetch, put
-from plait.passes.memory.addressing import scattered
+from plait.passes.memory.addressing import block_shape, scattered
 from plait.passes.memory.trees import Tree
 from plait.storage import Gate
 from plait.storage.fieldtype import Header
 
 _BYTE = np.dtype(np.uint8)
 _REGISTER = 32
+_LANES = 16
 
 
 def release(b: Folder, field: FieldParam, gate: Gate, positions: Sequence[Value]) -> None:
     """Deactivate the node of a gate that holds a cell, which is inside the field. It may be inactive already."""
-    at = [b.value(0) if gate.test == "length" and axis == gate.axis else p for axis, p in enumerate(positions)]
-    *entries, offset = scattered(b, field, [*at, *[b.value(0)] * len(field.type.cell)])
-    path = _Path(b, field, entries[: gate.depth + (gate.test == "length")])
+    path = _Path(b, field, gate, positions)
     if gate.test == "mask":
-        path.release_cell(offset)
+        path.release_cell()
     elif gate.test == "length":
         path.release_list()
     else:
         path.release_node()
 
 
+def release_doomed(b: Folder, field: FieldParam, doomed: Value) -> None:
+    """Deactivate the cells of a masked field that have a byte set at `doomed`, which lies like the masks.
+
+    All threads reset cells, and leave in a block's first byte whether that emptied it. One then releases those blocks.
+    """
+    tree, cells, sides = Tree(b, field), block_cells(field.type), block_shape(field.type)
+
+    def run(blocks: Value, count: Value) -> Sequence[Value]:
+        def path_to(block: Value) -> tuple[_Path, Value]:
+            corner = [tree.block_number(blocks, block, axis) * side for axis, side in enumerate(sides)]
+            path = _Path(b, field, field.type.gate(), corner)
+            return path, doomed + path.slots[-1] * cells
+
+        def reset(block: Value) -> None:
+            path, own = path_to(block)
+            b.when(path.is_empty(own, _BYTE, cells, b.value(0)), tuple, lambda: put(b, own, 0, path.reset_cells(own)))
+
+        def free(block: Value) -> None:
+            path, own = path_to(block)
+            b.when(fetch(b, own, 0, Type(BOOL)), path.release_reset_block)
+
+        body = b.nest("loop", [Type(INT64)], reset, [b.counter(b.value(0), count)])
+        b.emit("parallel", [0, count], (), [body], field=None, reducers=(), vectorised=False)
+        return b.count(0, count, (), free)
+
+    tree.refresh_list()
+    tree.with_list(run, private=False)
+
+
 class _Path(Tree):
     """The entries through which one cell is reached, from the root to the `last` hop."""
 
-    def __init__(self, b: Folder, field: FieldParam, entries: Sequence[Value]) -> None:
+    def __init__(self, b: Folder, field: FieldParam, gate: Gate, positions: Sequence[Value]) -> None:
         super().__init__(b, field)
+        at = [b.value(0) if gate.test == "length" and axis == gate.axis else p for axis, p in enumerate(positions)]
+        *entries, self.offset = scattered(b, field, [*at, *[b.value(0)] * len(field.type.cell)])
+        entries = entries[: gate.depth + (gate.test == "length")]
         self.last, self.state = len(entries) - 1, self.word(Header.STATE, fixed=True)
         self.entries, self.slots = entries, [b.value(0)]
         for hop in range(len(entries)):
@@ -61,29 +92,57 @@ class _Path(Tree):
 
         self.b.when(ops.ne(self.slots[-1], 0), run)
 
-    def release_cell(self, offset: Value) -> None:
-        b, slot, cells = self.b, self.slots[-1], block_cells(self.field.type)
+    def release_cell(self) -> None:
+        b, cells = self.b, block_cells(self.field.type)
+        masks = self.state + self.slots[-1] * cells
 
-        def reset(data: Value, size: Value, itemsize: Value) -> None:
-            def element(dtype: DType, place: Value) -> list[Value]:
-                put(b, data + slot * size, place, fetch(b, data, place, Type(dtype)))
-                return [(place + cells) * dtype.itemsize < size, place + cells]
-
-            def elements(dtype: DType) -> None:
-                b.repeat(True, [offset], partial(element, dtype))
-
-            for width in (1, 2, 4, 8):
-                b.when(ops.eq(itemsize, width), partial(elements, np.dtype(f"u{width}")))
-
-        def free() -> None:
-            self.free(self.last, self.index(self.last))
-            self.prune(self.last)
+        def element(block: Value, background: Value, dtype: DType) -> None:
+            put(b, block, self.offset, fetch(b, background, self.offset, Type(dtype)))
 
         def run() -> None:
-            self.each_member(reset)
-            b.when(self.is_empty(self.state + slot * cells, _BYTE, cells, offset), free)
+            self.each_run(element)
+            b.when(self.is_empty(masks, _BYTE, cells, self.offset), self.release_reset_block)
 
-        b.when(ops.ne(fetch(b, self.state, slot * cells + offset, Type(_BYTE)), _BYTE.type(0)), run)
+        b.when(fetch(b, masks, self.offset, Type(BOOL)), run)
+
+    def reset_cells(self, doomed: Value) -> Value:
+        """Those of the path's block that have a byte set at `doomed`. Gives whether none is left."""
+        b, cells = self.b, block_cells(self.field.type)
+        width = gcd(cells, _LANES)
+
+        def blend(block: Value, background: Value, dtype: DType) -> None:
+            type, fill = Type(dtype, (width,) * (width > 1)), fetch(b, background, 0, Type(dtype))
+
+            def some(number: Value) -> None:
+                is_doomed = fetch(b, doomed, number * width, Type(BOOL, type.shape))
+                (old,) = b.emit("fence", [fetch(b, block, number * width, type)], [type])  # or it is a masked store
+                put(b, block, number * width, ops.select(is_doomed, fill, old))
+
+            b.count(0, cells // width, (), some)
+
+        self.each_run(blend)
+        return self.is_empty(self.state + self.slots[-1] * cells, _BYTE, cells, b.value(0))
+
+    def each_run(self, action: Callable[[Value, Value, DType], None]) -> None:
+        """Run `action(address, that of the background, dtype)` for each element of each member's cell, and the mask."""
+        b, cells = self.b, block_cells(self.field.type)
+
+        def member(data: Value, size: Value, itemsize: Value) -> None:
+            def run(dtype: DType, start: Value) -> list[Value]:
+                action(data + self.slots[-1] * size + start, data + start, dtype)
+                return [start + cells * dtype.itemsize < size, start + cells * dtype.itemsize]
+
+            def runs(dtype: DType) -> None:
+                b.repeat(True, [0], partial(run, dtype))
+
+            for width in (1, 2, 4, 8):
+                b.when(ops.eq(itemsize, width), partial(runs, np.dtype(f"u{width}")))
+
+        self.each_member(member)
+
+    def release_reset_block(self) -> None:
+        self.free(self.last, self.index(self.last), is_reset=True)
+        self.prune(self.last)
 
     def release_list(self) -> None:
         entries = list_entries(self.field.type)
@@ -119,12 +178,12 @@ class _Path(Tree):
 
         self.b.count(first, first + count, (), child)
 
-    def free(self, hop: int, index: Value) -> None:
-        """Release the node at a filled entry, which has no children."""
+    def free(self, hop: int, index: Value, *, is_reset: bool = False) -> None:
+        """Release the node at a filled entry, which has no children. One that `is_reset` holds only the background."""
         b, type, slot = self.b, self.field.type, self.child(hop, index, fixed=False)
         put(b, self.header, Header.LISTED, -1)  # first, so that the tree is valid wherever this is interrupted
         put(b, self.table(hop), index, np.int32(0))
-        if hop == len(self.hops) - 1:
+        if hop == len(self.hops) - 1 and not is_reset:
             self.each_member(lambda data, size, _: self.zero(data + slot * size, size))
         elif type.gate().test == "length" and hop == type.gate().depth - 1:
             size = self.size(hop + 1) // list_entries(type) * INT64.itemsize

@@ -1,7 +1,7 @@
 """Turn masks, lists and the operations on a tree's topology into accesses to trees of dense and pointer levels.
 
 A write first marks its cell or extends its list. A loop runs its body only where the mask or the length says so, and
-reads those from a snapshot if it may change them. What a parallel loop deactivates is logged, and released when the
+reads those from a snapshot if it may change them. What a parallel loop deactivates is noted, and released when the
 outermost one has ended; so in a launch a tree only ever grows.
 
 Assumes unrolled IR. Guarantees that no operation of `TOPOLOGY` is left, and that the passes after it may take every
@@ -25,10 +25,11 @@ from plait.passes.memory.trees import Tree
 from plait.passes.planning.plan import sparse_field
 from plait.passes.planning.tasks import identities, once_each, saturated_product
 from plait.passes.sparse.cells import Cell
-from plait.passes.sparse.deferral import Log, with_log, with_snapshot
+from plait.passes.sparse.deferral import Log, with_doomed, with_log, with_snapshot
 from plait.storage import Gate
 
 _WRITES = ("store", "scatter", "atomic")
+_Key = tuple[FieldParam, Gate]
 
 
 def lower_topology(function: Function) -> Function:
@@ -57,7 +58,8 @@ class _Lowering(Rewriter):
         self.own = set(_own_writes(function.body))
         self.loops: list[Op] = []
         """The parallel loops around, the outermost first."""
-        self.logs: dict[tuple[FieldParam, Gate], Log] = {}
+        self.dooms: dict[_Key, Callable[[Cell], None]] = {}
+        self.logs: dict[_Key, Log] = {}
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
         if op.name == "parallel":
@@ -87,6 +89,8 @@ class _Lowering(Rewriter):
                 return [cell.append()]
             case "activate":
                 cell.activate(gate)
+            case "deactivate" if self.loops and (cell.field, gate) in self.dooms:
+                self.dooms[cell.field, gate](cell)
             case "deactivate" if self.loops:
                 cell.deactivate_later(gate, self.logs[cell.field, gate], may_grow=self.grows(self.loops[0], cell.field))
             case "deactivate":
@@ -125,22 +129,33 @@ class _Lowering(Rewriter):
     # Loops
 
     def logged(self, op: Op, bounds: list[Value]) -> Sequence[Value]:
-        """An outermost loop, inside a log for each level that it deactivates."""
-        groups: dict[tuple[FieldParam, Gate], list[Op]] = {}
+        """An outermost loop, inside marks or a log for each level that it deactivates."""
+        groups: dict[_Key, list[Op]] = {}
         for inner in op.regions[0].walk():
             if inner.name == "deactivate":
                 field = inner.attrs["field"]
                 groups.setdefault((field, field.type.gate(inner.attrs["level"])), []).append(inner)
         once = set(once_each(op.regions[0]))
 
-        def enter(key: tuple[FieldParam, Gate], rest: Callable[[], Sequence[Value]], log: Log) -> Sequence[Value]:
+        def enter(key: _Key, rest: Callable[[], Sequence[Value]], log: Log) -> Sequence[Value]:
             self.logs[key] = log
             return rest()
 
+        def doom(key: _Key, rest: Callable[[], Sequence[Value]], view: FieldParam) -> Sequence[Value]:
+            marks = self.parts.snapshot(self.parts.state(key[0], writing=True), view)
+            is_alone = all(is_own_cell(call, op) for call in groups[key]) and once.issuperset(groups[key])
+            self.dooms[key] = partial(Cell.doom, marks=marks, is_alone=is_alone)
+            return rest()
+
+        self.dooms, visited = {}, sparse_field(op)
         run: Callable[[], Sequence[Value]] = partial(self.loop, op, bounds)
         for key, calls in groups.items():
-            most = self.iterations(op, bounds) * len(calls) if once.issuperset(calls) else None
-            run = partial(with_log, self.views, *key, most, partial(enter, key, run))
+            field, gate = key
+            if gate.test == "mask" and visited and visited.tree == field.tree and not self.grows(op, field):
+                run = partial(with_doomed, self.views, self.parts.state(field, writing=True), partial(doom, key, run))
+            else:
+                most = self.iterations(op, bounds) * len(calls) if once.issuperset(calls) else None
+                run = partial(with_log, self.views, *key, most, partial(enter, key, run))
         return run()
 
     def iterations(self, op: Op, bounds: Sequence[Value]) -> Value:
