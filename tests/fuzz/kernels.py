@@ -1,15 +1,15 @@
 """Random cases: the source of a race-free kernel, and of the calls to make."""
 
-import itertools
 import random
 import re
 from dataclasses import replace
 from math import prod
 from typing import NamedTuple
 
-from tests.fuzz.expressions import Expressions, cast, is_float
+from tests.fuzz.expressions import is_float
 from tests.fuzz.fields import FLOATS, HALVES, INTEGERS, FieldMaker
-from tests.fuzz.scopes import Index, Place, Scope, Variable
+from tests.fuzz.scopes import Index, Scope
+from tests.fuzz.statements import Statements, suite
 
 FAMILIES = ("scalars", "vectors", "reductions", "scatters")
 
@@ -51,30 +51,18 @@ def _has_effect(kernel):
     return re.search(r"^ {8,}(\w+\[.*\] \S?=|r\d+ \S?=|pt\.atomic)", kernel, re.MULTILINE) is not None
 
 
-def _scattering(index, span):
-    """For a field that wraps. `x[i] += v` is no scatter, so it would race in a loop that goes round twice."""
-    return index.text if index.span.stop - index.span.start <= len(span) else f"(np.int64({index.text}) ^ 1)"
-
-
-def _suite(head, lines):
-    return [head, *(f"    {line}" for line in lines or ["pass"])]
-
-
-class _Author(Expressions):
-    """Each statement method gives its lines, or None if it does not apply, and the scope after them.
-
-    `theme` names one that parallel loops start with, since the limit on length would otherwise make it rare.
-    """
+class _Author(Statements):
+    """`theme` names a statement that parallel loops start with, since the limit on length would make it rare."""
 
     def __init__(self, rng, family, theme, cells):
         dtypes = [rng.choice(FLOATS), rng.choice(INTEGERS), *rng.sample([*FLOATS, *INTEGERS, "bool", "bool"], 2)]
         dtypes = rng.choice([dtypes] * 6 + [dtypes[:1], dtypes[1:2], dtypes[:2], [*dtypes, rng.choice(HALVES)]])
         has_vectors = family == "vectors" or (family != "scalars" and rng.random() < 0.25)
         shapes = rng.sample([(2,), (3,), (3,), (4,), (2, 2), (2, 3)], 2) if has_vectors else []
-        super().__init__(rng, dtypes, shapes, rng.choice([None] * 7 + ["index"] * 4 + ["zero", "assert"]))
-        self.family, self.theme, self.most_trips = family, theme, 4 * cells + 64
+        risk = rng.choice([None] * 7 + ["index"] * 4 + ["zero", "assert"])
+        super().__init__(rng, dtypes, shapes, risk, most_trips=4 * cells + 64)
+        self.family, self.theme = family, theme
         self.maker = FieldMaker(rng, dtypes, [(), *shapes], cells)
-        self.numbers = itertools.count()
 
     def module(self):
         rng, maker = self.rng, self.maker
@@ -89,17 +77,11 @@ class _Author(Expressions):
         numbers = [(rng.randrange(8), rng.choice([0.5, -1.25, 3.0])) for _ in range(rng.choice([1, 1, 1, 2]))]
         calls = [*maker.lines, f"return [{', '.join(f'({names}, {count}, {scale})' for count, scale in numbers)}]"]
         functions = [
-            _suite("def calls(make):", calls),
+            suite("def calls(make):", calls),
             *helpers,
-            _suite(f"def kernel({names}, count, scale):", self.body()),
+            suite(f"def kernel({names}, count, scale):", self.body()),
         ]
         return "\n\n".join([HEADER, *("\n".join(lines) + "\n" for lines in functions)])
-
-    def fresh(self, prefix):
-        return f"{prefix}{next(self.numbers)}"
-
-    def variable(self, prefix="v"):
-        return Variable(self.fresh(prefix), self.rng.choice(self.dtypes), self.rng.choice([(), (), *self.shapes]))
 
     def helper(self):
         name, result = self.fresh("helper"), self.rng.choice(self.dtypes)
@@ -109,114 +91,39 @@ class _Author(Expressions):
         lines, scope = self.block(replace(scope, exits=(early,)), self.rng.randint(0, 2), depth=1)
         lines.append(f"return {self.value(scope, result)}")
         self.helpers.append((name, parameters, result))
-        return _suite(f"def {name}({', '.join(each.name for each in parameters)}, count, scale):", lines)
+        return suite(f"def {name}({', '.join(each.name for each in parameters)}, count, scale):", lines)
 
     def body(self):
         scope, lines = Scope(readable=tuple(self.maker.fields)), []
         for _ in range(self.rng.choice([1, 1, 1, 2])):
             serial, scope = self.block(scope, self.rng.choice([0, 0, 1, 2]), depth=1)
-            if self.chance(0.1):
+            if self.family in ("scalars", "vectors") and self.chance(0.15):
+                loop = self.sweep(scope)
+            elif self.chance(0.1):
                 loop, _ = self.parallel(replace(scope, trips=2), depth=2)
-                loop = _suite(self.rng.choice(["for _ in range(count % 3):", f"if {self.condition(scope)}:"]), loop)
+                loop = suite(self.rng.choice(["for _ in range(count % 3):", f"if {self.condition(scope)}:"]), loop)
             else:
                 loop, scope = self.parallel(scope, depth=2)
             lines += serial + (loop or [])
         return [*lines, f"return ({''.join(f'{each.name}, ' for each in scope.variables)}count)"]
 
-    def block(self, scope, length, depth):
-        lines = []
-        for _ in range(length):
-            forms = [self.define] * 3 + [self.assign] * 3 + [self.leave, self.check]
-            forms += [self.store] * 3 + [self.reduce] * 3 + [self.scatter] * 3 if scope.parallel else [self.poke]
-            if depth > 0:
-                forms += [self.branch] * 3 + [self.count_up, self.count_up, self.repeat]
-                forms += [self.parallel] * bool(scope.parallel)
-            more = None
-            while more is None:
-                more, scope = self.rng.choice(forms)(scope, depth - 1)
-            lines += more
-        return lines, scope
-
-    def effects(self, scope, length, depth):
-        """A block that ends by doing something with its values, where it can."""
-        lines, scope = self.block(scope, length, depth)
-        forms = [self.check, self.store, self.reduce, self.scatter] if scope.parallel else []
-        last = [more for form in forms for more in form(scope, 0)[0] or []]
-        return lines + (last or self.assign(scope, 0)[0] or [])
-
-    def define(self, scope, _):
-        new = self.variable()
-        return [f"{new.name} = {self.value(scope, new.dtype, new.shape)}"], scope.plus(variables=[new])
-
-    def assign(self, scope, _):
-        if not scope.variables:
-            return None, scope
-        old = self.rng.choice(scope.variables)
-        if old.shape and self.chance(0.4):
-            return [f"{self.element(scope, old.name, old.shape)} = {self.value(scope, old.dtype)}"], scope
-        return [f"{old.name} {self.operator(old.dtype)} {self.value(scope, old.dtype, old.shape)}"], scope
-
-    def operator(self, dtype):
-        updates = ["|=", "^="] if dtype == "bool" else ["+=", "-=", "*="] if is_float(dtype) else ["+=", "*=", "^="]
-        return self.rng.choice(["=", "=", "=", *updates])
-
-    def leave(self, scope, _):
-        return (_suite(f"if {self.condition(scope)}:", [self.rng.choice(scope.exits)]) if scope.exits else None), scope
-
-    def check(self, scope, _):
-        if self.risk != "assert":
-            return None, scope
-        return [f"assert {' or '.join(self.condition(scope, 0) for _ in range(3))}"], scope
-
-    def branch(self, scope, depth):
-        arm = self.effects if self.chance(0.5) else lambda *args: self.block(*args)[0]
-        lines = _suite(f"if {self.condition(scope)}:", arm(scope, 1, depth))
-        if self.chance(0.15):
-            lines += _suite(f"elif {self.condition(scope)}:", arm(scope, 1, depth))
-        if self.chance(0.5):
-            lines += _suite("else:", arm(scope, 1, depth))
-        return lines, scope
-
-    def fork(self, scope, _):
-        """An `if` whose branches both end by storing, which the compiler may make one store."""
-        then, otherwise = (self.store(scope, 0)[0] for _ in range(2))
-        return _suite(f"if {self.condition(scope)}:", then) + _suite("else:", otherwise), scope
-
-    def observed(self, scope, dtype, shape, depth):
-        """A value for an effect, into which the latest variables go, so that the code that makes them is not dead."""
-        text = self.value(scope, dtype, shape, depth)
-        for each in scope.variables[-2:]:
-            part = self.element(scope, each.name, each.shape) if each.shape else each.name
-            text = f"({text} {'^' if dtype == 'bool' else '+'} {part if each.dtype == dtype else cast(part, dtype)})"
-        return text
-
-    def serial(self, scope, index, depth):
-        """The statements before a serial loop, its body, and the scope after it. It carries at least one variable."""
-        before, scope = self.define(scope, 0) if not scope.variables or self.chance(0.5) else ([], scope)
-        returns = [exit for exit in scope.exits if exit.startswith("return")]
-        inner = replace(scope.plus(indices=[index]), exits=("break", "continue", *returns), trips=scope.trips * 4)
-        lines, inner = self.block(inner, self.rng.randint(0, 2), depth)
-        lines += self.leave(inner, 0)[0] * self.chance(0.4)
-        return before, lines + self.assign(replace(inner, variables=scope.variables), 0)[0], scope
-
-    def count_up(self, scope, depth):
-        if scope.trips * 4 > self.most_trips:
-            return None, scope
-        rng, name = self.rng, self.fresh("s")
-        data = f"np.int64({self.value(scope, rng.choice(INTEGERS), depth=0)}) % 4"
-        bounds = rng.choice(
-            ["3", "-1, 2", "count % 4", "4, -1, -2", "1, count, 3", data, data, f"{data}, 4", f"{data}, 0, -1"]
-        )
-        before, body, scope = self.serial(scope, Index(name, range(-1, 5)), depth)
-        return [*before, *_suite(f"for {name} in range({bounds}):", body)], scope
-
-    def repeat(self, scope, depth):
-        if scope.trips * 4 > self.most_trips:
-            return None, scope
-        name = self.fresh("n")
-        before, body, scope = self.serial(scope, Index(name, range(1, 5)), depth)
-        loop = _suite(f"while {name} < 4 and {self.condition(scope)}:", [f"{name} += 1", *body])
-        return [*before, f"{name} = 0", *loop], scope.plus(variables=[Variable(name, "int64")] * self.chance(0.5))
+    def sweep(self, scope):
+        """Serial loops up to a field's extents. The compiler may prove their indices, or make them parallel."""
+        rng, heads = self.rng, []
+        field = rng.choice(self.maker.fields)
+        for n in rng.sample(range(len(field.axes)), rng.randint(1, len(field.axes))):
+            span, name = field.spans[n], self.fresh("s")
+            start, past = span.start + rng.choice([0, 0, 1, 2]), span.start + rng.choice([0, 0, 0, -1, -1, 1])
+            heads.append(f"for {name} in range({start}, {field.names[0]}.shape[{n}] + {past}):")
+            index = Index(name, range(start, max(len(span) + past, start)), field.axes[n])
+            scope = replace(scope.plus(indices=[index]), trips=scope.trips * max(len(index.span), 1))
+        if scope.trips > self.most_trips:
+            return None
+        lines, scope = self.block(replace(scope, exits=("break", "continue")), rng.choice([0, 0, 1, 2]), depth=1)
+        lines += self.poke(scope, 0)[0] or []
+        for head in reversed(heads):
+            lines = suite(head, lines)
+        return lines
 
     def parallel(self, scope, depth):
         head, indices = self.iteration(scope)
@@ -238,7 +145,7 @@ class _Author(Expressions):
             lines, inner = getattr(self, self.theme)(inner, self.rng.randint(0, 1))
         lines = (lines or []) + self.effects(inner, self.rng.randint(0, 3 if self.theme == "any" else 1), depth)
         starts = [f"{total.name} = {self.value(scope, total.dtype, total.shape, 0)}" for total, _ in totals]
-        return [*starts, *_suite(head, lines)], scope.plus(variables=[total for total, _ in totals])
+        return [*starts, *suite(head, lines)], scope.plus(variables=[total for total, _ in totals])
 
     def reduces(self, scope):
         return self.family == "reductions" and (not scope.parallel or self.chance(0.6))
@@ -301,104 +208,9 @@ class _Author(Expressions):
         readable = tuple(field for field in fields if field not in owned and field not in scattered)
         return replace(scope, readable=readable, owned=owned, scattered=scattered)
 
-    def place(self, scope, field):
-        """A cell for each iteration that no other has, or None if the field has too few axes."""
-        rng, parts, guards = self.rng, {}, []
-        for index in scope.parallel:
-            open_axes = [n for n in range(len(field.axes)) if n not in parts]
-            if not open_axes:
-                return None
-            n = next((n for n in open_axes if field.axes[n] == index.axis), open_axes[-1])
-            span = field.spans[n]
-            factor = rng.choice([1] * 12 + [-1, 2])
-            shift = (
-                0 if factor == 1 and field.axes[n] == index.axis else span[min(factor, 0)] - factor * index.span.start
-            )
-            parts[n] = index.mapped(factor, shift + rng.choice([0] * 10 + [1, -1, 4]))
-            wraps = field.boundary == "wrap" and len(parts[n].span) <= len(span)
-            if not (parts[n].fits(span) or wraps or (field.boundary == "error" and self.dares("index"))):
-                guards.append(f"{span.start} <= {parts[n].text} < {span.stop}")
-        texts = [parts[n].text if n in parts else str(rng.choice(span)) for n, span in enumerate(field.spans)]
-        return Place(scope.parallel, ", ".join(texts), " and ".join(guards))
-
-    def store(self, scope, _):
-        for field in self.rng.sample(list(scope.owned), len(scope.owned)):
-            place = scope.owned[field] = scope.owned[field] or self.place(scope, field)
-            if place and place.loop == scope.parallel:
-                line = self.write(scope, field, place.index)
-                return (_suite(f"if {place.guard}:", [line]) if place.guard else [line]), scope
-        return None, scope
-
-    def write(self, scope, field, index):
-        target, shape = f"{self.rng.choice(field.names)}[{index}]", field.cell
-        if shape and self.chance(0.3):
-            target, shape = self.element(scope, target, shape, in_field=True), ()
-        operator = self.operator(field.dtype)
-        # A store converts by itself, except from a float to an integer.
-        others = [dtype for dtype in self.dtypes if is_float(field.dtype) or not is_float(dtype)]
-        dtype = self.rng.choice(others) if others and operator == "=" and self.chance(0.3) else field.dtype
-        return f"{target} {operator} {self.observed(scope, dtype, shape, self.rng.choice([1, 1, 2, 3]))}"
-
-    def poke(self, scope, _):
-        """A store outside any parallel loop."""
-        if not (fields := [field for field in scope.readable if all(field.shape) and not field.is_tally]):
-            return None, scope
-        field = self.rng.choice(fields)
-        return [self.write(scope, field, self.anywhere(scope, field))], scope
-
-    def anywhere(self, scope, field, wrapped=lambda index, _: index.text):
-        parts = []
-        for axis, span in zip(field.axes, field.spans, strict=True):
-            index = self.index(scope, axis, span)
-            if field.boundary == "wrap":
-                parts.append(wrapped(index, span))
-            else:
-                parts.append(index.text if self.dares("index") else self.confined(index, span))
-        return ", ".join(parts)
-
-    def splat(self, scope, field, update):
-        """Updates of a few cells near one corner."""
-        corner = [self.fresh("corner") for _ in field.axes]
-        lines = []
-        for name, axis, span in zip(corner, field.axes, field.spans, strict=True):
-            index = self.index(scope, axis, span)
-            text = _scattering(index, span) if field.boundary == "wrap" else self.confined(index, span[:-2])
-            lines.append(f"{name} = {text}")
-        for _ in range(self.rng.randint(2, 4)):
-            cell = ", ".join(f"np.int64({name}) + {self.rng.randrange(3)}" for name in corner)
-            lines.append(f"{field.names[0]}[{cell}] {update}")
-        return lines
-
     def reduction(self):
         total = self.variable("r")
         if total.dtype == "bool":
             return total, self.rng.choice(["|=", "&=", "^="])
         extra = ["+=", "+="] if is_float(total.dtype) else ["|=", "&=", "^="]
         return total, self.rng.choice(["+=", "+=", "-=", "*=", "min", "max", *extra])
-
-    def reduce(self, scope, _):
-        if not scope.reductions:
-            return None, scope
-        total, operator = self.rng.choice([*scope.reductions, scope.reductions[-1]])
-        value = self.observed(scope, total.dtype, total.shape, self.rng.choice([0, 1, 2]))
-        if operator == "*=":  # keeps a long product away from zero and infinity
-            value = f"(1 + {value} / 512)" if is_float(total.dtype) else f"({value} | 1)"
-        if operator in ("min", "max"):
-            return [f"{total.name} = {f'np.{operator}imum' if total.shape else operator}({total.name}, {value})"], scope
-        return [f"{total.name} {operator} {value}"], scope
-
-    def scatter(self, scope, _):
-        if not scope.scattered:
-            return None, scope
-        field, operator = self.rng.choice(list(scope.scattered.items()))
-        name, index = field.names[0], self.anywhere(scope, field, _scattering)
-        shape = field.cell if operator.endswith("=") else ()
-        if field.is_tally:
-            value = cast(f"({self.observed(scope, 'int32', shape, 1)} & 7)", field.dtype, shape)
-        else:
-            value = self.observed(scope, field.dtype, shape, 1)
-        if operator.endswith("=") and all(len(span) > 2 for span in field.spans) and self.chance(0.4):
-            return self.splat(scope, field, f"{operator} {value}"), scope
-        if operator.endswith("="):
-            return [f"{name}[{index}] {operator} {value}"], scope
-        return [f"pt.atomic_{operator}({name}, ({index}{', 0' * len(field.cell)},), {value})"], scope
