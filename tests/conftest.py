@@ -1,12 +1,17 @@
 """Fixtures for every test package."""
 
+import contextlib
 import importlib.util
 import itertools
+import re
 import tempfile
 import textwrap
 import types
 
 import pytest
+
+from tests.gpu.driver import emulated, why_no_hardware
+from tests.gpu.mirror import mirrored
 
 _numbers = itertools.count()
 
@@ -19,11 +24,32 @@ def pytest_configure(config):
     config.add_cleanup(environment.undo)
 
 
-@pytest.fixture(params=["interpreter", "native"])
+def pytest_addoption(parser):
+    parser.addoption("--emulate-gpu", action="store_true", help="also run the tests of the language on the emulator")
+
+
+def pytest_generate_tests(metafunc):
+    if "target" in metafunc.fixturenames and not _is_parameter(metafunc, "target"):
+        is_emulated = metafunc.config.getoption("--emulate-gpu")
+        gpus = ["emulated-gpu"] if is_emulated else [] if why_no_hardware() else ["gpu"]
+        params = ["interpreter", "native", *(pytest.param(name, marks=pytest.mark.gpu) for name in gpus)]
+        metafunc.parametrize("target", params, indirect=True)
+
+
+def _is_parameter(metafunc, name):
+    marks = metafunc.definition.iter_markers("parametrize")
+    return any(name in re.split(r"\W+", str(mark.args[0])) for mark in marks)
+
+
+@pytest.fixture
 def target(request, monkeypatch):
-    """Run the test once on the reference interpreter and once as machine code."""
-    monkeypatch.setenv("PLAIT_TARGET", request.param)
-    return request.param
+    """Run the test on the reference interpreter, as machine code, and on a GPU if there is one."""
+    if request.param.endswith("gpu"):
+        with contextlib.nullcontext() if request.param == "gpu" else emulated(), mirrored():
+            yield request.param
+    else:
+        monkeypatch.setenv("PLAIT_TARGET", request.param)
+        yield request.param
 
 
 @pytest.fixture

@@ -240,7 +240,10 @@ class Driver:
 
     @_entry()
     def cuStreamQuery(self, hStream):
-        _require(self.context not in self.busy, "NOT_READY")
+        """Work is done by the second time that anyone asks."""
+        was_busy = self.context in self.busy
+        self.busy.discard(self.context)
+        _require(not was_busy, "NOT_READY")
 
     @_entry(1)
     def cuEventCreate(self, Flags):
