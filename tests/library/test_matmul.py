@@ -42,6 +42,9 @@ def operands(rows, depth, columns, dtype=F):
         (1, 101, 37),
         (1, 11, 67),
         (1, 300, 1),
+        (1, 131, 541),
+        (5, 11, 13),
+        (19, 11, 9),
     ],
 )
 def test_the_bits_are_those_of_the_chain(size):
@@ -95,6 +98,11 @@ def test_the_bits_depend_on_neither_layout_nor_threads(set_threads):
     out = pt.field(swizzled((64, 96)), shape=expected.shape, origin=(4, -4))
     assert pt.matmul(holding(tiles(a.shape, (8, 8)), a, origin=(-1, 2)), b[::-1].copy()[::-1], out) is out
     assert same_bits(out.to_numpy(), expected)
+
+
+def test_a_column_major_matrix_times_a_vector():
+    a, b = operands(4211, 19, 1)
+    assert same_bits(pt.matmul(np.asfortranarray(a), b[:, 0]), chain(a, b)[:, 0])
 
 
 def test_a_sparse_operand_reads_as_its_background():

@@ -24,3 +24,21 @@ def test_tiles_of_any_order(seed):
     y = np.zeros(expected.shape, dtype, order=rng.choice(["C", "F"]))
     permute(np.asarray(x, order=rng.choice(["C", "F"])), y, shape, order)
     assert same_bits(y, expected)
+
+
+def test_an_empty_serial_loop_needs_no_room_but_any_other_does():
+    @pt.kernel
+    def windows(x, y, first, stop):
+        for i in pt.grid(len(y)):
+            total = np.float32(0)
+            for k in range(first, stop):
+                total += x[i + k]
+            y[i] = total
+
+    x, y = np.arange(40, dtype=np.float32), np.ones(33, np.float32)
+    for first, stop in (10**9, 10**9), (0, 8), (5, -5):
+        windows(x, y, first, stop)
+        assert y.tolist() == [sum(x[i + k] for k in range(first, stop)) for i in range(33)]
+    for first, stop in (10**9, 10**9 + 1), (0, 9), (-1, 0):
+        with pytest.raises(IndexError):
+            windows(x, y, first, stop)

@@ -1,7 +1,7 @@
 """`conv`: a matrix product whose rows are the result's pixels, and whose k runs over the taps and channels."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from math import prod
 from typing import Any, SupportsIndex, TypeAlias
@@ -33,6 +33,8 @@ from plait.storage import SHORT, Field, asfield
 
 Option: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 
+_FEW = 4
+"""A pixel's channels must fill so many registers to be worth a loop of their own."""
 _LARGEST_OPTION = 2**31 - 1
 
 
@@ -148,6 +150,27 @@ def _by_elements(
         y[n, z, p, q, k] = narrowed(total, tiling, y.dtype)
 
 
+def _each_run(shape: Any, first: Any, count: Any, visit: Callable[[Any, Any, Any], None]) -> None:
+    """Cut some consecutive pixels into runs along the last axis. `visit` gets a run's place, length and first pixel."""
+    place = 0
+    while place < count:
+        pixel = unravel(first + place, shape)
+        length = min(count - place, shape[-1] - pixel[-1])
+        visit(place, length, pixel)
+        place += length
+
+
+def _each_register(pixels: Any, channels: Any, lanes: int, move: Callable[[Any, Any], None]) -> None:
+    if channels < _FEW * lanes:
+        for c in range(0, channels, lanes):
+            for q in range(pixels):
+                move(q, c)
+    else:
+        for q in range(pixels):
+            for c in grid(range(0, channels, lanes)):
+                move(q, c)
+
+
 @kernel
 def _by_blocks(
     x: Any,
@@ -176,16 +199,25 @@ def _by_blocks(
         return low, high - low, tap * channels + low - first
 
     def pack_left(worker: Any, batch: Any, top: Any, rows: Any, first: Any, depth: Any) -> None:
-        for i in range(rows):
-            n, *pixel = unravel(top + i, y.shape[:-1])
-            corner = np.array(pixel) * stride - padding
+        def pack_tap(i: Any, length: Any, pixel: Any, tap: Any) -> None:
+            corner, (low, count, k) = np.array(pixel[1:]) * stride - padding, channels_of(tap, first, depth)
+            at = corner[:spatial] + np.array(unravel(tap, w.shape[1:-1])) * dilation
+
+            def move(q: Any, c: Any) -> None:
+                if x.ndim < y.ndim:
+                    place = *at, corner[-1] + q * stride[-1] + low + c
+                else:
+                    place = *at[:-1], at[-1] + q * stride[-1], low + c
+                values = vector.load(x, (pixel[0], *place), side, fill=0)
+                room.strip[worker, i + q, k + c : k + c + side] = widened(values, tiling)
+
+            _each_register(length, count, side, move)
+
+        def pack_run(i: Any, length: Any, pixel: Any) -> None:
             for tap in taps_of(first, depth):
-                low, count, k = channels_of(tap, first, depth)
-                at = corner[:spatial] + np.array(unravel(tap, w.shape[1:-1])) * dilation
-                start = low + corner[-1] if x.ndim < y.ndim else low
-                for c in grid(range(0, count, side)):
-                    values = vector.load(x, (n, *at, start + c), side, fill=0)
-                    vector.store(room.strip, (worker, i, k + c), widened(values, tiling))
+                pack_tap(i, length, pixel, tap)
+
+        _each_run(y.shape[:-1], top, rows, pack_run)
 
     def pack_right(worker: Any, batch: Any, first: Any, depth: Any, left: Any, columns: Any) -> None:
         for tap in taps_of(first, depth):
@@ -196,11 +228,14 @@ def _by_blocks(
                 vector.store(room.panel, (worker, k + c, j), widened(tile.reshape(side, side).T, tiling))
 
     def put(worker: Any, batch: Any, row: Any, top: Any, rows: Any, left: Any, columns: Any) -> None:
-        for i in range(rows):
-            pixel = unravel(top + i, y.shape[:-1])
-            for j in range(0, columns, tiling.width):
-                sums = vector.load(room.sums, (worker, row + i, j), tiling.width)
-                vector.store(y, (*pixel, left + j), narrowed(sums, tiling, y.dtype))
+        def put_run(i: Any, length: Any, pixel: Any) -> None:
+            def move(q: Any, j: Any) -> None:
+                sums = vector.load(room.sums, (worker, row + i + q, j), side)
+                vector.store(y, (*pixel[:-1], pixel[-1] + q, left + j), narrowed(sums, tiling, y.dtype))
+
+            _each_register(length, columns, side, move)
+
+        _each_run(y.shape[:-1], top, rows, put_run)
 
     size = 1, prod(y.shape[:-1]), y.shape[-1], prod(w.shape[1:])
     multiply(tiling, room, blocks, size, pack_left, pack_right, put)

@@ -34,6 +34,12 @@ _LITTLE = 1 << 14
 """Nor is it worth packing for so many in all."""
 _CACHED = 256 << 10
 """A right operand of up to so many bytes is not worth packing."""
+_FEW = 4
+"""The rows of the lowest tile."""
+_ALIASED = 2048
+"""Rows that lie a multiple of so many bytes apart compete for the same few places in the cache."""
+_SWEEP, _STEPS = 16 << 10, 8
+"""The bytes of sums that stay in the nearest cache, and the steps of k that they take at once."""
 
 
 def matmul(a: Any, b: Any, out: Any = None) -> Any:
@@ -84,12 +90,13 @@ def _plan(a: Shape, b: Shape, a_dtype: DType, b_dtype: DType, has_rows: bool) ->
     """The result's shape and dtype, and what computes it. `has_rows` says that those of `b` are contiguous."""
     shape, dtype = _result_shape(a, b), product_dtype(a_dtype, b_dtype)
     tiling, rows, depth, columns = tiling_of(dtype), prod(a[-2:-1]), a[-1], prod(b[1:][-1:])
-    is_whole = rows >= tiling.height and columns >= tiling.width and a_dtype == b_dtype == tiling.wide
+    is_whole = rows >= _FEW and columns >= tiling.lanes and a_dtype == b_dtype == tiling.wide
     compute: Product
     if rows * columns * depth <= _TINY or rows == columns == 1 or max(depth, columns) <= SHORT:
         compute = partial(_by_elements, tiling)
     elif is_whole and has_rows and depth * columns * dtype.itemsize <= _CACHED:
-        compute = partial(_by_tiles, tiling)
+        height, width = (tiling.height, tiling.width) if columns >= tiling.width else (2 * _FEW, tiling.lanes)
+        compute = partial(_by_tiles, tiling, (height if rows >= height else _FEW, width))
     elif rows == 1 or columns == 1:
         compute = partial(_with_tile, tiling, rows == 1)
     elif prod(shape) * depth <= _LITTLE:
@@ -110,10 +117,16 @@ def _with_vector(compute: Product, dtype: DType, a: Any, b: Any, c: Any) -> None
 
 
 def _with_tile(tiling: Tiling, is_row: bool, a: Operand, b: Operand, c: Operand) -> None:
-    """The tile of the matrix is long where that is contiguous, and square where it must be transposed."""
-    matrix, axis, long = (b if is_row else a), (-1 if is_row else -2), 8 * tiling.lanes
-    is_along = isinstance(matrix, np.ndarray) and matrix.strides[axis] == matrix.itemsize and c.shape[axis] >= long
-    _by_vector(tiling, is_row, (long, 1) if is_along else (tiling.lanes, tiling.lanes), a, b, c)
+    """A tile has several registers of sums, since each multiply-add waits for the last one of its chain."""
+    matrix, axis, lanes = (b if is_row else a), (-1 if is_row else -2), tiling.lanes
+    length, pitch = c.shape[axis], matrix.strides[axis] if isinstance(matrix, np.ndarray) else 0
+    if pitch != matrix.dtype.itemsize:
+        _by_vector(tiling, is_row, (2 * lanes if pitch % _ALIASED and length > 4 * lanes else lanes, lanes), a, b, c)
+    elif length * a.shape[-1] * pitch > _CACHED and length >= 64 * lanes and c.dtype == tiling.result == tiling.wide:
+        share = -(-length // (2 * lanes * get_threads())) * 2 * lanes
+        _by_sweeps(tiling, is_row, min(share, _SWEEP // tiling.wide.itemsize), a, b, c)
+    else:
+        _by_vector(tiling, is_row, (lanes * next(n for n in (8, 4, 2, 1) if n == 1 or length >= n * lanes), 1), a, b, c)
 
 
 def _with_buffers(tiling: Tiling, a: Operand, b: Operand, c: Operand) -> None:
@@ -141,41 +154,58 @@ def _by_elements(tiling: Const[Tiling], a: Any, b: Any, c: Any) -> None:
         c[p] = narrowed(total, tiling, c.dtype)
 
 
+def _advance(tiling: Tiling, is_row: bool, a: Any, b: Any, batch: Any, at: Any, k: Any, steps: int, sums: Any) -> Any:
+    """The sums from `at` on of a result that is a row or a column, after some steps from `k` on."""
+    if is_row:
+        weights = vector.load(a, (*_within(a, batch), 0, k), steps)
+        matrix = vector.load(b, (*_within(b, batch), k, at), (steps, len(sums)), fill=0)
+    else:
+        weights = vector.load(b, (*_within(b, batch), k, 0), (steps, 1))[:, 0]
+        matrix = vector.load(a, (*_within(a, batch), at, k), (len(sums), steps), fill=0).T
+    return vector.contract(widened(weights, tiling), widened(matrix, tiling), sums, einsum="k,ki->i", kind=tiling.kind)
+
+
+def _put(is_row: bool, c: Any, batch: Any, at: Any, values: Any) -> None:
+    vector.store(c, (*batch, 0, at) if is_row else (*batch, at, 0), values if is_row else values[:, None])
+
+
 @kernel
-def _by_vector(tiling: Const[Tiling], is_row: bool, tile: Const[Shape], a: Any, b: Any, c: Any) -> None:
+def _by_vector(tiling: Const[Tiling], is_row: Const[bool], tile: Const[Shape], a: Any, b: Any, c: Any) -> None:
     """The result is a row or a column. Each element of the matrix is used once, so nothing is packed."""
     (length, stride), depth = tile, a.shape[-1]
-
-    def advance(sums: Any, batch: Any, at: Any, k: Any, steps: int) -> Any:
-        if is_row:
-            weights = vector.load(a, (*_within(a, batch), 0, k), steps)
-            matrix = vector.load(b, (*_within(b, batch), k, at), (steps, length), fill=0)
-        else:
-            weights = vector.load(b, (*_within(b, batch), k, 0), (steps, 1))[:, 0]
-            matrix = vector.load(a, (*_within(a, batch), at, k), (length, steps), fill=0).T
-        return vector.contract(
-            widened(weights, tiling), widened(matrix, tiling), sums, einsum="k,ki->i", kind=tiling.kind
-        )
-
     for p in grid(*c.shape[:-2], 1, range(0, c.shape[-1 if is_row else -2], length)):
         *batch, _, at = p
         sums = np.zeros(length, tiling.wide)
         for group in range(depth // stride):
-            sums = advance(sums, batch, at, group * stride, stride)
+            sums = _advance(tiling, is_row, a, b, batch, at, group * stride, stride, sums)
         for k in range(depth - depth % stride, depth):
-            sums = advance(sums, batch, at, k, 1)
-        values = narrowed(sums, tiling, c.dtype)
-        if is_row:
-            vector.store(c, (*batch, 0, at), values)
-        else:
-            vector.store(c, (*batch, at, 0), values[:, None])
+            sums = _advance(tiling, is_row, a, b, batch, at, k, 1, sums)
+        _put(is_row, c, batch, at, narrowed(sums, tiling, c.dtype))
 
 
 @kernel
-def _by_tiles(tiling: Const[Tiling], a: Any, b: Any, c: Any) -> None:
+def _by_sweeps(tiling: Const[Tiling], is_row: Const[bool], width: int, a: Any, b: Any, c: Any) -> None:
+    """The same with the sums in `c`, so that a matrix that lies along them is read in long stretches."""
+    length, depth, lanes = c.shape[-1 if is_row else -2], a.shape[-1], 2 * tiling.lanes
+
+    def sweep(batch: Any, first: Any, k: Any, steps: int) -> None:
+        for at in grid(range(first, min(first + width, length), lanes)):
+            place, shape = ((*batch, 0, at), (1, lanes)) if is_row else ((*batch, at, 0), (lanes, 1))
+            sums = vector.load(c, place, shape, fill=0).reshape(lanes) if k else np.zeros(lanes, c.dtype)
+            _put(is_row, c, batch, at, _advance(tiling, is_row, a, b, batch, at, k, steps, sums))
+
+    for p in grid(*c.shape[:-2], 1, range(0, length, width)):
+        *batch, _, first = p
+        for group in range(depth // _STEPS):
+            sweep(batch, first, group * _STEPS, _STEPS)
+        for k in range(depth - depth % _STEPS, depth):
+            sweep(batch, first, k, 1)
+
+
+@kernel
+def _by_tiles(tiling: Const[Tiling], shape: Const[Shape], a: Any, b: Any, c: Any) -> None:
     """`b` stays in the cache as it lies, so nothing is packed. At a ragged edge the tiles slide back until they fit."""
-    shape = height, width = tiling.height, tiling.width
-    rows, columns = c.shape[-2:]
+    (height, width), (rows, columns) = shape, c.shape[-2:]
     for part in range(4):
         downward, across = _starts(rows, height, part // 2), _starts(columns, width, part % 2)
         for p in grid(*c.shape[:-2], downward, across):

@@ -9,7 +9,7 @@ A small loop over rows gets a third region, the rim, for the two ends of a row t
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, reduce
 
 from plait import ops
 from plait.ir import Function, Op, Region, Value, types_of
@@ -73,7 +73,8 @@ class _Splitter(Rewriter):
             return self.copy(op, operands, at_edge=proof.rim is not None)
         if op.name in ACCESSES:
             ranges = enumerate(bounds_of(self.b, op.attrs["field"]))
-            proved = [axis for axis, (low, size) in ranges if self.require(proof, operands[2 + axis], low, low + size)]
+            require = self.require if op.attrs["field"].type.sparse else self.require_unless_idle
+            proved = [axis for axis, (low, size) in ranges if require(proof, operands[2 + axis], low, low + size)]
             return self.copy(op, operands, proved=frozenset(proved), at_edge=proof.rim is not None)
         if op.name == "for":
             return self.serial(proof, op, operands)
@@ -135,6 +136,18 @@ class _Splitter(Rewriter):
         limit = _clamp(y)
         low, high = {"mod": (0, limit), "minimum": (-_FAR, limit + 1), "maximum": (limit, _FAR)}[name]
         return x if self.require(proof, x, low, high) else None
+
+    def require_unless_idle(self, proof: _Proof, index: Value, low: Vector, high: Vector) -> bool:
+        """An index that moves with an empty serial loop needs no room. This is not for trees, whose look-ups hoist."""
+        b, form, before = self.b, self.b.facts.form(index), [*proof.lows, *proof.highs]
+        holds = self.require(proof, index, low, high)
+        loops = [ends for counter, ends in proof.counters.items() if form and counter in dict(form.terms)]
+        if holds and loops:
+            is_idle = reduce(ops.or_, (b.compute(first) > b.compute(last) for first, last in loops))
+            pairs = zip(before, [*proof.lows, *proof.highs], strict=True)
+            after = [new if new is old else ops.select(is_idle, b.value(old), new) for old, new in pairs]
+            proof.lows, proof.highs = after[: len(proof.lows)], after[len(proof.lows) :]
+        return holds
 
     def require(self, proof: _Proof, index: Value, low: Vector, high: Vector) -> bool:
         """Shrink the box until `low <= index < high` holds in it, if the index is simple enough."""

@@ -63,7 +63,7 @@ def _tile_accesses(loop: Op, body: Region, names: Sequence[str]) -> list[Op]:
         is_tile = len(walk.lanes) > 1 and min(step.size for step in walk.lanes) > SHORT and not sparse_field(loop)
         return accesses if is_tile else []
     rows = Counter((op.name, op.attrs["field"]) for op in accesses if prod(op.operands[0].shape) > 1)
-    return [op for op in accesses if rows[op.name, op.attrs["field"]] >= SHORT]
+    return [op for op in accesses if rows[op.name, op.attrs["field"]] >= SHORT] if only_moves_tiles(body) else []
 
 
 def _shift(access: Op, counter: Value, step: int) -> Shape | None:

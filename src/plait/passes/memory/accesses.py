@@ -159,13 +159,17 @@ class Lowering(Rewriter):
         index, bounds, positions = operands[2 : 2 + field.type.rank], bounds_of(b, field), list(positions)
         mask = operands[0]
         inside = {axis: _is_inside(b, positions[axis], bounds[axis][1]) for axis in doubtful}
-        valid, present = b.value(True), b.value(True)
+        valid, present, row, lanes = b.value(True), b.value(True), b.value(True), mask
         for axis in doubtful:
             (origin, extent), rule = bounds[axis], rule_of(op, axis)
             if rule == "error":
                 valid &= inside[axis]
             elif rule in ("constant", "clip"):
                 present &= inside[axis]
+                if op.attrs.get("tile") and (form := b.facts.form(positions[axis])) and not form.steps:
+                    row &= _is_inside(b, b.compute(form), extent)
+                else:
+                    lanes &= inside[axis]
             else:
                 valid &= extent > 0
                 if rule == "clamp":
@@ -174,7 +178,9 @@ class Lowering(Rewriter):
                     positions[axis] = self.wrapped(index[axis], origin, extent, inside[axis])
         bad = mask & ~valid
         self.check(op, ~b.any(bad), bad, index)
-        results = self.move(op, operands, positions, mask & present, safe=False)
+        # A row of a tile that lies outside is skipped: a masked access to unmapped memory takes hundreds of cycles.
+        move = partial(self.move, op, operands, positions, lanes, safe=False)
+        results = b.when(row, move, lambda: operands[1 : 1 + len(op.results)])
         if op.name != "load":
             return results
         outside = operands[1] if op.attrs["clip"] else _background(field, index[field.type.ndim :])
