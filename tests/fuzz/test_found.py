@@ -38,3 +38,19 @@ def test_a_copy_whose_source_is_contiguous_along_an_axis_of_one_cell():
     target = pt.field(pt.Layout((2, 2, 32), (2, 1, 4)), np.float64)
     move(source, target)
     np.testing.assert_array_equal(target.to_numpy(), [source[0, :2], np.zeros((2, 32))])
+
+
+def test_a_single_private_copy_is_not_taken_for_its_field(monkeypatch):
+    @pt.kernel
+    def count(x):
+        for i in pt.grid(44):
+            x[i] += 1
+            x[i % 43 + 2] += 2
+
+    monkeypatch.setattr("plait.passes.reductions.scatter._CHUNK_WORK", 16)
+    monkeypatch.setenv("PLAIT_CACHE", "off")
+    layout = pt.Layout(((8, 6),), ((6, 1),), offset=8, swizzle=pt.layout.Swizzle(3, 3, 3))
+    x = pt.asfield(np.full(64, 5, np.float32), layout=layout, shape=45)
+    count(x)
+    cells = np.arange(44)
+    assert x.to_numpy().tolist() == (5 + np.bincount(cells, minlength=45) + 2 * np.bincount(cells % 43 + 2)).tolist()

@@ -91,7 +91,8 @@ class Folder(Builder):
         if name in PURE:
             return (self.fold(name, values, types[0], attrs),)
         if name in READS:
-            key = self._epoch, _key(name, values, types[0], attrs)
+            view = getattr(attrs.get("field"), "view", None)  # a private copy has its field's position
+            key = self._epoch, _key(name, values, types[0], attrs), view and view.position
             return self.remember(key, lambda: self._append(self.level, name, values, types, (), attrs))
         if name == "check":
             if self.facts.number(values[0]) == 1:
@@ -316,7 +317,6 @@ def _separate(form: Form, divisor: int) -> tuple[Form, Form]:
 def _key(name: str, operands: tuple[Value, ...], type: Type, attrs: Mapping[str, Any]) -> tuple[Hashable, ...]:
     key: tuple[Hashable, ...] = name, operands, type
     for attribute, value in attrs.items():
-        key += (
-            value.tobytes() if isinstance(value, np.ndarray) else value.position if attribute == "field" else value,
-        )
+        plain = value.position if attribute == "field" else value
+        key += (plain.tobytes() if isinstance(plain, np.ndarray) else plain,)
     return key
