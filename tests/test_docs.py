@@ -1,5 +1,6 @@
 """The examples in the README and the manual run, and print what they show."""
 
+import contextlib
 import doctest
 import re
 import sys
@@ -8,6 +9,8 @@ from types import ModuleType
 
 import pytest
 
+from tests.gpu.driver import emulated, why_no_hardware
+
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```(python|pycon)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [
@@ -15,8 +18,14 @@ PAGES = [
 ]
 
 
+@pytest.fixture
+def any_gpu():
+    with emulated() if why_no_hardware() else contextlib.nullcontext():
+        yield
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_page(page, tmp_path, monkeypatch):
+def test_page(page, tmp_path, monkeypatch, any_gpu):
     """A page's blocks run in order, in one module."""
     module = ModuleType("page")
     monkeypatch.setitem(sys.modules, module.__name__, module)

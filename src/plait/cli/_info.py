@@ -6,7 +6,7 @@ from plait.cli._exit import BAD_INPUT, fail
 
 
 def run() -> None:
-    """Print the CPU, the threads, the targets and the versions."""
+    """Print the CPU, the threads, the GPU, the targets and the versions."""
     import platform
     from importlib.metadata import version
 
@@ -30,7 +30,18 @@ def run() -> None:
         "threads": threads,
         "target": current(),
         "targets": ", ".join([*targets.runnable(), INTERPRETER]),
+        "gpu": _gpu(),
         "cache": _cache.summary(),
     }
     for name, value in rows.items():
         print(f"{name:<10}{value}")
+
+
+def _gpu() -> str:
+    from plait.storage import find_gpu
+
+    try:
+        gpu = find_gpu("cuda")
+    except (ValueError, RuntimeError) as error:
+        return f"none; {error}"
+    return f"{gpu.model}, sm_{gpu.architecture}, with {gpu.memory / 2**30:.0f} GiB"

@@ -45,6 +45,7 @@ attribute `space`, "shared" by a block or "local" to a thread, and their `mask` 
     reserve() [space, size]               the address of so many bytes
     barrier()                             waits for the threads of the block
     swap(value) [distance]                the value of the thread of this warp whose number differs in these bits
+    poll(iterations)                      counts them, and now and then ends the thread if the host says so
     rank(number)                          orders the checks and prints that follow among those of other threads
 
 An `if` may have the attribute `likely`; its other branch is cold. A `check` may have the attribute `field`, and its
@@ -65,7 +66,7 @@ READS = frozenset({"load", "read", "gather"})
 
 WRITES = frozenset(
     {"store", "scatter", "scatters", "atomic", "write", "spread", "exchange", "grow", "call"}
-    | {"activate", "deactivate", "append", "grid", "barrier"}
+    | {"activate", "deactivate", "append", "request", "grid", "barrier"}
 )
 
 ACCESSES = frozenset({"load", "store", "scatter", "atomic"})

@@ -110,6 +110,9 @@ class _Nest:
             run()
         else:
             b.when(cells > _CELLS_A_THREAD, run, partial(self.by_threads, waits))
+            self.code.report.add(
+                self.loop.site, f"a thread for each, where the loops inside have at most {_CELLS_A_THREAD} cells"
+            )
 
     def unchecked(self) -> None:
         light = (loop for loop in self.threaded(self.loop) if is_light(loop.regions[0]))
@@ -154,7 +157,8 @@ class _Nest:
             tiles = Cells(b, walk.starts, walk.stops, staging.grouping)
             code.grid(b.assume(tiles.total, 1, MOST_BLOCKS), BLOCK, waits, partial(staging.run, code, tiles))
             return
-        remarks.threaded(code.report, self.survey, self.loop, plan, code.version.aligned, "threads")
+        if self.takes_threads:
+            remarks.threaded(code.report, self.survey, self.loop, plan, code.version.aligned, "threads")
         cells = Cells(b, walk.starts, walk.stops, plan.grouping)
         cells.total = cells.total if reach is None else clamp(b, cells.total, 1, reach)
         blocks = clamp(b, ceiling(b, cells.total, BLOCK * plan.repeats), 1, MOST_BLOCKS)

@@ -76,13 +76,15 @@ class Survey:
         return _order(access.attrs["field"].type, axes, shifts, len(index))
 
     def lead(self, loop: Op) -> tuple[FieldParam | None, Order]:
-        """The field whose order the threads follow, with a digit for every axis. Writes count the most."""
+        """The field whose order the threads follow, with a digit for every axis. Inner loops count the most."""
         body = loop.regions[0]
         votes: Counter[Order] = Counter()
         voters: dict[Order, FieldParam] = {}
+        repeated = {access for op in body.walk() if op.name != "if" for own in op.regions for access in accesses(own)}
         for access in accesses(body):
             if (order := self.order_of(access, body.args)).digits:
-                votes[order] += 2 if access.name == "load" else 5
+                is_packed = self.step(access, body.args[order.digits[0][0]]) is not None
+                votes[order] += 1 if not is_packed else 16 if access in repeated else 2 if access.name == "load" else 5
                 voters.setdefault(order, access.attrs["field"])
         order = votes.most_common(1)[0][0] if votes else Order((), (None,) * len(body.args))
         rest = [(axis, None) for axis in reversed(range(len(body.args))) if (axis, None) not in order.digits]

@@ -114,7 +114,7 @@ class Gpu:
 
     def allocate(self, nbytes: int) -> "Allocation":
         """Device memory that is aligned to 256 bytes and holds anything."""
-        size = nbytes or _SMALLEST
+        size = -(-nbytes // 4) * 4 or _SMALLEST  # an atomic update of a byte takes the whole word around it
         if size > self.memory:
             raise self._no_room(size)
         if self._pool is None:
