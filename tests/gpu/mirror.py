@@ -1,7 +1,7 @@
 """Runs kernels on a GPU although their fields are on the CPU, so that any test of the language can be one of the GPU.
 
 Each call copies the fields' memory there and back, with the same alignment and overlaps. What a GPU cannot take,
-sparse and unaligned fields, stays on the CPU.
+sparse, unaligned and huge fields, stays on the CPU.
 """
 
 import contextlib
@@ -15,6 +15,8 @@ from plait.backend import cpu, cuda
 from plait.backend.cpu import targets as cpu_targets
 from plait.runtime import kernels, targets
 from plait.storage import Field, find_gpu, span
+from plait.storage.addressing import whole
+from plait.storage.gpu.store import OnGpu
 from plait.storage.system import array_at
 
 _PREFIX = "mirrored "
@@ -45,22 +47,33 @@ def mirrored():
 
 
 def _run(function, program, gpu, written, fields, values):
-    if any(field._words[0] % field.dtype.itemsize for field in fields):
-        return cpu.load(function, "native")(fields, values)
     ranges = _merged(map(span, fields))
-    memories = [gpu.allocate(high - low + low % 256 + 4) for low, high in ranges]
-    moves = [memory.address + low % 256 - low for memory, (low, _) in zip(memories, ranges, strict=True)]
-    for (low, high), move in zip(ranges, moves, strict=True):
-        gpu.upload(low + move, _bytes(low, high))
-    own = [
-        next(move for (low, high), move in zip(ranges, moves, strict=True) if low <= span(x)[0] <= high) for x in fields
-    ]
+    is_aligned = not any(field._words[0] % field.dtype.itemsize for field in fields)
+    if not is_aligned or sum(high - low for low, high in ranges) > gpu.memory // 32:
+        return cpu.load(function, "native")(fields, values)
+    memories = {low: gpu.allocate(high - low + low % 256) for low, high in ranges}
+    twins = []
+    for field in fields:
+        low = max(low for low in memories if low <= span(field)[0])
+        address = memories[low].address + low % 256 + field._words[0] - low
+        twins.append(Field(OnGpu(gpu, memories[low], address, field._store.geometry), field._options))
+        _move(field, twins[-1])
     try:
-        return program([_moved(field, move) for field, move in zip(fields, own, strict=True)], values)
+        return program(twins, values)
     finally:
         for position in written:
-            low, high = span(fields[position])
-            gpu.download(_bytes(low, high), low + own[position])
+            _move(twins[position], fields[position])
+
+
+def _move(source, goal):
+    """The whole span, so that a write into a gap shows; only the cells if they lie very far apart."""
+    (low, high), (start, stop) = span(source), span(goal)
+    if high - low > 2**24:
+        goal._store.write(whole(source._store.extents), source.to_numpy())
+    elif goal._store.gpu:
+        goal._store.gpu.upload(start, _bytes(low, high))
+    else:
+        source._store.gpu.download(_bytes(start, stop), low)
 
 
 def _merged(spans):
@@ -75,10 +88,3 @@ def _merged(spans):
 
 def _bytes(low, high):
     return array_at(low, None, np.dtype(np.uint8), (high - low,), (1,))
-
-
-def _moved(field, distance):
-    """The field as compiled code sees its copy. Python must not read it."""
-    other = Field(field._store, field._options)
-    other._words = (field._words[0] + distance, *field._words[1:])
-    return other
