@@ -1,5 +1,7 @@
 """`sum`, `prod`, `min` and `max` against NumPy, and against the definition of the even-odd order."""
 
+import tracemalloc
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -90,7 +92,7 @@ def test_sparse_fields_reduce_their_active_cells():
     is_active[tuple(axis + 3 for axis in index)] = True
     a = x.to_numpy()
     assert pt.min(x) == a[is_active].min()
-    for axes in [(0,), (0, 2), (0, 1, 2)]:
+    for axes in [(), (0,), (0, 2), (0, 1, 2)]:
         assert_same_bits(pt.sum(x, axes), even_odd(np.where(is_active, a, F(0)), axes))
     least = np.min(a, axis=1, where=is_active, initial=np.inf)
     assert_same_bits(pt.min(x, 1), np.where(is_active.any(axis=1), least, F(7)))
@@ -102,6 +104,32 @@ def test_masked_cells_do_not_count():
     assert (pt.prod(x), pt.min(x)) == (30, 2)
     assert pt.min(x, axis=0)[[4, 5, 20]].tolist() == [2, 0, 3]
     assert pt.sum(x, axis=1)[[3, 4, 9]].tolist() == [5, 0, 5]
+
+
+def test_axes_of_a_trimmed_field_of_vectors_and_of_lists():
+    x = pt.root.pointer("ij", (9, 30)).bitmasked("ij", (8, 12)).place((F, 2), shape=(67, 353))
+    is_active, a = (
+        np.random.default_rng(0).random(x.shape) < np.linspace(-0.1, 0.1, 353),
+        1 + spread((67, 353, 2)) / 999,
+    )
+    x[np.nonzero(is_active)] = a[is_active]
+    with threads(3):
+        assert_same_bits(pt.prod(x, 1), even_odd(np.where(is_active[..., None], a, F(1)), [1], np.multiply))
+    lists = pt.root.dense("i", 3).dynamic("j", 5000).place(np.uint8)
+    lists[0, :70], lists[2, :1999] = 200, 3
+    assert pt.sum(lists, 1).tolist() == [14_000, 0, 5997]
+
+
+def test_scratch_memory_of_sparse_axes_follows_the_blocks():
+    x = pt.field(pt.root.pointer("ij", 512).dense("ij", 16), background=5)
+    x[:2048, :2048] = 1
+    pt.max(x, axis=0)
+    tracemalloc.start()
+    result = pt.max(x, axis=0)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert result[2047:2049].tolist() == [1, 5]
+    assert peak < x.nbytes / 8
 
 
 def test_a_huge_sparse_field_costs_what_is_active():

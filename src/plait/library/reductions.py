@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from plait import ops
 from plait.library import chunked
+from plait.library.blockwise import Operation, reduce_columns
 from plait.library.gpu.reductions import reduce as reduce_on_gpu
 from plait.ops import DType
 from plait.runtime import Const, grid, kernel
@@ -34,6 +35,8 @@ _FEW_RESULTS = 256
 _MANY_CELLS = 2**15
 _RUNS = 64
 """Few results of many cells make too few tasks, so their first axis is cut into about this many subtrees."""
+_LONG_ROW = 512
+"""Contiguous cells are cut no shorter."""
 
 
 def sum(x: Any, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False) -> Any:
@@ -67,7 +70,7 @@ class _Kernels(NamedTuple):
     into: Callable[..., Any]
     by_rows: Callable[..., Any]
     along: Callable[..., Any]
-    merge: Callable[..., Any]
+    operation: Operation
 
 
 @cache
@@ -123,23 +126,7 @@ def _kernels(name: str, dtype: DType, cell: tuple[int, ...]) -> _Kernels:
         for p in grid(out.shape[: x.ndim]):
             out[p] = line(x, _items(p), axes, extents, run).astype(out.dtype)
 
-    @kernel
-    def merge(bounds: Any, keys: Any, values: Any) -> None:
-        """Leave each segment's tree in its first place. The part that has been read serves as the stack."""
-        for segment in grid(len(bounds) - 1):
-            bottom, stop = bounds[segment], bounds[segment + 1]
-            top = bottom
-            for k in range(bottom + 1, stop + 1):
-                key = keys[k] if k < stop else 2**62
-                while top > bottom and keys[top - 1] ^ keys[top] < keys[top] ^ key:
-                    values[top - 1] = combine(values[top - 1], values[top])
-                    top -= 1
-                if k < stop:
-                    top += 1
-                    keys[top], values[top] = key, values[k]
-            values[bottom] = combine(first, values[bottom])
-
-    return _Kernels(first, whole, into, by_rows, along, merge)
+    return _Kernels(first, whole, into, by_rows, along, Operation(first, term, combine, of_vector))
 
 
 def _items(coordinate: Any) -> list[Any]:
@@ -172,7 +159,7 @@ def _plain_kernels(name: str, dtype: DType) -> _Kernels:
 def _reduce(name: str, x: Any, axis: Axes, dtype: DTypeLike | None, keepdims: bool) -> Any:
     if type(x) is np.ndarray and axis is dtype is None and not keepdims and x.size:
         plain = _plain_kernels(name, x.dtype)
-        has_short_rows = x.size >= _MANY_CELLS and SHORT < x.shape[-1] <= _FEW_CELLS and x.flags.c_contiguous
+        has_short_rows = x.size >= _MANY_CELLS and x.shape[-1] <= (_FEW_CELLS if x.flags.c_contiguous else SHORT)
         return plain.by_rows(x) if has_short_rows else plain.whole(x)
     if chunked.is_chunked(x):
         x, own = chunked.without_empty_chunks(x), _result_dtype(name, as_dtype(x.dtype))
@@ -196,7 +183,7 @@ def _reduce(name: str, x: Any, axis: Axes, dtype: DTypeLike | None, keepdims: bo
         return reduce_on_gpu(lambda dtype: _kernels(name, dtype, cell), x, axes, result_dtype, keepdims)
     if len(axes) < len(shape):
         field = asfield(x)
-        reduce_axes = _reduce_listed if is_sparse and not _suits_dense_loop(name, field) else _reduce_box
+        reduce_axes = _reduce_sparse if is_sparse else _reduce_box
         result = reduce_axes(name, field, tuple(axes), result_dtype)
         return result if keepdims else result.squeeze(tuple(axes))
     total = kernels.whole(x)
@@ -227,7 +214,8 @@ def _reduce_box(name: str, x: Field, axes: tuple[int, ...], dtype: DType) -> Arr
     out = np.empty((*shape, *x.cell), dtype)
     extents = tuple(x.shape[axis] for axis in axes)
     if out.size <= _FEW_RESULTS and math.prod(extents) >= _MANY_CELLS and _fastest_axis(x) in axes:
-        run = 1 << ((extents[0] - 1) // _RUNS).bit_length()
+        least = _LONG_ROW if _fastest_axis(x) == axes[0] else 1
+        run = builtins.max(1 << ((extents[0] - 1) // _RUNS).bit_length(), least)
         shape[axes[0]] = -(-extents[0] // run)
         subtrees = np.empty((*shape, *x.cell), kernels.start.dtype)
         kernels.along(x, subtrees, axes, (), run)
@@ -241,38 +229,13 @@ def _fastest_axis(x: Field) -> int:
     return next((digit.axis for digit in x._type.block.digits if digit.axis < x.ndim), 0)
 
 
-def _suits_dense_loop(name: str, x: Field) -> bool:
-    """Whether the inactive cells of a sparse field leave the result alone, and are few enough to be visited."""
-    return name == "sum" and not x._type.background and math.prod(x.shape) <= 256 * x.nbytes
-
-
-def _reduce_listed(name: str, x: Field, axes: tuple[int, ...], dtype: DType) -> Array:
-    """As `_reduce_box`, for the active cells only and in a time that follows their number."""
-    kernels, index = _kernels(name, dtype, x.cell), x.active()
-    shape = [1 if axis in axes else extent for axis, extent in enumerate(x.shape)]
-    out = np.empty((*shape, *x.cell), dtype)
+def _reduce_sparse(name: str, x: Field, axes: tuple[int, ...], dtype: DType) -> Array:
+    """As `_reduce_box`, for the active cells only."""
+    kernels = _kernels(name, dtype, x.cell)
+    out = np.empty((*(1 if axis in axes else extent for axis, extent in enumerate(x.shape)), *x.cell), dtype)
     out[...] = x._background if name in ("min", "max") else kernels.start
-    if not index[0].size:
-        return out
-    values = np.empty((index[0].size, *x.cell), kernels.start.dtype)
-    _gather(x, np.stack(index), values, dtype)
-    places = np.stack([column - low for column, low in zip(index, x.origin, strict=True)])
-    for axis in reversed(axes):
-        keys, places[axis] = places[axis].copy(), 0
-        order = np.lexsort((keys, *places))
-        places, values = places[:, order], values[order]
-        bounds = np.flatnonzero(np.r_[True, np.diff(places).any(axis=0), True])
-        kernels.merge(bounds, keys[order], values)
-        places, values = places[:, bounds[:-1]], values[bounds[:-1]]
-    with np.errstate(over="ignore"):
-        out[tuple(places)] = values
+    reduce_columns(kernels.operation, x, axes, out)
     return out
-
-
-@kernel
-def _gather(x: Any, index: Any, values: Any, dtype: Any) -> None:
-    for k in grid(index.shape[1]):
-        values[k] = x[tuple(index[axis, k] for axis in range(x.ndim))].astype(dtype)
 
 
 @kernel

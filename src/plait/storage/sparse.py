@@ -137,7 +137,14 @@ class Sparse(Store):
                 runs[self.nodes.held_slots()] = cell.reshape(-1, 1)
 
     def active(self) -> Positions:
-        return blocks.cells_of(self._corners(), self.nodes.block_shape, self.extents[: self.ndim])
+        return blocks.cells_of(self.corners(), self.nodes.block_shape, self.extents[: self.ndim])
+
+    def corners(self) -> Array:
+        """The lowest cell of each active block, as a row."""
+        with self.nodes.lock:
+            _, corners = self.nodes.blocks()
+        inside: Array = corners[(corners < self.extents[: self.ndim]).all(axis=1)]
+        return inside
 
     def is_active_one(self, position: tuple[int, ...]) -> bool:
         with self.nodes.lock:
@@ -163,7 +170,7 @@ class Sparse(Store):
     def dilate(self, cells: int, wrap: bool) -> None:
         nodes, shape = self.nodes, self.extents[: self.ndim]
         with nodes.lock:
-            if len(corners := self._corners()):
+            if len(corners := self.corners()):
                 corners = blocks.dilated(corners, nodes.block_shape, shape, cells, wrap, nodes.check_room)
                 nodes.find(list(corners.T), activate=True)
 
@@ -211,19 +218,13 @@ class Sparse(Store):
     def _offsets(self, slots: Array, at: Positions) -> Array:
         return np.broadcast_to(slots * self._block_size + self._in_block.of_many(at), common_shape(at))
 
-    def _corners(self) -> Array:
-        with self.nodes.lock:
-            _, corners = self.nodes.blocks()
-        inside: Array = corners[(corners < self.extents[: self.ndim]).all(axis=1)]
-        return inside
-
     def _read_mostly_empty(self, box: Box) -> Array:
         """Start from the background, and visit the active cells in place of the box's."""
         outer, inner = box[: self.ndim], np.ix_(*box[self.ndim :])
         result = np.zeros([len(axis) for axis in box], self.dtype)
         if self._background is not None:
             result[...] = self._background[inner]
-        corners, block = self._corners(), self.nodes.block_shape
+        corners, block = self.corners(), self.nodes.block_shape
         batch = max(PIECE // prod(block), 1)
         for start in range(0, len(corners), batch):
             at = blocks.cells_of(corners[start : start + batch], block, self.extents[: self.ndim])
