@@ -243,3 +243,23 @@ def test_scratch_memory_is_small(tmp_path):
     (tmp_path / "peak.py").write_text(SCRATCH, "utf-8")
     done = subprocess.run([sys.executable, tmp_path / "peak.py"], capture_output=True, encoding="utf-8", check=True)
     assert int(done.stdout) < 16 * 10**6
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_inner_loops_of_every_short_length(dtype):
+    @pt.kernel
+    def by_rows(starts, values, sums, peaks):
+        for i in sums:
+            total, peak = -0.0, -np.inf
+            for k in pt.grid(range(starts[i], starts[i + 1])):
+                total += values[k]
+                peak = max(peak, values[k])
+            sums[i], peaks[i] = total, peak
+
+    starts = np.cumsum([0, *range(300, 0, -1)])
+    values, (sums, peaks) = spread(starts[-1], dtype), np.empty((2, 300), dtype)
+    values[-6:] = -0.0
+    by_rows(starts, values, sums, peaks)
+    rows = np.split(values, starts[1:-1])
+    assert_same_bits(sums, np.array([even_odd(row) for row in rows]))
+    assert_same_bits(peaks, np.array([row.max() for row in rows]))

@@ -1,8 +1,10 @@
-"""The primitives that can reduce, and their identities."""
+"""The primitives that can reduce: their identities, and the order in which they do."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
-from plait.ops.primitive import kind
+from plait.ops.primitive import Primitive, kind
 from plait.ops.tracing import DType, Vector
 
 
@@ -21,3 +23,10 @@ def identity(reducer: str, dtype: DType) -> Vector:
         case "maximum":
             return dtype.type(-np.inf if is_float else np.iinfo(dtype).min)
     return dtype.type(0)
+
+
+def even_odd(combine: Primitive, values: Sequence[Vector]) -> Vector:
+    """Combine neighbours until one value is left. An odd last one is carried up unchanged."""
+    while len(values) > 1:
+        values = [*map(combine, values[::2], values[1::2]), *values[len(values) // 2 * 2 :]]
+    return values[0]

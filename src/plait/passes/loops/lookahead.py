@@ -8,12 +8,13 @@ from plait.ops import Vector
 from plait.passes.core.folder import Folder
 from plait.passes.core.views import is_placed_late
 from plait.passes.memory.addressing import bounds_of, scattered, stride_of, word
-from plait.passes.memory.overlap import is_strided
+from plait.passes.memory.overlap import is_strided, span_of
 from plait.passes.planning.plan import Walk
 from plait.storage.fieldtype import CACHE_LINE, Word
 
 _NEAREST, _FARTHEST = 2**9, 2**16
 """The bytes by which a prefetch along a row may be ahead."""
+_STREAMS, _WINDOW, _CACHED = 4, 2**16, 2**24
 
 
 def look_ahead(b: Folder, loop: Op, corner: Sequence[Value], outside: Mapping[Value, Value]) -> None:
@@ -33,19 +34,24 @@ def look_ahead(b: Folder, loop: Op, corner: Sequence[Value], outside: Mapping[Va
         fastest, size = field.type.block.digits[0], field.type.dtype.itemsize
         if old[fastest.axis] is body.args[walk.lanes[0].axis] and (fastest.stride, field.type.unit) == (1, size):
             first = element_number(b, field, [own[at] if at in own else outside[at] for at in old])
-            for distance in _distances(b, field, walk, [at is body.args[-1] for at in old]):
+            for distance in _distances(b, field, walk, first, [at is body.args[-1] for at in old]):
                 b.emit("prefetch", [distance, first], unit=size)
 
 
-def _distances(b: Folder, field: FieldParam, walk: Walk, is_last: Sequence[bool]) -> list[Vector]:
+def _distances(b: Folder, field: FieldParam, walk: Walk, first: Value, is_last: Sequence[bool]) -> list[Vector]:
     """In bytes: the same columns in the rows that follow, or a stretch further on if rows are very short or long."""
     digits, size, (visits,) = field.type.block.digits, field.type.dtype.itemsize, walk.unrolled
     if walk.lanes[0].axis != visits.axis:
         rows = [stride_of(b, field, digit) * size for digit in digits if is_last[digit.axis]]
         return [(visits.size + k) * row for row in rows[:1] for k in range(visits.size)]
     row = stride_of(b, field, digits[1]) * size if len(digits) > 1 else b.value(0)
-    ahead = ops.select((row > _NEAREST) & (row <= _FARTHEST), row, _NEAREST)
-    return [ahead + line for line in range(0, visits.size * walk.width * size, CACHE_LINE)]
+    (low, high), lines = span_of(b, field), visits.size * walk.width * size // CACHE_LINE or 1
+    by_rows = (row > _NEAREST) & (row <= _FARTHEST)
+    # Memory delivers several streams faster than one. So a long run asks for the next window in that many parts.
+    in_parts, within = ~by_rows & (high - low > _CACHED) & (lines % _STREAMS == 0), first * size % _WINDOW
+    ahead = ops.select(in_parts, _WINDOW - within + within // _STREAMS, ops.select(by_rows, row, _NEAREST))
+    apart = ops.select(in_parts, b.value(_WINDOW // _STREAMS), CACHE_LINE * -(-lines // _STREAMS))
+    return [ahead + line % _STREAMS * apart + line // _STREAMS * CACHE_LINE for line in range(lines)]
 
 
 def element_number(b: Folder, field: FieldParam, index: Sequence[Value]) -> Value:

@@ -53,12 +53,6 @@ class EvenOdd:
         """
         b.emit("call", [stack, key, runs, data, width], routine=_routine(self, _Push))
 
-    def fold_values(self, values: Sequence[Value]) -> Value:
-        """The tree of a power of two of values."""
-        while len(values) > 1:
-            values = list(map(ops.PRIMITIVES[self.reducer], values[::2], values[1::2]))
-        return values[0]
-
     def fold_lanes(self, b: Folder, registers: Sequence[Value], radix: int) -> Sequence[Value]:
         """Reduce each `radix` neighbours, a power of two, in registers that lie end to end.
 

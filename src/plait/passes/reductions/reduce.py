@@ -19,6 +19,7 @@ from plait.passes.core.rewrite import Rewriter
 from plait.passes.core.views import Views
 from plait.passes.reductions.even_odd import EvenOdd
 from plait.passes.reductions.reduce_blocks import reduce_blocks
+from plait.passes.reductions.reduce_short import unless_short
 from plait.passes.reductions.reduce_tiles import reduce_tiles
 from plait.passes.reductions.reduction import Reduction
 
@@ -60,6 +61,7 @@ class _Orderer(Rewriter):
             groups.setdefault(tree, []).append(slot)
         loop = Reduction(self, self.views, op, bounds, groups, is_nested=self.depth > 1)
         field = op.attrs["field"]
-        run = partial(reduce_blocks, loop, field) if field and field.type.sparse else partial(reduce_tiles, loop)
+        dense = partial(unless_short, loop, partial(reduce_tiles, loop))
+        run = partial(reduce_blocks, loop, field) if field and field.type.sparse else dense
         is_filled = reduce(ops.and_, map(ops.lt, loop.starts, loop.stops))
         return self.b.when(is_filled, run, loop.nothing)

@@ -52,7 +52,7 @@ def store_subtrees(b: Folder, leaf: Leaf, walk: Walk, place: Sequence[Value], vi
         registers = [visit[k : k + tree.lanes] for visit in visits for k in range(0, walk.width, tree.lanes)]
         folded = ops.shuffle(tree.fold_lanes(b, registers, RADIX), np.arange(walk.width))
     else:
-        folded = tree.fold_values(visits)
+        folded = ops.even_odd(ops.PRIMITIVES[tree.reducer], visits)
     index = [*place[:-1], place[-1] // RADIX]
     index[lanes.axis] += np.arange(walk.width)
     store(b, leaf.view, [leaf.plane, *index], folded)

@@ -259,7 +259,7 @@ class _Unroller:
         for column, reducer in enumerate(self.reducers(op)):
             level = [leaf[column] for leaf in leaves]
             for axis in reversed(ranges):
-                level = [_even_odd(ops.PRIMITIVES[reducer], row) for row in _batches(level, len(axis))]
+                level = [ops.even_odd(ops.PRIMITIVES[reducer], row) for row in _batches(level, len(axis))]
             trees.append(level[0])
         return trees
 
@@ -274,12 +274,6 @@ def _call_whole(function: Callable[..., Any], types: Sequence[Type], *elements: 
 
 def _batches(items: list[Value], size: int) -> Iterator[list[Value]]:
     return (items[start : start + size] for start in range(0, len(items), size))
-
-
-def _even_odd(combine: ops.Primitive, row: list[Value]) -> Value:
-    while len(row) > 1:
-        row = [combine(*pair) if len(pair) == 2 else pair[0] for pair in _batches(row, 2)]
-    return row[0]
 
 
 def _ranges(loop: Op) -> list[range] | None:
