@@ -65,6 +65,23 @@ def test_the_first_bad_index_is_reported_as_on_the_cpu(gpu):
     assert gathered(*on(gpu, np.ones(50, np.float32), index % 50)) == 9000
 
 
+def test_a_block_stays_together_when_some_of_its_threads_have_failed(gpu):
+    @pt.kernel
+    def branching(x, index, out):
+        for i in out:
+            total = 0
+            for j in pt.grid(index.shape[1]):
+                total += x[index[i, j]]
+            for _ in range(total % 3):
+                for j in pt.grid(index.shape[1]):
+                    total += index[i, j]
+            out[i] = total
+
+    index = np.arange(3 * 200).reshape(3, 200) % 41
+    got, expected = messages(branching, gpu, np.arange(40), index, np.zeros(3, np.int64))
+    assert got == expected
+
+
 def test_nothing_runs_after_a_loop_has_failed(gpu):
     @pt.kernel
     def two(x, y):

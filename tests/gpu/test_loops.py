@@ -182,6 +182,25 @@ def test_a_scatter_loses_no_update(gpu, dtype):
     check(deposit, gpu, index, values, np.ones(8, dtype))
 
 
+def test_updates_of_one_cell_become_a_reduction(gpu):
+    @pt.kernel
+    def tally(x, total, counts, last):
+        for i, j in x:
+            total[()] += x[i, j]
+            if x[i, j] > 50:
+                counts[0] -= 1
+                if x[i, j] > 1000:
+                    counts[last] += 1
+            else:
+                counts[1] |= j
+
+    arguments = random((30, 70), np.int32).astype(np.float32), np.ones((), np.float32), np.ones(2, np.int64), 9
+    check(tally, gpu, *arguments)
+    assert "shfl" in tally.inspect(*arguments, target="sm_80").asm
+    with pytest.raises(IndexError, match=r"counts\[9\] is out of bounds"):
+        tally(*on(gpu, 100 * arguments[0], *arguments[1:]))
+
+
 def test_a_float_scatter_keeps_subnormals(gpu):
     @pt.kernel
     def deposit(values, bins):

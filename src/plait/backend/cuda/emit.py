@@ -1,7 +1,7 @@
 """Lowered grids to an LLVM module for NVPTX: entries, loops, and the ways out of a kernel.
 
-A kernel has one parameter, the words of the host's request. A thread that fails a check logs that and exits, which
-the barriers and shuffles of the others take for having arrived.
+A kernel has one parameter, the words of the host's request. A thread that fails a check logs that and exits. Barriers
+and shuffles do not wait for it, and the rest of its block exits at the next barrier, before its garbage can part them.
 """
 
 from collections import defaultdict
@@ -46,7 +46,7 @@ def entry_name(number: int) -> str:
 def emit(kernels: Sequence[Kernel], target: Processor, *, fastmath: bool) -> Emitted:
     module, sites = Module(target, THREAD, fastmath, defaultdict(lambda: 1)), list[Op]()
     names = [entry_name(number) for number in range(len(kernels))]
-    entries = [_Emitter(module, sites, name).entry(kernel) for name, kernel in zip(names, kernels, strict=True)]
+    entries = [_Emitter(module, sites, name, kernel).entry() for name, kernel in zip(names, kernels, strict=True)]
     if sites:
         numbers = {"head": log.HEAD, **{flag.name.lower(): flag.value for flag in log.Flag}}
         text = Path(__file__).with_name("device.ll").read_text("utf-8")
@@ -58,14 +58,15 @@ def emit(kernels: Sequence[Kernel], target: Processor, *, fastmath: bool) -> Emi
 
 
 class _Emitter(Control):
-    def __init__(self, module: Module, sites: list[Op], name: str) -> None:
-        self.w, self.sites, self.name = Writer(module), sites, name
+    def __init__(self, module: Module, sites: list[Op], name: str, kernel: Kernel) -> None:
+        self.w, self.sites, self.name, self.kernel = Writer(module), sites, name, kernel
+        self.may_exit = any(op.name in ("check", "poll") for op in kernel.body.walk())
         self.rank = "0"
         self.frame = ["  %fuel = alloca i64", f"  store i64 {_FUEL}, ptr %fuel"]
         self.rooms, self.shared_bytes = count(), 0
 
-    def entry(self, kernel: Kernel) -> str:
-        w, words = self.w, len(HEADER) + len(kernel.parameters)
+    def entry(self) -> str:
+        w, kernel, words = self.w, self.kernel, len(HEADER) + len(self.kernel.parameters)
         for arg, register in zip(kernel.body.args, ("ctaid", "tid"), strict=True):
             w.set(arg, w.let(f"zext i32 {w.call(f'llvm.nvvm.read.ptx.sreg.{register}.x', 'i32', [])} to i64"))
         for position, value in enumerate(kernel.parameters, len(HEADER)):
@@ -107,6 +108,8 @@ class _Emitter(Control):
                     fine = self.unless(w.get(op.operands[0]))
                     self.record(op, op.operands[1:])
                     self.exit(fine)
+                case "barrier":
+                    self.barrier()
                 case "poll":
                     self.poll(op.operands[0])
                 case name:
@@ -156,6 +159,14 @@ class _Emitter(Control):
             memory.store(w, value, f"{GLOBAL} {w.let(f'getelementptr i64, {GLOBAL} {place}, i64 {position}')}")
         self.jump(done, [])
         w.start(done)
+
+    def barrier(self) -> None:
+        w = self.w
+        if not self.may_exit:
+            w.call("llvm.nvvm.barrier0", "void", [])
+            return
+        arrived = w.call("llvm.nvvm.barrier0.popc", "i32", [("i32", "1")])
+        self.exit(self.unless(w.let(f"icmp eq i32 {arrived}, {w.call('llvm.nvvm.read.ptx.sreg.ntid.x', 'i32', [])}")))
 
     def poll(self, iterations: Value) -> None:
         w = self.w

@@ -94,14 +94,9 @@ def _swap(w: Writer, op: Op) -> None:
         w.set(op.results[0], w.let(f"{back} i32 {word} to {type}"))
 
 
-def _barrier(w: Writer, _: Op) -> None:
-    w.call("llvm.nvvm.barrier0", "void", [])
-
-
 LOWERINGS: dict[str, Lowering] = {
     "read": _read,
     "write": _write,
     "exchange": _exchange,
     "swap": _swap,
-    "barrier": _barrier,
 }

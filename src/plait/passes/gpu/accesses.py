@@ -60,11 +60,11 @@ class _Lowering(Lowering):
         if op.name == "store":
             return list(b.emit("write", [*address, operands[1], mask], unit=field.type.unit, field=field))
         expected = operands[-1] if op.attrs["reducer"] == "cas" else operands[1]
-        update = partial(self.update, address, op.attrs["reducer"], operands[1], expected)
+        update = partial(self.update, op, address, operands[1], expected)
         return list(b.when(mask, update, lambda: [field.type.dtype.type(0)]))[: len(op.results)]
 
-    def update(self, address: tuple[Value, Value], reducer: str, value: Value, expected: Value) -> Sequence[Vector]:
-        b, unit = self.b, value.dtype.itemsize
+    def update(self, op: Op, address: tuple[Value, Value], value: Value, expected: Value) -> Sequence[Vector]:
+        b, unit, reducer = self.b, value.dtype.itemsize, op.attrs["reducer"]
 
         def by_swaps() -> list[Value]:
             return [atomic_update(b, address, unit, reducer, value, expected)]
@@ -81,4 +81,6 @@ class _Lowering(Lowering):
             is_same = ops.eq(ops.bitcast(old + value, to=ops.INT32), ops.bitcast(old, to=ops.INT32))
             return b.when(is_same & ops.eq(value, 0), lambda: [old], by_swaps)
 
-        return b.when(ops.absolute(value) < _TINY, carefully, at_once, likely=False)
+        return b.when(
+            ops.absolute(value) < _TINY, carefully if op.name == "scatter" else by_swaps, at_once, likely=False
+        )

@@ -88,12 +88,11 @@ class DeviceCode(Rewriter):
             results = self.b.when(is_filled, partial(self.inner, op, walk), lambda: walk.trees.nothing)
             self.announce_inner(self.b.value(0))
             return results
-        if self.version.reach is None or op.name not in (*ACCESSES, "check") or (op.name != "check" and is_proved(op)):
-            return self.copy(op, operands)
-        if op.name == "check":
-            return []
-        strict = (axis for axis in range(op.attrs["field"].type.rank) if rule_of(op, axis) == "error")
-        return self.copy(op, operands, proved=frozenset(strict))
+        is_safe = self.version.reach is not None
+        if is_safe and op.name in ACCESSES and not is_proved(op):
+            strict = (axis for axis in range(op.attrs["field"].type.rank) if rule_of(op, axis) == "error")
+            return self.copy(op, operands, proved=frozenset(strict))
+        return [] if is_safe and op.name == "check" else self.copy(op, operands)
 
     def bounds(self, operands: Sequence[Value]) -> list[Value]:
         b, reach = self.b, self.version.reach
@@ -108,9 +107,8 @@ class DeviceCode(Rewriter):
         return bounds
 
     def walk(self, loop: Op, bounds: Sequence[Value], announce: Callable[[Value], None]) -> Walk:
-        return Walk(
-            self, loop, bounds, announce, is_ordered=self.survey.is_ordered(loop), is_jammed=self.is_jammed(loop)
-        )
+        is_ordered = self.survey.is_ordered(loop)
+        return Walk(self, loop, bounds, announce, is_ordered=is_ordered, is_jammed=self.is_jammed(loop))
 
     def is_jammed(self, loop: Op) -> bool:
         return (self.version.reach is not None or "small" in loop.attrs) and is_light(loop.regions[0])

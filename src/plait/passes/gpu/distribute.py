@@ -58,12 +58,8 @@ class _Distributor(DeviceCode):
         b, sizes = self.b, self.b.values([blocks, threads])
 
         def run(*numbers: Value) -> None:
-            body(
-                *(
-                    b.assume(number, 0, b.facts.interval(size).high - 1)
-                    for number, size in zip(numbers, sizes, strict=True)
-                )
-            )
+            lasts = (b.facts.interval(size).high - 1 for size in sizes)
+            body(*(b.assume(number, 0, last) for number, last in zip(numbers, lasts, strict=True)))
 
         self.is_host, self.outer, self.stage = False, 0, 0
         region = b.nest("loop", [Type(INT64)] * 2, run)
@@ -110,17 +106,15 @@ class _Nest:
             run()
         else:
             b.when(cells > _CELLS_A_THREAD, run, partial(self.by_threads, waits))
-            self.code.report.add(
-                self.loop.site, f"a thread for each, where the loops inside have at most {_CELLS_A_THREAD} cells"
-            )
+            remark = f"a thread for each, where the loops inside have at most {_CELLS_A_THREAD} cells"
+            self.code.report.add(self.loop.site, remark)
 
     def unchecked(self) -> None:
+        """The versions with and without vectors."""
         light = (loop for loop in self.threaded(self.loop) if is_light(loop.regions[0]))
-        widths = (pair for loop in light for pair in several(self.survey, loop, is_wide=True).widths)
-        options = (
-            (field, alignment_of(field.type, width)) for field, width in sorted(widths, key=lambda pair: pair[1])
-        )
-        aligned = {field: alignment for field, alignment in options if alignment}
+        widths = [pair for loop in light for pair in several(self.survey, loop, is_wide=True).widths]
+        widths.sort(key=lambda pair: pair[1])  # a field gets its widest
+        aligned = {field: found for field, width in widths if (found := alignment_of(field.type, width))}
         tests = [is_aligned(self.b, field, alignment) for field, alignment in aligned.items()]
         is_wide = bool(tests) and not find_staging(self.survey, self.loop) and reduce(ops.and_, tests)
         versions = Version(self.proof.reach, aligned), Version(self.proof.reach)
@@ -187,9 +181,8 @@ class _Nest:
     def in_turns(self, wanted: Value, blocks: Value, threads: Vector, waits: Vector, body: Callable[..., None]) -> None:
         """As many grids as it takes, if more blocks are wanted than one can have."""
         turns = ceiling(self.b, wanted, MOST_BLOCKS) if self.code.version.reach is None else self.b.value(1)
-        self.b.count(
-            0, turns, (), lambda turn: self.code.grid(blocks, threads, (turns > 1) | waits, partial(body, turn))
-        )
+        grid = partial(self.code.grid, blocks, threads, (turns > 1) | waits)
+        self.b.count(0, turns, (), lambda turn: grid(partial(body, turn)))
 
 
 def _nearest_loops(region: Region) -> Iterator[Op]:

@@ -28,7 +28,6 @@ class Kernel(NamedTuple):
     """Of the numbers of a block and a thread."""
     parameters: Sequence[Value]
     """What it uses of the host's."""
-    may_wait: bool
 
 
 def outline(function: Function) -> tuple[Function, list[Kernel]]:
@@ -45,7 +44,7 @@ class _Outliner(Rewriter):
         if op.name != "grid":
             return self.copy(op, operands)
         b, body = self.b, op.regions[0]
-        self.kernels.append(kernel := Kernel(body, body.free_values(), b.facts.number(operands[2]) != 0))
+        self.kernels.append(kernel := Kernel(body, body.free_values()))
         header = [*operands, *(find(b, self.function, place) for place in (Place.LOG, Place.LOG_BYTES, Place.FLAGS))]
         b.emit(
             "request",

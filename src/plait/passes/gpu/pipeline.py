@@ -13,6 +13,7 @@ from plait.passes.gpu.narrow import narrow_scalars
 from plait.passes.gpu.offload import offload
 from plait.passes.gpu.outline import Kernel, outline
 from plait.passes.gpu.polls import insert_polls
+from plait.passes.gpu.totals import total_scatters
 from plait.passes.gpu.vectors import join_accesses
 from plait.passes.gpu.workspace import with_workspace
 from plait.passes.planning.promote import promote_ranges
@@ -53,6 +54,7 @@ def stages(function: Function, report: Report) -> Iterator[Function]:
     yield (function := unroll(with_workspace(function), THREAD, report))  # n-D values to elements
     yield (function := promote_ranges(function, report))  # serial loops that could be parallel
     yield (function := lower_topology(function))  # a dense field's cells are always active
+    yield (function := total_scatters(function))  # updates of one cell to a reduction
     yield (function := cut_reductions(function))  # chunks for blocks, and then one block for their results
     yield (function := offload(function))  # serial accesses to the device
     yield (function := distribute(function, report))  # loops to grids of threads

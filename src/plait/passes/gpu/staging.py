@@ -7,16 +7,18 @@ swizzled so that neither has bank conflicts.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import takewhile
 
 from plait import ops
 from plait.ir import Op, Value
-from plait.ir.machine import PURE
+from plait.ir.machine import PURE, WRITES
 from plait.layout import Layout, Swizzle, find_swizzle
 from plait.ops import INT32
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.gpu.cells import Cells, Grouping
 from plait.passes.gpu.jam import MOST_OPERATIONS, Jam, Point
-from plait.passes.gpu.nests import Survey, accesses, size_of
+from plait.passes.gpu.nests import Survey, size_of
+from plait.passes.gpu.sections import everything
 from plait.passes.gpu.threads import BLOCK, WARP, Room, Team, barrier
 from plait.passes.memory.addressing import swizzled
 
@@ -72,10 +74,9 @@ def swizzle_for(side: int, itemsize: int) -> Swizzle:
 def find_staging(survey: Survey, loop: Op) -> Staging | None:
     """For an outermost loop whose body is light."""
     body, counts, (_, lead) = loop.regions[0], survey.counts(loop), survey.lead(loop)
-    written = {access.attrs["field"] for access in accesses(body) if access.name != "load"}
     along, found = lead.digits[0][0], dict[int, list[Op]]()
-    for op in body.ops:
-        if op.name == "load" and op.attrs["field"] not in written:
+    for op in takewhile(lambda op: not any(inner.name in WRITES for inner in everything([op])), body.ops):
+        if op.name == "load":
             axes = [axis for axis, _ in survey.order_of(op, body.args).digits]
             is_plain = all(inner.name in PURE for inner in _needed_by([op], body.ops)[:-1])
             if is_plain and along in axes[1:] and axes[0] != along:
