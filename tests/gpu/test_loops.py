@@ -192,7 +192,7 @@ def test_updates_of_one_cell_become_a_reduction(gpu):
                 if x[i, j] > 1000:
                     counts[last] += 1
             else:
-                counts[1] |= j
+                counts[1] += j
 
     arguments = random((30, 70), np.int32).astype(np.float32), np.ones((), np.float32), np.ones(2, np.int64), 9
     check(tally, gpu, *arguments)
