@@ -142,3 +142,28 @@ def test_reads_do_not_race_with_a_side_stream_of_cupy(cupy, torch):
         cupy.cuda.runtime.memsetAsync(array.data.ptr, 7, 1000, side.ptr)
         x = pt.asfield(array)
         assert (x[999], x._store.must_wait) == (7, True)
+
+
+@pt.kernel
+def doubled(x, y):
+    for p in x:
+        y[p] = 2 * x[p]
+
+
+def test_a_kernel_takes_the_tensors_of_both_as_they_are(torch, cupy):
+    x, y = torch.rand(300, 500, device="cuda"), cupy.zeros((500, 300), "f4")
+    doubled(x.T, y)
+    assert_same(cupy.asnumpy(y), 2 * x.T.cpu().numpy())
+    assert pt.sum(x)[()] == pt.sum(x.cpu())
+    assert torch.equal(torch.from_dlpack(pt.matmul(x, y)).cpu(), torch.from_numpy(pt.matmul(x.cpu(), y.get())))
+
+
+def test_a_kernel_comes_between_the_work_of_a_side_stream(torch):
+    x, y = torch.zeros(1000, device="cuda"), torch.zeros(1000, device="cuda")
+    doubled(x, y)
+    torch.cuda.synchronize()
+    torch.cuda._sleep(DELAY)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(2 * DELAY)
+        doubled(x.fill_(7), y)
+        assert y.cpu().tolist() == [14] * 1000
