@@ -54,3 +54,16 @@ def test_a_single_private_copy_is_not_taken_for_its_field(monkeypatch):
     count(x)
     cells = np.arange(44)
     assert x.to_numpy().tolist() == (5 + np.bincount(cells, minlength=45) + 2 * np.bincount(cells % 43 + 2)).tolist()
+
+
+def test_stores_across_many_lists_are_little_code():
+    @pt.kernel
+    def fill(x, rows):
+        for i in pt.grid(rows):
+            for j in pt.grid(18):
+                x[i, j] = i + j
+
+    x = pt.root.pointer("i", 1).dense("i", 5).dynamic("j", 22).place(np.int64)
+    assert fill.inspect(x, 3, target="x86-64-v3").llvm.count("\n") < 10_000
+    fill(x, 3)
+    np.testing.assert_array_equal(x[:3, :18], np.add.outer(range(3), range(18)))

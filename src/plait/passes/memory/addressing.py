@@ -25,6 +25,8 @@ from plait.storage import FieldType
 from plait.storage.fieldtype import Digit, Word
 
 _MOST_STRETCHES = 6
+_MOST_BLOCKS = 8
+"""Each block that the lanes lie in takes code of its own to find it, and much more to activate it."""
 
 Shares = tuple[Form, ...]
 """What one axis adds to the entry of each hop, and then to the offset in the block."""
@@ -110,6 +112,8 @@ def covers(b: Folder, field: FieldParam, positions: Sequence[Form], lanes: int) 
     result = []
     for choice in product(*choices):
         runs = _runs(b, field.type, [[shares[lane] for shares, _ in choice] for lane in range(lanes)])
+        if len({run.entries for run in runs}) > _MOST_BLOCKS:
+            return None
         result.append(Cover(runs, reduce(ops.and_, (mask for _, mask in choice if mask is not True), b.value(True))))
     return result
 

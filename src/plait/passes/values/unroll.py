@@ -33,6 +33,8 @@ Pieces = Sequence[Value]
 _SHORT_ROW = 4
 _LONG_ROW = 16
 _LARGE_VECTOR = 32
+_LIST_STORE = 1024
+"""The operations of a store to a list, which may have to extend it, lane by lane."""
 
 
 def unroll(function: Function, machine: Machine, report: Report) -> Function:
@@ -317,6 +319,8 @@ def _size(region: Region) -> int:
         if op.regions:
             trips = _trips(op) if op.name in ("for", "parallel") else None
             total += sum(map(_size, op.regions)) * (trips if trips and trips <= 32 else 1)
+        elif op.name == "store" and op.attrs["field"].type.gate().test == "length":
+            total += _LIST_STORE
         elif op.name not in ("const", "shuffle"):
             total += prod(op.operands[0].shape) if op.operands else 1
     return total
