@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import plait as pt
-from tests.gpu.support import assert_same_bits, on, random
+from tests.gpu.support import assert_same_bits, check, on, random
 
 
 @pt.kernel
@@ -63,6 +63,39 @@ def test_the_first_bad_index_is_reported_as_on_the_cpu(gpu):
         got, expected = messages(kernel, gpu, *arguments)
         assert got == expected
     assert gathered(*on(gpu, np.ones(50, np.float32), index % 50)) == 9000
+
+
+GUARDS = {
+    "0 < i < n - 1": True,
+    "not (i < 1 or i + 1 >= n)": True,
+    "i != 0 and n - 1 != i": True,
+    "i == 5": True,
+    "1 <= i <= n - 2": True,
+    "0 <= i < n - 1": False,
+    "0 < i <= n - 1": False,
+    "i > 0 or i < n - 1": False,
+    "i != 1 and i != n - 1": False,
+    "not 0 < i < n - 1": False,
+    "i - 1 < n - 1 and i > 0": False,
+}
+
+
+@pytest.mark.parametrize("guard", GUARDS)
+def test_the_host_proves_what_a_branch_keeps_in_bounds_and_no_more(driver, program, guard):
+    sim = program(f"""
+        @pt.kernel
+        def guarded(x, y):
+            n = len(x)
+            for i in x:
+                if {guard}:
+                    y[i] = x[i - 1] + x[i + 1]
+    """)
+    if not GUARDS[guard]:
+        got, expected = messages(sim.guarded, "cuda", random(40), random(40))
+        assert got == expected
+        return
+    check(sim.guarded, "cuda", random(40), random(40))
+    assert not driver.called("cuStreamQuery")
 
 
 def test_a_block_stays_together_when_some_of_its_threads_have_failed(gpu):

@@ -24,7 +24,7 @@ MOST_OPERATIONS = 1024
 """In all the copies of a body."""
 
 _STRAIGHT = PURE | {"load", "store", "scatter", "check", "assume"}
-_CHEAP = 32
+_CHEAP = 64
 """Both branches of an `if` of up to so many operations run, without a test."""
 
 

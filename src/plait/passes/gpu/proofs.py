@@ -1,5 +1,6 @@
 """What the host tests once, so that no thread has to: that no check in a nest of loops can fail."""
 
+import contextlib
 from collections.abc import Sequence
 from functools import reduce
 
@@ -19,6 +20,7 @@ Span = tuple[Value, Value]
 
 _FAR = 2**61
 _SMALL = Interval(-(2**31), 2**31)
+_NEGATIONS = {"lt": "ge", "le": "gt", "eq": "ne", "ne": "eq"}
 
 
 class _Unprovable(Exception):
@@ -30,36 +32,75 @@ class Proof:
 
     def __init__(self, b: Folder, facts: Facts, new: dict[Value, Value], loop: Op) -> None:
         """`facts` are those of the old values."""
-        self.b, self.facts, self.new = b, facts, new
-        self.ops = list(everything([loop]))
-        self.own = {value for op in self.ops for region in op.regions for value in region.args}
-        self.own.update(result for op in self.ops for result in op.results)
+        self.b, self.facts, self.new, self.loop = b, facts, new, loop
+        every = list(everything([loop]))
+        self.own = {value for op in every for region in op.regions for value in region.args}
+        self.own.update(result for op in every for result in op.results)
         self.ranges: dict[Value, tuple[Value, Value]] = {}
-        for op in self.ops:
+        for op in every:
             rank = {"for": 1, "parallel": len(op.operands) // 2}.get(op.name, 0)
             self.ranges.update((op.regions[0].args[k], (op.operands[k], op.operands[rank + k])) for k in range(rank))
         self.spans: dict[Value, Span] = {}
         self.conditions: list[Value] = []
-        is_narrow = all(op.attrs["field"].type.narrow for op in self.ops if op.name in ACCESSES)
+        is_narrow = all(op.attrs["field"].type.narrow for op in every if op.name in ACCESSES)
         self.reach = NARROW_LIMIT if is_narrow else 2**38
         """If the proof holds, no parallel loop of the nest has more cells, nor bounds further from zero."""
 
     def cannot_fail(self) -> Value | None:
         """A condition under which no check of the nest fails, or None if there is none."""
         try:
-            for op in self.ops:
-                if op.name in ACCESSES and not is_proved(op):
-                    self.access(op)
-                elif op.name == "parallel":
-                    for bound in op.operands:
-                        self.require(self.span(bound), -self.reach, self.reach)
-                elif op.name == "check" and op.operands[0] not in self.own:
-                    self.conditions.append(self.new[op.operands[0]])
-                elif op.name in ("check", "print"):
-                    return None
+            self.cover([self.loop])
         except _Unprovable:
             return None
         return self.b.value(reduce(ops.and_, dict.fromkeys(self.conditions), self.b.value(True)))
+
+    def cover(self, run: Sequence[Op]) -> None:
+        for op in run:
+            if op.name in ACCESSES and not is_proved(op):
+                self.access(op)
+            elif op.name == "parallel":
+                for bound in op.operands:
+                    self.require(self.span(bound), -self.reach, self.reach)
+            elif op.name == "check" and op.operands[0] not in self.own:
+                self.conditions.append(self.new[op.operands[0]])
+            elif op.name in ("check", "print"):
+                raise _Unprovable
+            for region in op.regions:
+                outside = self.spans
+                if op.name == "if" and any(inner.name in ACCESSES for inner in region.walk()):
+                    self.spans = dict(outside)
+                    self.suppose(op.operands[0], region is op.regions[0])
+                self.cover(region.ops)
+                self.spans = outside
+
+    def suppose(self, condition: Value, holds: bool) -> None:
+        """Narrow the spans of loop indices by what a branch knows, such as `0 < i < n - 1`."""
+        name, operands = (condition.op.name, condition.op.operands) if condition.op else ("", ())
+        if name == "not":
+            self.suppose(operands[0], not holds)
+        elif name == ("and" if holds else "or"):
+            for operand in operands:
+                self.suppose(operand, holds)
+        elif name in ("lt", "le", "eq", "ne") and operands[0].dtype == INT64:
+            for side, (this, other) in enumerate((operands, operands[::-1])):
+                with contextlib.suppress(_Unprovable):
+                    self.narrow(this, other, name if holds else _NEGATIONS[name], is_left=not side)
+
+    def narrow(self, this: Value, other: Value, relation: str, *, is_left: bool) -> None:
+        """By `this relation other`, or the other way round, where `this` is a loop index plus a constant."""
+        form = self.facts.scalar_form(this)
+        index = next((atom for atom, _ in form.terms if form.terms == {(atom, 1)} and atom in self.ranges), None)
+        if index is None or abs(form.constant) > _SMALL.high:
+            return
+        (low, high), (least, most) = self.span(index), (end - form.constant for end in self.span(other))
+        if relation == "ne":
+            is_one = ops.eq(least, most)
+            low, high = (ops.select(is_one & ops.eq(end, least), end + k, end) for end, k in ((low, 1), (high, -1)))
+        if relation == "eq" or (relation != "ne" and (relation in ("lt", "le")) == is_left):
+            high = ops.minimum(high, most - (relation in ("lt", "gt")))
+        if relation == "eq" or (relation != "ne" and (relation in ("lt", "le")) != is_left):
+            low = ops.maximum(low, least + (relation in ("lt", "gt")))
+        self.spans = {value: span for value, span in self.spans.items() if value in self.ranges} | {index: (low, high)}
 
     def lengths(self, loop: Op) -> list[Value] | None:
         """The most that each axis of a loop in the nest can have."""
