@@ -1,0 +1,48 @@
+"""Reductions and scatters take under 16 MB of scratch memory, or under a tenth of their input if that is more."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import plait as pt
+from benchmarks import reductions, scatters
+from tests.passes.orders import threads
+
+F = np.float32
+
+
+def scattered_blocks():
+    x = pt.root.pointer("ijk", 200).dense("ijk", 8).place(F)
+    x[tuple(np.random.default_rng(0).integers(0, 1600, (3, 20_000)))] = 1
+    return (x,)
+
+
+def into_bins(count):
+    index = np.random.default_rng(0).integers(0, count, 3_000_000, np.int32)
+    return index, np.zeros(len(index), F), np.zeros(count, F)
+
+
+WORKLOADS = {
+    "sum": (pt.sum, lambda: [np.zeros(2**26, F)]),
+    "column sums": (pt.sum, lambda: [np.zeros((12_000, 4000), F), 0]),
+    "sum against the storage order": (pt.sum, lambda: [np.zeros((400_000, 130), F, order="F")]),
+    "sparse sum": (pt.sum, scattered_blocks),
+    "histogram": (reductions.histogram, lambda: [np.zeros(2**25, np.uint8), np.zeros(256, int)]),
+    "private copies": (scatters.add_at, lambda: into_bins(100_000)),
+    "logs": (scatters.add_at, lambda: into_bins(2**23)),
+}
+
+
+@pytest.mark.parametrize(("function", "make"), WORKLOADS.values(), ids=WORKLOADS)
+def test_scratch_memory_is_bounded(function, make):
+    args = make()
+    with threads(16):
+        function(*args)
+        tracemalloc.start()  # it sees what compiled code allocates too
+        try:
+            function(*args)
+            peak = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+    assert 10_000 < peak < max(16e6, args[0].nbytes / 10)
