@@ -10,7 +10,7 @@ import plait as pt
 from benchmarks import scatters
 from plait.ir import Builder, Type
 from plait.ops import INT32, INT64
-from plait.passes.reductions import scattering
+from plait.passes.reductions import scattering, waves
 from plait.passes.reductions.cuts import smallest_cut, words_of
 from tests.passes.orders import assert_same_bits, even_odd, spread, threads
 
@@ -22,6 +22,7 @@ COUNT = 100_003
 def little_scratch(monkeypatch):
     """So that small targets are too large to copy, and loops take several waves."""
     monkeypatch.setattr(scattering, "SCRATCH_BYTES", 2**20)
+    monkeypatch.setattr(waves, "_CACHED_BYTES", 2**20)
     monkeypatch.setenv("PLAIT_CACHE", "off")
 
 
@@ -32,7 +33,7 @@ def whole_numbers(shape, dtype=F):
 def on_any_threads(kernel, make, *args):
     """What `kernel(*args, target)` leaves in a new target, which must be the same on any number of threads."""
     results = []
-    for count in (1, 2, 5):
+    for count in (1, 2, 5, 9):
         target = make()
         with threads(count):
             kernel(*args, target)
@@ -53,6 +54,8 @@ def test_single_updates_keep_the_order_of_the_loop(dtype):
     expected, kept = np.zeros(2_005_000, dtype), index % 5 > 0
     np.add.at(expected, index[kept], values[kept])
     assert_same_bits(on_any_threads(add_at, lambda: np.zeros_like(expected), index, values), expected)
+    order = np.argsort(index, kind="stable")  # neighbours, for which a trial finds that logs do not pay
+    assert_same_bits(on_any_threads(add_at, lambda: np.zeros_like(expected), index[order], values[order]), expected)
 
 
 @pt.kernel
@@ -117,6 +120,9 @@ def test_both_ends_of_edges_beside_a_sum():
     np.testing.assert_array_equal(got, np.subtract(*(np.bincount(end, flux, 400_000) for end in edges.T[::-1])))
     assert_same_bits(total, even_odd(flux / 3))
     on_any_threads(flow, lambda: np.zeros(400_000, F), edges, spread(COUNT), total)
+    edges[999, 1] = -1
+    with threads(9), pytest.raises(IndexError, match=r"(?s)target\[-1\].*edges\[e, 1\]"):
+        flow(edges, flux, total, got)
 
 
 @pytest.mark.parametrize("longest", [20, 200_000], ids=["short rows", "a row that no log holds"])

@@ -19,7 +19,6 @@ from plait.ir.machine import READS, has_effect, is_proved
 from plait.ops import INT32, INT64, Vector
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.memory.addressing import bounds_of
-from plait.storage import FieldType
 
 _FARTHEST = 2**12
 
@@ -153,7 +152,7 @@ def _bundles(ops: Sequence[Op]) -> Iterator[list[_Member]]:
             yield from _worthwhile(pending.pop(key))
         if op.name in ("load", "scatter") and op.operands[0].shape and _index(op):
             field = op.attrs["field"]
-            commons, shift = zip(*(_split(at, field.type, axis) for axis, at in enumerate(_index(op))), strict=True)
+            commons, shift = zip(*(_split(op, axis) for axis in range(field.type.rank)), strict=True)
             kind = op.name, field, op.operands[0], op.attrs.get("clip"), op.attrs.get("reducer"), op.attrs.get("active")
             key = (*kind, *commons)
             pending.setdefault(key, []).append(_Member(op, shift))
@@ -180,8 +179,9 @@ def _index(op: Op) -> Sequence[Value]:
     return op.operands[2 : 2 + op.attrs["field"].type.rank]
 
 
-def _split(coordinate: Value, type: FieldType, axis: int) -> tuple[Value | None, int]:
+def _split(access: Op, axis: int) -> tuple[Value | None, int]:
     """A coordinate as a value plus a small constant, if the axis has one distance in memory between all neighbours."""
+    coordinate, type = _index(access)[axis], access.attrs["field"].type
     digits = [digit for stage in (*type.hops, type.block) for digit in stage.digits if digit.axis == axis]
     if len(digits) != 1 or digits[0] not in type.block.digits or (type.swizzle and axis < type.ndim):
         return coordinate, 0
@@ -190,7 +190,7 @@ def _split(coordinate: Value, type: FieldType, axis: int) -> tuple[Value | None,
     # A sum in 32 bits may wrap, but is then outside such a field, as the true sum is.
     is_near_zero = type.narrow and type.origin[axis] == 0 and type.boundary == "error"
     shift = 0
-    while (op := coordinate.op) and abs(shift) <= _FARTHEST:
+    while (op := coordinate.op) and abs(shift) <= _FARTHEST and not access.attrs.get("in_order"):
         if op.name in ("add", "sub") and (number := _small_number(op.operands[1])) is not None:
             coordinate, shift = op.operands[0], shift + (number if op.name == "add" else -number)
         elif op.name == "add" and (number := _small_number(op.operands[0])) is not None:

@@ -151,9 +151,9 @@ class _Planner(Rewriter):
             order = _order(op.attrs["field"].type, axes, shifts, rank)
             if order.digits:
                 is_tiled = any(anchor is not None for anchor in order.anchors)
-                # Lanes that scatter to one cell are combined first, which costs less than any gather.
-                is_reused = op.name == "scatter" and len({axis for axis, _ in order.digits}) < rank
-                votes[order] += 1 if is_reused else (2 if op.name == "load" else 5) * (4 if is_tiled else 1)
+                # Lanes that share one cell read it once, or combine their updates, which costs less than any gather.
+                is_reused = op.name in ("load", "scatter") and len({axis for axis, _ in order.digits}) < rank
+                votes[order] += 1 if is_reused else (4 if op.name == "load" else 10) * (4 if is_tiled else 1)
                 voters.setdefault(order, op.attrs["field"])
         return [(voters[order], order) for order, _ in votes.most_common()] or [(None, _Order((), (None,) * rank))]
 

@@ -16,7 +16,7 @@ from plait.passes.core.folder import Folder
 from plait.passes.core.prune import prune
 from plait.passes.core.scratch import fetch, put
 from plait.passes.core.views import Views, load
-from plait.passes.reductions.records import Group
+from plait.passes.reductions.records import BUCKETS, Group
 
 _WORD = np.dtype(np.uint32)
 _LINE = 16
@@ -24,6 +24,8 @@ _LINE = 16
 _SPARE = 512
 """Words at the end of a column, for the lanes that stick out."""
 _LEAD = 32
+"""The records by which prefetching is ahead."""
+_RUN = 8
 _ORDER, _KEYS, _UNSORTED = range(3)
 """The columns. Sorting moves each of the record's words into the column before it."""
 _HEAD = 2 * _LINE
@@ -70,6 +72,10 @@ class Log:
         b.check(count <= self.capacity, _changed_meanwhile)
         operands = [address + _HEAD * _WORD.itemsize, self.group.buckets, address + self.head * _WORD.itemsize]
         b.emit("call", [*operands, count, self.pitch, self.group.cut.words], routine=_sorting())
+
+    def has_empty_bucket(self, address: Value) -> Value:
+        starts = [fetch(self.b, address, _HEAD + k, Type(_WORD, (BUCKETS,))) for k in range(2)]
+        return self.b.any(ops.eq(*starts))
 
     def each_record(
         self, address: Value, following: Value, bucket: Value, lanes: int, body: Visit, foresee: Visit
@@ -148,42 +154,52 @@ def _sort(b: Folder, starts: Value, buckets: Value, columns: Value, count: Value
         address: Value = columns + number * pitch * _WORD.itemsize
         return address
 
-    def take(ahead: int, place: Value) -> Value:
+    def take(ahead: int, place: Value, records: int) -> Value:
         entry = _number(b, column(_KEYS), place) + ahead
         taken = fetch(b, starts, entry, Type(_WORD))
-        put(b, starts, entry, taken + 1)
+        put(b, starts, entry, taken + records)
         return taken
 
-    def tally(place: Value) -> None:
-        take(2, place)
+    def tally(place: Value, records: int) -> None:
+        take(2, place, records)
 
     def accumulate(entry: Value, total: Value) -> list[Value]:
         total += fetch(b, starts, entry, Type(_WORD))
         put(b, starts, entry, total)
         return [total]
 
-    def order(place: Value) -> None:
-        put(b, column(_ORDER), ops.cast(take(1, place), to=INT64), ops.cast(place, to=_WORD))
+    def order(place: Value, records: int) -> None:
+        places = ops.cast(place, to=_WORD) + np.arange(records, dtype=_WORD).squeeze()
+        put(b, column(_ORDER), ops.cast(take(1, place, records), to=INT64), places)
+
+    def by_runs(action: Callable[[Value, int], None]) -> None:
+        """Records of one bucket would each wait for the count of the last, so a run of them goes at once."""
+
+        def run(first: Value) -> None:
+            keys = fetch(b, column(_KEYS), first, Type(_WORD, (_RUN,)))
+            singly = partial(_each, first, lambda place: action(place, 1))
+            b.when(b.all(ops.eq(keys, keys[0])), partial(action, first, _RUN), singly)
+
+        b.count(0, runs, (), lambda number: run(number * _RUN))
 
     def move(word: Value, place: Value) -> None:
         source = fetch(b, column(_UNSORTED + word), _number(b, column(_ORDER), place), Type(_WORD))
         put(b, column(_KEYS + word), place, source)
 
+    def move_all(word: Value) -> None:
+        b.count(0, runs, (), lambda number: _each(number * _RUN, partial(move, word)))
+
+    runs = (count + (_RUN - 1)) // _RUN
     b.count(0, buckets + 3, (), lambda entry: put(b, starts, entry, _WORD.type(0)))
-    _unrolled(b, count, tally)
+    by_runs(tally)
     b.count(0, buckets + 2, [_WORD.type(0)], accumulate)
-    _unrolled(b, count, order)
-    kept = _number(b, starts, buckets)
-    b.count(0, words, (), lambda word: _unrolled(b, kept, partial(move, word)))
+    by_runs(order)
+    b.count(0, words, (), move_all)
 
 
-def _unrolled(b: Folder, count: Value, body: Callable[[Value], None]) -> None:
-    def four(number: Value) -> None:
-        for step in range(4):
-            body(4 * number + step)
-
-    b.count(0, count >> 2, (), four)
-    b.count(count & -4, count, (), body)
+def _each(first: Value, action: Callable[[Value], None]) -> None:
+    for step in range(_RUN):
+        action(first + step)
 
 
 def _changed_meanwhile() -> Exception:

@@ -19,7 +19,7 @@ from plait.ops import INT64, Vector
 from plait.passes.core.folder import Folder
 from plait.passes.memory.addressing import bounds_of
 from plait.passes.reductions.cuts import Cut, smallest_cut
-from plait.passes.reductions.scattering import Scattering, is_shared, regions_in
+from plait.passes.reductions.scattering import Scattering, fields_of, is_shared, regions_in
 
 BUCKETS = 64
 """Of one colour."""
@@ -60,6 +60,11 @@ class Group:
         return self.colours > 1 and self.scatters[0].attrs["field"].type.boundary == "wrap"
 
     @property
+    def is_checked_early(self) -> bool:
+        """Whether its indices are checked when it is logged. Scatters on different lines can then share a log."""
+        return self.colours == 1 and self.scatters[0].attrs["field"].type.boundary != "wrap"
+
+    @property
     def buckets(self) -> int:
         return self.colours * BUCKETS + self.has_seam
 
@@ -86,7 +91,8 @@ class Group:
         numbers: dict[Value, Hashable] = {value: (number, value.dtype) for number, value in enumerate(self.cut.values)}
         steps = []
         for op in (*self.cut.ops, *self.scatters):
-            details = (op.attrs["field"].position, op.site) if op.name == "scatter" else (op.results[0].dtype,)
+            site = None if self.is_checked_early else op.site
+            details = (op.attrs["field"].position, site) if op.name == "scatter" else (op.results[0].dtype,)
             steps.append((op.name, *details, *(numbers.get(operand, operand) for operand in op.operands)))
             numbers.update((result, len(numbers)) for result in op.results)
         return *self.axes, *steps
@@ -103,21 +109,27 @@ def groups_of(loop: Scattering) -> list[Group]:
     return [_group(shifts, lambda value: value not in loop.own) for shifts in found.values()]
 
 
-def keep_order(groups: Sequence[Group]) -> bool:
-    """Whether each cell of floats gets its updates from the logs in the order of the loop, and one at a time."""
-    places: dict[FieldParam, list[tuple[Group, Sequence[Value]]]] = {}
-    for group in groups:
-        for op in group.scatters:
-            if ops.kind(op.operands[1].dtype) == "f":
-                places.setdefault(op.attrs["field"], []).append((group, op.operands[2:]))
+def keep_order(kinds: Sequence[Sequence[Group]], scatters: Sequence[Op]) -> bool:
+    """Whether logs give each cell of floats its updates one at a time, and in the order of the program.
 
-    def is_one_cell(field: FieldParam) -> bool:
-        """Or the elements of one row."""
-        homes = {(group, *(at for at in index if at.constant is None)) for group, index in places[field]}
-        axes = field.type.ndim if field.type.boundary == "wrap" else 0
-        return len(homes) == 1 and len({tuple(index[axes:]) for _, index in places[field]}) == len(places[field])
+    The groups of a kind share a log. Each record is written at its group's last scatter.
+    """
+    homes = {op: (kind, group) for kind, groups in enumerate(kinds) for group in groups for op in group.scatters}
+    turns = {op: turn for turn, op in enumerate(scatters)}
 
-    return all(group.colours == 1 for own in places.values() for group, _ in own) and all(map(is_one_cell, places))
+    def is_row(field: FieldParam, group: Group) -> bool:
+        """Whether a group updates distinct elements, whose indices differ only where they are constants."""
+        indices = [op.operands[2:] for op in group.scatters if op.attrs["field"] == field]
+        constant = field.type.ndim if field.type.boundary == "wrap" else 0
+        bases = {tuple(at for at in index if at.constant is None) for index in indices}
+        return group.colours == len(bases) == 1 and len({index[constant:] for index in indices}) == len(indices)
+
+    def is_orderly(field: FieldParam) -> bool:
+        own = [homes[op] for op in scatters if op.attrs["field"] == field]
+        ends = [turns[group.scatters[-1]] for _, group in own]
+        return len({kind for kind, _ in own}) == 1 and ends == sorted(ends) and all(is_row(field, g) for _, g in {*own})
+
+    return all(is_orderly(field) for field in fields_of(scatters) if ops.kind(field.type.dtype) == "f")
 
 
 def _group(shifts: Mapping[Op, Mapping[int, int]], is_free: Callable[[Value], bool]) -> Group:

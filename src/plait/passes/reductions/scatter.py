@@ -96,10 +96,11 @@ class _Choice:
         most = ops.minimum(boxes // (distance // loop.walk.box[axis] + 1), loop.work // _CHUNK_WORK)
         chunks = ops.select(loop.are_targets_apart(), ops.minimum(ops.maximum(most, 1), 2 * _MOST_CHUNKS), 1)
 
-        def colour(first: Value) -> Sequence[Value]:
-            return loop.over((chunks + 1 - first) // 2, lambda k: loop.portion(2 * k + first, chunks, [axis]))
+        def colour(first: Value, *totals: Value) -> Sequence[Value]:
+            results = loop.over((chunks + 1 - first) // 2, lambda k: loop.portion(2 * k + first, chunks, [axis]))
+            return loop.combined(totals, results)
 
-        return loop.in_turn(2, colour)
+        return self.b.count(0, 2, loop.nothing(), colour)
 
     def by_size(self) -> Sequence[Value]:
         """Copies for small targets, and for large ones whatever else the loop allows."""

@@ -125,14 +125,9 @@ class Scattering:
         attrs = {"field": None, "reducers": reducers, "vectorised": False, "walk": Walk((0,), (None,))}
         return b.emit("parallel", [0, count], types_of(region.results), [region], **attrs)
 
-    def in_turn(self, count: Vector, body: Callable[[Value], Sequence[Value]]) -> Sequence[Value]:
-        """A serial loop whose body gives results of the original, which are combined."""
-        reducers = self.op.attrs["reducers"]
-
-        def turn(number: Value, *totals: Value) -> list[Value]:
-            return [ops.PRIMITIVES[r](a, c) for r, a, c in zip(reducers, totals, body(number), strict=True)]
-
-        return self.b.count(0, count, self.nothing(), turn)
+    def combined(self, first: Sequence[Value], second: Sequence[Value]) -> list[Value]:
+        """The results of two parts of the loop."""
+        return [ops.PRIMITIVES[r](a, c) for r, a, c in zip(self.op.attrs["reducers"], first, second, strict=True)]
 
 
 def regions_in(region: Region) -> list[Region]:

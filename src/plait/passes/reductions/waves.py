@@ -6,12 +6,15 @@ from the sizes alone, so the order of a cell's updates does too.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 
 from plait import ops
 from plait.ir import FieldParam, Op, Type, Value
+from plait.ir.machine import WRITES
 from plait.ops import INT64, Vector
+from plait.passes.core.folder import Folder
 from plait.passes.core.parts import owner_of
 from plait.passes.core.scratch import fetch, with_scratch
 from plait.passes.core.views import is_view
@@ -56,7 +59,7 @@ class Waves:
         self.words = sum(group.cut.words for group in self.groups)
         self.is_compact = len(loop.scatters) > self.words
         floats = [op for op in loop.scatters if ops.kind(op.operands[1].dtype) == "f"]
-        self.is_optional = set(irregular(loop.op)).issuperset(floats) and keep_order(self.groups)
+        self.is_optional = set(irregular(loop.op)).issuperset(floats) and keep_order(self.kinds, loop.scatters)
         """Whether one thread gives the same bits without logs."""
         self.is_enough = self.is_straight and not loop.dense and not self.is_optional
         """Whether they take every loop that copies do not, which spares compiling a version for one thread."""
@@ -71,33 +74,42 @@ class Waves:
         """In waves, unless `otherwise` is better. That has so many chunks, each with private copies."""
         b, loop, budget = self.b, self.loop, self.loop.budget()
         is_few = copies < (4 if self.is_compact and not self.is_optional else 2)
-        is_wanted = is_few & self.is_possible()
-        if self.is_optional:
-            is_wanted &= loop.share(1, work=2**40) >= self.fewest_threads()
-        wanted = self.count_chunks(budget)
+        may_pay, is_doubtful = self.prospects()
+        is_wanted, wanted = is_few & may_pay & self.is_possible(), self.count_chunks(budget)
         chunks, *capacities = b.when(is_wanted, partial(self.measure, wanted), lambda: [0] * (1 + len(self.kinds)))
         capacities = [b.assume(capacity, 0, _MOST_RECORDS) for capacity in capacities]
         logs = [Log(b, loop.views, kind[0], capacity) for kind, capacity in zip(self.kinds, capacities, strict=True)]
         at_once = ops.minimum(budget // b.assume(sum(log.size for log in logs), 1, 2**62), chunks)
-        in_waves = partial(self.in_waves, logs, wanted, chunks, b.assume(ops.maximum(at_once, 1), 1, 2**30))
-        if self.is_enough:
-            return b.when(is_few, partial(b.when, is_wanted, in_waves, loop.nothing), otherwise)
-        updates = sum(capacity * len(kind[0].scatters) for kind, capacity in zip(self.kinds, capacities, strict=True))
-        is_worth_it = (at_once > 1) & (updates * chunks >= _FEWEST_UPDATES) & (sum(capacities) < _MOST_RECORDS)
-        return b.when(is_worth_it, in_waves, otherwise)
+        if not self.is_enough:
+            updates = sum(log.capacity * len(log.group.scatters) for log in logs)
+            is_wanted = (at_once > 1) & (updates * chunks >= _FEWEST_UPDATES) & (sum(capacities) < _MOST_RECORDS)
+        in_waves = partial(
+            self.in_waves, logs, wanted, chunks, b.assume(ops.maximum(at_once, 1), 1, 2**30), is_doubtful
+        )
+        is_done, *results = b.when(is_wanted, in_waves, lambda: [False, *loop.nothing()])
+        return b.when(is_few if self.is_enough else is_done, lambda: results, otherwise)
+
+    def prospects(self) -> tuple[Vector, Vector]:
+        """Whether logs may be quicker than one thread, and whether that depends on how far apart the cells lie.
+
+        A record costs about five times an update that finds its cell in a cache, and half of one that does not.
+        """
+        b, loop = self.b, self.loop
+        if not self.is_optional:
+            return True, False
+        threads = loop.share(1, work=2**40)
+        if self.is_compact or loop.dense != loop.targets:
+            return threads >= 2, False
+        if any(op.name in (*WRITES, "print") and not is_shared(op) for op in loop.body.walk()):
+            return threads >= 4, False
+        size = sum(high - low for low, high in (span_of(b, target) for target in loop.dense))
+        return threads >= ops.select((size > _CACHED_BYTES) | (not self.is_straight), b.value(2), 4), threads < 8
 
     def is_possible(self) -> Value:
         loop = self.loop
         stored = [] if self.is_straight else [field for field in _used(loop, "store") if not field.type.sparse]
         result: Value = (loop.cells > 0) & loop.are_targets_apart() & are_apart(self.b, stored, _used(loop, "load"))
         return result
-
-    def fewest_threads(self) -> Vector:
-        """Logging costs more than an update that finds its cell in a cache, and less than one that does not."""
-        if self.is_compact or len(self.loop.dense) < len(self.loop.targets):
-            return 2
-        size = sum(high - low for low, high in (span_of(self.b, target) for target in self.loop.dense))
-        return ops.select(size > _CACHED_BYTES, self.b.value(2), 4)
 
     def count_chunks(self, budget: Value) -> Value:
         """Of the whole loop. There are enough for all threads, and the logs of that many fit the budget."""
@@ -135,29 +147,50 @@ class Waves:
 
         return with_scratch(b, len(places) * INT64.itemsize, run)
 
-    def in_waves(self, logs: Sequence[Log], wanted: Value, chunks: Value, at_once: Value) -> Sequence[Value]:
+    def in_waves(
+        self, logs: Sequence[Log], wanted: Value, chunks: Value, at_once: Value, is_doubtful: Vector
+    ) -> Sequence[Value]:
+        """Gives whether the loop has run, and its results.
+
+        If it `is_doubtful`, wave -1 logs one chunk on trial. The loop is left undone if that stays within a few tiles.
+        """
         b, loop = self.b, self.loop
         *offsets, size = accumulate((log.size for log in logs), initial=b.value(0))
         waves = (chunks - 1) // at_once + 1
         at_once = (chunks - 1) // b.assume(waves, 1, 2**62) + 1
 
-        def wave(room: Value, number: Value) -> Sequence[Value]:
-            count = ops.minimum(at_once, chunks - number * at_once)
+        def wave(room: Value, number: Value, *totals: Value) -> list[Value]:
+            first = ops.maximum(number, 0) * at_once
+            count = ops.select(number < 0, 1, ops.minimum(at_once, chunks - first))
+            results = loop.over(
+                count, lambda k: self.write(logs, [room + k * size + at for at in offsets], first + k, wanted)
+            )
 
-            def chunk(k: Value) -> Sequence[Value]:
-                return self.write(logs, [room + k * size + offset for offset in offsets], number * at_once + k, wanted)
+            def replay() -> list[Vector]:
+                for log, offset in zip(logs, offsets, strict=True):
+                    self.replay(log, room + offset, size, count)
+                return [number + 1 < waves, *loop.combined(totals, results)]
 
-            results = loop.over(count, chunk)
-            for log, offset in zip(logs, offsets, strict=True):
-                self.replay(log, room + offset, size, count)
-            return results
+            goes_on, *after = b.when(
+                (number < 0) & is_doubtful, lambda: [~logs[0].has_empty_bucket(room), *totals], replay
+            )
+            return [goes_on, number + 1, *after]
 
-        return with_scratch(b, at_once * size, lambda room: loop.in_turn(waves, partial(wave, room)))
+        def run(room: Value) -> list[Value]:
+            start = ops.select(b.value(is_doubtful), b.value(-1), 0)
+            number, *results = b.repeat(True, [start, *loop.nothing()], partial(wave, room))
+            return [number > 0, *results]
+
+        return with_scratch(b, at_once * size, run)
 
     def write(self, logs: Sequence[Log], addresses: Sequence[Value], chunk: Value, wanted: Value) -> Sequence[Value]:
         new, adders = self.loop.rewriter.new, [log.open(at) for log, at in zip(logs, addresses, strict=True)]
 
-        def record(op: Op, _: list[Value]) -> Sequence[Vector] | None:
+        checked = {op for group in self.groups if group.is_checked_early for op in group.scatters}
+
+        def record(op: Op, operands: list[Value]) -> Sequence[Vector] | None:
+            if op in checked:
+                _check(self.b, op, operands)
             if op in self.ends:
                 kind, group = self.ends[op]
                 bucket = group.bucket(self.b, [new[coordinate] for coordinate in group.scatters[0].operands[2:]])
@@ -199,6 +232,13 @@ class Waves:
             self.loop.over(ops.minimum(group.buckets - number * BUCKETS, BUCKETS), bucket, ())
 
         b.count(0, group.colours + group.has_seam, (), colour)
+
+
+def _check(b: Folder, scatter: Op, operands: Sequence[Value]) -> None:
+    """A load whose value is not used leaves only its check."""
+    field = scatter.attrs["field"]
+    strict = replace(field, type=replace(field.type, boundary="error"))
+    b.emit("load", operands, [operands[1].type], field=strict, name=scatter.attrs["name"], clip=False, tile=False)
 
 
 def _used(loop: Scattering, name: str) -> list[FieldParam]:
