@@ -68,7 +68,22 @@ def matmuls(*sizes: tuple[int, int, int]) -> list[Comparison]:
     ]
 
 
-LARGE = matmuls((1024, 1024, 1024), (1001, 997, 1013))
+def times_vector(ours: bool, rows: int, depth: int, order: str) -> Step:
+    rng, matmul = np.random.default_rng(1), pt.matmul if ours else np.matmul
+    a, b = np.asarray(rng.standard_normal((rows, depth), np.float32), order=order), rng.random(depth, np.float32)
+    c = np.zeros(rows, np.float32)
+    return checked(lambda: matmul(a, b, c), lambda: c, a.astype(np.float64) @ b, 1e-2)
+
+
+VECTOR = [
+    Comparison(
+        f"matrix times vector, 4001 x 3989 float32, {name}",
+        Side("Plait", times_vector, (True, 4001, 3989, order)),
+        Side("NumPy", times_vector, (False, 4001, 3989, order), peer="numpy"),
+    )
+    for order, name in (("C", "row-major"), ("F", "column-major"))
+]
+LARGE = [*matmuls((1024, 1024, 1024), (1001, 997, 1013)), *VECTOR]
 SMALL = matmuls((64, 64, 64), (61, 67, 63))
 CONV = [
     Comparison(

@@ -29,6 +29,13 @@ def test_permutations(seed):
     assert same_bits(dst, src)
 
 
+@pytest.mark.parametrize(("run", "dtype"), [(3, "u1"), (5, "u1"), (4, "i2"), (3, F), (23, F), (70, F), (130, F)])
+def test_runs_that_both_sides_share(run, dtype):
+    array = values(np.random.default_rng(run), (2, 7, 67, run), dtype)
+    for src in array.transpose(0, 2, 1, 3), np.rot90(array, axes=(1, 2)):
+        assert same_bits(pt.copy(src, np.zeros(src.shape, dtype)), src)
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_strided_views_keep_their_gaps(seed):
     rng = np.random.default_rng(seed)

@@ -15,7 +15,8 @@ Between passes:
     scatters(mask, *index, *values) [field, shifts, reducer]      its opposite
     load, store, ... [proved]             the axes whose index is known to be in bounds; `at_edge` if the others are
                                           likely not to be, and `active` if the cell is known to be. A store is
-                                          `exclusive` if no other iteration writes the cells of its loop's box
+                                          `exclusive` if no other iteration writes the cells of its loop's box. `ahead`
+                                          is a shift of the index at which to prefetch; see `loops.tiles`
 
 For a back end, on 0-D and 1-D values. An address is an int64; an access is at `base + offset * unit` bytes:
 

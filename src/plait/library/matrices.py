@@ -5,12 +5,12 @@ rows, and the destination its columns. A block that does not divide its mode eve
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from plait.layout import Layout
 from plait.library.modes import Box, Mode
 from plait.library.operands import Array
 from plait.storage import SHORT
@@ -49,8 +49,8 @@ def steps_of(row: Sequence[Mode], length: int) -> dict[Mode, int]:
 
 def offsets(steps: Steps, side: str) -> Array:
     """Where the elements of a block's row or column lie on one side."""
-    layout = Layout(tuple(steps.values()), tuple(getattr(mode, side) for mode in steps))
-    return np.array([layout(index) for index in range(layout.size)], np.int64)
+    terms = [np.arange(size) * getattr(mode, side) for mode, size in steps.items()]
+    return np.ravel(reduce(np.add.outer, reversed(terms)))
 
 
 class Blocks(NamedTuple):

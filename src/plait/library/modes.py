@@ -1,6 +1,7 @@
 """See a copy between two dense layouts as boxes of modes, each with a stride on either side."""
 
 from collections.abc import Sequence
+from functools import reduce
 from itertools import accumulate, pairwise, product
 from math import prod
 from operator import mul
@@ -50,6 +51,11 @@ class Box(NamedTuple):
         sizes, src, dst = zip(*self.modes or [Mode(1, 0, 0)], strict=True)
         return Layout(sizes, src), Layout(sizes, dst)
 
+    def reversed(self, mode: Mode) -> "Box":
+        """The same elements, from the other end of one mode."""
+        modes = tuple(Mode(mode.size, -mode.src, -mode.dst) if other == mode else other for other in self.modes)
+        return Box(self.src + mode.src * (mode.size - 1), self.dst + mode.dst * (mode.size - 1), modes)
+
     def part(self, mode: Mode, start: int, stop: int) -> "Box":
         """The elements at some positions of one mode."""
         modes = tuple(mode._replace(size=stop - start) if other == mode else other for other in self.modes)
@@ -83,22 +89,17 @@ def _parts(axis: int, extent: int, src: Side, dst: Side) -> list[Box]:
     parts, start = [], 0
     for step in reversed(levels):
         if size := (extent - start) // step * step:
-            modes = _common_modes(composition(first, size), composition(second, size))
-            parts.append(Box(first(start), second(start), modes))
+            whole = (side if side.size == size else composition(side, size) for side in (first, second))
+            parts.append(Box(first(start), second(start), _common_modes(*whole)))
             start += size
     return parts
 
 
 def _merged(box: Box) -> Box:
     """The same elements with the fewest modes, which ascend in the destination, its fastest first."""
-    src, dst, modes = box.src, box.dst, []
-    for mode in box.modes:
-        if mode.dst < 0:
-            src, dst = src + mode.src * (mode.size - 1), dst + mode.dst * (mode.size - 1)
-            mode = Mode(mode.size, -mode.src, -mode.dst)
-        modes.append(mode)
-    sides = Box(src, dst, tuple(sorted(modes, key=lambda mode: mode.dst))).layouts
-    return Box(src, dst, _common_modes(*sides))
+    box = reduce(Box.reversed, (mode for mode in box.modes if mode.dst < 0), box)
+    box = box._replace(modes=tuple(sorted(box.modes, key=lambda mode: mode.dst)))
+    return box._replace(modes=_common_modes(*box.layouts))
 
 
 def _common_modes(src: Layout, dst: Layout) -> tuple[Mode, ...]:

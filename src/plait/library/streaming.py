@@ -22,6 +22,13 @@ _LONG_ROW = 4096
 """Rows of about so many bytes are read at the full speed of memory."""
 
 
+def large_mover(
+    box: Box, across: Sequence[Mode], itemsize: int, side: int, other: Callable[[Box], Mover]
+) -> Mover | None:
+    """None if the box is better left to the caches. `across` makes the source's rows, and `other` moves small boxes."""
+    return _line_mover(box, across[0], itemsize, side, other) or _staged_mover(box, across, itemsize, side)
+
+
 @kernel
 def _by_lines(src: Any, dst: Any, blocks: Blocks, width: int, stride: int, head: int, side: Const[int]) -> None:
     """Each column of a tile is one line. The rows of `dst` are the columns, from `head` on and into the next one."""
@@ -35,12 +42,13 @@ def _by_lines(src: Any, dst: Any, blocks: Blocks, width: int, stride: int, head:
             vector.store(dst, (first + j, top), values.T.astype(dst.dtype))
 
 
-def line_mover(box: Box, across: Mode, itemsize: int, side: int, other: Callable[[Box], Mover]) -> Mover | None:
-    """None unless the box is huge, and its columns are whole lines that follow each other. `other` moves the rims."""
+def _line_mover(box: Box, across: Mode, itemsize: int, side: int, other: Callable[[Box], Mover]) -> Mover | None:
+    """None unless the box is huge, and its columns are whole lines that follow each other."""
     down, line = box.modes[0], CACHE_LINE // itemsize
     is_whole = down.size % line == 0 and across.dst == down.size and not any(m.dst % down.size for m in box.modes[1:])
     if not is_whole or box.size * itemsize < _HUGE or across.size * itemsize < _LONG_ROW // 4 or line > 2 * side:
         return None
+    # The rims have the start of the first column, and the last columns: the very last has no next one to go on into.
     tiles, columns = (across.size - 1) // side, [m._replace(dst=m.dst // down.size) for m in box.modes[1:]]
     whole = Mode(tiles * side, 1, 1)
     width = -(-tiles // max(across.size * itemsize // _LONG_ROW, 1)) * side
@@ -109,7 +117,7 @@ def _by_stage(
                     dst[goal + k] = flat[worker, start + k]
 
 
-def staged_mover(box: Box, across: Sequence[Mode], itemsize: int, side: int) -> Mover | None:
+def _staged_mover(box: Box, across: Sequence[Mode], itemsize: int, side: int) -> Mover | None:
     """None unless the box is large, and its blocks make long pieces of the destination."""
     down, line, wide = box.modes[0], CACHE_LINE // itemsize, prod(mode.size for mode in across)
     if box.size * itemsize < _LARGE or min(down.size, wide) < 2 * side or down.src <= 0:

@@ -9,17 +9,19 @@ import numpy as np
 
 from plait import vector
 from plait.layout import max_common_vector
-from plait.library.matrices import Blocks, Mover, blocks_of, offsets, rows_of, steps_of
+from plait.library.matrices import Blocks, Mover, Steps, blocks_of, offsets, rows_of, steps_of
 from plait.library.modes import Box, Mode
-from plait.library.streaming import line_mover, staged_mover
+from plait.library.operands import Array
+from plait.library.streaming import large_mover
 from plait.runtime import Const, grid, kernel
 from plait.runtime.registers import registers
 from plait.storage import SHORT
+from plait.storage.fieldtype import CACHE_LINE
 
-_LONG_RUN = 512
-"""Stretches of so many bytes that both sides share need no blocking."""
-_ROW = 1024
-"""The bytes that a block's rows and columns should have."""
+_SHORT_RUN, _LONG_RUN = 128, 512
+"""In bytes: runs that both sides share move in tiles below the first, and need no blocks from the second on."""
+_ROW, _RUNS = 1024, 64
+"""A block's rows and columns should have so many bytes, and so many runs."""
 _SMALL = 2048
 """Finding a block costs too much for one of fewer elements."""
 _WIDEST = 16
@@ -44,8 +46,11 @@ def _each_matrix(blocks: Blocks, layers: Mode, move: Callable[[Any, Any], None])
 def _transpose_tiles(
     src: Any, dst: Any, blocks: Blocks, layers: Mode, rows: Any, columns: Any, tile: Const[Any]
 ) -> None:
-    """`rows` has the offsets of a matrix's rows in `src`, and `columns` those of its columns in `dst`."""
-    height, width = tile
+    """`rows` has the offsets of a matrix's rows in `src`, and `columns` those of its columns in `dst`.
+
+    The matrix's elements are short runs that both sides share. A tile at its edge slides back until it fits.
+    """
+    height, width, run = tile
 
     def move(src_at: Any, dst_at: Any) -> None:
         for left in range(0, len(columns), width):
@@ -53,9 +58,12 @@ def _transpose_tiles(
             starts = dst_at + columns[j : j + width]
             for top in range(0, len(rows), height):
                 i = min(top, len(rows) - height)
-                values = np.array([vector.load(src, src_at + j + row, width) for row in rows[i : i + height]])
-                for start, column in zip(starts, values.T.astype(dst.dtype), strict=True):
-                    dst[start + i : start + i + height] = column
+                values = np.array(
+                    [vector.load(src, src_at + j * run + row, width * run) for row in rows[i : i + height]]
+                )
+                turned = vector.transpose(values.reshape(tile), (1, 0, 2)).reshape(width, height * run)
+                for start, column in zip(starts + i * run, turned.astype(dst.dtype), strict=True):
+                    dst[start : start + height * run] = column
 
     _each_matrix(blocks, layers, move)
 
@@ -64,7 +72,7 @@ def _transpose_tiles(
 def _transpose_runs(
     src: Any, dst: Any, blocks: Blocks, layers: Mode, rows: Any, columns: Any, run: int, width: Const[int]
 ) -> None:
-    """The same for a matrix whose elements are runs that both sides share, of `width` values or more."""
+    """The same for long runs, of `width` values or more."""
 
     def move(src_at: Any, dst_at: Any) -> None:
         def move_part(start: Any, goal: Any) -> None:
@@ -84,29 +92,39 @@ def _transpose_runs(
 def mover(box: Box, src_itemsize: int, dst_itemsize: int) -> Mover:
     """A function that copies the box from one flat array to another."""
     run, itemsize = max_common_vector(*box.layouts), max(src_itemsize, dst_itemsize)
-    modes, length = box.modes[run > 1 :], _ROW // (run * itemsize)
-    across, down = rows_of(modes, run, length)
+    lanes, is_short = min(registers().nbytes // itemsize, _WIDEST), run * itemsize < _SHORT_RUN
+    length, turned = max(_ROW // (run * itemsize), _RUNS if is_short else 4 * _RUNS), _forwards(box, run)
+    across, down = rows_of(turned.modes[run > 1 :], run, length)
+    is_odd = run > 1 and run * min(src_itemsize, dst_itemsize) % 4 > 0  # no shuffle is quick at those
     is_interleaved = run == 1 and any(len(row) == 1 and row[0].size <= SHORT for row in (across, down))
-    if not across or not down or is_interleaved or run * itemsize >= _LONG_RUN:
+    if not across or not down or is_interleaved or (is_odd and run <= SHORT) or run * itemsize >= _LONG_RUN:
         return _strided_mover(box, src_itemsize, dst_itemsize)
-    lanes = min(registers().nbytes // itemsize, _WIDEST)
     other = partial(mover, src_itemsize=src_itemsize, dst_itemsize=dst_itemsize)
-    if run == 1 and (
-        large := line_mover(box, across[0], dst_itemsize, lanes, other)
-        or staged_mover(box, across, dst_itemsize, lanes)
-    ):
+    if run == 1 and (large := large_mover(turned, across, dst_itemsize, lanes, other)):
         return large
-    wide, high = steps_of(across, length), steps_of(down, length)
-    steps, layers, rows, columns = wide | high, Mode(1, 0, 0), offsets(high, "src"), offsets(wide, "dst")
-    if prod(steps.values()) < _SMALL and (mode := next((mode for mode in modes if mode not in steps), None)):
-        steps |= steps_of([mode], _SMALL // prod(steps.values()))
-        layers = mode._replace(size=steps[mode])
-    tables = blocks_of(box._replace(modes=modes), steps), layers, rows, columns
-    if run > 1:
-        width = _power_of_two(min(run, lanes))
+    tables = _tables(turned, run, steps_of(across, length), steps_of(down, length))
+    if is_odd or not is_short or run > 2 * _WIDEST:
+        width = _power_of_two(min(run, 4 * registers().nbytes // itemsize))
         return lambda src, dst: _transpose_runs(src, dst, *tables, run, width)
-    tile = _power_of_two(min(len(rows), lanes)), _power_of_two(min(len(columns), lanes))
+    side = max(lanes // run, 4 if run * itemsize <= CACHE_LINE else 2)
+    tile = *(_power_of_two(min(len(table), side)) for table in tables[2:]), run
     return lambda src, dst: _transpose_tiles(src, dst, *tables, tile)
+
+
+def _tables(box: Box, run: int, across: Steps, down: Steps) -> tuple[Blocks, Mode, Array, Array]:
+    """The blocks, their layers, and a matrix's rows and columns. A block of small matrices has several layers."""
+    modes, steps, layers = box.modes[run > 1 :], {**across, **down}, Mode(1, 0, 0)
+    area = prod(steps.values()) * run
+    if area < _SMALL and (mode := next((mode for mode in modes if mode not in steps), None)):
+        steps |= steps_of([mode], _SMALL // area)
+        layers = mode._replace(size=steps[mode])
+    return blocks_of(box._replace(modes=modes), steps), layers, offsets(down, "src"), offsets(across, "dst")
+
+
+def _forwards(box: Box, run: int) -> Box:
+    """If the source's rows go backwards, as in a rotated image, make the destination's columns do so instead."""
+    mode = next((mode for mode in box.modes[1:] if mode.src == -run), None)
+    return box.reversed(mode) if mode and all(other.src != run for other in box.modes) else box
 
 
 def _strided_mover(box: Box, src_itemsize: int, dst_itemsize: int) -> Mover:

@@ -105,11 +105,19 @@ class Boxes:
         )
 
     def group(self, corner: Sequence[Value], state: State) -> State:
-        edge = partial(self.steps, self.walk.unrolled, corner, state, self.edge)
+        edge = partial(self.steps, self.walk.unrolled, corner, state, self.near_edge)
         if not self.lows:
             return edge()
         is_inside = self.is_interior(corner, self.walk.order)
         return self.b.when(is_inside, partial(self.unless_empty, corner, state), edge, likely=True)
+
+    def near_edge(self, corner: Sequence[Value], state: State) -> State:
+        """One visit of a group that is not all interior. In a dense tile at the field's edge, most still are."""
+        edge = partial(self.edge, corner, state)
+        if not (self.lows and self.walk.unrolled) or self.sparse or self.leaves:
+            return edge()
+        is_inside = self.is_interior(corner, self.walk.order, self.walk.extents(self.walk.lanes))
+        return self.b.when(is_inside, partial(self.interior, corner, state, is_single=True), edge)
 
     def unless_empty(self, corner: Sequence[Value], state: State) -> State:
         """The interior of a group, which one test passes over if the loop's masks have none of its cells."""
@@ -155,20 +163,21 @@ class Boxes:
         edges = partial(self.b.count, *boxes, state, outside)
         return self.b.when(is_inside, partial(run, self.b.value(True), *rim), edges, likely=True)
 
-    def is_interior(self, corner: Sequence[Value], axes: Sequence[int]) -> Value:
-        result = self.b.value(True)
+    def is_interior(self, corner: Sequence[Value], axes: Sequence[int], extents: Sequence[int] = ()) -> Value:
+        """Whether a group is, or a box of other extents."""
+        result, extents = self.b.value(True), extents or self.walk.group
         for axis in reversed(axes):
-            result &= (corner[axis] >= self.lows[axis]) & (corner[axis] <= self.highs[axis] - self.walk.group[axis])
+            result &= (corner[axis] >= self.lows[axis]) & (corner[axis] <= self.highs[axis] - extents[axis])
         return result
 
-    def interior(self, corner: Sequence[Value], state: State) -> State:
+    def interior(self, corner: Sequence[Value], state: State, *, is_single: bool = False) -> State:
         b = self.b
         corner = [
             self.narrowed(at) if is_narrowed else at for at, is_narrowed in zip(corner, self.is_narrowed, strict=True)
         ]
         if self.is_banded:
             look_rows_ahead(b, self.op, corner, self.streams.fields)
-        for offset in self.walk.offsets(self.walk.unrolled):
+        for offset in self.walk.offsets(() if is_single else self.walk.unrolled):
             index = self.index([coordinate + shift for coordinate, shift in zip(corner, offset, strict=True)])
             state = self.visit(self.op.regions[1], b.value(True), index, state)
         return state

@@ -166,7 +166,8 @@ class Lowering(Rewriter):
                 valid &= inside[axis]
             elif rule in ("constant", "clip"):
                 present &= inside[axis]
-                if op.attrs.get("tile") and (form := b.facts.form(positions[axis])) and not form.steps:
+                form = b.facts.form(positions[axis]) if mask.shape and not field.type.sparse else None
+                if form and not form.steps:
                     row &= _is_inside(b, b.compute(form), extent)
                 else:
                     lanes &= inside[axis]
@@ -178,7 +179,7 @@ class Lowering(Rewriter):
                     positions[axis] = self.wrapped(index[axis], origin, extent, inside[axis])
         bad = mask & ~valid
         self.check(op, ~b.any(bad), bad, index)
-        # A row of a tile that lies outside is skipped: a masked access to unmapped memory takes hundreds of cycles.
+        # A row that lies outside is skipped: a masked access to unmapped memory takes hundreds of cycles.
         move = partial(self.move, op, operands, positions, lanes, safe=False)
         results = b.when(row, move, lambda: operands[1 : 1 + len(op.results)])
         if op.name != "load":
