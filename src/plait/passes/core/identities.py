@@ -26,12 +26,12 @@ def simplify(b: "Folder", name: str, operands: tuple[Value, ...], type: Type, at
     if name not in PRIMITIVES:
         return None
     primitive = PRIMITIVES[name]
-    for operand in operands:
-        if operand.constant is None:
+    for unknown in operands:
+        if unknown.constant is None:
             break
     else:
         return primitive.evaluate([operand.constant for operand in operands], type.dtype)
-    if type.shape and splat_of(operand) is not None:
+    if type.shape and splat_of(unknown) is not None:
         scalars = [splat_of(operand) for operand in operands]
         if all(scalar is not None for scalar in scalars):
             return ops.broadcast(b.emit(name, scalars, [Type(type.dtype)], **attrs)[0], type.shape)
