@@ -55,17 +55,26 @@ def plait_band() -> Step:
     return checked(lambda: sweep(u, v), lambda: v[tuple(cells.T)], expected)
 
 
-def taichi_band() -> Step:
-    ti = start_taichi()
-    u, v, stencil = ti.field(ti.f32), ti.field(ti.f32), taichi_stencil(ti)
-    block = ti.root.pointer(ti.ijk, N // 8)
-    block.dense(ti.ijk, 8).place(u)
-    block.dense(ti.ijk, 8).place(v)
+def taichi_fields(ti, *, is_masked: bool = False, count: int = 2) -> list:
+    """Fields on one tree, the first of which holds the shell. They lie apart in a block, unless they share a mask."""
+    fields, block = [ti.field(ti.f32) for _ in range(count)], ti.root.pointer(ti.ijk, N // 8)
+    for together in [fields] if is_masked else zip(fields):
+        (block.bitmasked if is_masked else block.dense)(ti.ijk, 8).place(*together)
+    u = fields[0]
 
     @ti.kernel
     def load(cells: ti.types.ndarray(), values: ti.types.ndarray()):
         for n in range(values.shape[0]):
             u[int(cells[n, 0]), int(cells[n, 1]), int(cells[n, 2])] = values[n]
+
+    load(*shell())
+    return fields
+
+
+def taichi_sweep(cells: np.ndarray, expected: np.ndarray, *, is_masked: bool) -> Step:
+    """The stencil, checked to give what is expected at some cells."""
+    ti = start_taichi()
+    (u, v), stencil = taichi_fields(ti, is_masked=is_masked), taichi_stencil(ti)
 
     @ti.kernel
     def step():
@@ -84,9 +93,11 @@ def taichi_band() -> Step:
         gather(np.ascontiguousarray(cells), values)
         return values
 
-    load(*shell())
-    cells, expected = reference()
     return checked(step, result, expected, 1e-6)
+
+
+def taichi_band() -> Step:
+    return taichi_sweep(*reference(), is_masked=False)
 
 
 def numba_band() -> Step:

@@ -74,13 +74,7 @@ def plait_band() -> Step:
 
 def taichi_band() -> Step:
     ti = start_taichi()
-    u = ti.field(ti.f32)
-    ti.root.pointer(ti.ijk, band.N // 8).dense(ti.ijk, 8).place(u)
-
-    @ti.kernel
-    def load(cells: ti.types.ndarray(), values: ti.types.ndarray()):
-        for n in range(values.shape[0]):
-            u[int(cells[n, 0]), int(cells[n, 1]), int(cells[n, 2])] = values[n]
+    (u,) = band.taichi_fields(ti, count=1)
 
     @ti.kernel
     def total() -> ti.f32:
@@ -90,7 +84,6 @@ def taichi_band() -> Step:
             s += u[p]
         return s
 
-    load(*band.shell())
     return _summing(total, band.shell()[1], tolerance=1e-3)
 
 

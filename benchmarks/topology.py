@@ -5,10 +5,10 @@ from functools import cache
 import numpy as np
 
 import plait as pt
-from benchmarks.band import F, N, shell
+from benchmarks.band import F, N, shell, taichi_sweep
 from benchmarks.harness import Comparison, Side, Step, checked, with_reset
 from benchmarks.peers import start_taichi
-from benchmarks.stencil import sweep, taichi_stencil
+from benchmarks.stencil import sweep
 
 MASKED = pt.root.pointer("ijk", N // 8).bitmasked("ijk", 8)
 
@@ -31,34 +31,7 @@ def plait_stencil() -> Step:
 
 
 def taichi_masked_stencil() -> Step:
-    ti = start_taichi()
-    u, v, stencil = ti.field(ti.f32), ti.field(ti.f32), taichi_stencil(ti)
-    ti.root.pointer(ti.ijk, N // 8).bitmasked(ti.ijk, 8).place(u, v)
-
-    @ti.kernel
-    def load(cells: ti.types.ndarray(), values: ti.types.ndarray()):
-        for n in range(values.shape[0]):
-            u[int(cells[n, 0]), int(cells[n, 1]), int(cells[n, 2])] = values[n]
-
-    @ti.kernel
-    def step():
-        ti.no_activate(v)
-        ti.loop_config(block_dim=512)  # one task for each block
-        for i, j, k in u:
-            v[i, j, k] = stencil(u, i, j, k)
-
-    @ti.kernel
-    def gather(cells: ti.types.ndarray(), values: ti.types.ndarray()):
-        for n in range(values.shape[0]):
-            values[n] = v[int(cells[n, 0]), int(cells[n, 1]), int(cells[n, 2])]
-
-    def result() -> np.ndarray:
-        values = np.empty_like(shell()[1])
-        gather(shell()[0], values)
-        return values
-
-    load(*shell())
-    return checked(step, result, swept_shell(), 1e-6)
+    return taichi_sweep(shell()[0], swept_shell(), is_masked=True)
 
 
 # A million scattered cells
