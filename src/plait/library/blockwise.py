@@ -12,12 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from plait.ops import Shape
 from plait.runtime import grid, kernel
 from plait.storage import Field, asfield
 from plait.storage.fieldtype import SHORT
 from plait.storage.sparse import Sparse
 
-_LONGEST_RUN = 8
+_LONGEST_RUN = 4
 _MOST_TASKS = 256
 _STACK_BYTES = 2**22
 
@@ -32,7 +33,7 @@ class Operation(NamedTuple):
     of_vector: Callable[..., Any]
 
 
-def reduce_columns(operation: Operation, x: Field, axes: tuple[int, ...], out: NDArray[Any]) -> None:
+def reduce_columns(operation: Operation, x: Field, axes: Shape, out: NDArray[Any]) -> None:
     """`out` has the axes of `x`, the reduced ones with a length of 1. Where no cell is active, it is left alone."""
     store = x._store
     assert isinstance(store, Sparse)
@@ -50,11 +51,14 @@ def reduce_columns(operation: Operation, x: Field, axes: tuple[int, ...], out: N
     bounds = columns[np.searchsorted(columns, np.arange(tasks + 1) * len(blocks) // tasks)]
     stacks = asfield(np.full((tasks, *shape), operation.start), cell=len(x.cell))
     x = asfield(x, origin=0, boundary="constant")
-    _kernel(operation, axes, sides, x.cell)(x, blocks.reshape(-1), bounds, stacks, asfield(out, cell=len(x.cell)))
+    _kernel(operation, axes, sides, x.cell, x._type.gate().test == "slot")(
+        x, blocks.reshape(-1), bounds, stacks, asfield(out, cell=len(x.cell))
+    )
 
 
 @cache
-def _kernel(operation: Operation, axes: tuple[int, ...], sides: tuple[int, ...], cell: tuple[int, ...]) -> Any:
+def _kernel(operation: Operation, axes: Shape, sides: Shape, cell: Shape, are_whole: bool) -> Any:
+    """Blocks `are_whole` if all their cells are active."""
     start, term, combine, of_vector = operation
     ndim, kept = len(sides), [axis for axis in range(len(sides)) if axis not in axes]
     places = [1 + kept.index(axis) if axis in kept else 0 for axis in range(ndim)]
@@ -70,7 +74,7 @@ def _kernel(operation: Operation, axes: tuple[int, ...], sides: tuple[int, ...],
 
     def leaves(x: Any, blocks: Any, first: Any, stop: Any, at: Any, stacks: Any, own: Any) -> Any:
         cells = [tuple(at[axis] + k * (axis == fastest) for axis in range(ndim)) for k in range(run)]
-        are_active = [x.is_active(p) for p in cells]
+        are_active = [(np.array(p) < x.shape).all() if are_whole else x.is_active(p) for p in cells]
         terms = [np.where(is_active, term(x[p]), start) for p, is_active in zip(cells, are_active, strict=True)]
         return of_vector(np.array(terms), axis=0).astype(start.dtype), np.array(are_active).any()
 
