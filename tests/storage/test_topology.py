@@ -318,6 +318,23 @@ def test_the_mlir_names_each_operation():
         assert text.count(f"@x.0.{name}(") == 2
 
 
+def test_a_level_may_be_computed_at_run_time(target):
+    @pt.kernel
+    def depths(x, levels, out):
+        for i in levels:
+            x.activate(32 * i, levels[i])
+        for i in levels:
+            for level in range(3):
+                out[i] += x.is_active(32 * i, level)
+        x.deactivate(0, levels[0])
+
+    x, out = pt.root.pointer("i", 4).dense("i", 4).bitmasked("i", 8).place(np.int32), np.zeros(4, int)
+    depths(x, np.array([2, 0, 2, 1]), out)
+    assert (out.tolist(), x.active()[0].tolist()) == ([3, 2, 3, 2], [64])
+    with pytest.raises(ValueError, match=r"x.deactivate\(\) cannot take level 1; give one of: 0, 2"):
+        depths(x, np.array([1, 0, 2, 1]), out)
+
+
 MISUSES = {
     "x.deactivate((0, 0), 1)": (ValueError, "level 1 is dense"),
     "x.is_active((0, 0), 2)": (ValueError, "no level 2"),

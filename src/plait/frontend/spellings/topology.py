@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial, reduce
 from typing import Any
 
 from plait import ops
-from plait.frontend.conversion import as_num, constant_int, stored
+from plait.frontend.conversion import as_num, as_scalar_index, constant_int, stored
 from plait.frontend.diagnostics import Refusal, counted
 from plait.frontend.emitter import emitter
 from plait.frontend.fieldref import FieldRef
@@ -37,6 +38,8 @@ def _emit(name: str, field: FieldRef, index: Sequence[Num], *types: Type, **attr
 
 
 def _at_level(name: str, field: FieldRef, p: Any, level: Any, *types: Type) -> tuple[Value, ...]:
+    if level is not None and (chosen := as_scalar_index(level, "a level")).depends is None and field.param.type.gates:
+        return _at_any_level(name, field, p, emitter().value(chosen.data), *types)
     type, number = field.param.type, None if level is None else constant_int(level, "a level")
     if number is not None and number < 0:
         raise Refusal(f"there is no level {number}", "Levels count from 0, just below the root.")
@@ -44,6 +47,23 @@ def _at_level(name: str, field: FieldRef, p: Any, level: Any, *types: Type) -> t
         (type.closable_gate if name == "deactivate" else type.gate)(number)
     index = _coordinate(field, p, field.ndim, "a coordinate")
     return _emit(name, field, index, *types, level=number) if index else emitter().values([True] * len(types))
+
+
+def _at_any_level(name: str, field: FieldRef, p: Any, level: Value, *types: Type) -> tuple[Value, ...]:
+    """A level that is computed at run time: one branch for each that the tree has."""
+    levels = tuple(n for n, gate in enumerate(field.param.type.gates) if gate.is_own or name != "deactivate")
+    index, is_chosen = _coordinate(field, p, field.ndim, "a coordinate"), [ops.eq(level, number) for number in levels]
+    emitter().check(reduce(ops.or_, is_chosen), partial(_no_such_level, field.name, name, levels), level)
+
+    def among(place: int) -> tuple[Value, ...]:
+        emit = partial(_emit, name, field, index, *types, level=levels[place])
+        return emit() if place == len(levels) - 1 else emitter().when(is_chosen[place], emit, partial(among, place + 1))
+
+    return among(0)
+
+
+def _no_such_level(field: str, method: str, levels: Sequence[int], level: int) -> Exception:
+    return ValueError(f"{field}.{method}() cannot take level {level}; give one of: {', '.join(map(str, levels))}")
 
 
 def _first_cell(field: FieldRef, method: str, prefix: Any) -> tuple[list[Num], int]:
