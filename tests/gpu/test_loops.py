@@ -1,6 +1,7 @@
 """Each way of mapping a loop to threads gives the CPU's bits."""
 
 import math
+import re
 
 import ml_dtypes
 import numpy as np
@@ -180,6 +181,23 @@ def test_a_scatter_loses_no_update(gpu, dtype):
 
     index, values = random(600, np.int32) % 8, (random(600, np.int8, 1) % 3).astype(dtype)
     check(deposit, gpu, index, values, np.ones(8, dtype))
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.float32])
+def test_a_histogram_is_counted_in_shared_memory_while_it_fits(gpu, dtype):
+    @pt.kernel
+    def histogram(x, counts):
+        for i in x:
+            counts[x[i] % 16, x[i] // 16] += 1
+
+    x = random(40_000, np.uint8)
+    for counts in (np.ones((16, 7), dtype), np.ones((16, 40), dtype)[:, ::2], np.ones((16, 2000), dtype)):
+        check(histogram, gpu, x, counts)
+    check(histogram, gpu, x[:-1], np.ones((16, 16), dtype)[::-1])
+    assert re.search(r"(atom|red)\S*\.shared", histogram.inspect(x, counts, target="sm_80").asm)
+    x[31_000] = 200
+    with pytest.raises(IndexError, match=r"counts\[8, 12\] is out of bounds"):
+        histogram(*on(gpu, x, np.ones((16, 7), dtype)))
 
 
 def test_updates_of_one_cell_become_a_reduction(gpu):

@@ -9,8 +9,7 @@ from plait.frontend.limits import VECTOR_ELEMENTS
 from plait.ir import Fault, FieldParam, Function, Region
 from plait.ir.machine import ACCESSES
 from plait.ops import Vector
-from plait.runtime.targets import CPU
-from plait.storage import Field
+from plait.storage import Field, Word
 from plait.storage.gpu import find_gpu
 from plait.storage.gpu.views import sent
 
@@ -31,25 +30,34 @@ class OnGpu:
         self._function = function
         data = set(_walked_over(function.body))
         for field in self._strangers:
-            is_plain = (
-                field.type.device == CPU and not field.type.sparse and field.type.unit == field.type.dtype.itemsize
-            )
+            type = field.type
+            is_plain = type.device == "cpu" and not type.sparse and type.unit == type.dtype.itemsize
             if not is_plain or field.position in written or field in data:
                 raise self._mixed(field)
+        self._sent: dict[int, tuple[object, Field]] = {}
+        """For each of those, its last contents and their copy."""
         self._program = cuda.Program(function, self._gpu)
 
     def __call__(self, fields: Sequence[Field], values: Sequence[Vector]) -> list[Vector]:
         given = list(fields)
         for param in self._strangers:
-            if prod(fields[param.position].shape + fields[param.position].cell) > VECTOR_ELEMENTS:
-                raise self._mixed(param)
-            given[param.position] = sent(fields[param.position], self._gpu)
+            given[param.position] = self._copy_of(param, fields[param.position])
         results = self._program(given, values)
         for field in fields:
             if field._store.must_wait:
                 self._gpu.synchronize()
                 break
         return results
+
+    def _copy_of(self, param: FieldParam, field: Field) -> Field:
+        """Sending waits for the GPU, so an array that has not changed is not sent again."""
+        if prod(field.shape + field.cell) > VECTOR_ELEMENTS:
+            raise self._mixed(param)
+        contents = field._words[Word.EXTENT :], field.to_numpy().tobytes()
+        last = self._sent.get(param.position)
+        if last is None or last[0] != contents:
+            last = self._sent[param.position] = contents, sent(field, self._gpu)
+        return last[1]
 
     def _mixed(self, stranger: FieldParam) -> Fault:
         home = next(field for field in self._function.fields if field.type.device == self._gpu.name)

@@ -1,6 +1,6 @@
 """Turn a thread's accesses in logical coordinates into masked accesses to memory, and scatters into atomics.
 
-Assumes 0-D IR. Guarantees that every access is proved in bounds or guarded, and is at an offset from its `field`.
+Assumes 0-D IR. Guarantees that every access is proved in bounds or guarded, and has its `field` or is to shared memory.
 """
 
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ from functools import partial
 from plait import ops
 from plait.ir import Function, Op, Type, Value
 from plait.ops import FLOAT32, FLOAT64, Vector
+from plait.passes.core.folder import Body
 from plait.passes.core.options import Machine, Report
 from plait.passes.memory.accesses import Lowering
 from plait.passes.memory.addressing import covers, word
@@ -55,12 +56,17 @@ class _Lowering(Lowering):
         assert found, "one element is one run"
         (run,) = found[0].runs
         address = word(b, field, Word.DATA), b.compute(run.base.shifted(run.offsets[0]))
+        is_shared = address[0].op is not None and address[0].op.name == "reserve"
+        attrs = {"unit": field.type.unit, **({"space": "shared"} if is_shared else {"field": field})}
         if op.name == "load":
-            return list(b.emit("read", [*address, mask], [Type(field.type.dtype)], unit=field.type.unit, field=field))
+            return list(b.emit("read", [*address, mask], [Type(field.type.dtype)], (), **attrs))
         if op.name == "store":
-            return list(b.emit("write", [*address, operands[1], mask], unit=field.type.unit, field=field))
+            return list(b.emit("write", [*address, operands[1], mask], (), (), **attrs))
         expected = operands[-1] if op.attrs["reducer"] == "cas" else operands[1]
-        update = partial(self.update, op, address, operands[1], expected)
+        update: Body = partial(self.update, op, address, operands[1], expected)
+        if is_shared:  # there, the hardware's float addition keeps subnormals
+            attrs["reducer"] = op.attrs["reducer"]
+            update = partial(b.emit, "exchange", [*address, operands[1], expected], [operands[1].type], (), **attrs)
         return list(b.when(mask, update, lambda: [field.type.dtype.type(0)]))[: len(op.results)]
 
     def update(self, op: Op, address: tuple[Value, Value], value: Value, expected: Value) -> Sequence[Vector]:

@@ -12,7 +12,7 @@ from functools import partial, reduce
 from typing import Any
 
 from plait import ops
-from plait.ir import Function, Op, Region, Type, Value
+from plait.ir import Function, Op, Type, Value
 from plait.ops import INT64, Vector
 from plait.passes.core.options import Report
 from plait.passes.core.scratch import fetch
@@ -22,7 +22,7 @@ from plait.passes.gpu.cells import Cells
 from plait.passes.gpu.device import DeviceCode, Version
 from plait.passes.gpu.groups import one_each, several
 from plait.passes.gpu.jam import is_light
-from plait.passes.gpu.nests import inner_loops
+from plait.passes.gpu.nests import inner_loops, outermost_loops
 from plait.passes.gpu.proofs import Proof
 from plait.passes.gpu.sections import everything
 from plait.passes.gpu.staging import find_staging
@@ -125,7 +125,7 @@ class _Nest:
         if self.survey.takes_threads(loop):
             yield loop
         else:
-            for inner in _nearest_loops(loop.regions[0]):
+            for inner in outermost_loops(loop.regions[0]):
                 yield from self.threaded(inner)
 
     def inner_cells(self) -> Value | None:
@@ -183,12 +183,3 @@ class _Nest:
         turns = ceiling(self.b, wanted, MOST_BLOCKS) if self.code.version.reach is None else self.b.value(1)
         grid = partial(self.code.grid, blocks, threads, (turns > 1) | waits)
         self.b.count(0, turns, (), lambda turn: grid(partial(body, turn)))
-
-
-def _nearest_loops(region: Region) -> Iterator[Op]:
-    for op in region.ops:
-        if op.name == "parallel":
-            yield op
-        else:
-            for inner in op.regions:
-                yield from _nearest_loops(inner)

@@ -26,6 +26,16 @@ class Step(NamedTuple):
     bytes: int
 
 
+def outermost_loops(region: Region) -> Iterator[Op]:
+    """The parallel loops in a region that lie in no other one of it."""
+    for op in region.ops:
+        if op.name == "parallel":
+            yield op
+        else:
+            for inner in op.regions:
+                yield from outermost_loops(inner)
+
+
 def inner_loops(op: Op) -> list[Op]:
     return [inner for region in op.regions for inner in region.walk() if inner.name == "parallel"]
 

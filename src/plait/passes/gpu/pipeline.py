@@ -6,13 +6,14 @@ from typing import NamedTuple
 from plait.ir import Function
 from plait.passes.core.options import Machine, Report
 from plait.passes.gpu.accesses import lower_accesses
-from plait.passes.gpu.chunks import RESULT_BYTES, cut_reductions
+from plait.passes.gpu.bins import copy_bins
 from plait.passes.gpu.distribute import distribute
 from plait.passes.gpu.divisions import prepare_divisions
 from plait.passes.gpu.narrow import narrow_scalars
 from plait.passes.gpu.offload import offload
 from plait.passes.gpu.outline import Kernel, outline
 from plait.passes.gpu.polls import insert_polls
+from plait.passes.gpu.reduce import RESULT_BYTES, cut_reductions
 from plait.passes.gpu.totals import total_scatters
 from plait.passes.gpu.vectors import join_accesses
 from plait.passes.gpu.workspace import with_workspace
@@ -55,6 +56,7 @@ def stages(function: Function, report: Report) -> Iterator[Function]:
     yield (function := promote_ranges(function, report))  # serial loops that could be parallel
     yield (function := lower_topology(function))  # a dense field's cells are always active
     yield (function := total_scatters(function))  # updates of one cell to a reduction
+    yield (function := copy_bins(function))  # a histogram in each block's shared memory
     yield (function := cut_reductions(function))  # chunks for blocks, and then one block for their results
     yield (function := offload(function))  # serial accesses to the device
     yield (function := distribute(function, report))  # loops to grids of threads

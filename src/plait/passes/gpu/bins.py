@@ -1,0 +1,85 @@
+"""Give each block its own copy, in shared memory, of a small field that a light loop scatters into.
+
+All the atomics of a histogram would otherwise queue for a few cache lines. The loop stays as it was for fields that
+turn out too large, or loops too short, to be worth copying.
+
+Assumes unrolled IR.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from plait import ops
+from plait.ir import FieldParam, Function, Op, Value
+from plait.ops import Vector
+from plait.passes.core.rewrite import Rewriter
+from plait.passes.core.views import Copy, Views, load, store
+from plait.passes.gpu.chunks import Chunks, over
+from plait.passes.gpu.jam import is_light
+from plait.passes.gpu.nests import Survey, accesses, outermost_loops
+from plait.passes.gpu.threads import Room, clamp
+from plait.passes.memory.addressing import word
+from plait.passes.memory.overlap import span_of
+from plait.passes.planning.tasks import saturated_product
+from plait.storage.fieldtype import Word
+
+_COPY_BYTES = 2**14
+_UPDATES = 32
+"""For each element of a copy, so that filling and merging it cost little."""
+
+
+def copy_bins(function: Function) -> Function:
+    targets = {loop: scatter for loop in outermost_loops(function.body) if (scatter := _only_target(loop))}
+    return _Copier(function, targets).run(function) if targets else function
+
+
+def _only_target(loop: Op) -> Op | None:
+    """One of a loop's scatters, if all are into one field, in a type that shared memory has atomics for."""
+    updates = [op for op in accesses(loop.regions[0]) if op.name in ("scatter", "atomic")]
+    if loop.results or not is_light(loop.regions[0]) or len({op.attrs["field"] for op in updates}) != 1:
+        return None
+    return updates[0] if updates[0].attrs["field"].type.dtype.itemsize >= 4 else None
+
+
+class _Copier(Rewriter):
+    def __init__(self, function: Function, targets: dict[Op, Op]) -> None:
+        super().__init__()
+        self.targets, self.survey, self.views = targets, Survey(function), Views(self.b, function)
+        self.stand_in: Copy | None = None
+
+    def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
+        if op.name == "scatter" and self.stand_in:
+            return self.copy(op, operands, field=self.stand_in)
+        if op not in self.targets:
+            return self.copy(op, operands)
+        b, field, rank = self.b, self.targets[op].attrs["field"], len(operands) // 2
+        (low, high), unit = span_of(b, field), field.type.unit
+        length = clamp(b, (high - low) // unit, 1, _COPY_BYTES // unit)
+        cells = saturated_product(b, [stop - start for start, stop in zip(operands, operands[rank:], strict=False)])
+        fits = ops.eq(low, word(b, field, Word.DATA)) & (high - low <= _COPY_BYTES) & (cells >= _UPDATES * length)
+
+        def with_copies() -> None:
+            chunks = Chunks(self, self.survey, op, operands, _UPDATES * length)
+            whole = self.views.bind(field.name, field.type.dtype, low, [1])
+            chunks.each(lambda _, run: self.chunk(self.targets[op], whole, length, run))
+
+        return b.when(fits, with_copies, partial(self.copy, op, operands))
+
+    def chunk(self, scatter: Op, whole: FieldParam, length: Value, run: Callable[[], Sequence[Value]]) -> None:
+        """`whole` is the field's memory, gaps included. What no update has changed is not merged into it."""
+        b, field, dtype = self.b, scatter.attrs["field"], whole.type.dtype
+        room, nothing = (
+            Room(b, "shared", dtype, _COPY_BYTES // dtype.itemsize),
+            ops.identity(scatter.attrs["reducer"], dtype),
+        )
+        own, bits = self.views.bind("copy", dtype, room.address, [1]), partial(ops.bitcast, to=f"u{dtype.itemsize}")
+
+        def merge(at: Value) -> None:
+            total = load(b, own, [at])
+            self.copy(scatter, [ops.ne(bits(total), bits(nothing)), total, at], field=whole, proved=frozenset({0}))
+
+        over(b, [length], lambda at: store(b, own, [at], b.value(nothing)), reducers=())
+        self.stand_in = Copy(field.position, field.name, field.type, view=own)
+        run()
+        self.stand_in = None
+        over(b, [length], merge, reducers=())
