@@ -52,13 +52,15 @@ def test_strided_views_keep_their_gaps(seed):
         ((2601, 2503), (1, 0), F),
         ((7, 64, 57, 53), (0, 2, 3, 1), F),
         ((7, 57, 53, 40), (0, 3, 1, 2), F),
+        ((23, 256, 14, 13), (0, 2, 3, 1), F),
         ((2301, 2003), (1, 0), np.uint8),
         ((801, 703), (1, 0), np.float64),
         ((3, 3, 61, 67), (0, 2, 3, 1), np.uint8),
         ((3, 61, 67, 3), (0, 3, 1, 2), np.uint8),
     ],
 )
-def test_large_and_ragged(shape, order, dtype):
+def test_large_and_ragged(shape, order, dtype, monkeypatch):
+    monkeypatch.setattr(streaming, "_LARGE", 4 << 20)
     src = values(np.random.default_rng(1), shape, dtype).transpose(order)
     memory = np.zeros(src.size + 6, dtype)
     assert same_bits(pt.copy(src, memory[3:-3].reshape(src.shape)), src)
@@ -70,9 +72,9 @@ def test_large_and_ragged(shape, order, dtype):
 def test_whole_lines_stream_at_every_alignment(first, second, monkeypatch):
     calls, by_lines = [], pt.kernel(streaming._by_lines.__wrapped__)
     monkeypatch.setitem(vars(host()), "machine", replace(host().machine, stream_from=0))
-    monkeypatch.setattr(streaming, "_HUGE", 0)
+    monkeypatch.setattr(streaming, "_LARGE", 0)
     monkeypatch.setattr(streaming, "_by_lines", lambda *arguments: (calls.append(arguments), by_lines(*arguments)))
-    for shape in (3, 48, 2101), (1, 16, 264):
+    for shape in (2, 48, 4201), (1, 16, 520):
         src = values(np.random.default_rng(1), shape, first).transpose(0, 2, 1)
         for shift in *range(0, 64, np.dtype(second).itemsize), 1:
             memory = np.zeros(src.astype(second).nbytes + 128, np.uint8)

@@ -14,18 +14,22 @@ from plait.runtime import Const, atomic_add, get_threads, grid, kernel
 from plait.storage.fieldtype import CACHE_LINE
 from plait.storage.system import address_of
 
-_LARGE, _HUGE = 4 << 20, 24 << 20
-"""In bytes: the boxes that go through a buffer, and those that need none if their columns are whole lines."""
+_LARGE = 24 << 20
+"""A box of fewer bytes is better left to the caches."""
 _STAGE, _PIECE = 512 << 10, 2048
-"""In bytes: that buffer, and the stretches that leave it."""
-_LONG_ROW = 4096
+"""In bytes: a worker's buffer, and the stretches that leave it."""
+_LONG_ROW = 8192
 """Rows of about so many bytes are read at the full speed of memory."""
+_ALIASED = 1024
+"""Lines that lie a multiple of so many bytes apart compete for the same cache sets and banks of memory."""
 
 
 def large_mover(
     box: Box, across: Sequence[Mode], itemsize: int, side: int, other: Callable[[Box], Mover]
 ) -> Mover | None:
-    """None if the box is better left to the caches. `across` makes the source's rows, and `other` moves small boxes."""
+    """None unless the box is large. `across` makes the source's rows, and `other` moves small boxes."""
+    if box.size * itemsize < _LARGE:
+        return None
     return _line_mover(box, across[0], itemsize, side, other) or _staged_mover(box, across, itemsize, side)
 
 
@@ -43,10 +47,11 @@ def _by_lines(src: Any, dst: Any, blocks: Blocks, width: int, stride: int, head:
 
 
 def _line_mover(box: Box, across: Mode, itemsize: int, side: int, other: Callable[[Box], Mover]) -> Mover | None:
-    """None unless the box is huge, and its columns are whole lines that follow each other."""
+    """None unless the box's rows are long, and its columns are whole lines that follow each other."""
     down, line = box.modes[0], CACHE_LINE // itemsize
     is_whole = down.size % line == 0 and across.dst == down.size and not any(m.dst % down.size for m in box.modes[1:])
-    if not is_whole or box.size * itemsize < _HUGE or across.size * itemsize < _LONG_ROW // 4 or line > 2 * side:
+    is_long = across.size * itemsize >= _LONG_ROW // 4
+    if not is_whole or not is_long or down.size * itemsize % _ALIASED == 0 or line > 2 * side:
         return None
     # The rims have the start of the first column, and the last columns: the very last has no next one to go on into.
     tiles, columns = (across.size - 1) // side, [m._replace(dst=m.dst // down.size) for m in box.modes[1:]]
@@ -118,9 +123,9 @@ def _by_stage(
 
 
 def _staged_mover(box: Box, across: Sequence[Mode], itemsize: int, side: int) -> Mover | None:
-    """None unless the box is large, and its blocks make long pieces of the destination."""
+    """None unless the box's blocks make long pieces of the destination."""
     down, line, wide = box.modes[0], CACHE_LINE // itemsize, prod(mode.size for mode in across)
-    if box.size * itemsize < _LARGE or min(down.size, wide) < 2 * side or down.src <= 0:
+    if min(down.size, wide) < 2 * side or down.src <= 0:
         return None
     cells = _STAGE // itemsize // (2 if down.size * itemsize < _PIECE else 1)
     height = steps_of([down], max(_PIECE // itemsize, min(cells // wide, 2 * _PIECE // itemsize)))[down]
@@ -128,6 +133,7 @@ def _staged_mover(box: Box, across: Sequence[Mode], itemsize: int, side: int) ->
     blocks, columns = blocks_of(box, steps | {down: height}), offsets(steps, "dst")
     # Columns that follow each other in the destination make one piece. Others lie an odd number of lines apart.
     together = int(np.argmin(np.append(columns == height * np.arange(len(columns)), False)))
+    together = together if height * itemsize % _ALIASED else 1
     pitch = height if together > 1 else (-(-height // line) | 1) * line
     if together * height * itemsize < _PIECE // 2 or len(columns) * height * itemsize < 4 * _PIECE:
         return None
