@@ -187,6 +187,31 @@ def test_blocks_that_own_their_cells(origin, is_owned):
     assert ("each block has its own cells" in coarsen.inspect(x, expected).report) == is_owned
 
 
+@pytest.mark.parametrize("is_far", [False, True], ids=["neighbours", "anywhere"])
+def test_a_loop_that_grows_its_tree_visits_only_the_old_blocks(is_far):
+    @pt.kernel
+    def spill(x, y, is_far: pt.Const[bool]):
+        visits = 0
+        for i, j in x:
+            y[i + 4, int(abs(x[i, j])) * 99 + j if is_far else j - 1] += x[i, j]
+            y[i, j + 3] -= 2 * x[i, j]
+            visits += 1
+        return visits
+
+    def run(values, count):
+        x, y = pt.root.pointer("ij", 400).dense("ij", 4).place(F, F)
+        x[8:408, 8:408] = values
+        with threads(count):
+            assert spill(x, y, is_far) == values.size
+        return y[:1300, :1300]
+
+    values, expected, (i, j) = whole_numbers((400, 400)), np.zeros((1300, 1300), F), np.indices((400, 400)) + 8
+    np.add.at(expected, (i + 4, abs(values).astype(int) * 99 + j if is_far else j - 1), values)
+    expected[8:408, 11:411] -= 2 * values
+    np.testing.assert_array_equal(run(values, 3), expected)
+    assert_same_bits(run(spread(values.shape) % 8, 1), run(spread(values.shape) % 8, 5))
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_no_cut_is_smaller(seed):
     rng, b = random.Random(seed), Builder()

@@ -7,7 +7,8 @@ Between passes:
     parallel(...) [walk]                  planned; see `planning.plan`, and `loops.bounds` for its interior
     parallel(...) [into]                  its last results go to scratch; see `planning.across` and `.subtrees`
     bind(address, *strides) [field]       places a view; see `core.views`
-    portion(number, count) [axes]         the next `parallel` visits one of so many parts, cut along these axes
+    portion(number, count, *list) [axes]  the next `parallel` visits one of so many parts, cut along these axes. A
+                                          sparse one is given the address and the length of its list of blocks
     atomic(...) [reducer]                 "take" numbers the lanes from a counter that is the task's own, and
                                           "prefetch" is only a hint; see `reductions.logs` and `.waves`
     scatter(...) [in_order]               lanes that meet in a cell are not combined first

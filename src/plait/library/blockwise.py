@@ -51,9 +51,8 @@ def reduce_columns(operation: Operation, x: Field, axes: Shape, out: NDArray[Any
     bounds = columns[np.searchsorted(columns, np.arange(tasks + 1) * len(blocks) // tasks)]
     stacks = asfield(np.full((tasks, *shape), operation.start), cell=len(x.cell))
     x = asfield(x, origin=0, boundary="constant")
-    _kernel(operation, axes, sides, x.cell, x._type.gate().test == "slot")(
-        x, blocks.reshape(-1), bounds, stacks, asfield(out, cell=len(x.cell))
-    )
+    by_columns = _kernel(operation, axes, sides, x.cell, x._type.gate().test == "slot")
+    by_columns(x, blocks.reshape(-1), bounds, stacks, asfield(out, cell=len(x.cell)))
 
 
 @cache

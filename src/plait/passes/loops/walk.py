@@ -131,15 +131,17 @@ class _Loop(Boxes):
         if self.sparse is None:
             self.streams.choose_nested(self.op, (self.starts[0], self.stops[0]), self.walker.outermost)
             return self.run_portion(None, None)
+        if self.portion is not None:
+            return self.run_portion(*self.portion[0][2:])
         # A tree that grows may have done so since its own list was made, and that list may be in use.
-        private = self.portion is None and self.sparse.tree in (self.walker.growing or ())
+        private = self.sparse.tree in (self.walker.growing or ())
         return Tree(self.b, self.sparse).with_list(self.run_portion, private=private)
 
     def run_portion(self, blocks: Value | None, count: Value | None) -> State:
         ranges = self.ranges(count)
         if self.portion is None:
             return self.run(blocks, ranges)
-        (number, wanted), axes = self.portion
+        (number, wanted, *_), axes = self.portion
         nothing = partial(identities, self.reducers, types_of(self.op.results))
 
         def run() -> State:

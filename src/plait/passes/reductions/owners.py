@@ -44,10 +44,10 @@ def reach(loop: Scattering, axis: int) -> int | None:
     return max(reaches) if max(reaches) < _LARGEST else None
 
 
-def blocks_are_owners(loop: Scattering) -> bool:
-    """Whether the loop is over a sparse field, no two of whose blocks update one cell."""
+def meeting_axes(loop: Scattering) -> list[int] | None:
+    """The axes along which the blocks of a sparse loop may update one cell, if only adjacent ones may."""
     if (field := sparse_field(loop.op)) is None:
-        return False
+        return None
 
     def is_owner(target: FieldParam, axis: int, side: int) -> bool:
         origin = field.type.origin[axis] or 0
@@ -58,7 +58,13 @@ def blocks_are_owners(loop: Scattering) -> bool:
             for first, *others in _along(loop, target, axis)
         )
 
-    return all(is_owner(target, *pair) for target in loop.targets for pair in enumerate(block_shape(field.type)))
+    axes = []
+    for axis, side in enumerate(block_shape(field.type)):
+        if (distance := reach(loop, axis)) != 0 and not all(is_owner(target, axis, side) for target in loop.targets):
+            if distance is None or distance > side:
+                return None
+            axes.append(axis)
+    return axes
 
 
 def irregular(loop: Op) -> Iterator[Op]:

@@ -4,7 +4,7 @@ Such a loop becomes a loop over chunks, each of which runs a `portion` of the or
 among the ways to keep the chunks from meeting in a cell:
 
     owners    they differ in an index that all updates have to themselves, as `i` in `y[i] += a[i, j]`
-    colours   only neighbours can meet, as in `y[i // 2] += x[i]`; so the even chunks run, and then the odd ones
+    colours   only neighbours can meet, as in `y[i // 2] += x[i]`; so even and odd chunks, or blocks, take turns
     copies    each has private copies of the targets, if these are small
     waves     each logs its updates, and the owners of the cells replay them
 
@@ -20,14 +20,16 @@ from itertools import accumulate
 
 from plait import ops
 from plait.ir import FieldParam, Function, Op, Value
+from plait.ir.machine import ACCESSES
 from plait.ops import Vector
 from plait.passes.core.options import Machine, Report
 from plait.passes.core.scratch import with_scratch
 from plait.passes.core.views import Views
 from plait.passes.memory.overlap import are_apart
+from plait.passes.memory.trees import Tree
 from plait.passes.planning.plan import sparse_field
 from plait.passes.reductions.copies import Copies, copies_of, is_copyable
-from plait.passes.reductions.owners import blocks_are_owners, reach
+from plait.passes.reductions.owners import meeting_axes, reach
 from plait.passes.reductions.scattering import SCRATCH_BYTES, Scattering, Substituter, is_shared
 from plait.passes.reductions.waves import waves_of
 from plait.storage.fieldtype import SHORT
@@ -55,9 +57,22 @@ class _Divider(Substituter):
         if op.name != "parallel" or self.is_inside or not any(map(is_shared, op.regions[0].walk())):
             return super().rewrite(op, operands)
         self.is_inside = True
-        results = _Choice(Scattering(self, self.views, op, operands), self.machine, self.report).run()
+        results = self.divide(op, operands)
         self.is_inside = False
         return results
+
+    def divide(self, op: Op, bounds: list[Value]) -> Sequence[Value]:
+        def run(*listed: Value) -> Sequence[Value]:
+            return _Choice(Scattering(self, self.views, op, bounds, *listed), self.machine, self.report).run()
+
+        if (field := sparse_field(op)) is None:
+            return run()
+        # The tree's own list would take in the blocks that an earlier launch of this loop has activated.
+        writes = (inner for inner in op.regions[0].walk() if inner.name in ACCESSES and inner.name != "load")
+        grows = any(write.attrs["field"].tree == field.tree and not write.attrs.get("active") for write in writes)
+        if not grows:
+            Tree(self.b, field).refresh_list()
+        return Tree(self.b, field).with_list(run, private=grows)
 
 
 class _Choice:
@@ -73,9 +88,9 @@ class _Choice:
         if owned := [axis for axis in axes[1:] if self.reaches[axis] == 0]:
             self.remark(f"each thread has its own cells, along axis {' and '.join(map(str, owned))} of the loop")
             return self.by_owners(owned, loop.share(8))
-        if blocks_are_owners(loop) and not loop.grows_own_tree(loop.accesses):
-            self.remark("each block has its own cells")
-            return self.by_owners((), loop.share(8))
+        if (meeting := meeting_axes(loop)) is not None:
+            self.remark("only adjacent blocks meet, so these take turns" if meeting else "each block has its own cells")
+            return self.by_blocks(meeting) if meeting else self.by_owners((), loop.share(8))
         if axes and (distance := self.reaches[axes[-1]]) is not None:
             self.remark(
                 f"only neighbours along axis {axes[-1]} of the loop meet, so its even and odd chunks take turns"
@@ -102,6 +117,27 @@ class _Choice:
 
         return self.b.count(0, 2, loop.nothing(), colour)
 
+    def by_blocks(self, axes: Sequence[int]) -> Sequence[Value]:
+        """A block's colour says along which of these axes its number is odd."""
+        b, loop, field = self.b, self.loop, self.loop.op.attrs["field"]
+        (blocks, count), tasks = loop.listed, ops.select(loop.are_targets_apart(), loop.share(8), 1)
+
+        def block(colour: Value, number: Value, *totals: Value) -> Sequence[Value]:
+            own = sum(Tree(b, field).block_number(blocks, number, axis) % 2 << bit for bit, axis in enumerate(axes))
+            return b.when(
+                ops.eq(own, colour), lambda: loop.combined(totals, loop.portion(number, count, ())), lambda: totals
+            )
+
+        def task(colour: Value, number: Value) -> Sequence[Value]:
+            return b.count(
+                count * number // tasks, count * (number + 1) // tasks, loop.nothing(), partial(block, colour)
+            )
+
+        def turn(colour: Value, *totals: Value) -> Sequence[Value]:
+            return loop.combined(totals, loop.over(tasks, partial(task, colour)))
+
+        return b.count(0, 2 ** len(axes), loop.nothing(), turn)
+
     def by_size(self) -> Sequence[Value]:
         """Copies for small targets, and for large ones whatever else the loop allows."""
         b, loop = self.b, self.loop
@@ -124,8 +160,7 @@ class _Choice:
     def copies(self) -> list[Copies]:
         """Those of each target, unless the types rule them out."""
         loop = self.loop
-        is_growing = loop.grows_own_tree([op for op in loop.accesses if not is_shared(op)])
-        if is_growing or not all(is_copyable(target, SCRATCH_BYTES // 2) for target in loop.targets):
+        if not all(is_copyable(target, SCRATCH_BYTES // 2) for target in loop.targets):
             return []
         self.remark("into a private copy for each chunk of iterations, if the target is small")
         reducers = {scatter.attrs["field"].position: scatter.attrs["reducer"] for scatter in loop.scatters}

@@ -10,8 +10,7 @@ from plait.ops import INT64, Vector
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.core.views import Views, is_view
 from plait.passes.memory.overlap import are_apart, span_of
-from plait.passes.memory.trees import Tree
-from plait.passes.planning.plan import Walk, sparse_field
+from plait.passes.planning.plan import Walk
 from plait.passes.planning.ranges import box_ranges
 from plait.passes.planning.tasks import identities, saturated_product, work_of
 
@@ -49,7 +48,9 @@ class Substituter(Rewriter):
 
 
 class Scattering:
-    def __init__(self, rewriter: Substituter, views: Views, op: Op, bounds: list[Value]) -> None:
+    def __init__(self, rewriter: Substituter, views: Views, op: Op, bounds: list[Value], *listed: Value) -> None:
+        """A sparse loop is given the address and the length of its list of blocks, which must not change."""
+        self.listed = listed
         self.rewriter, self.b, self.views, self.op, self.bounds = rewriter, rewriter.b, views, op, bounds
         self.walk: Walk = op.attrs["walk"]
         self.rank = len(self.walk.order)
@@ -65,29 +66,14 @@ class Scattering:
         self.has_floats = any(ops.kind(target.type.dtype) == "f" for target in self.targets)
         """If so, the order of the updates shows, and nothing that changes it may depend on the threads."""
         b, width = self.b, self.walk.width
-        self.ranges = box_ranges(b, op, self.starts, self.stops, self._blocks())
+        self.ranges = box_ranges(b, op, self.starts, self.stops, listed[1] if listed else None)
         self.cells = saturated_product(b, [*self.walk.box, *(stop - start for start, stop in self.ranges)], _MUCH)
         group = work_of(b, self.body, rewriter.new) + len(self.scatters) * width * _LANE_UPDATE
         self.work = saturated_product(b, [group, self.cells // width], _MUCH)
 
-    def grows_own_tree(self, writes: Sequence[Op]) -> bool:
-        """Whether one of these accesses could change the list of blocks before a later chunk has read it."""
-        field, growing = (
-            sparse_field(self.op),
-            (op for op in writes if op.name != "load" and not op.attrs.get("active")),
-        )
-        return field is not None and any(op.attrs["field"].tree == field.tree for op in growing)
-
     def are_targets_apart(self) -> Value:
         """From each other, and from all else that the loop uses."""
         return are_apart(self.b, self.dense, self.targets + self.others)
-
-    def _blocks(self) -> Value | None:
-        if (field := sparse_field(self.op)) is None:
-            return None
-        tree = Tree(self.b, field)
-        tree.refresh_list()
-        return tree.with_list(lambda _, count: [count], private=False)[0]
 
     def share(self, most: int, work: int | None = None) -> Value:
         """Into how many tasks to cut the loop, or some other work, with at most so many a thread."""
@@ -103,13 +89,13 @@ class Scattering:
         return identities(self.op.attrs["reducers"], types_of(self.op.results))
 
     def serially(self) -> Sequence[Value]:
-        return self.over(self.b.value(1), lambda _: self.rewriter.copy(self.op, self.bounds))
+        return self.over(self.b.value(1), lambda _: self.portion(0, 1))
 
     def portion(
         self, number: Vector, count: Vector, axes: Sequence[int] | None = None, substitute: Substitute | None = None
     ) -> Sequence[Value]:
         """Run one of so many parts of the loop, which is cut along some axes, by default along all."""
-        self.b.emit("portion", [number, count], axes=tuple(range(self.rank) if axes is None else axes))
+        self.b.emit("portion", [number, count, *self.listed], axes=tuple(range(self.rank) if axes is None else axes))
         self.rewriter.substitute = substitute
         results = self.rewriter.copy(self.op, self.bounds)
         self.rewriter.substitute = None

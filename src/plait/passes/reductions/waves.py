@@ -39,7 +39,7 @@ _MOST_RECORDS = 2**28
 def waves_of(loop: Scattering, lanes: int) -> "Waves | None":
     """None if the loop cannot be logged, or is much quicker as it is."""
     is_plain = not any(operand.shape for op in loop.scatters for operand in op.operands)
-    if not is_plain or loop.grows_own_tree(loop.accesses) or not any(map(is_far_flung, irregular(loop.op))):
+    if not is_plain or not any(map(is_far_flung, irregular(loop.op))):
         return None
     waves = Waves(loop, lanes)
     return waves if len(waves.kinds) <= _MOST_LOGS and (waves.is_straight or _may_rehearse(loop)) else None
