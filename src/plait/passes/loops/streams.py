@@ -84,7 +84,7 @@ class Streams:
                 self.stores[store] = is_whole & self.is_large(field, _bytes_a_cell(body))
 
     def choose_tiles(self, around: Sequence[Op]) -> None:
-        """So do tiles whose rows are whole lines, in the loops that only move them."""
+        """A tile that is only moved may stream if its rows are whole lines of a field that `around` only writes."""
         read = _read_by(around)
         for loop in around if self.least is not None else ():
             if loop.name == "parallel" and len(loop.regions) > 1 and only_moves_tiles(loop.regions[1]):

@@ -42,7 +42,7 @@ def tiles_ahead(region: Region, around: Counters = (), *, is_nested: bool = Fals
 
 
 def only_moves_tiles(body: Region) -> bool:
-    """Whether a loop's body stores many vectors, and computes none of them."""
+    """Whether a loop's body is straight and stores many vectors, with no products to hide a wait behind."""
     stores = [op for op in body.ops if op.name == "store" and op.operands[1].shape]
     return len(stores) >= SHORT and not body.results and not any(op.regions or op.name == "fma" for op in body.ops)
 
