@@ -76,7 +76,7 @@ def _serve(pipe):
     mock.patch.object(targets, "last_cache_bytes", lambda: 512).start()
     mock.patch.object(streams, "_LONG_ROW", 16).start()
     mock.patch.object(scattering, "SCRATCH_BYTES", 2**17).start()
-    mock.patch.multiple(waves, _FEWEST_UPDATES=0, _LEAST_RECORDS=4, _CACHED_BYTES=0).start()
+    mock.patch.multiple(waves, _FEWEST_UPDATES=0, _LEAST_RECORDS=4, _SOME_THREADS=2, _MANY_THREADS=3).start()
     for number in itertools.count():
         source, ways = pipe.recv()
         scatter._CHUNK_WORK = 2**15 if len(source) % 3 else 16  # small chunks get copies, and the others logs

@@ -173,22 +173,29 @@ class Statements(Expressions):
         field = self.rng.choice(fields)
         return [self.write(scope, field, self.anywhere(scope, field))], scope
 
-    def anywhere(self, scope, field, wrapped=lambda index, _: index.text):
+    def anywhere(self, scope, field, wrapped=lambda index, _: index.text, choose=None):
         parts = []
         for axis, span in zip(field.axes, field.spans, strict=True):
-            index = self.index(scope, axis, span)
+            index = (choose or self.index)(scope, axis, span)
             if field.boundary == "wrap":
                 parts.append(wrapped(index, span))
             else:
                 parts.append(index.text if self.dares("index") else self.confined(index, span))
         return ", ".join(parts)
 
+    def far_flung(self, scope, axis, span):
+        """An index, half the time one that jumps about, as those do that are logged."""
+        index = self.index(scope, axis, span)
+        if not scope.indices or self.chance(0.5):
+            return index
+        return Index(f"(np.int64({index.text}) * 7919 ^ {scope.indices[-1].text})", range(-(2**63), 2**63))
+
     def splat(self, scope, field, update):
         """Updates of a few cells near one corner."""
         corner = [self.fresh("corner") for _ in field.axes]
         lines = []
         for name, axis, span in zip(corner, field.axes, field.spans, strict=True):
-            index = self.index(scope, axis, span)
+            index = self.far_flung(scope, axis, span)
             text = _scattering(index, span) if field.boundary == "wrap" else self.confined(index, span[:-2])
             lines.append(f"{name} = {text}")
         for _ in range(self.rng.randint(2, 4)):
@@ -211,7 +218,7 @@ class Statements(Expressions):
         if not scope.scattered:
             return None, scope
         field, operator = self.rng.choice(list(scope.scattered.items()))
-        name, index = field.names[0], self.anywhere(scope, field, _scattering)
+        name, index = field.names[0], self.anywhere(scope, field, _scattering, self.far_flung)
         shape = field.cell if operator.endswith("=") else ()
         if field.is_tally:
             value = cast(f"({self.observed(scope, 'int32', shape, 1)} & 7)", field.dtype, shape)

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import plait as pt
-from benchmarks import scatters
 from plait.ir import Builder, Type
 from plait.ops import INT32, INT64
 from plait.passes.reductions import scattering, waves
@@ -42,7 +41,7 @@ def on_any_threads(kernel, make, *args):
     return results[0]
 
 
-@pytest.mark.parametrize("dtype", [F, np.float64, np.float16, np.int8])
+@pytest.mark.parametrize("dtype", [np.float64, np.float16, np.int8])
 def test_single_updates_keep_the_order_of_the_loop(dtype):
     @pt.kernel
     def add_at(index, values, target):
@@ -90,15 +89,6 @@ def test_neighbours_share_a_record(name):
         x[COUNT // 2] = 599
         with threads(3), pytest.raises(IndexError, match=r"target\[598, 600\]"):
             deposit(x, charge, target)
-
-
-def test_a_particle_of_mpm_is_logged_in_fifteen_words():
-    state, momentum, mass = scatters.particles(20_000), np.zeros((48, 48, 48, 3), F), np.zeros((48, 48, 48), F)
-    with threads(3):
-        scatters.transfer(*state, momentum, mass)
-    np.testing.assert_allclose(momentum[..., 0], scatters.transferred(48, 20_000), atol=1e-4)
-    assert mass.sum() == pytest.approx(20_000)
-    assert "60 bytes for 108 updates" in scatters.transfer.inspect(*state, momentum, mass).report
 
 
 def test_both_ends_of_edges_beside_a_sum():

@@ -277,5 +277,7 @@ def test_two_hundred_steps_of_mpm_have_the_same_bits():
     state, grid = run(2, 1)
     for got, expected in zip(state, mpm.reference(mpm.start(20_000)), strict=True):
         np.testing.assert_allclose(got, expected, atol=1e-4 * np.abs(expected).max())
-    assert "18 neighbours at a time" in mpm.advance.inspect(*state, *grid).report
+    report = mpm.advance.inspect(*state, *grid).report
+    assert "18 neighbours at a time" in report
+    assert "32 bytes for 27 updates" in report  # position, velocity and the affine matrix
     assert len({b"".join(array.tobytes() for array in run(count, 200)[0]) for count in (1, 2, 3)}) == 1

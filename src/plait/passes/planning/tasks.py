@@ -15,7 +15,7 @@ Range = tuple[Value, Value]
 
 _MUCH = 2**30
 """Estimates stop here, so that their products cannot overflow."""
-_UNKNOWN_TRIPS = 256
+UNKNOWN_TRIPS = 256
 
 
 def work_of(b: Folder, region: Region, new: dict[Value, Value]) -> Value:
@@ -38,7 +38,7 @@ def _trips(b: Folder, loop: Op, new: dict[Value, Value]) -> Value:
     if "trips" in loop.attrs:
         return b.value(-(-loop.attrs["trips"] // loop.attrs["walk"].width))
     if not rank or any(bound not in new for bound in bounds):
-        return b.value(_UNKNOWN_TRIPS)
+        return b.value(UNKNOWN_TRIPS)
     return saturated_product(
         b, [new[stop] - new[start] for start, stop in zip(bounds[:rank], bounds[rank:], strict=True)]
     )

@@ -68,7 +68,10 @@ class Scattering:
         b, width = self.b, self.walk.width
         self.ranges = box_ranges(b, op, self.starts, self.stops, listed[1] if listed else None)
         self.cells = saturated_product(b, [*self.walk.box, *(stop - start for start, stop in self.ranges)], _MUCH)
-        group = work_of(b, self.body, rewriter.new) + len(self.scatters) * width * _LANE_UPDATE
+        once = work_of(b, self.body, rewriter.new)
+        self.repeats: Value = once // sum(1 for _ in self.body.walk())
+        """About how often inner loops make an iteration go through its body."""
+        group = once + len(self.scatters) * width * _LANE_UPDATE
         self.work = saturated_product(b, [group, self.cells // width], _MUCH)
 
     def are_targets_apart(self) -> Value:

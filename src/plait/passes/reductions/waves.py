@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate
+from math import prod
 
 from plait import ops
 from plait.ir import FieldParam, Op, Type, Value
@@ -19,7 +20,7 @@ from plait.passes.core.parts import owner_of
 from plait.passes.core.scratch import fetch, with_scratch
 from plait.passes.core.views import is_view
 from plait.passes.memory.overlap import are_apart, span_of
-from plait.passes.planning.tasks import Parts, once_each, saturated_product
+from plait.passes.planning.tasks import UNKNOWN_TRIPS, Parts, once_each, saturated_product
 from plait.passes.reductions.logs import Counter, Log
 from plait.passes.reductions.owners import irregular, is_far_flung
 from plait.passes.reductions.records import BUCKETS, Group, groups_of, keep_order
@@ -32,6 +33,7 @@ _LEAST_RECORDS = 1024
 """In a chunk."""
 _GUESSED_TRIPS = 32
 _CACHED_BYTES = 2**25
+_SOME_THREADS, _MANY_THREADS = 4, 8
 _MOST_LOGS = 8
 _MOST_RECORDS = 2**28
 
@@ -58,6 +60,7 @@ class Waves:
         self.is_straight = set(once_each(loop.body)).issuperset(loop.scatters)
         self.words = sum(group.cut.words for group in self.groups)
         self.is_compact = len(loop.scatters) > self.words
+        """Whether a word of the logs stands for several updates, so that logging is a small part of the work."""
         floats = [op for op in loop.scatters if ops.kind(op.operands[1].dtype) == "f"]
         self.is_optional = set(irregular(loop.op)).issuperset(floats) and keep_order(self.kinds, loop.scatters)
         """Whether one thread gives the same bits without logs."""
@@ -75,7 +78,8 @@ class Waves:
         b, loop, budget = self.b, self.loop, self.loop.budget()
         is_few = copies < (4 if self.is_compact and not self.is_optional else 2)
         may_pay, is_doubtful = self.prospects()
-        is_wanted, wanted = is_few & may_pay & self.is_possible(), self.count_chunks(budget)
+        wanted, may_fit = self.estimate(budget)
+        is_wanted = is_few & may_pay & may_fit & self.is_possible()
         chunks, *capacities = b.when(is_wanted, partial(self.measure, wanted), lambda: [0] * (1 + len(self.kinds)))
         capacities = [b.assume(capacity, 0, _MOST_RECORDS) for capacity in capacities]
         logs = [Log(b, loop.views, kind[0], capacity) for kind, capacity in zip(self.kinds, capacities, strict=True)]
@@ -83,9 +87,7 @@ class Waves:
         if not self.is_enough:
             updates = sum(log.capacity * len(log.group.scatters) for log in logs)
             is_wanted = (at_once > 1) & (updates * chunks >= _FEWEST_UPDATES) & (sum(capacities) < _MOST_RECORDS)
-        in_waves = partial(
-            self.in_waves, logs, wanted, chunks, b.assume(ops.maximum(at_once, 1), 1, 2**30), is_doubtful
-        )
+        in_waves = partial(self.in_waves, logs, wanted, chunks, at_once, is_doubtful)
         is_done, *results = b.when(is_wanted, in_waves, lambda: [False, *loop.nothing()])
         return b.when(is_few if self.is_enough else is_done, lambda: results, otherwise)
 
@@ -101,9 +103,10 @@ class Waves:
         if self.is_compact or loop.dense != loop.targets:
             return threads >= 2, False
         if any(op.name in (*WRITES, "print") and not is_shared(op) for op in loop.body.walk()):
-            return threads >= 4, False
+            return threads >= _SOME_THREADS, False
         size = sum(high - low for low, high in (span_of(b, target) for target in loop.dense))
-        return threads >= ops.select((size > _CACHED_BYTES) | (not self.is_straight), b.value(2), 4), threads < 8
+        is_slow = (size > _CACHED_BYTES) | (not self.is_straight)
+        return threads >= ops.select(is_slow, b.value(2), _SOME_THREADS), threads < _MANY_THREADS
 
     def is_possible(self) -> Value:
         loop = self.loop
@@ -111,13 +114,17 @@ class Waves:
         result: Value = (loop.cells > 0) & loop.are_targets_apart() & are_apart(self.b, stored, _used(loop, "load"))
         return result
 
-    def count_chunks(self, budget: Value) -> Value:
-        """Of the whole loop. There are enough for all threads, and the logs of that many fit the budget."""
-        cells, trips = self.loop.cells, 1 if self.is_straight else _GUESSED_TRIPS
-        a_cell = trips * 4 * sum(map(Log.columns, self.groups))
-        fitting = cells // ops.maximum(budget // (a_cell * _CHUNKS), 1) + 1
-        result: Value = ops.maximum(fitting, ops.minimum(cells * trips // _LEAST_RECORDS, _CHUNKS))
-        return result
+    def estimate(self, budget: Value) -> tuple[Value, Value]:
+        """Into how many chunks to cut the loop, and whether the records of a few boxes are likely to fit at all.
+
+        There are enough chunks for all threads, and the logs of that many fit the budget.
+        """
+        loop = self.loop
+        trips = 1 if self.is_straight else ops.select(loop.repeats > UNKNOWN_TRIPS, 2 * loop.repeats, _GUESSED_TRIPS)
+        cells = budget // (trips * 4 * sum(map(Log.columns, self.groups)))
+        for_threads = ops.minimum(saturated_product(self.b, [loop.cells, trips]) // _LEAST_RECORDS, _CHUNKS)
+        chunks = ops.maximum(loop.cells // ops.maximum(cells // _CHUNKS, 1) + 1, for_threads)
+        return chunks, (cells >= prod(loop.walk.box)) | self.is_straight
 
     def measure(self, wanted: Value) -> list[Value]:
         """How many chunks there are, and for each log the most records that one of them has."""
@@ -156,24 +163,26 @@ class Waves:
         """
         b, loop = self.b, self.loop
         *offsets, size = accumulate((log.size for log in logs), initial=b.value(0))
-        waves = (chunks - 1) // at_once + 1
+        waves = (chunks - 1) // ops.maximum(at_once, 1) + 1
         at_once = (chunks - 1) // b.assume(waves, 1, 2**62) + 1
 
         def wave(room: Value, number: Value, *totals: Value) -> list[Value]:
             first = ops.maximum(number, 0) * at_once
             count = ops.select(number < 0, 1, ops.minimum(at_once, chunks - first))
-            results = loop.over(
-                count, lambda k: self.write(logs, [room + k * size + at for at in offsets], first + k, wanted)
-            )
+
+            def chunk(k: Value) -> Sequence[Value]:
+                return self.write(logs, [room + k * size + offset for offset in offsets], first + k, wanted)
+
+            def judge() -> list[Value]:
+                return [~logs[0].has_empty_bucket(room), *totals]
 
             def replay() -> list[Vector]:
                 for log, offset in zip(logs, offsets, strict=True):
                     self.replay(log, room + offset, size, count)
                 return [number + 1 < waves, *loop.combined(totals, results)]
 
-            goes_on, *after = b.when(
-                (number < 0) & is_doubtful, lambda: [~logs[0].has_empty_bucket(room), *totals], replay
-            )
+            results = loop.over(count, chunk)
+            goes_on, *after = b.when((number < 0) & is_doubtful, judge, replay)
             return [goes_on, number + 1, *after]
 
         def run(room: Value) -> list[Value]:
@@ -185,7 +194,6 @@ class Waves:
 
     def write(self, logs: Sequence[Log], addresses: Sequence[Value], chunk: Value, wanted: Value) -> Sequence[Value]:
         new, adders = self.loop.rewriter.new, [log.open(at) for log, at in zip(logs, addresses, strict=True)]
-
         checked = {op for group in self.groups if group.is_checked_early for op in group.scatters}
 
         def record(op: Op, operands: list[Value]) -> Sequence[Vector] | None:
