@@ -18,10 +18,11 @@ from plait.storage.gpu.driver import Gpu, as_device
 from plait.storage.levels import LETTERS, Kind, Level, is_dense, layout_of, letters_of, shape_of
 from plait.storage.lists import Listed
 from plait.storage.masked import Masked
-from plait.storage.nodes import Member, Nodes
+from plait.storage.nodes import Nodes
 from plait.storage.options import Shape, as_integer, as_options, trimmed
 from plait.storage.pictures import tree_picture
 from plait.storage.refinement import LevelRow, StepRow, Table, refinement_of, table_of
+from plait.storage.skeleton import Member
 from plait.storage.sparse import Sparse
 from plait.storage.store import Store
 

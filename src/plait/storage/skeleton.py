@@ -1,0 +1,193 @@
+"""The memory of a sparse tree, which the fields of one `place` call share: its pools, and the header that counts them.
+
+Compiled code changes the same tables and header, so they are the only state: nothing here is cached.
+"""
+
+import threading
+import weakref
+from collections.abc import Sequence
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from plait.storage.addressing import DigitSum
+from plait.storage.dtypes import Array, DType
+from plait.storage.fieldtype import NARROW_LIMIT, Header
+from plait.storage.levels import Level, letters_of, runs_of, shape_of, stages_of
+from plait.storage.options import Shape
+from plait.storage.plans import plan_of
+from plait.storage.pools import NodeType, Pool, reserve
+from plait.storage.summaries import Summary
+from plait.storage.system import Buffer, address_of, after_fork
+
+_SLOT = np.dtype(np.int32)
+_WORD = np.dtype(np.int64)
+
+
+class Member(NamedTuple):
+    """One of the fields placed together."""
+
+    dtype: DType
+    cell: Shape
+    background: bytes
+
+
+class _Children(NamedTuple):
+    """What one hop points into."""
+
+    contents: list[Pool]
+    """The next table or the members' blocks, and the masks or lengths that go with them."""
+    free: Pool
+    stamps: Pool
+
+
+class Skeleton:
+    """The tables of a tree and a pool of blocks for each member."""
+
+    state: Pool
+    """The masks or the lengths, if the tree has any."""
+
+    def __init__(self, levels: tuple[Level, ...], members: Sequence[Member]) -> None:
+        self.lock = threading.RLock()
+        self.levels = levels
+        self.members = tuple(members)
+        kept, self.gates = plan_of(levels)
+        *self.hops, self.block = stages_of(kept)
+        self._runs = runs_of(kept)
+        self.shape = shape_of(kept, letters_of(kept))
+        self.block_shape = shape_of(self._runs[-1], letters_of(kept))
+        self.block_cells = prod(self.block_shape)
+        self.in_block = DigitSum(self.block.digits)
+        leaf = self.gates[-1]
+        self.list_entries = self._runs[leaf.depth][-1].sizes[0] if leaf.test == "length" else 1
+        """A list's entries in its first table."""
+        self.list_span = self.shape[leaf.axis] // self.list_entries
+        """The cells below one of those."""
+        self._fanouts = [hop.size or 1 for hop in self.hops]
+        self._entries = [DigitSum(hop.digits) for hop in self.hops]
+        self._resident = 0
+        """The blocks whose pages the last `clear` has kept."""
+        self._reserve()
+        self._fill_first_blocks()
+        self._write_header()
+        _living.add(self)
+
+    @property
+    def narrow(self) -> bool:
+        """Whether every index into a table fits in an int32."""
+        return all(table.flat.size < NARROW_LIMIT for table in self._tables)
+
+    @property
+    def table_bytes(self) -> int:
+        """The memory in use for anything but blocks."""
+        others = [[pool for pool in contents if pool not in self.pools] for contents, _, _ in self._children]
+        counts = [1, *map(self._held, range(len(self.hops)))]
+        pairs = zip([self._root, *others], counts, strict=True)
+        tables = sum(pool.node.nbytes * count for pools, count in pairs for pool in pools)
+        return tables + max(self._words[Header.LISTED], 0) * self._list.node.nbytes
+
+    @property
+    def blocks_used(self) -> int:
+        """The slots ever taken from each member's pool, that of the background included."""
+        return self._words[Header.USED.of(len(self.hops) - 1)]
+
+    @property
+    def blocks_held(self) -> int:
+        """Those that have not been released."""
+        return self._held(len(self.hops) - 1)
+
+    def held_slots(self) -> Array | slice:
+        """An index for the active blocks in a member's pool."""
+        used, free = self.blocks_used, self._free(len(self.hops) - 1)
+        return np.delete(np.arange(1, used), free - 1) if len(free) else slice(1, used)
+
+    def check_room(self, blocks: int) -> None:
+        """Raise MemoryError unless the pools can hold this many blocks in all."""
+        if blocks >= self._list.capacity:
+            raise self._exhausted(len(self.hops) - 1, blocks)
+
+    def _reserve(self) -> None:
+        tables = [[NodeType(_SLOT, fanout, scattered=True)] for fanout in self._fanouts]
+        blocks = [NodeType(member.dtype, prod(self.block_shape + member.cell)) for member in self.members]
+        contents, leaf = [*tables, blocks], self.gates[-1]
+        if leaf.test == "mask":
+            blocks.append(NodeType(np.dtype(bool), self.block_cells))
+        elif leaf.test == "length":
+            tables[leaf.depth].append(NodeType(_WORD, self._fanouts[leaf.depth] // self.list_entries, scattered=True))
+        records = [[], *[[NodeType(_SLOT, 1), NodeType(_WORD, 1)] for _ in self.hops]]
+        records[-1].append(NodeType(_WORD, len(self.shape)))
+        counts = [1, *(1 + prod(self._fanouts[: hop + 1]) for hop in range(len(self.hops)))]
+        groups = reserve([(count, a + b) for count, a, b in zip(counts, contents, records, strict=True)])
+        self._list = groups[-1].pop()
+        self._root = groups[0]
+        self._children = [_Children(pools[:-2], *pools[-2:]) for pools in groups[1:]]
+        self._tables = [pools[0] for pools in groups[:-1]]
+        self._summaries = list(map(Summary, self._tables))
+        self.pools = groups[-1][: len(self.members)]
+        if leaf.test in ("mask", "length"):
+            self.state = groups[leaf.depth][len(contents[leaf.depth]) - 1]
+        steps = zip(self._tables, self._fanouts, self._entries, strict=True)
+        self._path = [(table.flat.data, fanout, entry.of_one) for table, fanout, entry in steps]
+
+    def _fill_first_blocks(self) -> None:
+        self._filled: list[Pool] = []
+        for member, pool in zip(self.members, self.pools, strict=True):
+            if member.background:
+                pool.nodes[0] = np.repeat(np.frombuffer(member.background, member.dtype), prod(self.block_shape))
+                self._filled.append(pool)
+
+    def _write_header(self) -> None:
+        fills = [word for pool in self._filled for word in (pool.address, pool.node.nbytes)]
+        blocks = self._children[-1].contents
+        members = [word for pool in blocks for word in (pool.address, pool.node.nbytes, pool.flat.itemsize)]
+        length, lists = Header.TABLE.of(len(self.hops)), [*fills, 0, *members, 0]
+        self.header: Array = Buffer((length + len(lists)) * _WORD.itemsize).bytes.view(_WORD)
+        self.header[length:] = lists
+        words = self._words = self.header.data
+        words[Header.LISTED] = -1
+        words[Header.LIST] = self._list.address
+        words[Header.FILLS] = address_of(self.header[length:])
+        words[Header.MEMBERS] = address_of(self.header[length + len(fills) + 1 :])
+        words[Header.STATE] = self.state.address if hasattr(self, "state") else 0
+        for hop, (table, children) in enumerate(zip(self._tables, self._children, strict=True)):
+            words[Header.TABLE.of(hop)] = table.address
+            words[Header.SUMMARY.of(hop)] = self._summaries[hop].address
+            words[Header.USED.of(hop)] = 1
+            words[Header.CAPACITY.of(hop)] = children.free.capacity
+            words[Header.FREE.of(hop)] = children.free.address
+            words[Header.STAMPS.of(hop)] = children.stamps.address
+
+    def _held(self, hop: int) -> int:
+        return self._words[Header.USED.of(hop)] - self._words[Header.SPARE.of(hop)]
+
+    def _free(self, hop: int) -> Array:
+        return self._children[hop].free.flat[: self._words[Header.SPARE.of(hop)]]
+
+    def _push(self, hop: int, slots: Array) -> None:
+        spare = self._words[Header.SPARE.of(hop)]
+        self._children[hop].free.flat[spare : spare + len(slots)] = slots
+        self._words[Header.SPARE.of(hop)] = spare + len(slots)
+
+    def _used(self) -> list[int]:
+        return [self._words[Header.USED.of(hop)] for hop in range(len(self.hops))]
+
+    def _exhausted(self, hop: int, needed: int) -> MemoryError:
+        return MemoryError(
+            f"the tree would need {needed:,} nodes below {self._runs[hop][-1]}, but memory has room for "
+            f"{self._words[Header.CAPACITY.of(hop)] - 1:,}; activate fewer cells, or use smaller blocks"
+        )
+
+
+_living: "weakref.WeakSet[Skeleton]" = weakref.WeakSet()
+
+
+def _release_locks() -> None:
+    """In a forked child, the threads that held locks or were listing blocks are gone."""
+    for nodes in _living:
+        nodes.lock = threading.RLock()
+        nodes.header[[Header.LOCK.of(hop) for hop in range(len(nodes.hops))]] = 0
+        nodes.header[[Header.LISTED, Header.WIPED]] = -1, 0
+
+
+after_fork(_release_locks)
