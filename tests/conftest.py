@@ -29,11 +29,12 @@ def pytest_addoption(parser):
 
 
 def pytest_generate_tests(metafunc):
-    if "target" in metafunc.fixturenames and not _is_parameter(metafunc, "target"):
-        is_emulated = metafunc.config.getoption("--emulate-gpu")
-        gpus = ["emulated-gpu"] if is_emulated else [] if why_no_hardware() else ["gpu"]
-        params = ["interpreter", "native", *(pytest.param(name, marks=pytest.mark.gpu) for name in gpus)]
-        metafunc.parametrize("target", params, indirect=True)
+    for fixture, cpus in {"target": ["interpreter", "native"], "machine": ["native"]}.items():
+        if fixture in metafunc.fixturenames and not _is_parameter(metafunc, fixture):
+            is_emulated = metafunc.config.getoption("--emulate-gpu")
+            gpus = ["emulated-gpu"] if is_emulated else [] if why_no_hardware() else ["gpu"]
+            params = [*cpus, *(pytest.param(name, marks=pytest.mark.gpu) for name in gpus)]
+            metafunc.parametrize(fixture, params, indirect=True)
 
 
 def _is_parameter(metafunc, name):
@@ -41,15 +42,28 @@ def _is_parameter(metafunc, name):
     return any(name in re.split(r"\W+", str(mark.args[0])) for mark in marks)
 
 
+@contextlib.contextmanager
+def _running_on(name, monkeypatch):
+    if name.endswith("gpu"):
+        with contextlib.nullcontext() if name == "gpu" else emulated(), mirrored():
+            yield name
+    else:
+        monkeypatch.setenv("PLAIT_TARGET", name)
+        yield name
+
+
 @pytest.fixture
 def target(request, monkeypatch):
     """Run the test on the reference interpreter, as machine code, and on a GPU if there is one."""
-    if request.param.endswith("gpu"):
-        with contextlib.nullcontext() if request.param == "gpu" else emulated(), mirrored():
-            yield request.param
-    else:
-        monkeypatch.setenv("PLAIT_TARGET", request.param)
-        yield request.param
+    with _running_on(request.param, monkeypatch) as name:
+        yield name
+
+
+@pytest.fixture
+def machine(request, monkeypatch):
+    """The same without the interpreter."""
+    with _running_on(request.param, monkeypatch) as name:
+        yield name
 
 
 @pytest.fixture

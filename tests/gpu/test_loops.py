@@ -9,6 +9,7 @@ import pytest
 
 import plait as pt
 from tests.gpu.support import LAYOUTS, assert_same_bits, check, on, random
+from tests.vector.support import WIDE_FLOATS, samples
 
 
 @pt.kernel
@@ -155,6 +156,17 @@ def test_a_divergent_loop_with_small_matrices(gpu):
     escape(*there, turn), escape(*arguments, turn)
     for got, expected in zip(there, arguments, strict=True):
         assert_same_bits(got, expected)
+
+
+@pytest.mark.parametrize("dtype", WIDE_FLOATS, ids=str)
+def test_the_math_functions_are_plaits_own(gpu, dtype):
+    @pt.kernel
+    def evaluate(x, out):
+        for i in x:
+            v = x[i]
+            out[i] = np.exp(v), np.log(v), np.sin(v), np.tanh(v), np.sqrt(v), 1 / v, np.rint(v), np.minimum(v, -0.0)
+
+    check(evaluate, gpu, samples(dtype, 300), np.zeros((300, 8), dtype))
 
 
 def test_division_by_an_argument_is_numpys(gpu):

@@ -10,6 +10,8 @@ from plait.prelude import arithmetic, linalg
 from tests.prelude.test_linalg import awkward_matrices
 from tests.vector.support import WIDE_FLOATS, assert_same, samples
 
+pytestmark = pytest.mark.usefixtures("machine")
+
 
 @pytest.mark.parametrize("dtype", WIDE_FLOATS, ids=str)
 def test_arithmetic(dtype):

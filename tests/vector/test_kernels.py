@@ -13,6 +13,8 @@ from tests.vector.support import HALVES, INTEGERS, WIDE_FLOATS, assert_same, sam
 from tests.vector.test_memory import DATA, LAYOUTS, filled
 from tools.accuracy import SUBJECTS
 
+pytestmark = pytest.mark.usefixtures("machine")
+
 CASES = list(value_cases())
 BY_ELEMENT = [
     case
