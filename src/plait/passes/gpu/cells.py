@@ -13,8 +13,8 @@ from plait import ops
 from plait.ir import Value
 from plait.passes.core.folder import Folder
 from plait.passes.gpu.jam import Point
-from plait.passes.gpu.nests import Order
 from plait.passes.gpu.threads import ceiling, clamp
+from plait.passes.planning.orders import Order
 from plait.passes.planning.tasks import saturated_product
 from plait.storage.fieldtype import SHORT
 

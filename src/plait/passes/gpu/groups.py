@@ -6,8 +6,9 @@ from typing import NamedTuple
 from plait.ir import FieldParam, Op
 from plait.passes.gpu.cells import Grouping
 from plait.passes.gpu.jam import MOST_OPERATIONS
-from plait.passes.gpu.nests import Order, Survey, size_of
+from plait.passes.gpu.nests import Survey, size_of
 from plait.passes.gpu.threads import VECTOR_BYTES
+from plait.passes.planning.orders import Order
 
 _PLANES = 4
 """A thread of a stencil takes so many along the slowest axis, which share their loads."""

@@ -12,8 +12,7 @@ from plait.passes.core.facts import Facts
 from plait.passes.core.linear import Form
 from plait.passes.core.views import is_view
 from plait.passes.gpu.threads import VECTOR_BYTES, WARP
-from plait.passes.planning.plan import _Order as Order
-from plait.passes.planning.plan import _order
+from plait.passes.planning.orders import Order, storage_order
 
 _LONGEST_STEP = 64
 """Cells that are more bytes apart do not share accesses."""
@@ -83,7 +82,7 @@ class Survey:
             own = [index.index(atom) for atom, _ in form.terms if atom in index]
             axes.append(max(own) if own and max(own) not in axes else None)
         shifts = [form.constant if abs(form.constant) < 2**32 else 0 for form in forms]
-        return _order(access.attrs["field"].type, axes, shifts, len(index))
+        return storage_order(access.attrs["field"].type, axes, shifts, len(index))
 
     def lead(self, loop: Op) -> tuple[FieldParam | None, Order]:
         """The field whose order the threads follow, with a digit for every axis. Inner loops count the most."""

@@ -18,8 +18,8 @@ from plait.passes.core.options import Machine, Report
 from plait.passes.core.parts import is_own_cell
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.memory.addressing import block_shape
+from plait.passes.planning.orders import Order, storage_order
 from plait.passes.values.unroll import element_bytes
-from plait.storage import FieldType
 
 LOOP_LIMIT = 2**61
 """No parallel loop reaches further from zero, so that arithmetic on its boxes cannot overflow."""
@@ -74,13 +74,6 @@ class Walk:
         return points
 
 
-class _Order(NamedTuple):
-    """How a field lies along the loop's axes: digits of (axis, size), and where its tiles start."""
-
-    digits: tuple[tuple[int, int | None], ...]
-    anchors: tuple[int | None, ...]
-
-
 def plan(function: Function, machine: Machine, report: Report) -> Function:
     is_needed = any(op.name == "parallel" and "walk" not in op.attrs for op in function.body.walk())
     return _Planner(machine, report, function.fastmath).run(function) if is_needed else function
@@ -123,7 +116,7 @@ class _Planner(Rewriter):
         self.visiting = outer
         rank = len(body.args)
         orders = [] if sparse else self.orders(body)
-        lead, order = (sparse, _order(sparse.type, list(range(rank)), [0] * rank, rank)) if sparse else orders[0]
+        lead, order = (sparse, storage_order(sparse.type, list(range(rank)), [0] * rank, rank)) if sparse else orders[0]
         counts = [b.trips(bounds[axis], bounds[rank + axis]) for axis in range(rank)]
         lanes = self.lanes(body) if op.attrs["vectorised"] else 1
         if lanes > 1 and not sparse and _is_accumulating(op, body, self.fastmath):
@@ -133,11 +126,11 @@ class _Planner(Rewriter):
         self.report.add(op.site, _describe(op, walk, lead))
         return b.emit("parallel", bounds, types_of(op.results), [body], **op.attrs, walk=walk)
 
-    def orders(self, body: Region) -> list[tuple[FieldParam | None, _Order]]:
+    def orders(self, body: Region) -> list[tuple[FieldParam | None, Order]]:
         """The orders of the fields, the best first. Going against a write or a tile costs the most."""
         rank = len(body.args)
-        votes: Counter[_Order] = Counter()
-        voters: dict[_Order, FieldParam] = {}
+        votes: Counter[Order] = Counter()
+        voters: dict[Order, FieldParam] = {}
         for op in body.walk():
             if op.name not in ACCESSES:
                 continue
@@ -148,14 +141,14 @@ class _Planner(Rewriter):
                 own = [body.args.index(atom) for atom, _ in form.terms if atom in body.args] if form else []
                 axes.append(own[0] if len(own) == 1 and own[0] not in axes else None)
                 shifts.append(form.constant if form and abs(form.constant) < 2**32 else 0)
-            order = _order(op.attrs["field"].type, axes, shifts, rank)
+            order = storage_order(op.attrs["field"].type, axes, shifts, rank)
             if order.digits:
                 is_tiled = any(anchor is not None for anchor in order.anchors)
                 # Lanes that share one cell read it once, or combine their updates, which costs less than any gather.
                 is_reused = op.name in ("load", "scatter") and len({axis for axis, _ in order.digits}) < rank
                 votes[order] += 1 if is_reused else (4 if op.name == "load" else 10) * (4 if is_tiled else 1)
                 voters.setdefault(order, op.attrs["field"])
-        return [(voters[order], order) for order, _ in votes.most_common()] or [(None, _Order((), (None,) * rank))]
+        return [(voters[order], order) for order, _ in votes.most_common()] or [(None, Order((), (None,) * rank))]
 
     def lanes(self, body: Region) -> int:
         """A register of 32-bit values, or of narrower ones if the loop has no others; two to hide a loop's latency."""
@@ -180,7 +173,7 @@ def _only_moves(loop: Op, body: Region) -> bool:
     return is_straight and len(inner) <= _MOVING_SIZE and not loop.results and "into" not in loop.attrs
 
 
-def _against(orders: Sequence[tuple[FieldParam | None, _Order]]) -> int | None:
+def _against(orders: Sequence[tuple[FieldParam | None, Order]]) -> int | None:
     """The axis along which some field is contiguous that the leading one's lanes would have to gather from."""
     leading = [axis for _, order in orders[:1] for axis, _ in order.digits[:1]]
     for field, order in orders[1:]:
@@ -192,24 +185,8 @@ def _against(orders: Sequence[tuple[FieldParam | None, _Order]]) -> int | None:
     return None
 
 
-def _order(type: FieldType, axes: Sequence[int | None], shifts: Sequence[int], rank: int) -> _Order:
-    """The order of a field that is indexed on each axis by the loop's axis in `axes`, plus a shift."""
-    digits = []
-    anchors: list[int | None] = [None] * rank
-    for digit in type.block.digits:
-        axis = axes[digit.axis] if digit.axis < len(axes) else None
-        if axis is not None and digit.stride != 0:
-            size = digit.size
-            if size is None and type.sparse:
-                size = -(-(type.extents[digit.axis] or 1) // digit.divisor)
-            if size is not None:
-                anchors[axis] = (type.origin[digit.axis] or 0) - shifts[digit.axis]
-            digits.append((axis, size))
-    return _Order(tuple(digits), tuple(anchors))
-
-
 def _walk(
-    order: _Order, counts: Sequence[int | None], lanes: int, size: int, against: int | None, *, is_sparse: bool
+    order: Order, counts: Sequence[int | None], lanes: int, size: int, against: int | None, *, is_sparse: bool
 ) -> Walk:
     """If there is an axis to go `against`, the lanes are a tile that both orders move in whole rows."""
     rank, anchors = len(counts), list(order.anchors)
