@@ -19,6 +19,8 @@ from plait.passes.reductions.subtrees import RADIX, walk_by_subtrees
 
 _TILE_BYTES = 16384
 """Half of the smallest first-level cache."""
+_STREAM_TILE_BYTES = 4096
+"""For one long row. Memory is idle while a tile is folded, unless that is over before the prefetches are."""
 _WIDE_TILE_BYTES = 65536
 """For lanes across the last axis, which need long rows as well as many."""
 _ROW_BITS = 7
@@ -40,7 +42,8 @@ class _Tiling:
         self.radix = RADIX if self.subtrees else 1
         self.order = _scratch_order(loop.walk)
         self.is_across = self.order[-1] != last and self.walk.anchors[self.order[-1]] is None
-        size = (_WIDE_TILE_BYTES if self.is_across else _TILE_BYTES) * self.radix
+        is_stream = self.subtrees and loop.rank == 1
+        size = (_WIDE_TILE_BYTES if self.is_across else _STREAM_TILE_BYTES if is_stream else _TILE_BYTES) * self.radix
         self.cell_bits = max((size // sum(tree.dtype.itemsize for tree in trees)).bit_length() - 1, 8)
         self.bits = self.choose_bits()
         self.tiles = [((count - 1) >> bits) + 1 for count, bits in zip(self.counts, self.bits, strict=True)]
