@@ -3,7 +3,8 @@
 Such a bundle is checked once and finds its lanes' addresses once, and `neighbours` moves its rows whole. A scatter
 whose lanes lie at constant distances needs none of that, and becomes a plain load and store.
 
-Assumes vectorised IR. Guarantees that a `loads` or `scatters` has a lane in its mask, and that all those are inside.
+Assumes vectorised IR. Guarantees that the lanes in the mask of a `loads` or `scatters` are inside, and that there is
+one, unless it is a scatter into a sparse field.
 """
 
 from collections.abc import Hashable, Iterator, Sequence
@@ -102,6 +103,8 @@ class _Bundler(Rewriter):
         def together() -> Sequence[Value]:
             attrs = {**leader.attrs, "shifts": tuple(map(tuple, shifts.tolist()))}
             emit = partial(b.emit, f"{leader.name}s", [mask, *corner, *values], types, **attrs)
+            if leader.name == "scatter" and field.type.sparse:  # without a branch, siblings share their blocks
+                return emit()
             return b.when(b.any(mask), emit, lambda: [np.zeros(type.shape, type.dtype) for type in types])
 
         as_checked_read = {"field": replace(field, type=replace(field.type, boundary="error")), "clip": False}

@@ -59,7 +59,8 @@ def scatter_bundle(transfer: Transfer, op: Op, values: Sequence[Value]) -> None:
         # A branch for each lane would often be mispredicted. So idle lanes add nothing to the cells of a busy one.
         identity = ops.identity(op.attrs["reducer"], transfer.type.dtype)
         values = [ops.select(mask, value, identity) for value in values]
-        places = ops.select(mask, places, _highest(ops.select(mask, places, np.iinfo(places.dtype).min)))
+        lowest = 0 if transfer.type.sparse else np.iinfo(places.dtype).min
+        places = ops.select(mask, places, _highest(ops.select(mask, places, lowest)))
         mask = b.value(np.ones(mask.shape, bool))
     offsets = _each_lane(transfer, places)
     rows = []

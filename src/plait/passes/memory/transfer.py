@@ -219,7 +219,8 @@ class Transfer:
         if entries:
             tree = Tree(b, self.field)
             if activate:
-                slot = tree.activate([ops.broadcast(entry, self.mask.shape) for entry in entries], mask)
+                make = partial(tree.activate, [ops.broadcast(entry, self.mask.shape) for entry in entries], mask)
+                slot = b.remember(("blocks", self.field.tree, mask, *entries), make) if b.is_in_launch else make()
             else:
                 slot = tree.find(entries, fixed=self.fixed)
             offset = offset + slot * (self.type.block.size or 0)
