@@ -4,11 +4,13 @@ import _thread
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import plait as pt
+from plait.storage import Gpu
 from tests.gpu.support import assert_same_bits, check, on, random
 
 
@@ -154,6 +156,14 @@ def test_a_kernel_that_cannot_fail_is_left_in_flight_and_another_is_waited_for(d
     ]
     gathered(*on("cuda", random(9), np.arange(9)))
     assert driver.called("cuStreamQuery")
+
+
+def test_an_interrupted_call_leaves_no_failure_for_the_next(driver, monkeypatch):
+    x, index = on("cuda", np.ones(9, np.float32), np.arange(20))
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Gpu, "is_idle", mock.Mock(side_effect=KeyboardInterrupt))
+        gathered(x, index)
+    assert gathered(x, *on("cuda", np.arange(9))) == 9
 
 
 @pytest.mark.gpu

@@ -43,9 +43,8 @@ def compile_anew(function: Function, target: Target) -> Compiled:
 
 def compile_lowered(lowered: Function, target: Target) -> Compiled:
     emitted = emit(lowered, target)
-    return Compiled(
-        generator.compile_object(emitted.text, target), Frame(lowered), tuple(map(message_of, emitted.sites))
-    )
+    code = generator.compile_object(emitted.text, target)
+    return Compiled(code, Frame(lowered), tuple(map(message_of, emitted.sites)))
 
 
 @contextmanager

@@ -25,9 +25,6 @@ from plait.storage.gpu import Gpu
 if TYPE_CHECKING:
     from plait.backend.cpu.compiler import Listing
 
-_Request = ctypes.c_int64 * 3
-"""Blocks, threads, and in the lowest byte whether to wait."""
-
 
 def inspect_function(function: Function, target: str | Gpu) -> "Listing":
     from plait.backend.cuda.compiler import listing
@@ -47,12 +44,8 @@ class Program:
             return compiler.compile_anew(function, target)
 
         compiled = objects.cached(function, host(), compile_anew, target.name)
-        self._gpu, self._spare, self._needs, self._messages = (
-            gpu,
-            spare_workspaces(gpu),
-            compiled.needs,
-            compiled.messages,
-        )
+        self._gpu, self._spare = gpu, spare_workspaces(gpu)
+        self._needs, self._messages = compiled.needs, compiled.messages
         self._host, self._host_messages = cpu.Program(function, compiled.host), compiled.host.messages
         self._module = gpu.load(compiled.ptx)
         self._kernels = {site: self._module.function(name) for site, name in compiled.entries.items()}
@@ -64,9 +57,12 @@ class Program:
         header, serve = [*self._host.header], partial(self._serve, workspace, fields)
         header[Call.PRINTER] = id(serve)
         try:
-            return self._host.run(header, [*fields, workspace], values)
-        finally:
+            results = self._host.run(header, [*fields, workspace], values)
+        except Fault:  # after any other exception, the log may not be empty
             self._spare.append(workspace)
+            raise
+        self._spare.append(workspace)
+        return results
 
     def _workspace(self) -> Workspace:
         try:
@@ -82,13 +78,9 @@ class Program:
             compose, types, _, _ = self._host_messages[site]
             print(end=compose(*unpack(ctypes.string_at(address, places(types)[-1]), types)), file=sys.stdout)
             return
-        blocks, threads, waits = _Request.from_address(address)
-        workspace.request.value = address
-        self._gpu.launch(kernel, blocks, threads, workspace.parameters)
-        if waits & 1:
-            workspace.wait()
-            if workspace.flags[log.Flag.LOGGED]:
-                self._report(workspace, fields)
+        workspace.launch(kernel, address)
+        if workspace.flags[log.Flag.LOGGED]:
+            self._report(workspace, fields)
 
     def _report(self, workspace: Workspace, fields: Sequence[Field]) -> None:
         """Print what a grid has printed, by the order of its iterations, and raise its first failure."""

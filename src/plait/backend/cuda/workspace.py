@@ -13,6 +13,8 @@ from plait.backend.cpu.calls import WORD
 from plait.backend.cuda.log import HEAD, Flag
 from plait.storage.gpu import Gpu
 
+_Request = ctypes.c_int64 * 3
+"""Blocks, threads, and in the lowest byte whether to wait."""
 _SPIN = 2e-3
 """The seconds for which the host asks without sleeping."""
 _GRACE = 0.5
@@ -46,24 +48,33 @@ class Workspace:
         flags = self._pinned.address
         self._words = self._scratch.address, flags + len(Flag) * WORD, self._log.address, needs.log, flags
         """As a field has them, in the order of `passes.gpu.workspace.Place`."""
-        self.request = ctypes.c_void_p()
-        self.parameters = ctypes.addressof(self.request)
+        self._request = ctypes.c_void_p()
+        self._parameters = ctypes.addressof(self._request)
         gpu.zero(self._log.address, HEAD)
 
-    def wait(self) -> None:
-        """Until the GPU is idle. If an exception ends the wait, as Ctrl-C does, the kernel is stopped first."""
+    def launch(self, kernel: object, request: int) -> None:
+        """Start a kernel on the words at an address, and wait if they say so.
+
+        If an exception ends the wait, as Ctrl-C does, the kernel is stopped first and the workspace is of no more use.
+        """
+        blocks, threads, waits = _Request.from_address(request)
+        self._request.value = request
         try:
-            start, failed = time.perf_counter(), None
-            while not self.gpu.is_idle():
-                if (now := time.perf_counter()) - start > _SPIN:
-                    failed = failed or (now if self.flags[Flag.FAILED] else None)
-                    self.flags[Flag.STOP] = failed is not None and now - failed > _GRACE
-                    time.sleep(min((now - start) / 64, 0.01))
+            self.gpu.launch(kernel, blocks, threads, self._parameters)
+            if waits & 1:
+                self._wait()
         except BaseException:
             self.flags[Flag.STOP] = True
             self.gpu.synchronize()
-            self.take_log()
             raise
+
+    def _wait(self) -> None:
+        start, failed = time.perf_counter(), None
+        while not self.gpu.is_idle():
+            if (now := time.perf_counter()) - start > _SPIN:
+                failed = failed or (now if self.flags[Flag.FAILED] else None)
+                self.flags[Flag.STOP] = failed is not None and now - failed > _GRACE
+                time.sleep(min((now - start) / 64, 0.01))
 
     def take_log(self) -> tuple[bytes, bool]:
         """The entries, and whether those are all. The GPU is idle."""

@@ -61,10 +61,8 @@ class Survey:
 
     def counts(self, loop: Op) -> list[int | None]:
         """The lengths of a loop's axes, where they are constants."""
-        rank, form = len(loop.operands) // 2, self.facts.scalar_form
-        lengths = (
-            form(stop).plus(form(start), -1) for start, stop in zip(loop.operands, loop.operands[rank:], strict=False)
-        )
+        rank, bounds = len(loop.operands) // 2, [self.facts.scalar_form(bound) for bound in loop.operands]
+        lengths = (stop.plus(start, -1) for start, stop in zip(bounds[:rank], bounds[rank:], strict=True))
         return [max(length.constant, 0) if length.is_number else None for length in lengths]
 
     def is_ordered(self, loop: Op) -> bool:

@@ -42,12 +42,12 @@ class Lowered(NamedTuple):
 
 
 def lower(function: Function, report: Report) -> Lowered:
-    every = list(stages(function, report))
-    serial = [op for stage in every for op in stage.body.walk() if op.name == "device" or "small" in op.attrs]
-    scratch, mailbox = (
-        max((len(op.results) for op in serial if op.name == name), default=0) for name in ("parallel", "device")
-    )
-    return Lowered(*outline(every[-1]), scratch * RESULT_BYTES, mailbox * 8)
+    combined = fetched = 0
+    for stage in stages(function, report):
+        for op in stage.body.walk():
+            combined = max(combined, len(op.results) if "small" in op.attrs else 0)
+            fetched = max(fetched, len(op.results) if op.name == "device" else 0)
+    return Lowered(*outline(stage), combined * RESULT_BYTES, fetched * 8)
 
 
 def stages(function: Function, report: Report) -> Iterator[Function]:

@@ -44,7 +44,7 @@ class Proof:
         self.conditions: list[Value] = []
         is_narrow = all(op.attrs["field"].type.narrow for op in every if op.name in ACCESSES)
         self.reach = NARROW_LIMIT if is_narrow else 2**38
-        """If the proof holds, no parallel loop of the nest has more cells, nor bounds further from zero."""
+        """If the proof holds, no parallel loop of the nest has a bound further from zero."""
 
     def cannot_fail(self) -> Value | None:
         """A condition under which no check of the nest fails, or None if there is none."""
@@ -158,7 +158,7 @@ class Proof:
         if name == "sub":
             return x[0] - y[1], x[1] - y[0]
         if name == "mul":
-            self.require(x, *_SMALL), self.require(y, *_SMALL)
+            x, y = self.require(x, *_SMALL), self.require(y, *_SMALL)
         elif name == "floordiv":
             self.require(y, 1, _FAR)
         else:

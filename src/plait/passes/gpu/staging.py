@@ -60,9 +60,8 @@ class Staging:
                 room.put(offset, new[load.results[0]])
         barrier(b)
         staged = ([room.get(offset) for offset in offsets(room, lambda row, column: (column, row))] for room in rooms)
-        jam(self.against, self.along).run(
-            given={load.results[0]: own for load, own in zip(self.loads, staged, strict=True)}
-        )
+        given = {load.results[0]: own for load, own in zip(self.loads, staged, strict=True)}
+        jam(self.against, self.along).run(given=given)
 
 
 @cache
