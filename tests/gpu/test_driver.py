@@ -246,7 +246,7 @@ def test_a_missing_extra_or_driver(monkeypatch, bindings):
     with pytest.raises(ValueError, match="'cuda' is not available: no NVIDIA driver was found"):
         pt.field(1, device="cuda")
     monkeypatch.setitem(sys.modules, "cuda.bindings.driver", None)
-    with pytest.raises(ValueError, match=r"pip install 'plait\[cuda\]'"):
+    with pytest.raises(ValueError, match="the `cuda` extra is missing; install it, or pip install cuda-bindings"):
         pt.field(1, device="cuda")
 
 

@@ -71,15 +71,8 @@ def through(store: Store, layout: Layout) -> Store:
 
 def moved(store: Store, gpu: Gpu | None) -> Store:
     """A copy with the same layout on another device."""
-    if not isinstance(store, Dense):
-        raise sparse_on_gpu()
+    assert isinstance(store, Dense), "a sparse field is on the CPU, and is refused any other device"
     return over(store.image(), store.geometry.alone()) if gpu is None else uploaded(store, gpu)
-
-
-def sparse_on_gpu() -> ValueError:
-    return ValueError(
-        "a sparse field cannot live on a GPU yet; keep it on 'cpu', or use a tree whose levels are all dense"
-    )
 
 
 def _arranged(layout: Layout, shape: Shape, dtype: DType, cell: Shape, reach: range, step: int) -> tuple[int, Geometry]:

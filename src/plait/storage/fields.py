@@ -80,7 +80,7 @@ class Field:
 
     def to(self, device: str) -> "Field":
         """A copy on `device` with the same layout and options; the field itself, if it is there already."""
-        gpu = as_device(device)
+        gpu = as_device(device, is_sparse=self._type.sparse)
         return self if gpu is self._store.gpu else Field(moved(self._store, gpu), self._options)
 
     def to_numpy(self) -> Array:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from plait.errors import LayoutError
 from plait.layout import Layout
-from plait.storage.dense import allocate, sparse_on_gpu
+from plait.storage.dense import allocate
 from plait.storage.dtypes import as_cell_dtype
 from plait.storage.fields import Field
 from plait.storage.fieldtype import COORDINATE_LIMIT, Boundary
@@ -114,7 +114,7 @@ class Tree:
             raise TypeError(
                 f"place() has no option {unknown[0]!r}; it takes {', '.join(_FieldOptions.__annotations__)}"
             )
-        gpu = as_device(options.get("device", "cpu"))
+        gpu = as_device(options.get("device", "cpu"), is_sparse=not is_dense(self._levels))
         shape = trimmed(options.get("shape"), self.shape)
         given = options.get("origin"), options.get("boundary", "error"), options.get("background")
         cells = [as_cell_dtype(dtype) for dtype in dtypes]
@@ -132,8 +132,6 @@ class Tree:
     def _stores(self, members: Sequence[Member], shape: Shape, gpu: Gpu | None) -> list[Store]:
         if is_dense(self._levels):
             return [allocate(self.layout, shape, *member, gpu) for member in members]
-        if gpu is not None:
-            raise sparse_on_gpu()
         nodes = Nodes(self._levels, members)
         store = {"mask": Masked, "length": Listed}.get(nodes.gates[-1].test, Sparse)
         return [store(self, nodes, n, shape) for n in range(len(members))]

@@ -34,8 +34,12 @@ _gpus: dict[int, "Gpu"] = {}
 _lock = threading.RLock()
 
 
-def as_device(name: object) -> "Gpu | None":
-    """The GPU of this name, or None for the CPU."""
+def as_device(name: object, *, is_sparse: bool = False) -> "Gpu | None":
+    """The GPU of this name for a field to live on, or None for the CPU."""
+    if is_sparse and str(name).startswith("cuda"):
+        raise ValueError(
+            "a sparse field cannot live on a GPU yet; keep it on 'cpu', or use a tree whose levels are all dense"
+        )
     return None if str(name) == "cpu" else find_gpu(name)
 
 
@@ -314,7 +318,7 @@ def _start(name: str, number: int) -> Any:
     try:
         cuda = _bindings()
     except ImportError:
-        raise missing("the package cuda-bindings is missing; install it with pip install 'plait[cuda]'") from None
+        raise missing("the `cuda` extra is missing; install it, or pip install cuda-bindings") from None
     try:
         (status,) = cuda.cuInit(0)
     except (RuntimeError, OSError) as error:
