@@ -58,6 +58,16 @@ def test_every_length_and_alignment(gpu, dtype):
         check(axpy, gpu, random(length, dtype), random(length, dtype, 1), 3)
 
 
+@pytest.mark.parametrize("dtype", [np.float64, np.int16, np.bool_])
+def test_a_vector_that_is_the_same_for_all_threads_comes_from_the_host(gpu, dtype):
+    @pt.kernel
+    def fill(x, y, value, other):
+        for i in x:
+            x[i], y[i] = value, i + other
+
+    check(fill, gpu, np.zeros(64, dtype), np.zeros(64, dtype), dtype(1), 3)
+
+
 def test_a_view_that_starts_inside_a_vector_leaves_its_neighbours_alone(gpu):
     x, y = random(4100), random(4100, seed=1)
     there = on(gpu, x, y)

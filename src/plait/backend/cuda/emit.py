@@ -11,7 +11,7 @@ from itertools import count
 from pathlib import Path
 from string import Template
 
-from plait.backend.cpu.calls import WORD
+from plait.backend.cpu.calls import WORD, places
 from plait.backend.cuda import log, memory
 from plait.backend.cuda.memory import GLOBAL
 from plait.backend.cuda.targets import PARAMETER_BYTES
@@ -20,7 +20,7 @@ from plait.backend.llvm.control import Control
 from plait.backend.llvm.generator import Processor
 from plait.backend.llvm.writer import Module, Writer, stored_type
 from plait.errors import CompileError
-from plait.ir import Op, Region, Value
+from plait.ir import Op, Region, Value, types_of
 from plait.passes.gpu.outline import HEADER, Kernel
 from plait.passes.gpu.pipeline import THREAD
 from plait.passes.gpu.threads import BLOCK
@@ -66,10 +66,11 @@ class _Emitter(Control):
         self.rooms, self.shared_bytes = count(), 0
 
     def entry(self) -> str:
-        w, kernel, words = self.w, self.kernel, len(HEADER) + len(self.kernel.parameters)
+        w, kernel = self.w, self.kernel
+        *positions, words = (len(HEADER) + start // WORD for start in places(types_of(kernel.parameters)))
         for arg, register in zip(kernel.body.args, ("ctaid", "tid"), strict=True):
             w.set(arg, w.let(f"zext i32 {w.call(f'llvm.nvvm.read.ptx.sreg.{register}.x', 'i32', [])} to i64"))
-        for position, value in enumerate(kernel.parameters, len(HEADER)):
+        for position, value in zip(positions, kernel.parameters, strict=True):
             w.receive(value, self.parameter(position, stored_type(value)))
         self.run(kernel.body)
         w.do("ret void")
