@@ -192,8 +192,8 @@ def test_a_failure_ends_the_threads_that_would_never_end(hardware):
             while x[i] == 0:
                 x[i] = abs(x[i])
 
-    with pytest.raises(IndexError, match=r"x\[1000\]"):
-        spin(pt.field(1000, device=hardware))
+    with pytest.raises(IndexError, match=r"x\[1024\]"):  # in a warp of its own, which the others cannot hold up
+        spin(pt.field(1024, device=hardware))
 
 
 @pytest.mark.gpu

@@ -94,7 +94,8 @@ def test_reads_and_writes_do_not_race_with_a_side_stream_of_torch(torch):
 
 
 def test_a_side_stream_of_torch_waits_for_a_field_and_the_field_for_it(torch):
-    x, seen = pt.field(1000, background=5, device="cuda"), torch.ones(2, 1000, device="cuda")
+    x, seen = pt.field(1000, device="cuda"), torch.ones(2, 1000, device="cuda")
+    x.fill(5)
     torch.cuda._sleep(DELAY)
     x.clear()
     with torch.cuda.stream(torch.cuda.Stream()):

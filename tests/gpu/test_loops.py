@@ -179,6 +179,25 @@ def test_the_math_functions_are_plaits_own(gpu, dtype):
     check(evaluate, gpu, samples(dtype, 300), np.zeros((300, 8), dtype))
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.int64])
+def test_a_test_of_a_minimum_or_a_maximum(gpu, dtype):
+    @pt.kernel
+    def extremes(a, b, out):
+        for i in a:
+            x, y, zero = a[i], b[i], a.dtype.type(0)
+            out[i] = (
+                min(x, zero) == 0,
+                max(x, zero) != 0,
+                min(x, y) == y,
+                (x if x > y else y) == x,
+                (y if y < 0 else zero) == 0,
+            )
+
+    a, b = (np.random.default_rng(seed).integers(-2, 3, 203).astype(dtype) for seed in (0, 1))
+    check(extremes, gpu, a, b, np.zeros((203, 5), bool))
+    assert not re.search(r"(min|max)\.[su]16", extremes.inspect(a, b, np.zeros((203, 5), bool), target="sm_90").asm)
+
+
 def test_division_by_an_argument_is_numpys(gpu):
     @pt.kernel
     def divide(x, quotients, remainders, divisor):

@@ -1,13 +1,17 @@
 """Compute a thread's int64 values in 32 bits wherever that gives the same result. A GPU's registers have no more.
 
-Assumes legal IR.
+Assumes legal IR. Also orders 8- and 16-bit integers in 32 bits: for sm_90, NVIDIA's assembler of CUDA 13.0 fuses a
+16-bit `min` with a test of its result into one instruction, whose predicate is wrong.
 """
 
 from collections.abc import Sequence
 
+from plait import ops
 from plait.ir import Function, Op, Value
-from plait.ops import INT64, UINT64, Vector
+from plait.ops import INT32, INT64, UINT64, Vector
 from plait.passes.values.narrow import Narrower
+
+_ORDERING = ("minimum", "maximum", "lt", "le")
 
 
 def narrow_scalars(function: Function) -> Function:
@@ -25,6 +29,9 @@ class _Narrower(Narrower):
         return is_threads and value.dtype in (INT64, UINT64) and not value.shape
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
+        if op.name in _ORDERING and operands[0].dtype.kind in "iu" and operands[0].dtype.itemsize < 4:
+            wide = ops.PRIMITIVES[op.name](*(ops.cast(operand, to=INT32) for operand in operands))
+            return [ops.cast(wide, to=op.results[0].dtype)]
         if op.name != "grid":
             return self.copy(op, operands) if op.regions else super().rewrite(op, operands)
         self.host = self.b.level
