@@ -36,7 +36,7 @@ def destination(x: Any, name: str, extents: Shape, dtype: DType) -> Operand:
     field = asfield(x)
     if field.shape + field.cell != extents:
         raise ValueError(f"`{name}` has the shape {field.shape + field.cell}, but the result has the shape {extents}")
-    if not np.can_cast(dtype, field.dtype, "same_kind"):
+    if dtype != field.dtype and not np.can_cast(dtype, field.dtype, "same_kind"):
         raise TypeError(
             f"cannot cast {dtype} to the {field.dtype} of `{name}` by the rule 'same_kind'; "
             f"give `{name}` another dtype, or convert with astype"
