@@ -10,9 +10,10 @@ from plait.passes.gpu.nests import Survey, size_of
 from plait.passes.gpu.threads import VECTOR_BYTES
 from plait.passes.planning.orders import Order
 
-_PLANES = 4
-"""A thread of a stencil takes so many along the slowest axis, which share their loads."""
-_REPEATS = {(False, False): 4, (False, True): 1, (True, False): 8, (True, True): 4}
+_PLANES = 2
+"""Without vectors, a thread of a stencil takes so many along the slowest axis, which share their loads. More, or any
+beside vectors, cost more in registers than they save in loads."""
+_REPEATS = {(False, False): 4, (False, True): 1, (True, False): 16, (True, True): 4}
 """By whether the loop reduces, and whether it has vectors."""
 
 
@@ -47,7 +48,7 @@ def several(survey: Survey, loop: Op, *, is_wide: bool) -> Plan:
             grouping.anchors[axis] = 0
         for field, step in survey.steps(loop, axis):
             widths.append((field, gcd(VECTOR_BYTES, grouping.sides[axis] * step) // field.type.unit))
-    shared = set() if loop.results else survey.stencil_axes(loop) - {axis}
+    shared = set() if loop.results or is_wide else survey.stencil_axes(loop) - {axis}
     slowest = next((own for own, _ in reversed(grouping.digits) if own in shared and grouping.sides[own] == 1), None)
     if slowest is not None:
         grouping.take(slowest, affordable(_PLANES))

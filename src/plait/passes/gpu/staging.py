@@ -24,6 +24,7 @@ from plait.passes.memory.addressing import swizzled
 
 _SHARED_BYTES = 32768
 _SIDES = (64, 32)
+"""The larger wastes more threads at a ragged edge, so it is only for elements too small to fill lines otherwise."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ def find_staging(survey: Survey, loop: Op) -> Staging | None:
         return None
     against, loads = max(found.items(), key=lambda pair: len(pair[1]))
     size = sum(load.results[0].dtype.itemsize for load in loads)
-    for side in _SIDES:
+    for side in _SIDES[size >= 4 :]:
         grouping = Grouping(lead, counts)
         grouping.take(along, side)
         grouping.take(against, side)
