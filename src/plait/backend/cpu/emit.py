@@ -234,14 +234,15 @@ class _Emitter(Control):
     def call(self, op: Op) -> None:
         w, routine = self.w, op.attrs["routine"]
         result = "i64" if op.results else "void"
-        if routine.name not in w.module.definitions:
+        name = w.module.routines.setdefault(routine, f"{routine.name}.{len(w.module.routines)}")
+        if name not in w.module.definitions:
             inner = _Emitter(w.module, self.frame, self.sites, task="0", polls=False)
             inner.w.names.update((arg, inner.w.fresh()) for arg in routine.body.args)
             inner.run(routine.body)
             inner.w.do(f"ret {result} {' '.join(map(inner.w.get, routine.body.results))}")
             parameters = ", ".join(" ".join(inner.w.typed(arg)) for arg in routine.body.args)
-            w.module.definitions[routine.name] = inner.w.finish(f"internal {result} @{routine.name}({parameters})")
-        outcome = w.call(routine.name, result, [w.typed(operand) for operand in op.operands])
+            w.module.definitions[name] = inner.w.finish(f"internal {result} @{name}({parameters})")
+        outcome = w.call(name, result, [w.typed(operand) for operand in op.operands])
         w.names.update((value, outcome) for value in op.results)
 
     def scratch(self, op: Op) -> None:

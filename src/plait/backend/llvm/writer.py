@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from plait.backend.llvm.generator import Processor
-from plait.ir import Value
+from plait.ir import Function, Value
 from plait.ops import BOOL, DType, Shape
 from plait.passes.core.options import Machine
 
@@ -25,6 +25,8 @@ class Module:
     mask_bits: Mapping[Value, int]
     definitions: dict[str, str] = field(default_factory=dict)
     """The text of each function or declaration, by name."""
+    routines: dict[Function, str] = field(default_factory=dict)
+    """The name of each routine that has been written."""
 
 
 def element_type(dtype: DType) -> str:

@@ -20,6 +20,10 @@ class Machine:
     """The bytes that a loop must touch for its stores to go around the caches, if they can."""
 
 
+ANY_MACHINE = Machine(128, False, False, False, masked_itemsize=16, stream_from=None)
+"""For code that does not depend on the machine: what is lowered for this one runs on all."""
+
+
 @dataclass
 class Report:
     """Remarks on the user's lines, each once."""

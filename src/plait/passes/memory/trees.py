@@ -3,20 +3,16 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-import numpy as np
-
 from plait import ops
 from plait.ir import FieldParam, Type, Value
 from plait.ops import INT32, INT64, Vector
-from plait.passes.core.folder import Body, Folder
+from plait.passes.core.folder import Folder
 from plait.passes.core.parts import owner_of
 from plait.passes.core.scratch import fetch, put, with_scratch
 from plait.passes.memory.addressing import block_shape, word
+from plait.passes.memory.listing import lister
 from plait.storage import Field
-from plait.storage.fieldtype import STRETCH, SUMMARISED, Header, Word
-
-_SKIP = 32
-"""So many empty table entries are passed over with one test."""
+from plait.storage.fieldtype import Header, Word
 
 
 class Tree:
@@ -93,62 +89,8 @@ class Tree:
 
     def write_list(self, address: Value, used: Value) -> Value:
         """List, in the order of the tables, the numbers of the blocks whose slots are below `used`. Gives the count."""
-        b, shape = self.b, block_shape(self.field.type)
-
-        def visit(hop: int, node: Value, block: list[Vector], count: Value) -> list[Value]:
-            if hop == len(self.hops):
-                for axis, number in enumerate(block):
-                    put(b, address, count * len(block) + axis, number)
-                return [count + 1]
-            stage = self.hops[hop]
-
-            def child(entry: Value, count: Value) -> Sequence[Value]:
-                slot = self.child(hop, node * (stage.size or 1) + entry, fixed=False)
-                below = list(block)
-                for digit in stage.digits:
-                    below[digit.axis] += stage.value_of(digit, entry) * (digit.divisor // shape[digit.axis])
-                is_listed = (slot > 0) & (slot < used) if hop == len(self.hops) - 1 else slot > 0
-                return b.when(is_listed, lambda: visit(hop + 1, slot, below, count), lambda: [count])
-
-            return self._scan(hop, node, count, child)
-
-        return visit(0, b.value(0), [b.value(0)] * len(shape), b.value(0))[0]
-
-    def _scan(self, hop: int, node: Value, count: Value, child: Callable[..., Sequence[Value]]) -> list[Value]:
-        """Run `count = child(entry, count)` for at least the filled entries of a node."""
-        b, size = self.b, self.hops[hop].size or 1
-        start = node * size
-
-        def some(first: Value, stop: Vector, count: Value) -> Sequence[Value]:
-            """Those from `first` on, up to one test's worth."""
-            slots = fetch(b, self.table(hop), start + ops.minimum(first, size - _SKIP), Type(INT32, (_SKIP,)))
-            visit = partial(b.count, first, ops.minimum(first + _SKIP, stop), [count], child)
-            return b.when(b.any(ops.ne(slots, np.int32(0))), visit, lambda: [count])
-
-        def between(first: Vector, stop: Vector, count: Value) -> Sequence[Value]:
-            tests = (stop - first + (_SKIP - 1)) // _SKIP
-            return b.count(0, tests, [count], lambda k, count: some(first + k * _SKIP, stop, count))
-
-        if size < SUMMARISED:
-            return list(between(0, size, count) if size >= _SKIP else b.count(0, size, [count], child))
-        summary, lowest = self.word(Header.SUMMARY.of(hop), fixed=True), start // STRETCH
-        end = (start + (size + STRETCH - 1)) // STRETCH
-
-        def unless_empty(first: Value, shape: ops.Shape, count: Value, visit: Body) -> Sequence[Value]:
-            marks = fetch(b, summary, first, Type(np.dtype(np.uint8), shape))
-            return b.when(b.any(ops.ne(marks, np.uint8(0))), visit, lambda: [count])
-
-        def stretch(number: Value, count: Value) -> Sequence[Value]:
-            first = number * STRETCH - start
-            entries = partial(between, ops.maximum(first, 0), ops.minimum(first + STRETCH, size), count)
-            return unless_empty(number, (), count, entries)
-
-        def stretches(number: Value, count: Value) -> Sequence[Value]:
-            first = lowest + number * _SKIP
-            each = partial(b.count, first, ops.minimum(first + _SKIP, end), [count], stretch)
-            return unless_empty(first, (_SKIP,), count, each)
-
-        return list(b.count(0, (end - lowest + (_SKIP - 1)) // _SKIP, [count], stretches))
+        routine = lister(self.hops, block_shape(self.field.type))
+        return self.b.emit("call", [self.header, address, used], [Type(INT64)], routine=routine)[0]
 
 
 def _out_of_memory(name: str, field: Field) -> Exception:
