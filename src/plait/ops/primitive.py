@@ -49,6 +49,8 @@ class Primitive:
             a, b = operands
             if isinstance(a, Traced) and a.dtype.kind in self.kinds:
                 if type(b) is int and not a.shape:
+                    if a.dtype is INT64 and -(2**63) <= b < 2**63:
+                        return a.tracer.apply(self, (a, b), BOOL if self.rule == "compare" else INT64)
                     b = np.asarray(b, a.dtype)
                 if isinstance(b, _VECTORS) and b.dtype == a.dtype and b.shape == a.shape:
                     return a.tracer.apply(self, (a, b), BOOL if self.rule == "compare" else a.dtype)

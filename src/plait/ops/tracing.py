@@ -26,7 +26,7 @@ PRIMITIVES: dict[str, "Primitive"] = {}
 
 
 class Tracer(Protocol):
-    """Records operations. Operands may be NumPy values, which it makes constants."""
+    """Records operations. Operands may be NumPy values, which it makes constants; a second one, an int for int64."""
 
     def apply(self, primitive: "Primitive", operands: Sequence[Vector], dtype: DType) -> Vector: ...
 

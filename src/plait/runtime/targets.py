@@ -1,9 +1,10 @@
-"""Choose what runs a function. The back end is imported only when it is used, since it loads LLVM."""
+"""Choose what runs a function. A back end is imported only if it will be used, since it loads LLVM."""
 
 import os
 import threading
 from collections.abc import Callable, Container, Sequence
 from functools import cache, partial
+from importlib import import_module
 from typing import Any, TypeAlias
 
 from plait import ir
@@ -26,6 +27,10 @@ before_fork(compiling, outermost=True)
 
 def current() -> str:
     return os.environ.get(VARIABLE) or NATIVE
+
+
+if current() != INTERPRETER:  # then every call needs LLVM, if only to link, and the first should not wait for it
+    import_module("plait.backend.cpu")
 
 
 def device_of(function: ir.Function) -> str:

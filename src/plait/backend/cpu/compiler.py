@@ -4,7 +4,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from plait.backend.cpu.calls import Compiled, Frame, Message
 from plait.backend.cpu.emit import emit
@@ -22,8 +22,7 @@ _limit_lock = threading.RLock()
 before_fork(_limit_lock)
 
 
-@dataclass(frozen=True)
-class Listing:
+class Listing(NamedTuple):
     llvm: str
     asm: str
     report: str
@@ -38,13 +37,14 @@ def listing(function: Function, target: Target) -> Listing:
 
 def compile_anew(function: Function, target: Target) -> Compiled:
     with room_to_recurse():
-        return compile_lowered(lower(function, target.machine, Report()), target)
+        return compile_lowered(lower(function, target.machine, Report(is_read=False)), target)
 
 
 def compile_lowered(lowered: Function, target: Target) -> Compiled:
     emitted = emit(lowered, target)
     code = generator.compile_object(emitted.text, target)
-    return Compiled(code, Frame(lowered), tuple(map(message_of, emitted.sites)))
+    may_activate = any(op.name == "grow" for op in lowered.body.walk())
+    return Compiled(code, Frame(lowered), tuple(map(message_of, emitted.sites)), may_activate)
 
 
 @contextmanager

@@ -5,8 +5,8 @@ failed check records itself in the call block, and every function on the way ret
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import accumulate
+from typing import NamedTuple
 
 from plait.backend.cpu import memory, polling
 from plait.backend.cpu.calls import ENTRY, WORD, Frame, places
@@ -22,8 +22,7 @@ from plait.storage.fieldtype import Word
 LOWERINGS = arithmetic.LOWERINGS | memory.LOWERINGS
 
 
-@dataclass(frozen=True)
-class Emitted:
+class Emitted(NamedTuple):
     text: str
     sites: Sequence[Op]
     """The checks and prints, by the numbers that the code reports."""

@@ -1,4 +1,4 @@
-"""The thread pool and the other services of `runtime.ll`, `trees.ll` and `calls.ll`: loading, and starting workers."""
+"""The thread pool and the other services of `runtime.ll` and `calls.ll`: loading, and starting workers."""
 
 import contextlib
 import ctypes
@@ -12,7 +12,6 @@ from typing import Any
 from plait.backend.cpu import jit, objects, system
 from plait.backend.cpu.calls import Call
 from plait.backend.cpu.targets import host
-from plait.storage.fieldtype import STRETCH, Header
 from plait.storage.system import after_fork, before_fork
 
 SERVICES = (
@@ -23,9 +22,10 @@ SERVICES = (
     "plait_poll",
     "plait_allocate",
     "plait_release",
-    "plait_activate",
+    "plait_spin",
+    "plait_lock",
 )
-"""What a kernel may call."""
+"""What other compiled code may call."""
 
 GRAIN = 16384
 """The least work, in operations, that is worth a task: a few microseconds."""
@@ -94,12 +94,10 @@ class _Worker(ctypes.Structure):
 
 
 def runtime_text(*, is_x86: bool) -> str:
-    positions = {f"{enum.__name__}_{word.name}".lower(): word.value for enum in (Call, Header) for word in enum}
+    positions = {f"call_{word.name}".lower(): word.value for word in Call}
     # The low bits of x86's mode only record which exceptions have happened.
     modes = {"default_mode": 0x1F80, "mode_controls": ~0x3F} if is_x86 else {"default_mode": 0, "mode_controls": -1}
-    text = "".join(
-        jit.read_text(name, positions | modes | {"stretch": STRETCH}) for name in ("runtime.ll", "trees.ll", "calls.ll")
-    )
+    text = "".join(jit.read_text(name, positions | modes) for name in ("runtime.ll", "calls.ll"))
     return text + (_X86 if is_x86 else _ARM)
 
 

@@ -27,7 +27,7 @@ declare i64 @llvm.smax.i64(i64, i64)
 ; ---- Waiting ----
 
 ; One turn of a spin loop. Yielding now and then keeps more threads than cores from starving each other.
-define internal void @spin(i64 %turn) {
+define void @plait_spin(i64 %turn) {
   call void @relax()
   %phase = and i64 %turn, 63
   %due = icmp eq i64 %phase, 63
@@ -39,7 +39,7 @@ done:
   ret void
 }
 
-define internal void @lock(ptr %word) {
+define void @plait_lock(ptr %word) {
 entry:
   br label %try
 try:
@@ -50,7 +50,7 @@ try:
 wait:
   ; Only reading while it is taken leaves the owner its cache line.
   %waited = phi i64 [ %turn, %try ], [ %next, %wait ]
-  call void @spin(i64 %waited)
+  call void @plait_spin(i64 %waited)
   %next = add i64 %waited, 1
   %now = load atomic i64, ptr %word monotonic, align 8
   %open = icmp eq i64 %now, 0
@@ -119,7 +119,7 @@ leave:
   atomicrmw sub ptr @inside, i64 1 seq_cst
   br label %watch
 wait:
-  call void @spin(i64 %turn)
+  call void @plait_spin(i64 %turn)
   %next = add i64 %turn, 1
   %patient = icmp slt i64 %turn, 4096
   %stay = and i1 %patient, %wanted
@@ -227,7 +227,7 @@ wait:
   %patient = icmp slt i64 %turn, 65536
   br i1 %patient, label %spin, label %nap
 spin:
-  call void @spin(i64 %turn)
+  call void @plait_spin(i64 %turn)
   %next = add i64 %turn, 1
   br label %join
 nap:
@@ -270,7 +270,7 @@ define void @plait_fail(ptr %call, i64 %task, i64 %site, ptr %values, i64 %bytes
 entry:
   %lock = getelementptr i64, ptr %call, i64 $call_lock
   %task.at = getelementptr i64, ptr %call, i64 $call_task
-  call void @lock(ptr %lock)
+  call void @plait_lock(ptr %lock)
   %lowest = load i64, ptr %task.at
   %lower = icmp ult i64 %task, %lowest
   br i1 %lower, label %record, label %done

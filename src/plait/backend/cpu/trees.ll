@@ -1,5 +1,9 @@
-; Activation in sparse trees, by the rules of `Header` in `plait.storage.fieldtype`. It is loaded with `runtime.ll`.
+; Activation in sparse trees, by the rules of `Header` in `plait.storage.fieldtype`.
 
+declare void @plait_spin(i64)
+declare void @plait_lock(ptr)
+declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
+declare i64 @llvm.smin.i64(i64, i64)
 declare i64 @llvm.cttz.i64(i64, i1)
 declare void @llvm.prefetch.p0(ptr, i32, i32, i32)
 
@@ -13,7 +17,7 @@ entry:
   %capacity.at = getelementptr i64, ptr %hop, i64 $header_capacity
   %lock = getelementptr i64, ptr %hop, i64 $header_lock
   call void @wipe_stale(ptr %header)
-  call void @lock(ptr %lock)
+  call void @plait_lock(ptr %lock)
   %table = load ptr, ptr %table.at
   %first = load i64, ptr %used.at
   br label %next
@@ -184,7 +188,7 @@ finish:
   br label %done
 wait:
   %turn = phi i64 [ 0, %claim ], [ %next, %wait ]
-  call void @spin(i64 %turn)
+  call void @plait_spin(i64 %turn)
   %next = add i64 %turn, 1
   %now = load atomic i64, ptr %stale.at acquire, align 8
   %over = icmp eq i64 %now, 0

@@ -3,6 +3,7 @@
 Facts follow from a value's definition alone, never from the place where it is used, so they survive hoisting.
 """
 
+from collections.abc import Mapping
 from functools import cache
 from typing import NamedTuple
 
@@ -99,6 +100,15 @@ class Facts:
                 return
         if (interval := self._interval(op)) is not None and interval.within(limits(result.dtype)):
             self.intervals[result] = interval
+
+    def inherit(self, value: Value, old: Value, known: "Facts", renamed: Mapping[Value, Value]) -> None:
+        """Record for a value what is `known` of an old one that it equals."""
+        if interval := known.intervals.get(old):
+            self.intervals[value] = interval
+        if form := known._forms.get(old):
+            terms = {renamed[atom]: factor for atom, factor in form.terms if atom is not old and atom in renamed}
+            if len(terms) == len(form.terms):  # no atom is gone, and no two have become one
+                self._forms[value] = Form(frozenset(terms.items()), form.constant, form.steps)
 
     def derive(self, op: Op) -> Form | None:
         """The form of an operation's int64 result."""

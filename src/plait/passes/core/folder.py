@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
-from plait.ir import Builder, Region, Type, Value, types_of
+from plait.ir import Builder, Op, Region, Type, Value, types_of
 from plait.ir.machine import PURE, READS, WRITES
 from plait.ops import BOOL, INT64, DType, Primitive, Vector, broadcast
 from plait.passes.core.facts import Facts, Interval
@@ -63,8 +63,8 @@ class Folder(Builder):
         return self._places[value]
 
     def forget(self) -> None:
-        """Once all is built. Each value refers to its builder, so these tables would wait for the garbage collector."""
-        self.facts, self._places, self._constants = Facts(), {}, {}
+        """Once all is built, only the facts are still of use. The rest would wait for the garbage collector."""
+        self._places, self._constants = {}, {}
 
     def nest(self, kind: Kind, types: Sequence[Type], body: Body, intervals: Sequence[Interval] = ()) -> Region:
         """Make a region from `body(*arguments)`. The first arguments lie in `intervals`."""
@@ -138,6 +138,14 @@ class Folder(Builder):
         if name == "const":
             return self.value(attrs["value"])
         return self._share(_key(name, operands, type, attrs), name, operands, type, attrs)
+
+    def restate(self, op: Op, operands: tuple[Value, ...]) -> Value:
+        """Emit a pure operation of one result here, as it stands. Nothing is learnt of it."""
+        new = Op(op.name, operands, op.attrs, (), op.site)
+        new.results = (result := Value(self, op.results[0].type, new),)
+        self._scopes[-1].region.ops.append(new)
+        self._places[result] = len(self._scopes) - 1, len(self._places)
+        return result
 
     def _share(
         self, key: Hashable, name: str, operands: tuple[Value, ...], type: Type, attrs: Mapping[str, Any]

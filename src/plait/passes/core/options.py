@@ -28,6 +28,8 @@ ANY_MACHINE = Machine(128, False, False, False, masked_itemsize=16, stream_from=
 class Report:
     """Remarks on the user's lines, each once."""
 
+    is_read: bool = True
+    """If not, a pass need not work out what it would say."""
     remarks: dict[tuple[str, int], dict[str, None]] = field(default_factory=dict)
     sites: dict[tuple[str, int], Site] = field(default_factory=dict)
 

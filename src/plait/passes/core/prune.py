@@ -1,7 +1,7 @@
 """Remove what nothing needs: operations, the results of branches, and the state of loops."""
 
 from plait.ir import Op, Region, Value
-from plait.ir.machine import has_effect
+from plait.ir.machine import PURE, has_effect
 
 _STATE = {"if": (1, 0, 0), "for": (2, 1, 0), "while": (1, 0, 1)}
 """Where the state starts among the operands, the region's arguments and the region's results."""
@@ -23,15 +23,22 @@ class _Marker:
         self.survey(body, None)
         while self.pending:
             value = self.pending.pop()
-            if value not in self.values:
-                self.values.add(value)
-                self.keep(value.op)
-                if value in self.slots:
-                    self.keep_slot(*self.slots[value])
+            if value in self.values:
+                continue
+            self.values.add(value)
+            if (op := value.op) and not op.regions and self.parents[op] in self.ops:  # by far the commonest
+                self.ops.add(op)
+                self.pending += op.operands
+                continue
+            self.keep(op)
+            if value in self.slots:
+                self.keep_slot(*self.slots[value])
 
     def survey(self, region: Region, parent: Op | None) -> None:
+        self.parents.update(dict.fromkeys(region.ops, parent))
         for op in region.ops:
-            self.parents[op] = parent
+            if op.name in PURE:
+                continue
             if op.name in _STATE:
                 for state in (op.results, op.regions[0].args[_STATE[op.name][1] :]):
                     self.slots.update((value, (op, slot)) for slot, value in enumerate(state))
@@ -58,7 +65,7 @@ class _Marker:
 def _sweep(region: Region, ops: set[Op], values: set[Value]) -> None:
     region.ops = [op for op in region.ops if op in ops]
     for op in region.ops:
-        if op.name in _STATE:
+        if op.name in _STATE and not values.issuperset(op.results):
             live = [result in values for result in op.results]
             operands, args, results = _STATE[op.name]
             op.results, op.operands = _filter(op.results, 0, live), _filter(op.operands, operands, live)

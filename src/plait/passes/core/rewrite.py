@@ -74,3 +74,21 @@ class Rewriter:
         rank = len(region.args)
         intervals = [self.b.counter(bounds[axis], bounds[rank + axis]) for axis in range(rank)]
         return self.b.nest("loop", types_of(region.args), partial(self.inline, region), intervals)
+
+
+class Respeller(Rewriter):
+    """For a late pass that changes few operations, and gives each a value that equals the old one.
+
+    What an earlier folder has simplified is not simplified again, unless an operand is now made in another way.
+    """
+
+    def copy(self, op: Op, operands: Sequence[Value], **changes: Any) -> Sequence[Value]:
+        earlier = op.results[0].tracer if op.name in PURE and op.name != "const" and not changes else None
+        if not isinstance(earlier, Folder):
+            return super().copy(op, operands, **changes)
+        for old, new in zip(op.operands, operands, strict=True):
+            if (old.op and old.op.name) != (new.op and new.op.name):
+                return super().copy(op, operands)
+        result = self.b.restate(op, tuple(operands))
+        self.b.facts.inherit(result, op.results[0], earlier.facts, self.new)
+        return [result]

@@ -221,7 +221,8 @@ class Lowering(Rewriter):
 
     def remark(self, op: Op, describe: Callable[[], str]) -> None:
         site = op.site
-        if site and not self.b.is_cold and self.growing is not None and not is_view(op.attrs["field"]):
+        is_hot = self.growing is not None and not self.b.is_cold
+        if site and self.report.is_read and is_hot and not is_view(op.attrs["field"]):
             self.report.add(site, f"{subject_of(op)}: {describe()}")
 
 

@@ -5,7 +5,7 @@ constants make a `Run`. Contiguous, strided, tiled, swizzled and sparse accesses
 """
 
 from collections.abc import Hashable, Sequence
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from itertools import product
 from math import prod
 from typing import NamedTuple
@@ -106,7 +106,10 @@ def _digits(type: FieldType, axis: int) -> list[tuple[int, Digit]]:
 
 def covers(b: Folder, field: FieldParam, positions: Sequence[Form], lanes: int) -> list[Cover] | None:
     """Where the lanes lie, or None if that takes too many runs to be worth it."""
-    choices = [_axis_choices(b, field, axis, position, lanes) for axis, position in enumerate(positions)]
+    choices = [
+        b.remember(("choices", *_identity(field), axis, at, lanes), partial(_axis_choices, b, field, axis, at, lanes))
+        for axis, at in enumerate(positions)
+    ]
     if prod(map(len, choices)) > _MOST_STRETCHES:
         return None
     result = []
@@ -169,7 +172,12 @@ def _shares(b: Folder, field: FieldParam, axis: int, position: Form) -> Shares:
             shares[stage] = shares[stage].plus(_scale(b, value, stride_of(b, field, digit)))
         return tuple(shares)
 
-    return b.remember(("shares", field.position, field.type.sparse, field.type.dtype, axis, position), make)
+    return b.remember(("shares", *_identity(field), axis, position), make)
+
+
+def _identity(field: FieldParam) -> tuple[Hashable, ...]:
+    """A private copy has its field's position, and is quicker to tell from it than by their whole types."""
+    return field.position, field.type.sparse, field.type.dtype
 
 
 def _scale(b: Folder, form: Form, factor: Value) -> Form:

@@ -193,7 +193,12 @@ class Transfer:
     def _find(self, run: Run) -> Value:
         if not self.type.sparse:
             return self.b.value(0)
-        return Tree(self.b, self.field).find([self.b.compute(entry) for entry in run.entries], fixed=self.fixed)
+        b = self.b
+
+        def find() -> Value:
+            return Tree(b, self.field).find([b.compute(entry) for entry in run.entries], fixed=self.fixed)
+
+        return b.remember(("slot", self.field.position, run.entries), find) if self.fixed else find()
 
     def _activate(self, run: Run) -> Value:
         if not self.type.sparse:

@@ -15,7 +15,7 @@ import numpy as np
 from plait import ops
 from plait.ir import Function, Op, Value
 from plait.ops import FLOAT32, FLOAT64, INT32, DType, Vector, kind
-from plait.passes.core.rewrite import Rewriter
+from plait.passes.core.rewrite import Respeller
 
 _FLOAT16 = np.dtype(np.float16)
 _INT16 = np.dtype(np.int16)
@@ -33,7 +33,7 @@ def widen_halves(function: Function) -> Function:
     return _Widener().run(function)
 
 
-class _Widener(Rewriter):
+class _Widener(Respeller):
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
         is_computed = op.name in ops.PRIMITIVES and op.name not in _MOVES
         if is_computed and any(_is_half(value.dtype) for value in (*operands, *op.results)):

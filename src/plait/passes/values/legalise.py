@@ -15,14 +15,14 @@ from plait.ops import FLOAT32, FLOAT64, INT32, DType, Vector
 from plait.passes.core.facts import Interval, limits
 from plait.passes.core.identities import splat_of
 from plait.passes.core.options import Machine
-from plait.passes.core.rewrite import Rewriter
+from plait.passes.core.rewrite import Respeller
 
 
 def legalise(function: Function, machine: Machine) -> Function:
     return _Legaliser(machine).run(function)
 
 
-class _Legaliser(Rewriter):
+class _Legaliser(Respeller):
     def __init__(self, machine: Machine) -> None:
         super().__init__()
         self.machine = machine

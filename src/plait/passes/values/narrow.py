@@ -13,7 +13,7 @@ from plait import ops
 from plait.ir import Function, Op, Region, Value
 from plait.ops import INT32, INT64, PRIMITIVES, UINT64, Vector
 from plait.passes.core.facts import limits
-from plait.passes.core.rewrite import Rewriter
+from plait.passes.core.rewrite import Respeller
 
 _MODULAR = frozenset({"add", "sub", "mul", "neg", "and", "or", "xor", "not"})
 """The low half of their result follows from the low halves of their operands."""
@@ -61,7 +61,7 @@ def _has_wide_lanes(value: Value) -> bool:
     return value.dtype in (INT64, UINT64) and bool(value.shape)
 
 
-class Narrower(Rewriter):
+class Narrower(Respeller):
     def __init__(self, used_whole: set[Value]) -> None:
         super().__init__()
         self.used_whole = used_whole

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from plait import ops
 from plait.ir import Function, Op, Region, Type, Value
 from plait.ops import Vector
-from plait.passes.core.rewrite import Rewriter
+from plait.passes.core.rewrite import Respeller
 
 _SEGMENT = 16
 """Shuffles that stay inside so many bytes of a register are the quick ones."""
@@ -46,7 +46,7 @@ def _only_broadcast(body: Region) -> set[Op]:
     return reads.difference(value.op for value in needed)
 
 
-class _Stager(Rewriter):
+class _Stager(Respeller):
     def __init__(self, broadcast: set[Op]) -> None:
         super().__init__()
         self.broadcast = broadcast

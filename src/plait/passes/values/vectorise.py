@@ -56,7 +56,9 @@ class _Vectoriser(Rewriter):
         return self.b.emit(op.name, operands, [Type(result.dtype, self.shape) for result in op.results], **op.attrs)
 
     def widen(self, value: Vector) -> Value:
-        wide: Value = ops.broadcast(self.b.value(value), self.shape)
+        if (narrow := self.b.value(value)).shape == self.shape:
+            return narrow
+        wide: Value = self.b.remember(("widened", narrow, self.shape), partial(ops.broadcast, narrow, self.shape))
         return wide
 
     def fit(self, values: Sequence[Vector], olds: Sequence[Value]) -> list[Value]:
