@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import Any, TypeAlias
 
 from plait import ir
+from plait.backend import GPU_TARGETS
 from plait.storage import Field
 from plait.storage.system import before_fork
 
@@ -16,7 +17,6 @@ Runner: TypeAlias = Callable[[Sequence[Field], Sequence[Any]], Sequence[Any]]
 VARIABLE = "PLAIT_TARGET"
 NATIVE = "native"
 INTERPRETER = "interpreter"
-GPU_TARGETS = ("sm_80", "sm_90")
 CPU = "cpu"
 
 compiling = threading.RLock()

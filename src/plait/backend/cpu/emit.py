@@ -16,7 +16,7 @@ from plait.backend.cpu.targets import Target
 from plait.backend.llvm import arithmetic
 from plait.backend.llvm.control import SURE, WEIGHTS, Control
 from plait.backend.llvm.writer import Module, Writer
-from plait.ir import Function, Op, Region, Value, types_of
+from plait.ir import Function, Op, Value, types_of
 from plait.storage.fieldtype import Word
 
 LOWERINGS = arithmetic.LOWERINGS | memory.LOWERINGS
@@ -59,37 +59,28 @@ class _Emitter(Control):
     def at(self, pointer: str, byte: int) -> str:
         return self.w.let(f"getelementptr i8, ptr {pointer}, i64 {byte}")
 
-    def run(self, region: Region) -> None:
+    def write(self, op: Op) -> None:
         w = self.w
-        for op in region.ops:
-            match op.name:
-                case "const":
-                    pass
-                case "assume":
-                    w.set(op.results[0], w.get(op.operands[0]))
-                case "word" | "extent" | "origin":
-                    position = op.attrs["position"] if op.name == "word" else Word[op.name.upper()].of(op.attrs["axis"])
-                    position += self.frame.fields[op.attrs["field"].position]
-                    memory.load(w, op.results[0], self.at("%call", position * WORD))
-                case "share":
-                    arguments = [w.typed(op.operands[0]), ("i64", str(op.attrs["most"]))]
-                    w.set(op.results[0], w.call("plait_share", "i64", arguments))
-                case "if":
-                    self.branch(op)
-                case "for" | "while":
-                    self.loop(op)
-                case "check":
-                    self.check(op)
-                case "print" | "request":
-                    w.call("plait_print", "void", [("ptr", "%call"), *self.record(op, op.operands)[:2]])
-                case "launch":
-                    self.launch(op)
-                case "call":
-                    self.call(op)
-                case "scratch":
-                    self.scratch(op)
-                case name:
-                    LOWERINGS[name](w, op)
+        match op.name:
+            case "word" | "extent" | "origin":
+                position = op.attrs["position"] if op.name == "word" else Word[op.name.upper()].of(op.attrs["axis"])
+                position += self.frame.fields[op.attrs["field"].position]
+                memory.load(w, op.results[0], self.at("%call", position * WORD))
+            case "share":
+                arguments = [w.typed(op.operands[0]), ("i64", str(op.attrs["most"]))]
+                w.set(op.results[0], w.call("plait_share", "i64", arguments))
+            case "check":
+                self.check(op)
+            case "print" | "request":
+                w.call("plait_print", "void", [("ptr", "%call"), *self.record(op, op.operands)[:2]])
+            case "launch":
+                self.launch(op)
+            case "call":
+                self.call(op)
+            case "scratch":
+                self.scratch(op)
+            case name:
+                LOWERINGS[name](w, op)
 
     def loop(self, op: Op) -> None:
         """Rotated: one test before the loop, and one at the end of its body."""

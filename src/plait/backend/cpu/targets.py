@@ -5,6 +5,7 @@ from functools import cache, cached_property
 
 import llvmlite.binding as llvm
 
+from plait.backend import GPU_TARGETS
 from plait.backend.cpu.system import last_cache_bytes
 from plait.backend.llvm.generator import Processor
 from plait.passes.core.options import Machine
@@ -62,5 +63,5 @@ def find_target(name: str, *, to_run: bool) -> Target:
         return target
     if name == "aarch64" and not to_run:
         return Target(name, "aarch64-unknown-linux-gnu", "generic", frozenset({"neon"}))
-    names = ["native", *_LEVELS, "interpreter", *(() if to_run else ("aarch64", "sm_80", "sm_90"))]
+    names = ["native", *_LEVELS, "interpreter", *(() if to_run else ("aarch64", *GPU_TARGETS))]
     raise ValueError(f"unknown {'PLAIT_TARGET' if to_run else 'target'} {name!r}; use one of {', '.join(names)}")

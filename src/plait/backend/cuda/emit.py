@@ -88,34 +88,29 @@ class _Emitter(Control):
         return self.w.let(f"inttoptr i64 {self.parameter(HEADER.index(name), 'i64')} to {GLOBAL}")
 
     def run(self, region: Region) -> None:
-        w, rank = self.w, self.rank
-        for op in region.ops:
-            match op.name:
-                case "const":
-                    pass
-                case "assume":
-                    w.set(op.results[0], w.get(op.operands[0]))
-                case "if":
-                    self.branch(op)
-                case "for" | "while":
-                    self.loop(op)
-                case "reserve":
-                    w.names[op.results[0]] = self.reserve(op.attrs["space"], op.attrs["size"])
-                case "rank":
-                    self.rank = w.get(op.operands[0])
-                case "print":
-                    self.record(op, op.operands)
-                case "check":
-                    fine = self.unless(w.get(op.operands[0]))
-                    self.record(op, op.operands[1:])
-                    self.exit(fine)
-                case "barrier":
-                    self.barrier()
-                case "poll":
-                    self.poll(op.operands[0])
-                case name:
-                    LOWERINGS[name](w, op)
+        rank = self.rank
+        super().run(region)
         self.rank = rank
+
+    def write(self, op: Op) -> None:
+        w = self.w
+        match op.name:
+            case "reserve":
+                w.names[op.results[0]] = self.reserve(op.attrs["space"], op.attrs["size"])
+            case "rank":
+                self.rank = w.get(op.operands[0])
+            case "print":
+                self.record(op, op.operands)
+            case "check":
+                fine = self.unless(w.get(op.operands[0]))
+                self.record(op, op.operands[1:])
+                self.exit(fine)
+            case "barrier":
+                self.barrier()
+            case "poll":
+                self.poll(op.operands[0])
+            case name:
+                LOWERINGS[name](w, op)
 
     def loop(self, op: Op) -> None:
         """Rotated: one test before the loop, and one at the end of its body."""

@@ -20,9 +20,26 @@ class Control(ABC):
 
     w: Writer
 
-    @abstractmethod
     def run(self, region: Region) -> None:
-        """Write a region's operations."""
+        for op in region.ops:
+            match op.name:
+                case "const":
+                    pass
+                case "assume":
+                    self.w.set(op.results[0], self.w.get(op.operands[0]))
+                case "if":
+                    self.branch(op)
+                case "for" | "while":
+                    self.loop(op)
+                case _:
+                    self.write(op)
+
+    @abstractmethod
+    def loop(self, op: Op) -> None: ...
+
+    @abstractmethod
+    def write(self, op: Op) -> None:
+        """Any other operation."""
 
     def branch(self, op: Op) -> None:
         w = self.w

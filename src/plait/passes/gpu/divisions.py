@@ -9,7 +9,7 @@ from functools import partial
 from plait import ops
 from plait.ir import Function, Op, Value
 from plait.ops import INT64, Vector
-from plait.passes.core.rewrite import Rewriter
+from plait.passes.gpu.grids import GridRewriter
 from plait.passes.gpu.threads import bits_for, clamp
 
 _LIMIT = 2**31
@@ -20,22 +20,12 @@ def prepare_divisions(function: Function) -> Function:
     return _Preparer().run(function)
 
 
-class _Preparer(Rewriter):
-    def __init__(self) -> None:
-        super().__init__()
-        self.host: int | None = None
-        """The depth of the region around the open grid."""
-
+class _Preparer(GridRewriter):
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
         b = self.b
-        if op.name == "grid":
-            self.host = b.level
-            results = self.copy(op, operands)
-            self.host = None
-            return results
-        if op.name in ("floordiv", "mod") and self.host is not None and operands[0].dtype == INT64:
+        if op.name in ("floordiv", "mod") and operands[0].dtype == INT64:
             x, y = operands
-            if b.depth(y) <= self.host < b.depth(x) and y.constant is None:
+            if self.is_threads(x) and not self.is_threads(y) and y.constant is None:
                 quotient = b.remember(("quotient", x, y), partial(self.quotient, x, y))
                 (result,) = self.copy(op, operands)
                 quick = quotient if op.name == "floordiv" else ops.select(ops.eq(y, 0), 0, x - quotient * y)

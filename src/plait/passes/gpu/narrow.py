@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from plait import ops
 from plait.ir import Function, Op, Value
 from plait.ops import INT32, INT64, UINT64, Vector
+from plait.passes.gpu.grids import GridRewriter
 from plait.passes.values.narrow import Narrower
 
 _ORDERING = ("minimum", "maximum", "lt", "le")
@@ -18,26 +19,15 @@ def narrow_scalars(function: Function) -> Function:
     return _Narrower().run(function)
 
 
-class _Narrower(Narrower):
-    def __init__(self) -> None:
-        super().__init__(set())
-        self.host: int | None = None
-        """The depth of the region around the open grid."""
-
+class _Narrower(GridRewriter, Narrower):
     def is_wide(self, value: Value) -> bool:
-        is_threads = self.host is not None and self.b.depth(value) > self.host
-        return is_threads and value.dtype in (INT64, UINT64) and not value.shape
+        return self.is_threads(value) and value.dtype in (INT64, UINT64) and not value.shape
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
         if op.name in _ORDERING and operands[0].dtype.kind in "iu" and operands[0].dtype.itemsize < 4:
             wide = ops.PRIMITIVES[op.name](*(ops.cast(operand, to=INT32) for operand in operands))
             return [ops.cast(wide, to=op.results[0].dtype)]
-        if op.name != "grid":
-            return self.copy(op, operands) if op.regions else super().rewrite(op, operands)
-        self.host = self.b.level
-        self.copy(op, operands)
-        self.host = None
-        return []
+        return self.copy(op, operands) if op.regions else super().rewrite(op, operands)
 
     def relative(self, x: Value, y: Value) -> list[Vector]:
         return [x, y]

@@ -1,6 +1,7 @@
 """Have long loops ask now and then whether they must stop, so that Ctrl-C ends any kernel that the host waits for.
 
-An innermost counted loop is cut into stretches, so that its body stays as it was.
+An innermost counted loop is cut into stretches, so that its body stays as it was. The CPU's back end has
+a scheme of its own (`backend.cpu.polling`), as there a poll is a call that would spill a loop's registers.
 """
 
 from collections.abc import Sequence
@@ -9,7 +10,7 @@ from functools import partial
 from plait import ops
 from plait.ir import Function, Op, Value
 from plait.ops import UINT64, Vector
-from plait.passes.core.rewrite import Rewriter
+from plait.passes.gpu.grids import GridRewriter
 from plait.passes.gpu.sections import everything
 
 _SHORT = 64
@@ -29,18 +30,9 @@ def _is_loop(op: Op) -> bool:
     return op.name in ("for", "while")
 
 
-class _Poller(Rewriter):
-    def __init__(self) -> None:
-        super().__init__()
-        self.is_polling = False
-
+class _Poller(GridRewriter):
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
-        if op.name == "grid":
-            self.is_polling = _may_wait(op)
-            self.copy(op, operands)
-            self.is_polling = False
-            return []
-        if not self.is_polling or not _is_loop(op):
+        if not (_is_loop(op) and self.grid and _may_wait(self.grid)):
             return self.copy(op, operands)
         body = op.regions[0]
         if op.name == "while":

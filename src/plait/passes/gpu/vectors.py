@@ -20,8 +20,8 @@ from plait.ir import FieldParam, Function, Op, Type, Value
 from plait.ir.machine import PURE
 from plait.ops import Vector
 from plait.passes.core.linear import Form, Terms
-from plait.passes.core.rewrite import Rewriter
 from plait.passes.gpu.alignment import Aligned, word_of
+from plait.passes.gpu.grids import GridRewriter
 from plait.passes.gpu.threads import VECTOR_BYTES
 from plait.storage.fieldtype import NARROW_LIMIT
 
@@ -41,19 +41,12 @@ def join_accesses(function: Function) -> Function:
     return _Joiner().run(function)
 
 
-class _Joiner(Rewriter):
-    def __init__(self) -> None:
-        super().__init__()
-        self.aligned: Mapping[FieldParam, Aligned] = {}
-        self.host = 0
-        """The depth of the region around the open grid."""
+class _Joiner(GridRewriter):
+    @property
+    def aligned(self) -> Mapping[FieldParam, Aligned]:
+        return self.grid.attrs["aligned"] if self.grid else {}
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
-        if op.name == "grid":
-            self.aligned, self.host = op.attrs["aligned"], self.b.level
-            self.copy(op, operands)
-            self.aligned = {}
-            return []
         is_bound = self.aligned and op.name in ("lt", "le") and operands[0].dtype == ops.INT64
         return self.copy(op, self.rounded(op, operands) if is_bound else operands)
 
@@ -154,7 +147,7 @@ class _Joiner(Rewriter):
 
     def address(self, line: _Line, offset: int) -> tuple[Value, Value]:
         """Lines share the sum of the terms that are a thread's own. Masked off, an offset may be anything."""
-        b, own = self.b, Form(frozenset(term for term in line.terms if self.b.depth(term[0]) > self.host))
+        b, own = self.b, Form(frozenset(term for term in line.terms if self.is_threads(term[0])))
         total = b.compute(own) + b.compute(Form(line.terms).plus(own, -1))
         if line.field.type.narrow and abs(offset) < _SLACK:
             total = ops.cast(ops.cast(total, to=ops.INT32), to=ops.INT64)

@@ -4,7 +4,7 @@ Indices mean int64, but such lanes take twice the registers, and most machines c
 An operation is narrowed if its operands are known to fit, or if only the low half of its result is used.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from functools import partial
 
 import numpy as np
@@ -62,7 +62,7 @@ def _has_wide_lanes(value: Value) -> bool:
 
 
 class Narrower(Respeller):
-    def __init__(self, used_whole: set[Value]) -> None:
+    def __init__(self, used_whole: Container[Value] = ()) -> None:
         super().__init__()
         self.used_whole = used_whole
 
