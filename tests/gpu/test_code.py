@@ -154,6 +154,13 @@ def test_a_stencil_shares_the_loads_along_its_row(driver):
     assert traffic(smooth, x, np.zeros(x.shape, np.float32)).loads.bytes <= 4.5 * x.nbytes
 
 
+def test_a_stencil_blends_nothing_and_indexes_in_32_bits():
+    x = pt.asfield(random((9, 9, 9)), boundary="constant")
+    ptx = importlib.import_module("benchmarks.stencil").sweep.inspect(x, random((9, 9, 9)), target="sm_90").asm
+    _, aligned, unaligned, _ = ptx.split(".entry ")
+    assert not re.search(r"selp\.[bf]32|setp\.\w+\.[sub]64|mul\.lo\.[su]64", aligned + unaligned)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.float16])
 def test_a_transpose_coalesces_on_both_sides_without_bank_conflicts(driver, dtype):
     x = random((128, 64), dtype)

@@ -40,8 +40,10 @@ For a back end, on 0-D and 1-D values. An address is an int64; an access is at `
     request(*values) [render]             as `print`, but `render` is something that Python does for the code
 
 For a GPU, whose code is 0-D but for what a `read` gives and a `write` takes. These two and `exchange` may have the
-attribute `space`, "shared" by a block or "local" to a thread, and their `mask` is 0-D:
+attribute `space`, "shared" by a block or "local" to a thread, and their `mask` is 0-D. Masked off, a `read` gives
+zeros:
 
+    product(a, b)                         of two uint32, as an int64
     device() {body}                       between passes: serial code that has to run where the fields are
     grid(blocks, threads, waits) {body}   runs `body(block, thread)`; the host goes on at once unless it `waits`
     reserve() [space, size]               the address of so many bytes
@@ -59,7 +61,8 @@ from plait.ir.nodes import Op
 from plait.ops import PRIMITIVES
 
 PURE = frozenset(
-    {*PRIMITIVES, "const", "shuffle", "extent", "origin", "word", "lookup", "any", "all", "quotient", "fence"}
+    {*PRIMITIVES, "const", "shuffle", "extent", "origin", "word", "lookup"}
+    | {"any", "all", "quotient", "product", "fence"}
 )
 """Functions of their operands alone, which may run anywhere that those are defined."""
 

@@ -105,6 +105,9 @@ class _Emitter(Control):
                 fine = self.unless(w.get(op.operands[0]))
                 self.record(op, op.operands[1:])
                 self.exit(fine)
+            case "product":
+                first, second = (w.let(f"zext i32 {w.get(operand)} to i64") for operand in op.operands)
+                w.set(op.results[0], w.let(f"mul i64 {first}, {second}"))
             case "barrier":
                 self.barrier()
             case "poll":

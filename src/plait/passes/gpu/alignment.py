@@ -1,11 +1,12 @@
 """When a field is made of whole aligned vectors: which of its numbers must then be multiples of what."""
 
+from collections.abc import Mapping
 from functools import reduce
 from math import gcd
 from typing import NamedTuple
 
 from plait import ops
-from plait.ir import FieldParam, Op, Value
+from plait.ir import FieldParam, Value
 from plait.passes.core.folder import Folder
 from plait.passes.memory.addressing import word
 from plait.storage import FieldType
@@ -44,7 +45,10 @@ def is_aligned(b: Folder, field: FieldParam, aligned: Aligned) -> Value:
     return b.value(reduce(ops.and_, tests))
 
 
-def word_of(op: Op) -> int:
-    """The position of the word that a `word`, an `extent` or an `origin` gives."""
-    position: int = op.attrs["position"] if op.name == "word" else Word[op.name.upper()].of(op.attrs["axis"])
-    return position
+def multiple_of(value: Value, aligned: Mapping[FieldParam, Aligned]) -> int:
+    """What a value is known to be a multiple of, if it is a word of one of these fields, and otherwise 1."""
+    op = value.op
+    if op is None or op.name not in ("word", "extent", "origin") or op.attrs["field"] not in aligned:
+        return 1
+    position = op.attrs["position"] if op.name == "word" else Word[op.name.upper()].of(op.attrs["axis"])
+    return aligned[op.attrs["field"]].multiples.get(position, 1)

@@ -4,7 +4,7 @@ A number stands for a group of cells, which one thread takes. It is cut into dig
 field's divisions fold, and no thread is idle however odd the extents are.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from itertools import product
 from math import gcd, prod
@@ -51,9 +51,16 @@ class Grouping:
 
 
 class Cells:
-    def __init__(self, b: Folder, starts: Sequence[Value], stops: Sequence[Value], grouping: Grouping) -> None:
-        """The box is not empty."""
-        self.b, self.starts, self.stops, self.grouping = b, starts, stops, grouping
+    def __init__(
+        self,
+        b: Folder,
+        starts: Sequence[Value],
+        stops: Sequence[Value],
+        grouping: Grouping,
+        multiples: Mapping[Value, int] = {},
+    ) -> None:
+        """The box is not empty. `multiples` says what some values, perhaps its stops, are multiples of."""
+        self.b, self.starts, self.stops, self.grouping, self.multiples = b, starts, stops, grouping, multiples
         self.boxes = list(grouping.sides)
         """For each axis, the cells that its highest digit counts in."""
         self.weights = []
@@ -88,6 +95,13 @@ class Cells:
         low, high = (interval(bound - self.bases[axis]) for bound in (self.starts[axis], self.stops[axis]))
         return self.b.assume(box, low.low // size, (high.high - 1) // size)
 
+    def surely_within(self, axis: int) -> int:
+        """How many of each group's first cells along an axis lie between the loop's bounds."""
+        number, box, side = self.b.facts.number, self.boxes[axis], self.grouping.sides[axis]
+        if box != side or (box > 1 and number(ops.eq(self.bases[axis], self.starts[axis])) != 1):
+            return 0
+        return gcd(side, self.multiples.get(self.stops[axis], 1)) if number(self.starts[axis]) == 0 else 1
+
     def holds(self, index: Sequence[Value]) -> Value:
         """Whether a cell of a group is one of the loop's."""
         tests = (
@@ -104,5 +118,7 @@ class Cells:
         points = []
         for shifts in product(*(range(self.grouping.sides[axis]) for axis in axes)):
             index = [at + shifts[axes.index(axis)] for axis, at in enumerate(corner)]
-            points.append(Point(index, is_there & self.holds(index)))
+            within = (axis for axis, shift in zip(axes, shifts, strict=True) if shift < self.surely_within(axis))
+            ranges = {index[axis]: (self.starts[axis], self.stops[axis]) for axis in within}
+            points.append(Point(index, is_there & self.holds(index), ranges))
         return points

@@ -15,7 +15,7 @@ from plait.ops import Vector
 from plait.passes.core.options import Report
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.gpu import remarks
-from plait.passes.gpu.alignment import Aligned
+from plait.passes.gpu.alignment import Aligned, multiple_of
 from plait.passes.gpu.cells import Cells
 from plait.passes.gpu.groups import Plan, one_each, several
 from plait.passes.gpu.jam import is_light
@@ -91,7 +91,7 @@ class DeviceCode(Rewriter):
         is_safe = self.version.reach is not None
         if is_safe and op.name in ACCESSES and not is_proved(op):
             strict = (axis for axis in range(op.attrs["field"].type.rank) if rule_of(op, axis) == "error")
-            return self.copy(op, operands, proved=frozenset(strict))
+            return self.copy(op, operands, proved=frozenset((*strict, *op.attrs.get("proved", ()))))
         return [] if is_safe and op.name == "check" else self.copy(op, operands)
 
     def bounds(self, operands: Sequence[Value]) -> list[Value]:
@@ -119,6 +119,10 @@ class DeviceCode(Rewriter):
             return several(self.survey, loop, is_wide=bool(self.version.aligned))
         return one_each(self.survey, loop)
 
+    def cells(self, walk: Walk, plan: Plan) -> Cells:
+        multiples = {stop: multiple_of(stop, self.version.aligned) for stop in walk.stops}
+        return Cells(self.b, walk.starts, walk.stops, plan.grouping, multiples)
+
     def inner(self, loop: Op, walk: Walk) -> Sequence[Value]:
         team = self.team
         if team is None or not self.survey.takes_threads(loop):
@@ -128,10 +132,7 @@ class DeviceCode(Rewriter):
         self.team, self.stage = None, self.stage + 1
         if writes:
             barrier(self.b)
-        if loop.results:
-            results = walk.reduce(team, plan)
-        else:
-            results = walk.spread(team, Cells(self.b, walk.starts, walk.stops, plan.grouping), plan.repeats)
+        results = walk.reduce(team, plan) if loop.results else walk.spread(team, self.cells(walk, plan), plan.repeats)
         if writes:
             barrier(self.b)
         self.team, self.stage = team, self.stage + 1

@@ -153,7 +153,7 @@ class _Nest:
             return
         if self.takes_threads:
             remarks.threaded(code.report, self.survey, self.loop, plan, code.version.aligned, "threads")
-        cells = Cells(b, walk.starts, walk.stops, plan.grouping)
+        cells = code.cells(walk, plan)
         cells.total = cells.total if reach is None else clamp(b, cells.total, 1, reach)
         blocks = clamp(b, ceiling(b, cells.total, BLOCK * plan.repeats), 1, MOST_BLOCKS)
 

@@ -8,7 +8,7 @@ from functools import partial
 
 from plait import ops
 from plait.ir import Function, Op, Value
-from plait.ops import INT64, Vector
+from plait.ops import INT64, UINT32, Vector
 from plait.passes.gpu.grids import GridRewriter
 from plait.passes.gpu.threads import bits_for, clamp
 
@@ -38,6 +38,8 @@ class _Preparer(GridRewriter):
         factor = clamp(b, ((1 << shift) - 1) // divisor + 1, 0, 2**32 - 1)
 
         def quickly() -> list[Value]:
-            return [b.assume(x, 0, _LIMIT - 1) * factor >> shift]
+            (product,) = b.emit("product", [ops.cast(value, to=UINT32) for value in (x, factor)], [x.type])
+            most = min(b.facts.interval(x).high, _LIMIT - 1)
+            return [b.assume(b.assume(product, 0, 2**63 - 1) >> shift, 0, most)]
 
         return b.when((x >= 0) & (x < _LIMIT) & (y > 0), quickly, lambda: [x // y], likely=True)[0]

@@ -5,6 +5,7 @@ them. Only for bodies that cannot fail: an iteration that is not wanted computes
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial, reduce
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from plait import ops
 from plait.ir import Op, Region, Value
-from plait.ir.machine import PURE
+from plait.ir.machine import PURE, is_proved
 from plait.ops import Vector
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.core.views import is_view
@@ -31,6 +32,8 @@ _CHEAP = 64
 class Point(NamedTuple):
     at: Sequence[Value]
     is_wanted: Value
+    ranges: Mapping[Value, tuple[Value, Value]] = {}
+    """A start and a stop for some coordinates, which hold whether it is wanted or not."""
 
 
 def is_light(body: Region) -> bool:
@@ -46,6 +49,7 @@ class Jam:
         self.rewriter, self.b, self.body, self.points = rewriter, rewriter.b, body, points
         self.news = [rewriter.new | dict(zip(body.args, point.at, strict=True)) for point in points]
         """What the old values have become, in each iteration."""
+        self.ranges = {self.b.facts.scalar_form(at): ends for point in points for at, ends in point.ranges.items()}
 
     def run(self, ops: Sequence[Op] | None = None, given: Mapping[Value, Sequence[Value]] = {}) -> list[list[Value]]:
         """Each iteration's results. The values that are `given` for each are not computed."""
@@ -99,9 +103,19 @@ class Jam:
             return operands
         if op.name in ("load", "store", "scatter"):
             index = [b.compute(b.facts.scalar_form(coordinate)) for coordinate in operands[2:]]
+            op = self.with_proofs(op, index) if op.name == "load" else op
             is_safe = self.is_readable(op, index) if op.name == "load" else None
             operands = [(is_wanted if is_safe is None else is_safe) & mask & operands[0], operands[1], *index]
         return self.rewriter.rewrite(op, operands)
+
+    def with_proofs(self, load: Op, index: Sequence[Value]) -> Op:
+        """The load, proved on the axes where its index is in a range that the field covers."""
+        b, proved = self.b, set(load.attrs.get("proved", ()))
+        for axis, (origin, extent) in enumerate(() if is_proved(load) else bounds_of(b, load.attrs["field"])):
+            ends = self.ranges.get(b.facts.scalar_form(index[axis]))
+            if ends and b.facts.number((ends[0] >= origin) & (ends[1] <= origin + extent)) == 1:
+                proved.add(axis)
+        return replace(load, attrs={**load.attrs, "proved": frozenset(proved)}) if proved else load
 
     def is_readable(self, load: Op, index: Sequence[Value]) -> Value | None:
         """A mask that depends on the cell alone, so that the iterations which read one cell share the load."""
@@ -111,6 +125,6 @@ class Jam:
         tests = (
             (index[axis] >= origin) & (index[axis] < origin + extent)
             for axis, (origin, extent) in enumerate(bounds_of(self.b, field))
-            if rule_of(load, axis) == "error"
+            if rule_of(load, axis) == "error" and axis not in load.attrs.get("proved", ())
         )
         return self.b.value(reduce(ops.and_, tests, self.b.value(True)))

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 
 from plait import ops
 from plait.ir import Function, Op, Value
-from plait.ops import INT32, INT64, UINT64, Vector
+from plait.ops import INT32, INT64, UINT32, UINT64, Vector
+from plait.passes.core.facts import limits
 from plait.passes.gpu.grids import GridRewriter
 from plait.passes.values.narrow import Narrower
 
@@ -30,4 +31,9 @@ class _Narrower(GridRewriter, Narrower):
         return self.copy(op, operands) if op.regions else super().rewrite(op, operands)
 
     def relative(self, x: Value, y: Value) -> list[Vector]:
+        """`0 <= index < extent` is one comparison without signs, in which a negative index loses at any width."""
+        if x.dtype == UINT64 and x.op and x.op.name in ("cast", "bitcast") and self.fits(y):
+            (index,) = x.op.operands
+            if index.dtype.kind == "i" and self.b.facts.interval(index).within(limits(INT32)):
+                return [ops.cast(self.low(value), to=UINT32) for value in (index, y)]
         return [x, y]

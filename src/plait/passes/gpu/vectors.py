@@ -20,7 +20,7 @@ from plait.ir import FieldParam, Function, Op, Type, Value
 from plait.ir.machine import PURE
 from plait.ops import Vector
 from plait.passes.core.linear import Form, Terms
-from plait.passes.gpu.alignment import Aligned, word_of
+from plait.passes.gpu.alignment import Aligned, multiple_of
 from plait.passes.gpu.grids import GridRewriter
 from plait.passes.gpu.threads import VECTOR_BYTES
 from plait.storage.fieldtype import NARROW_LIMIT
@@ -41,12 +41,23 @@ def join_accesses(function: Function) -> Function:
     return _Joiner().run(function)
 
 
+def _is_zero(value: Value) -> bool:
+    return value.constant is not None and not any(value.constant.tobytes())
+
+
 class _Joiner(GridRewriter):
+    def __init__(self) -> None:
+        super().__init__()
+        self.masks: dict[Value, Value] = {}
+        """For each element that has been read, the mask without which it is zero."""
+
     @property
     def aligned(self) -> Mapping[FieldParam, Aligned]:
         return self.grid.attrs["aligned"] if self.grid else {}
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
+        if op.name == "select" and self.masks.get(operands[1]) is operands[0] and _is_zero(operands[2]):
+            return [operands[1]]
         is_bound = self.aligned and op.name in ("lt", "le") and operands[0].dtype == ops.INT64
         return self.copy(op, self.rounded(op, operands) if is_bound else operands)
 
@@ -88,7 +99,9 @@ class _Joiner(GridRewriter):
         operands = [*self.address(line, window.start), reduce(ops.or_, masks)]
         (value,) = b.emit("read", operands, [Type(type.dtype, (len(window),) * (len(window) > 1))], unit=type.unit)
         for lane, own in enumerate(readers):
-            self.new.update((op.results[0], value[lane] if value.shape else value) for op in own)
+            element = value[lane] if value.shape else value
+            self.new.update((op.results[0], element) for op in own)
+            self.masks[element] = operands[2]
 
     # Writing
 
@@ -138,10 +151,8 @@ class _Joiner(GridRewriter):
 
     def atom_divisor(self, atom: Value) -> int:
         op = atom.op
-        if op and op.name in ("word", "extent", "origin") and op.attrs["field"] in self.aligned:
-            return self.aligned[op.attrs["field"]].multiples.get(word_of(op), 1)
         if op is None or op.name not in ("mul", "minimum", "maximum"):
-            return 1
+            return multiple_of(atom, self.aligned)
         x, y = (gcd(self.divisor(form.terms), form.constant) for form in map(self.b.facts.scalar_form, op.operands))
         return x * y if op.name == "mul" else gcd(x, y)
 
