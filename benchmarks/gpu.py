@@ -15,6 +15,7 @@ import numpy as np
 import torch
 
 import plait as pt
+from benchmarks.reductions import softmax_in_one_write
 from benchmarks.report import outcome
 from benchmarks.stencil import sweep, swept
 from benchmarks.triton_stencil import triton_stencil
@@ -35,19 +36,6 @@ class Case(NamedTuple):
     nbytes: int
     """What one call must read and write."""
     least: float | None
-
-
-@pt.kernel
-def row_softmax(x, y):
-    for i in pt.grid(x.shape[0]):
-        top = -math.inf
-        for j in pt.grid(x.shape[1]):
-            top = max(top, x[i, j])
-        total = 0.0
-        for j in pt.grid(x.shape[1]):
-            total += math.exp(x[i, j] - top)
-        for j in pt.grid(x.shape[1]):
-            y[i, j] = math.exp(x[i, j] - top) / total
 
 
 def inputs(shape: tuple[int, ...], dtype: torch.dtype = torch.float32) -> list[torch.Tensor]:
@@ -96,7 +84,7 @@ def relayout(
 def softmax(*shape: int) -> Case:
     xs = [x / 64 for x in inputs(shape)]
     ys = [torch.zeros_like(x) for x in xs]
-    ours = [partial(row_softmax, pt.asfield(x), pt.asfield(y)) for x, y in zip(xs, ys, strict=True)]
+    ours = [partial(softmax_in_one_write, pt.asfield(x), pt.asfield(y)) for x, y in zip(xs, ys, strict=True)]
     ours[0]()
     torch.testing.assert_close(ys[0], xs[0].softmax(1))
     return Case(

@@ -50,6 +50,20 @@ def softmax(x, y):
             y[i, j] /= total
 
 
+@pt.kernel
+def softmax_in_one_write(x, y):
+    """For a GPU, where a second `exp` costs less than a second trip to memory."""
+    for i in pt.grid(x.shape[0]):
+        top = -np.inf
+        for j in pt.grid(x.shape[1]):
+            top = max(top, x[i, j])
+        total = 0.0
+        for j in pt.grid(x.shape[1]):
+            total += np.exp(x[i, j] - top)
+        for j in pt.grid(x.shape[1]):
+            y[i, j] = np.exp(x[i, j] - top) / total
+
+
 def _softened(step: Step, x: np.ndarray, y: np.ndarray) -> Step:
     powers = np.exp(x, dtype=np.float64)
     return checked(step, lambda: y, powers / powers.sum(axis=1, keepdims=True), 1e-8)

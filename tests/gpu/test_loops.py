@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import plait as pt
+from benchmarks.reductions import softmax_in_one_write as softmax
 from tests.gpu.support import LAYOUTS, assert_same_bits, check, on, random
 from tests.vector.support import WIDE_FLOATS, samples
 
@@ -37,19 +38,6 @@ def interior(x, y):
 def transpose(x, y):
     for i, j in y:
         y[i, j] = x[j, i] + y[i, j]
-
-
-@pt.kernel
-def softmax(x, y):
-    for i in pt.grid(x.shape[0]):
-        top = -math.inf
-        for j in pt.grid(x.shape[1]):
-            top = max(top, x[i, j])
-        total = 0.0
-        for j in pt.grid(x.shape[1]):
-            total += math.exp(x[i, j] - top)
-        for j in pt.grid(x.shape[1]):
-            y[i, j] = math.exp(x[i, j] - top) / total
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.uint8, np.float16, ml_dtypes.bfloat16])

@@ -11,8 +11,18 @@ from plait import vector
 from plait.library.gpu.copies import copy as copy_on_gpu
 from plait.library.gpu.operands import gpu_of
 from plait.library.matrices import Mover
-from plait.library.modes import Side, boxes_of, strided_side
-from plait.library.operands import Array, Operand, destination, extents_of, is_sparse, may_overlap, memory_of, source
+from plait.library.modes import Side, boxes_of, strided_side, tiled_side
+from plait.library.operands import (
+    Array,
+    Operand,
+    bits_of,
+    destination,
+    extents_of,
+    is_sparse,
+    may_overlap,
+    memory_of,
+    source,
+)
 from plait.library.transposes import copy_cells, mover
 from plait.ops import DType, Shape
 from plait.runtime import grid, kernel
@@ -56,8 +66,8 @@ def copy_to_dense(src: Operand, dst: Operand) -> None:
         copy_cells(src, dst)
         return
     flats = _flat(src), _flat(dst)
-    if src.dtype == dst.dtype:  # then all dtypes of one size share their code
-        flats = flats[0].view(_bits(src.dtype)), flats[1].view(_bits(dst.dtype))
+    if src.dtype == dst.dtype:
+        flats = flats[0].view(bits_of(src.dtype)), flats[1].view(bits_of(dst.dtype))
     for move in movers:
         move(*flats)
 
@@ -76,9 +86,7 @@ def _array_movers(shape: Shape, src: Shape, dst: Shape, *itemsizes: int) -> Sequ
 
 def _side(x: Operand) -> Side | None:
     """None if the offsets are not sums of strides, in elements."""
-    if isinstance(x, Field):
-        return None if is_sparse(x) or x._type.swizzle else Side(x._type.offset, x._type.block.digits)
-    return _array_side(x.shape, x.strides, x.itemsize)
+    return tiled_side(x._type) if isinstance(x, Field) else _array_side(x.shape, x.strides, x.itemsize)
 
 
 @lru_cache(maxsize=512)
@@ -97,12 +105,8 @@ def _flat(x: Operand) -> Array:
     upright = array[tuple(slice(None, None, -1 if stride < 0 else 1) for stride in array.strides)]
     span = sum((size - 1) * stride for size, stride in zip(upright.shape, upright.strides, strict=True))
     # The array interface that `as_strided` goes through cannot name bfloat16.
-    return as_strided(upright.view(_bits(array.dtype)), (span // array.itemsize + 1,), (array.itemsize,)).view(x.dtype)
-
-
-@lru_cache(maxsize=32)
-def _bits(dtype: DType) -> DType:
-    return np.dtype(f"u{dtype.itemsize}")
+    bits = upright.view(bits_of(array.dtype))
+    return as_strided(bits, (span // array.itemsize + 1,), (array.itemsize,)).view(x.dtype)
 
 
 # Sparse destinations
@@ -138,4 +142,4 @@ def _copy_to_sparse(src: Operand, dst: Field) -> None:
     else:
         src = as_new_array(src) if isinstance(src, Field) and src.ndim > dst.ndim else src
         dst.clear()
-        _copy_foreground(src, dst, dst._background, dst.dtype if dst.dtype == np.bool_ else _bits(dst.dtype))
+        _copy_foreground(src, dst, dst._background, dst.dtype if dst.dtype == np.bool_ else bits_of(dst.dtype))

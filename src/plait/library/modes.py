@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from plait.layout import Layout, coalesce, composition
 from plait.ops import Shape
-from plait.storage import Digit
+from plait.storage import Digit, FieldType
 
 _MOST_BOXES = 16
 
@@ -66,6 +66,11 @@ def strided_side(shape: Shape, strides: Sequence[int]) -> Side:
     """The side whose flat memory starts at its lowest element."""
     offset = -sum(min(stride, 0) * (size - 1) for size, stride in zip(shape, strides, strict=True))
     return Side(offset, tuple(Digit(axis, 1, None, stride) for axis, stride in enumerate(strides)))
+
+
+def tiled_side(type: FieldType) -> Side | None:
+    """That of a field whose strides are all in its type. None if its offsets are not sums of them."""
+    return None if type.sparse or type.swizzle else Side(type.offset, type.block.digits)
 
 
 def boxes_of(shape: Shape, src: Side, dst: Side) -> list[Box] | None:

@@ -1,25 +1,27 @@
 """Take in the arguments of `copy`, `matmul` and `conv`, and refuse the wrong ones before anything is written."""
 
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from plait.ops import FLOAT32, DType, Shape
-from plait.storage import Field, as_dtype, asfield
+from plait.storage import Field, as_dtype, asfield, span
 from plait.storage.tiled import Tiled
 
 Array: TypeAlias = NDArray[Any]
 Operand: TypeAlias = Array | Field
 """An array wherever strides can describe the memory, and otherwise a field whose origin is zero."""
 
+LITERALS = (list, tuple, int, float, np.generic)
 _PLAIN = 0x401
 """The flags of an array that is writable and row-major."""
 
 
 def source(x: Any) -> Operand:
     """An argument that is read. As for NumPy, it may also be a number or a list."""
-    if isinstance(x, list | tuple | int | float | np.generic):
+    if isinstance(x, LITERALS):
         x = np.asarray(x)
     if type(x) is np.ndarray:
         as_dtype(x.dtype)
@@ -31,11 +33,11 @@ def destination(x: Any, name: str, extents: Shape, dtype: DType) -> Operand:
     """An argument that is to be written with values of these extents and this dtype."""
     if type(x) is np.ndarray and x.shape == extents and x.dtype is dtype and x.flags.num & _PLAIN == _PLAIN:
         return x
-    if isinstance(x, list | tuple | int | float | np.generic) or x is None:
+    if isinstance(x, LITERALS) or x is None:
         raise TypeError(f"`{name}` must be an array or a field that can be written to, not {type(x).__name__}")
     field = asfield(x)
-    if field.shape + field.cell != extents:
-        raise ValueError(f"`{name}` has the shape {field.shape + field.cell}, but the result has the shape {extents}")
+    if field._store.extents != extents:
+        raise ValueError(f"`{name}` has the shape {field._store.extents}, but the result has the shape {extents}")
     if dtype != field.dtype and not np.can_cast(dtype, field.dtype, "same_kind"):
         raise TypeError(
             f"cannot cast {dtype} to the {field.dtype} of `{name}` by the rule 'same_kind'; "
@@ -54,11 +56,21 @@ def _operand(field: Field) -> Operand:
 
 def extents_of(x: Operand) -> Shape:
     """The shape, and then the cell's."""
-    return x.shape + x.cell if isinstance(x, Field) else x.shape
+    return x._store.extents if isinstance(x, Field) else x.shape
 
 
 def is_sparse(x: Operand) -> bool:
     return isinstance(x, Field) and x._nodes is not None
+
+
+@lru_cache(maxsize=32)
+def bits_of(dtype: DType) -> DType:
+    """The integers as which a dtype is copied, so that all of one size share their code."""
+    return np.dtype(f"u{dtype.itemsize}")
+
+
+def fastest_axis(x: Field) -> int:
+    return next((digit.axis for digit in x._type.block.digits if digit.axis < x.ndim), 0)
 
 
 def memory_of(x: Operand) -> Array | None:
@@ -72,6 +84,9 @@ def may_overlap(x: Operand, y: Operand) -> bool:
     """Whether writing to one could change the other. The fields of one tree share which cells are active."""
     if type(x) is np.ndarray and type(y) is np.ndarray:
         return np.may_share_memory(x, y)
+    if isinstance(x, Field) and x._store.gpu and isinstance(y, Field):
+        (low, high), (start, stop) = span(x), span(y)
+        return low < stop and start < high
     first, second = memory_of(x), memory_of(y)
     if first is not None and second is not None:
         return np.may_share_memory(first, second)

@@ -15,6 +15,7 @@ from plait import ops
 from plait.library import chunked
 from plait.library.blockwise import Operation, reduce_columns
 from plait.library.gpu.reductions import reduce as reduce_on_gpu
+from plait.library.operands import LITERALS, fastest_axis
 from plait.ops import DType
 from plait.runtime import Const, grid, kernel
 from plait.storage import Field, as_dtype, asfield
@@ -109,8 +110,8 @@ def _kernels(name: str, dtype: DType, cell: tuple[int, ...]) -> _Kernels:
 
     @kernel
     def into(x: Any, out: Any) -> None:
-        """`out` has one cell."""
-        out[(0,) * out.ndim] = fold(x, lambda p: term(x[p])).astype(dtype)
+        """`out` has the shape of a cell."""
+        out[...] = fold(x, lambda p: term(x[p])).astype(out.dtype)
 
     @kernel
     def by_rows(x: Any) -> Any:
@@ -168,7 +169,7 @@ def _reduce(name: str, x: Any, axis: Axes, dtype: DTypeLike | None, keepdims: bo
             partial(_reduce, name), x, listed, as_dtype(own if dtype is None else dtype), keepdims
         )
     if type(x) is not np.ndarray:
-        x = np.asarray(x) if isinstance(x, list | tuple | int | float | np.generic) else asfield(x)
+        x = np.asarray(x) if isinstance(x, LITERALS) else asfield(x)
     cell, is_sparse = (x.cell, x._type.sparse) if isinstance(x, Field) else ((), False)
     result_dtype = _result_dtype(name, as_dtype(x.dtype)) if dtype is None else as_dtype(dtype)
     kernels, shape = _kernels(name, result_dtype, cell), x.shape
@@ -180,7 +181,7 @@ def _reduce(name: str, x: Any, axis: Axes, dtype: DTypeLike | None, keepdims: bo
             "test for that first, or write the loop in a kernel, with a value to start from"
         )
     if isinstance(x, Field) and x._store.gpu:
-        return reduce_on_gpu(lambda dtype: _kernels(name, dtype, cell), x, axes, result_dtype, keepdims)
+        return reduce_on_gpu(_kernels, name, x, tuple(axes), result_dtype, bool(keepdims))
     if len(axes) < len(shape):
         field = asfield(x)
         reduce_axes = _reduce_sparse if is_sparse else _reduce_box
@@ -213,8 +214,8 @@ def _reduce_box(name: str, x: Field, axes: tuple[int, ...], dtype: DType) -> Arr
     shape = [1 if axis in axes else extent for axis, extent in enumerate(x.shape)]
     out = np.empty((*shape, *x.cell), dtype)
     extents = tuple(x.shape[axis] for axis in axes)
-    if out.size <= _FEW_RESULTS and math.prod(extents) >= _MANY_CELLS and _fastest_axis(x) in axes:
-        least = _LONG_ROW if _fastest_axis(x) == axes[0] else 1
+    if out.size <= _FEW_RESULTS and math.prod(extents) >= _MANY_CELLS and fastest_axis(x) in axes:
+        least = _LONG_ROW if fastest_axis(x) == axes[0] else 1
         run = builtins.max(1 << ((extents[0] - 1) // _RUNS).bit_length(), least)
         shape[axes[0]] = -(-extents[0] // run)
         subtrees = np.empty((*shape, *x.cell), kernels.start.dtype)
@@ -223,10 +224,6 @@ def _reduce_box(name: str, x: Field, axes: tuple[int, ...], dtype: DType) -> Arr
     is_short = math.prod(extents) <= _FEW_CELLS and math.prod(x.shape) >= _MANY_CELLS
     kernels.along(x, out, axes, extents if is_short else (), None)
     return out
-
-
-def _fastest_axis(x: Field) -> int:
-    return next((digit.axis for digit in x._type.block.digits if digit.axis < x.ndim), 0)
 
 
 def _reduce_sparse(name: str, x: Field, axes: tuple[int, ...], dtype: DType) -> Array:

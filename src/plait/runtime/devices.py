@@ -36,13 +36,17 @@ class OnGpu:
                 raise self._mixed(field)
         self._sent: dict[int, tuple[object, Field]] = {}
         """For each of those, its last contents and their copy."""
-        self._program = cuda.Program(function, self._gpu)
+        self.program = cuda.Program(function, self._gpu)
+
+    @property
+    def takes_fields_as_they_are(self) -> bool:
+        return not self._strangers
 
     def __call__(self, fields: Sequence[Field], values: Sequence[Vector]) -> list[Vector]:
         given = list(fields)
         for param in self._strangers:
             given[param.position] = self._copy_of(param, fields[param.position])
-        results = self._program(given, values)
+        results = self.program(given, values)
         for field in fields:
             if field._store.must_wait:
                 self._gpu.synchronize()

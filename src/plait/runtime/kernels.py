@@ -52,7 +52,7 @@ class Kernel(Inlined):
             specialisation, (fields, values) = self._specialise(self._bind(*args, **kwargs))
             target = targets.current()
             run = specialisation.runners.get(target) or _compile(specialisation, target)
-            if target != targets.INTERPRETER and specialisation.is_on_cpu:
+            if target != targets.INTERPRETER:
                 self._note(specialisation, target, (len(args), tuple(kwargs)), (fields, values))
             return specialisation.launch(run, fields, values)
         except Fault as fault:
@@ -92,10 +92,8 @@ class Kernel(Inlined):
             from plait.backend.cpu.launcher import launcher
             from plait.runtime.scripting import script_for
 
-            program: Any = specialisation.runners[target]
-            script = script_for(
-                specialisation.translation, program, self._function, self._bind, shape, operands, target
-            )
+            run = specialisation.runners[target]
+            script = script_for(specialisation.translation, run, self._function, self._bind, shape, operands, target)
             current = [each for each in self._scripts.items() if each[0][0] in self._specialisations]
             self._scripts = dict([(call, script), *current[: _KEPT - 1]])
             if script:

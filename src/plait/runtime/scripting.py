@@ -19,6 +19,7 @@ from plait.backend.cpu.pool import ready_pool
 from plait.backend.cpu.program import Program
 from plait.backend.cpu.scripts import MOST_REGISTERS, Register, Script, Step, can_read, offset_of
 from plait.frontend import ARGUMENTS, FUNCTION, Guard, Path, Translation
+from plait.ir import Fault
 from plait.runtime import targets
 from plait.runtime.matching import equality_misleads
 from plait.runtime.specialisation import user_error
@@ -30,18 +31,24 @@ _CODE = offset_of(asfield, asfield.__code__)
 
 def script_for(
     translation: Translation,
-    program: Program,
+    run: Any,
     function: types.FunctionType,
     bind: Callable[..., tuple[Any, ...]],
     shape: tuple[int, tuple[str, ...]],
     operands: tuple[Sequence[Field], Sequence[Any]],
     target: str,
 ) -> Script | None:
-    """For calls with so many positional arguments and these keywords, and fields of these operands' types."""
+    """For calls with so many positional arguments and these keywords, and fields of these operands' types.
+
+    `run` is a `Program`, or else an `OnGpu`.
+    """
     fields, values = operands
     if translation.decisions or not launcher.is_available() or not all(map(_is_plain_number, values)):
         return None
-    positional, keywords = shape
+    is_on_cpu = isinstance(run, Program)
+    if not is_on_cpu and not run.takes_fields_as_they_are:
+        return None
+    (positional, keywords), program = shape, run if is_on_cpu else run.program.host
     script = Script(program, positional, keywords)
     given = [Register(number) for number in range(script.registers)]
     arguments = bind(*given[:positional], **dict(zip(keywords, given[positional:], strict=True)))
@@ -52,9 +59,14 @@ def script_for(
     writer.numbers(values)
     writer.distinct()
     writer.trees()
-    is_scalar = isinstance(translation.returned, int) and not program.results[0].shape
-    returns = None if translation.returned is None else program.results[0].dtype if is_scalar else ...
-    script.finish(partial(_finish, translation, program, [writer.find(path) for path in translation.fields]), returns)
+    if is_on_cpu:
+        is_scalar = isinstance(translation.returned, int) and not program.results[0].shape
+        returns = None if translation.returned is None else program.results[0].dtype if is_scalar else ...
+        script.finish(partial(_finish, translation, program, list(map(writer.find, translation.fields))), returns)
+    else:
+        writer.streams()
+        found = [writer.as_field[path] for path in translation.fields]
+        script.defer(partial(_run_on_gpu, translation, run.program, found))
     return script if script.registers < MOST_REGISTERS else None
 
 
@@ -177,6 +189,11 @@ class _Writer:
             if (first.dtype, first._type.rank) == (second.dtype, second._type.rank):
                 self.script.require(Step.IS_NOT, self.find(a), self.find(b))
 
+    def streams(self) -> None:
+        """No field is another stream's, for which a call would have to wait."""
+        for field in self.as_field.values():
+            self.script.require(Step.IS, self.attribute(self.attribute(field, "_store"), "must_wait"), False)
+
     def trees(self) -> None:
         """The same fields are siblings. Their locks are taken in the order of `Specialisation.launch`."""
         script, trees = self.script, dict[int, Register]()
@@ -207,3 +224,13 @@ def _finish(translation: Translation, program: Program, fields: Sequence[Any], *
         return translation.package(program.unpack_results(block))
     found = [asfield(registers[field.number] if isinstance(field, Register) else field) for field in fields]
     raise user_error(program.fault(block, found))
+
+
+def _run_on_gpu(translation: Translation, program: Any, fields: Sequence[Any], *registers: Any) -> Any:
+    __tracebackhide__ = True
+    found = [registers[field.number] if type(field) is Register else field for field in fields]
+    try:
+        results = program.run(program.host.block_type.from_buffer_copy(registers[-1]), found)
+    except Fault as fault:
+        raise user_error(fault) from None
+    return None if translation.returned is None else translation.package(results)

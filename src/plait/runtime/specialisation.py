@@ -16,7 +16,6 @@ class Specialisation:
         self.translation = translation
         self.match = matcher(translation)
         self.runners: dict[str, targets.Runner] = {}
-        self.is_on_cpu = targets.device_of(translation.function) == targets.CPU
         self._sparse = any(field.type.sparse for field in translation.function.fields)
 
     def launch(self, run: targets.Runner, fields: Sequence[Field], values: Sequence[Any]) -> Any:

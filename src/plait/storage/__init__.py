@@ -5,6 +5,6 @@ from plait.storage.dtypes import as_cell_dtype, as_dtype, is_bfloat16, is_suppor
 from plait.storage.fields import Field
 from plait.storage.fieldtype import COORDINATE_LIMIT, SHORT, Boundary, Digit, FieldType, Gate, Header, Stage, Word
 from plait.storage.gpu import Gpu, find_gpu
-from plait.storage.gpu.views import empty, restrided, span
+from plait.storage.gpu.views import View, empty, restrided, span
 from plait.storage.indexing import list_is_full, out_of_bounds
 from plait.storage.trees import Tree, root

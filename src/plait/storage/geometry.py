@@ -83,6 +83,9 @@ class Strides(Geometry):
     given: Layout | None = None
     """The layout that it was made from, if any."""
 
+    def __hash__(self) -> int:
+        return hash((self.extents, self.strides))  # which is quick, and nearly always enough
+
     def describe(self, options: Options, device: str) -> tuple[FieldType, tuple[int, ...]]:
         return describe_strides(self.dtype, self.extents, self.strides, self.ndim, options, device)
 
@@ -141,26 +144,26 @@ class Tiles(Geometry):
         self.ndim = form.ndim
         self.size = form.block.size or 0
         self.nbytes = self.size * form.dtype.itemsize
-        self._form = form
+        self.form = form
         self._layout = layout
         self._of_cell = DigitSum(digit for digit in form.block.digits if digit.axis < form.ndim)
         self._in_cell = DigitSum(digit for digit in form.block.digits if digit.axis >= form.ndim)
 
     def describe(self, options: Options, device: str) -> tuple[FieldType, tuple[int, ...]]:
         field_type = replace(
-            self._form,
-            origin=options.origin + (0,) * len(self._form.cell),
+            self.form,
+            origin=options.origin + (0,) * len(self.form.cell),
             boundary=options.boundary,
             background=options.background,
-            narrow=max((self.size, self._form.offset, *self.extents)) < NARROW_LIMIT,
+            narrow=max((self.size, self.form.offset, *self.extents)) < NARROW_LIMIT,
             device=device,
         )
         return interned(field_type), axis_words(self.extents, options.origin)
 
     def narrowed(self, extents: Shape, ndim: int) -> "Tiles":
-        if ndim != self.ndim and (self._form.swizzle or ndim > self._layout.rank):
+        if ndim != self.ndim and (self.form.swizzle or ndim > self._layout.rank):
             raise LayoutError(f"the cell of a field with the layout {self._layout} cannot change; copy the field first")
-        return Tiles(replace(self._form, extents=extents, ndim=ndim), self._layout)
+        return Tiles(replace(self.form, extents=extents, ndim=ndim), self._layout)
 
     def part(self, box: Box) -> "tuple[int, Tiles] | None":
         return (0, self) if box == whole(self.extents) else None
@@ -182,22 +185,22 @@ class Tiles(Geometry):
 
     @property
     def key(self) -> object:
-        return self._form
+        return self.form
 
     @cached_property
     def overlaps(self) -> bool:
         # A swizzle is a permutation of whole cells, so it can be left out along with the cell's axes.
-        rank = self.ndim if self._form.swizzle else len(self.extents)
-        digits = [digit for digit in self._form.block.digits if digit.axis < rank]
+        rank = self.ndim if self.form.swizzle else len(self.extents)
+        digits = [digit for digit in self.form.block.digits if digit.axis < rank]
         counts = [-(-self.extents[digit.axis] // digit.divisor) for digit in digits]
         steps = [(min(digit.size or n, n), digit.stride or 0) for digit, n in zip(digits, counts, strict=True)]
         return overlaps(steps, 1, DigitSum(digits).of_many, whole(self.extents[:rank]))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Tiles, (self._form, self._layout)
+        return Tiles, (self.form, self._layout)
 
     def _combined(self, of_cell: Any, in_cell: Any) -> Any:
-        form = self._form
+        form = self.form
         if form.swizzle is None:
             return of_cell + (in_cell + form.offset)
         return swizzled(form.swizzle, of_cell + form.offset) * form.pitch + in_cell

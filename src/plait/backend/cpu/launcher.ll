@@ -381,7 +381,7 @@ no:
   ret i1 false
 }
 
-; Run the kernel, and give what the call returns, or null.
+; Run the kernel, and give what the call returns, or null. Without a kernel, Python gets the block to run.
 define internal ptr @launch(ptr %launch.at, ptr %state) {
 entry:
   %launch = load %Launch, ptr %launch.at
@@ -394,6 +394,9 @@ entry:
   %block.at = getelementptr %State, ptr %state, i32 0, i32 1
   %block = load ptr, ptr %block.at
   store [$header_words x i64] %header, ptr %block
+  %defers = icmp eq ptr %kernel, null
+  br i1 %defers, label %python, label %run
+run:
   %status = call i32 @plait_enter(ptr %kernel, ptr %block)
   call void @unlock(ptr %state)
   switch i32 %status, label %python [ i32 0, label %ended  i32 -1, label %raised ]

@@ -55,20 +55,23 @@ class Program:
         self.header = header(self.frame, self._printer)
         self.words = self.frame.record + max((places(each.types)[-1] for each in self._messages), default=0) // WORD
         """The size of the call block."""
-        self._block = ctypes.c_int64 * self.words
+        self.block_type = ctypes.c_int64 * self.words
         self._start = struct.Struct(f"{self.frame.arguments}q")
 
     def __call__(self, fields: Sequence[Field], values: Sequence[Vector]) -> list[Vector]:
         """The function's results, or a `Fault`."""
-        return self.run(self.header, fields, values)
+        return self.run(self.block_for(fields, values), fields)
 
-    def run(self, header: Sequence[int], fields: Sequence[Field], values: Sequence[Vector]) -> list[Vector]:
-        block: Any = self._block()
-        self._start.pack_into(block, 0, *header, *chain.from_iterable([field._words for field in fields]))
+    def block_for(self, fields: Sequence[Field], values: Sequence[Vector]) -> Any:
+        block: Any = self.block_type()
+        self._start.pack_into(block, 0, *self.header, *chain.from_iterable([field._words for field in fields]))
         place = self.frame.arguments * WORD
         for value, (dtype, shape) in zip(values, self._arguments, strict=True):
             np.ndarray(shape, dtype, block, place, _strides(shape))[...] = value
             place += prod(shape) * WORD
+        return block
+
+    def run(self, block: Any, fields: Sequence[Field]) -> list[Vector]:
         if ready_pool().enter(self.entry, block):
             raise self.fault(bytes(block), fields)
         return self.unpack_results(block)

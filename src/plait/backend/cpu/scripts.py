@@ -103,9 +103,16 @@ class Script:
 
         In that case, and if a check fails, the call returns `finish(*registers, block)`.
         """
+        self._end(self.program.entry, finish, 0 if returns is ... else self._word(returns))
+
+    def defer(self, run: Callable[..., Any]) -> None:
+        """The call only fills its block, and returns `run(*registers, block)`."""
+        self._end(0, run, 0)
+
+    def _end(self, entry: int, finish: Callable[..., Any], kind: int) -> None:
         self.require(Step.RUN, None)
-        program, kind = self.program, 0 if returns is ... else self._word(returns)
-        launch = program.entry, self._word(finish), kind, program.frame.results, program.words * WORD, *program.header
+        program = self.program
+        launch = entry, self._word(finish), kind, program.frame.results, program.words * WORD, *program.header
         words = array("q", (0, *self._arguments, *launch)) + self._steps
         words[0] = len(words) * WORD
         self.bytes = words.tobytes()

@@ -5,25 +5,31 @@ The host's part runs as on the CPU. Where it would print, it asks for a launch.
 
 import ctypes
 import operator
+import struct
 import sys
 from collections.abc import Sequence
 from functools import partial
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from plait.backend import cpu
 from plait.backend.cpu import objects
-from plait.backend.cpu.calls import Call, places, unpack
+from plait.backend.cpu.calls import WORD, Call, places, unpack
 from plait.backend.cpu.targets import host
 from plait.backend.cuda import log
 from plait.backend.cuda.targets import find_target, target_of
 from plait.backend.cuda.workspace import Compiled, Needs, Workspace, spare_workspaces
 from plait.ir import Fault, Function
 from plait.ops import Vector
-from plait.storage import Field
+from plait.storage import Field, Word
 from plait.storage.gpu import Gpu
 
 if TYPE_CHECKING:
     from plait.backend.cpu.compiler import Listing
+
+_WORDS = struct.Struct(f"{Word.EXTENT.of(1)}q")
+_NO_WORKSPACE: Any = SimpleNamespace(_words=(0,) * Word.EXTENT.of(1))
+"""To the host's code, the workspace is one more field, of one axis."""
 
 
 def inspect_function(function: Function, target: str | Gpu) -> "Listing":
@@ -46,18 +52,24 @@ class Program:
         compiled = objects.cached(function, host(), compile_anew, target.name)
         self._gpu, self._spare = gpu, spare_workspaces(gpu)
         self._needs, self._messages = compiled.needs, compiled.messages
-        self._host, self._host_messages = cpu.Program(function, compiled.host), compiled.host.messages
+        self.host, self._host_messages = cpu.Program(function, compiled.host), compiled.host.messages
+        self._workspace_at = self.host.frame.fields[-1] * WORD
         self._module = gpu.load(compiled.ptx)
         self._kernels = {site: self._module.function(name) for site, name in compiled.entries.items()}
 
     def __call__(self, fields: Sequence[Field], values: Sequence[Vector]) -> list[Vector]:
         """The function's results, or a `Fault`. Grids that can neither fail nor run for long may still be in flight."""
+        return self.run(self.host.block_for([*fields, _NO_WORKSPACE], values), fields)
+
+    def run(self, block: Any, fields: Sequence[Field]) -> list[Vector]:
+        """The same, for a block of the host's that lacks only a workspace."""
         self._gpu.enter()
-        workspace: Any = self._workspace()
-        header, serve = [*self._host.header], partial(self._serve, workspace, fields)
-        header[Call.PRINTER] = id(serve)
+        workspace = self._workspace()
+        serve = partial(self._serve, workspace, fields)
+        block[Call.PRINTER] = id(serve)
+        _WORDS.pack_into(block, self._workspace_at, *workspace.words)
         try:
-            results = self._host.run(header, [*fields, workspace], values)
+            results = self.host.run(block, fields)
         except Fault:  # after any other exception, the log may not be empty
             self._spare.append(workspace)
             raise

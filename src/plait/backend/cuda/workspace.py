@@ -46,7 +46,7 @@ class Workspace:
         self._pinned = gpu.pinned(len(Flag) * WORD + needs.mailbox)
         self.flags = self._pinned.bytes[: len(Flag) * WORD].data.cast("q")
         flags = self._pinned.address
-        self._words = self._scratch.address, flags + len(Flag) * WORD, self._log.address, needs.log, flags
+        self.words = self._scratch.address, flags + len(Flag) * WORD, self._log.address, needs.log, flags
         """As a field has them, in the order of `passes.gpu.workspace.Place`."""
         self._request = ctypes.c_void_p()
         self._parameters = ctypes.addressof(self._request)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from plait.ops import Shape
-from plait.storage import Field, Gpu, asfield, empty, span
+from plait.storage import Field, Gpu
 from plait.storage.geometry import Strides
 from plait.storage.gpu.store import OnGpu
 
@@ -11,20 +11,14 @@ from plait.storage.gpu.store import OnGpu
 def gpu_of(**operands: Any) -> Gpu | None:
     """The GPU that all these arrays and fields are on, or None if none is on any."""
     gpus = [x._store.gpu if isinstance(x, Field) else None for x in operands.values()]
-    home = next(filter(None, gpus), None)
-    if home and gpus.count(home) < len(gpus):
-        names = list(operands)
+    if gpus.count(gpus[0]) < len(gpus):
+        home, names = next(filter(None, gpus)), list(operands)
         name, other = next((name, gpu) for name, gpu in zip(names, gpus, strict=True) if gpu is not home)
         raise ValueError(
             f"`{name}` is on {other.name if other else 'cpu'!r} and `{names[gpus.index(home)]}` on {home.name!r}, "
             f"but they must be on one device; move one, as with pt.asfield({name}).to({home.name!r})"
         )
-    return home
-
-
-def new_field(gpu: Gpu, shape: Shape, dtype: Any, cell: Shape = ()) -> Field:
-    """Row-major, and holding anything."""
-    return asfield(empty(gpu, shape + cell, dtype), cell=len(cell)) if cell else empty(gpu, shape, dtype)
+    return gpus[0]
 
 
 def strides_of(x: Field) -> Shape | None:
@@ -32,8 +26,3 @@ def strides_of(x: Field) -> Shape | None:
     assert isinstance(x._store, OnGpu)
     geometry = x._store.geometry
     return tuple([stride // x.dtype.itemsize for stride in geometry.strides]) if isinstance(geometry, Strides) else None
-
-
-def may_overlap(x: Field, y: Field) -> bool:
-    (low, high), (start, stop) = span(x), span(y)
-    return low < stop and start < high

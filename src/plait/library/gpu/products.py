@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from plait.library.gpu.copies import copy, plain_copy
-from plait.library.gpu.operands import gpu_of, may_overlap, strides_of
-from plait.library.operands import destination, extents_of
+from plait.library.gpu.operands import gpu_of, strides_of
+from plait.library.operands import destination, extents_of, may_overlap
 from plait.ops import DType, Shape
 from plait.storage import Field, empty, restrided
 

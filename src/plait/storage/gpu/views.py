@@ -1,6 +1,7 @@
 """Quick and unchecked ways for the library to make and to look at fields on a GPU."""
 
-from functools import cache
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -15,26 +16,51 @@ from plait.storage.store import Dense
 from plait.storage.system import array_at
 
 
+class View:
+    """Plain elements at an offset from a field's `Word.DATA`. All is worked out once, but the address."""
+
+    def __init__(self, gpu: Gpu, dtype: DType, offset: int, shape: Shape, strides: Shape | None = None) -> None:
+        """The offset and the strides, by default those of rows, count elements."""
+        self._gpu, self._offset, self._options = gpu, offset * dtype.itemsize * all(shape), Options((0,) * len(shape))
+        self._geometry = strided(dtype, shape, strides and tuple(stride * dtype.itemsize for stride in strides))
+        self._type, self._words = self._geometry.describe(self._options, gpu.name)
+
+    def of(self, field: Field) -> Field:
+        """In the memory of a field on this GPU, whose elements are at least as large."""
+        store: Any = field._store
+        address = store.address + self._offset
+        return self._field(OnGpu(self._gpu, store.owner, address, self._geometry, store.read_only, store.must_wait))
+
+    def new(self) -> Field:
+        """In new memory, which holds anything."""
+        return self._field(allocated(self._gpu, self._geometry))
+
+    def _field(self, store: OnGpu) -> Field:
+        field = Field.__new__(Field)
+        field._store, field._options, field._nodes = store, self._options, None
+        field._type, field._words = self._type, (store.address, 0, *self._words)
+        return field
+
+
+view = lru_cache(maxsize=1024)(View)
+
+
 def empty(gpu: Gpu, shape: Shape, dtype: DType) -> Field:
     """A row-major field that holds anything."""
-    return Field(allocated(gpu, strided(dtype, shape)), _plain(len(shape)))
+    return view(gpu, dtype, 0, shape).new()
 
 
 def span(field: Field) -> tuple[int, int]:
     """A half-open range of addresses that holds every element of a dense field, on any device."""
-    assert isinstance(field._store, Dense)
-    low, high = field._store.geometry.span
-    return field._words[Word.DATA] + low, field._words[Word.DATA] + high
+    store: Any = field._store
+    address, (low, high) = field._words[Word.DATA], store.geometry.span
+    return address + low, address + high
 
 
 def restrided(field: Field, offset: int, shape: Shape, strides: Shape, dtype: DType | None = None) -> Field:
     """A plain view of a GPU field's memory. The offset from `Word.DATA` and the strides count the view's elements."""
     store = field._store
-    assert isinstance(store, OnGpu)
-    dtype = store.dtype if dtype is None else dtype
-    width = dtype.itemsize
-    geometry = strided(dtype, shape, tuple([stride * width for stride in strides]))
-    return Field(store.rearranged(offset * width, geometry), _plain(len(shape)))
+    return view(store.gpu, store.dtype if dtype is None else dtype, offset, shape, strides).of(field)
 
 
 def sent(field: Field, gpu: Gpu) -> Field:
@@ -45,8 +71,3 @@ def sent(field: Field, gpu: Gpu) -> Field:
     memory = gpu.allocate(high - low)
     gpu.upload(memory.address, array_at(field._words[Word.DATA] + low, store, np.dtype(np.uint8), (high - low,), (1,)))
     return Field(OnGpu(gpu, memory, memory.address - low, store.geometry), field._options)
-
-
-@cache
-def _plain(ndim: int) -> Options:
-    return Options((0,) * ndim)
