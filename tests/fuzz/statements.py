@@ -37,7 +37,7 @@ class Statements(Expressions):
         lines = []
         for _ in range(length):
             forms = [self.define] * 3 + [self.assign] * 3 + [self.leave, self.check]
-            forms += [self.store] * 3 + [self.reduce] * 3 + [self.scatter] * 3 if scope.parallel else [self.poke]
+            forms += [self.store, self.reduce, self.scatter] * 3 if scope.parallel else [self.poke, self.recur]
             if depth > 0:
                 forms += [self.branch] * 3 + [self.count_up, self.count_up, self.repeat]
                 forms += [self.parallel] * bool(scope.parallel)
@@ -172,6 +172,23 @@ class Statements(Expressions):
             return None, scope
         field = self.rng.choice(fields)
         return [self.write(scope, field, self.anywhere(scope, field))], scope
+
+    def recur(self, scope, _):
+        """A serial loop in which each cell follows from one that lies a step or two behind."""
+        fields = [field for field in scope.readable if field.axes and all(field.shape) and not field.is_tally]
+        if not fields or scope.trips > 4:
+            return None, scope
+        rng, name = self.rng, self.fresh("s")
+        field = rng.choice(fields)
+        axis, step, lag = rng.randrange(len(field.axes)), rng.choice([1, -1]), rng.choice([1, 1, 1, 2])
+        cells, others = field.spans[axis][::step][lag - self.dares("index") :][:9], [*map(rng.choice, field.spans)]
+        here, behind = (
+            f"{rng.choice(field.names)}[{', '.join(at if n == axis else str(k) for n, k in enumerate(others))}]"
+            for at in (name, f"{name} - {lag * step}")
+        )
+        value = self.value(scope.plus(indices=[Index(name, field.spans[axis])]), field.dtype, field.cell, 1)
+        line = f"{here} = {behind} {'^' if field.dtype == 'bool' else '+'} {value}"
+        return suite(f"for {name} in {cells}:", [line]), scope
 
     def anywhere(self, scope, field, wrapped=lambda index, _: index.text, choose=None):
         parts = []

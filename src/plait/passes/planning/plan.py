@@ -18,8 +18,8 @@ from plait.passes.core.options import Machine, Report
 from plait.passes.core.parts import is_own_cell
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.memory.addressing import block_shape
+from plait.passes.planning.lanes import count_lanes
 from plait.passes.planning.orders import Order, storage_order
-from plait.passes.values.unroll import element_bytes
 
 LOOP_LIMIT = 2**61
 """No parallel loop reaches further from zero, so that arithmetic on its boxes cannot overflow."""
@@ -118,12 +118,13 @@ class _Planner(Rewriter):
         orders = [] if sparse else self.orders(body)
         lead, order = (sparse, storage_order(sparse.type, list(range(rank)), [0] * rank, rank)) if sparse else orders[0]
         counts = [b.trips(bounds[axis], bounds[rank + axis]) for axis in range(rank)]
-        lanes = self.lanes(body) if op.attrs["vectorised"] else 1
+        axis = order.digits[0][0] if order.digits else rank - 1
+        lanes = count_lanes(b.facts, self.machine, body, axis) if op.attrs["vectorised"] and rank else 1
         if lanes > 1 and not sparse and _is_accumulating(op, body, self.fastmath):
             lanes *= 4
         against = _against(orders) if lanes > 1 and _only_moves(op, body) else None
         walk = _walk(order, counts, lanes, sum(1 for _ in body.walk()), against, is_sparse=bool(sparse))
-        self.report.add(op.site, _describe(op, walk, lead))
+        self.report.add(op.site, _describe(op, walk, lead, lanes))
         return b.emit("parallel", bounds, types_of(op.results), [body], **op.attrs, walk=walk)
 
     def orders(self, body: Region) -> list[tuple[FieldParam | None, Order]]:
@@ -149,14 +150,6 @@ class _Planner(Rewriter):
                 votes[order] += 1 if is_reused else (4 if op.name == "load" else 10) * (4 if is_tiled else 1)
                 voters.setdefault(order, op.attrs["field"])
         return [(voters[order], order) for order, _ in votes.most_common()] or [(None, Order((), (None,) * rank))]
-
-    def lanes(self, body: Region) -> int:
-        """A register of 32-bit values, or of narrower ones if the loop has no others; two to hide a loop's latency."""
-        inner = list(body.walk())
-        lanes = self.machine.register_bits // (8 * element_bytes(inner))
-        loops = [op for op in inner if op.name in ("for", "while")]
-        is_chain = loops and all(len(op.results) <= 6 and sum(1 for _ in op.regions[0].walk()) <= 64 for op in loops)
-        return 2 * lanes if is_chain and lanes * 32 == self.machine.register_bits else lanes
 
 
 def _is_accumulating(loop: Op, body: Region, fastmath: bool) -> bool:
@@ -282,7 +275,7 @@ def _largest_divisor(size: int, most: int) -> int:
     return max((count for count in range(1, min(size, most) + 1) if size % count == 0), default=1)
 
 
-def _describe(loop: Op, walk: Walk, lead: FieldParam | None) -> str:
+def _describe(loop: Op, walk: Walk, lead: FieldParam | None, wanted: int) -> str:
     parts = []
     if field := sparse_field(loop):
         parts.append(f"active blocks of {_cells(block_shape(field.type))}")
@@ -293,6 +286,8 @@ def _describe(loop: Op, walk: Walk, lead: FieldParam | None) -> str:
     if walk.lanes:
         spans = ", ".join(f"{n} along axis {axis}" for axis, n in enumerate(walk.extents(walk.lanes)) if n > 1)
         parts.append(f"{walk.width} SIMD lanes ({spans})")
+    elif loop.attrs["vectorised"] and wanted == 1:
+        parts.append("one lane, as the loop inside would spend more on gathers than lanes save")
     elif loop.attrs["vectorised"]:
         parts.append("one lane, as its blocks are too small or of too odd a size")
     else:

@@ -1,0 +1,101 @@
+"""Hand what one iteration of a serial loop stores to the next in a register, as in `y[i] = a * y[i - 1] + x[i]`.
+
+A recurrence of floats would otherwise wait for memory in every step. Integers come back from there at once, and in a
+register LLVM makes branches of their minima. The first iteration is peeled, so that each access that is left fails
+where it did. No write may come between the store and the load, since any two fields may overlap.
+
+Assumes unrolled IR.
+"""
+
+from collections.abc import Sequence
+from itertools import takewhile
+from typing import NamedTuple
+
+from plait.ir import Function, Op, Value
+from plait.ir.machine import PURE, WRITES
+from plait.ops import Vector, kind
+from plait.passes.core.facts import Facts
+from plait.passes.core.rewrite import Rewriter
+
+_SMALL_BODY = 96
+"""In a longer one, there is other work to do while a load waits."""
+
+
+class _Recurrence(NamedTuple):
+    stored: Value
+    loads: Sequence[Op]
+
+
+def carry_stores(function: Function) -> Function:
+    loops = {op: pairs for op in function.body.walk() if op.name == "for" and (pairs := _candidates(op))}
+    if not loops:
+        return function
+    facts, found = Facts(), {}
+    for op in function.body.walk():
+        if op.name in PURE:
+            facts.learn(op)
+    for loop, (store, loads) in loops.items():
+        if loads := [load for load in loads if _follows(facts, loop, store, load)]:
+            found[loop] = _Recurrence(store.operands[1], loads)
+    return _Carrier(found).run(function) if found else function
+
+
+def _candidates(loop: Op) -> tuple[Op, list[Op]] | None:
+    """The store that is a small loop's last write, and the loads from its field before the first."""
+    body = loop.regions[0]
+    inner = list(body.walk())
+    writes = [op for op in inner if op.name in WRITES]
+    if len(inner) > _SMALL_BODY or any(op.regions and op.name != "if" for op in inner) or not writes:
+        return None
+    store = writes[-1]
+    if store.name != "store" or not _is_plain(store) or store not in body.ops or kind(store.operands[1].dtype) != "f":
+        return None
+    before = takewhile(lambda op: op is not writes[0], inner)
+    loads = [op for op in before if op.name == "load" and op.attrs["field"] is store.attrs["field"] and _is_plain(op)]
+    return (store, loads) if loads else None
+
+
+def _is_plain(access: Op) -> bool:
+    mask = access.operands[0]
+    return not mask.shape and mask.constant is not None and bool(mask.constant) and not access.attrs["clip"]
+
+
+def _follows(facts: Facts, loop: Op, store: Op, load: Op) -> bool:
+    """Whether a load reads the cell that the iteration before has stored to."""
+    body = loop.regions[0]
+    counter, changing = body.args[0], {*body.args[1:], *(result for op in body.walk() for result in op.results)}
+    for written, read in zip(store.operands[2:], load.operands[2:], strict=True):
+        form = facts.scalar_form(read)
+        factors = dict(form.terms)
+        if not changing.isdisjoint(factors) or form.shifted(factors.get(counter, 0)) != facts.scalar_form(written):
+            return False
+    return True
+
+
+class _Carrier(Rewriter):
+    def __init__(self, recurrences: dict[Op, _Recurrence]) -> None:
+        super().__init__()
+        self.recurrences = recurrences
+        self.carried: dict[Op, Value] = {}
+        """What each load gives, in the iterations after the first."""
+
+    def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
+        if op in self.carried:
+            return [self.carried[op]]
+        if op not in self.recurrences:
+            return self.copy(op, operands)
+        (stored, loads), body, (start, stop, *state) = self.recurrences[op], op.regions[0], operands
+
+        def iteration(*args: Value) -> list[Value]:
+            return [*self.inline(body, *args), self.new[stored]]
+
+        def later(*args: Value) -> list[Value]:
+            self.carried = dict.fromkeys(loads, args[-1])
+            results = iteration(*args[:-1])
+            self.carried = {}
+            return results
+
+        def run() -> Sequence[Value]:
+            return self.b.count(start + 1, stop, iteration(start, *state), later)[:-1]
+
+        return self.b.when(start < stop, run, lambda: state)

@@ -1,0 +1,86 @@
+"""Choose how many iterations of a parallel loop run side by side.
+
+Lanes pay where they share arithmetic. An inner loop that does little but fetch each lane's own elements is quicker
+without them, the more so if its lanes must wait for the longest, as in the rows of a sparse matrix.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from plait.ir import Op, Region, Value
+from plait.ir.machine import ACCESSES
+from plait.ops import PRIMITIVES
+from plait.passes.core.facts import Facts
+from plait.passes.core.options import Machine
+from plait.passes.values.divergence import diverges, varying_values
+from plait.passes.values.unroll import element_bytes
+from plait.storage.fieldtype import SHORT
+
+_WORTH_A_GATHER = 5
+"""The operations that must share each gather of an uneven loop, for lanes to make up for it."""
+_MANY_GATHERS = 3
+_SLOW = {"div": 4, "sqrt": 4}
+"""What these count as."""
+
+
+class _Inner(NamedTuple):
+    """One iteration of an innermost serial loop."""
+
+    loop: Op
+    gathers: int
+    """A store counts twice."""
+    arithmetic: int
+    is_uneven: bool
+    """Whether data decide how long each lane stays, and lanes would not hide the latency of its loads."""
+
+    @property
+    def is_better_alone(self) -> bool:
+        if self.is_uneven:
+            return self.arithmetic < _WORTH_A_GATHER * self.gathers
+        return self.loop.name == "for" and self.gathers >= _MANY_GATHERS and self.arithmetic < self.gathers
+
+
+def count_lanes(facts: Facts, machine: Machine, body: Region, axis: int) -> int:
+    """For lanes along an axis: a register of 32-bit values, or of narrower ones if the loop has no others."""
+    every = list(body.walk())
+    lanes = machine.register_bits // (8 * element_bytes(every))
+    loops = [op for op in every if _is_loop(op)]
+    if not loops:
+        return lanes
+    inner = _survey(facts, body, loops, body.args[axis])
+    if all(loop.is_better_alone for loop in inner):
+        return 1
+    # Two registers hide the latency of a short chain, unless each lane of them reads a row of its own.
+    is_chain = all(len(op.results) <= 6 and sum(1 for _ in op.regions[0].walk()) <= 64 for op in loops)
+    reads_rows = any(each.gathers and each.loop.name == "for" for each in inner)
+    return 2 * lanes if is_chain and not reads_rows and lanes * 32 == machine.register_bits else lanes
+
+
+def _is_loop(op: Op) -> bool:
+    return op.name in ("for", "while")
+
+
+def _survey(facts: Facts, body: Region, loops: Sequence[Op], index: Value) -> list[_Inner]:
+    varying = varying_values(body, [index])
+    loaded = (op.results[0] for op in body.walk() if op.name == "load" and op.results[0] in varying)
+    from_data, found = varying_values(body, loaded), []
+    for loop in loops:
+        own = list(loop.regions[0].walk())
+        if any(map(_is_loop, own)):
+            continue
+        gathers = [op for op in own if op.name in ACCESSES and _is_gather(facts, op, index, varying)]
+        stores = sum(op.name != "load" for op in gathers)
+        arithmetic = sum(_SLOW.get(op.name, 1) for op in own if op.name in PRIMITIVES and op.name != "cast")
+        is_uneven = diverges(loop, from_data) and (loop.name == "for" or stores > 0)
+        found.append(_Inner(loop, len(gathers) + stores, arithmetic, is_uneven))
+    return found
+
+
+def _is_gather(facts: Facts, access: Op, index: Value, varying: set[Value]) -> bool:
+    type = access.attrs["field"].type
+    fastest = next((d.axis for d in type.block.digits if (type.extents[d.axis] or SHORT + 1) > SHORT), None)
+    for axis, position in enumerate(access.operands[2 : 2 + type.rank]):
+        moving = {atom for atom, _ in facts.scalar_form(position).terms if atom in varying}
+        if moving and (moving != {index} or axis != fastest):
+            return True
+    return False
