@@ -14,15 +14,18 @@ declare i64 @llvm.smax.i64(i64, i64)
 
 %Settings = type { i64, i64, ptr, ptr }  ; threads, grain, the first worker, a lock that is never released
 %Worker = type { ptr, ptr, i64, i64 }    ; the next worker, the lock it sleeps on, whether it sleeps, its number from 1
-%Job = type { ptr, ptr, ptr, i64 }       ; body(environment, call, task), environment, call, tasks
+%Job = type { ptr, ptr, ptr, i64 }       ; body(environment, call, task), environment, call, the shares in use
+%Share = type { i64, i64, [14 x i64] }   ; the next task of a stretch, its end, and the rest of two cache lines
 
 @plait_settings = global %Settings zeroinitializer, align 128
 @job = internal global %Job zeroinitializer, align 128
 @busy = internal global i64 0, align 128     ; 1 while a caller owns the pool
 @epoch = internal global i64 0, align 128    ; odd while a job is open to workers
-@claimed = internal global i64 0, align 128  ; the next task
 @inside = internal global i64 0, align 128   ; the workers that may be looking at the job
-@failed = internal global i32 0, align 128
+@failed = internal global i64 0, align 128   ; the lowest task that has, or -1
+@crew = internal global i64 0, align 128     ; the tasks of the last loop that was shared for its own sake
+@credit = internal global i64 0              ; how many lighter loops may still follow it
+@shares = internal global [64 x %Share] zeroinitializer, align 128
 
 ; ---- Waiting ----
 
@@ -61,27 +64,66 @@ done:
 
 ; ---- The pool ----
 
-; Claim tasks in order until none is left or one has failed. So every task below a failing one runs.
-define internal void @drain() {
+; Cut the tasks into a stretch for each thread. It gets the same one in each launch, whose data may be in its cache.
+define internal void @deal(i64 %tasks, i64 %count) {
+entry:
+  br label %next
+next:
+  %number = phi i64 [ 0, %entry ], [ %following, %next ]
+  %start = phi i64 [ 0, %entry ], [ %end, %next ]
+  %following = add i64 %number, 1
+  %scaled = mul i64 %following, %tasks
+  %end = udiv i64 %scaled, %count
+  %next.at = getelementptr %Share, ptr @shares, i64 %number, i32 0
+  %end.at = getelementptr %Share, ptr @shares, i64 %number, i32 1
+  store i64 %start, ptr %next.at
+  store i64 %end, ptr %end.at
+  %more = icmp slt i64 %following, %count
+  br i1 %more, label %next, label %done
+done:
+  ret void
+}
+
+; Claim the tasks of a thread's own share, and then what is left of the others. Only those above a failing one are
+; skipped.
+define internal void @drain(i64 %thread) {
 entry:
   %job = load %Job, ptr @job
   %body = extractvalue %Job %job, 0
   %environment = extractvalue %Job %job, 1
   %call = extractvalue %Job %job, 2
-  %tasks = extractvalue %Job %job, 3
-  br label %claim
+  %count = extractvalue %Job %job, 3
+  %last = add i64 %thread, %count
+  br label %share
+share:
+  %turn = phi i64 [ %thread, %entry ], [ %turn.next, %leave ]
+  %number = urem i64 %turn, %count
+  %next.at = getelementptr %Share, ptr @shares, i64 %number, i32 0
+  %end.at = getelementptr %Share, ptr @shares, i64 %number, i32 1
+  %end = load i64, ptr %end.at
+  br label %look
+look:
+  %seen = load atomic i64, ptr %next.at monotonic, align 8  ; reading alone leaves the owner its cache line
+  %any = icmp slt i64 %seen, %end
+  br i1 %any, label %claim, label %leave
 claim:
-  %task = atomicrmw add ptr @claimed, i64 1 monotonic
-  %left = icmp slt i64 %task, %tasks
-  br i1 %left, label %run, label %done
+  %task = atomicrmw add ptr %next.at, i64 1 monotonic
+  %lowest = load atomic i64, ptr @failed monotonic, align 8
+  %left = icmp slt i64 %task, %end
+  %wanted = icmp ult i64 %task, %lowest
+  %go = and i1 %left, %wanted
+  br i1 %go, label %run, label %leave
 run:
   %status = call i32 %body(ptr %environment, ptr %call, i64 %task)
   %fine = icmp eq i32 %status, 0
-  br i1 %fine, label %claim, label %fail
+  br i1 %fine, label %look, label %fail
 fail:
-  store atomic i32 1, ptr @failed monotonic, align 4
-  atomicrmw add ptr @claimed, i64 %tasks monotonic
-  br label %done
+  atomicrmw umin ptr @failed, i64 %task monotonic
+  br label %leave
+leave:
+  %turn.next = add i64 %turn, 1
+  %more = icmp slt i64 %turn.next, %last
+  br i1 %more, label %share, label %done
 done:
   ret void
 }
@@ -113,7 +155,7 @@ enter:
   %still = icmp eq i64 %again, %epoch
   br i1 %still, label %work, label %leave
 work:
-  call void @drain()
+  call void @drain(i64 %number)
   br label %leave
 leave:
   atomicrmw sub ptr @inside, i64 1 seq_cst
@@ -199,16 +241,17 @@ run:
 finished:
   ret i32 %status
 share:
+  %shares = call i64 @llvm.smin.i64(i64 %crew, i64 64)
   %job.0 = insertvalue %Job poison, ptr %body, 0
   %job.1 = insertvalue %Job %job.0, ptr %environment, 1
   %job.2 = insertvalue %Job %job.1, ptr %call, 2
-  %job.3 = insertvalue %Job %job.2, i64 %tasks, 3
+  %job.3 = insertvalue %Job %job.2, i64 %shares, 3
   store %Job %job.3, ptr @job
-  store atomic i64 0, ptr @claimed monotonic, align 8
-  store atomic i32 0, ptr @failed monotonic, align 4
+  call void @deal(i64 %tasks, i64 %shares)
+  store atomic i64 -1, ptr @failed monotonic, align 8
   atomicrmw add ptr @epoch, i64 1 seq_cst
   call void @wake(i64 %crew)
-  call void @drain()
+  call void @drain(i64 0)
   atomicrmw add ptr @epoch, i64 1 seq_cst
   br label %join
 join:
@@ -236,23 +279,57 @@ nap:
   call i32 @PyThread_acquire_lock_timed(ptr %never, i64 50, i32 0)
   br label %join
 joined:
-  %failed = load atomic i32, ptr @failed monotonic, align 4
+  %lowest = load atomic i64, ptr @failed monotonic, align 8
+  %has_failed = icmp ne i64 %lowest, -1
+  %failed = zext i1 %has_failed to i32
   store atomic i64 0, ptr @busy release, align 8
   ret i32 %failed
 }
 
-; The number of tasks for some work: at least a grain each, and at most %most a thread.
+; The number of tasks for some work: at least a grain each, and at most %most a thread. The few loops that follow a
+; shared one get its threads for an eighth of that, since they are awake and likely to have the data in their caches.
 define i64 @plait_share(i64 %work, i64 %most) {
+entry:
   %threads = load atomic i64, ptr @plait_settings monotonic, align 8
+  %single = icmp eq i64 %threads, 1
+  br i1 %single, label %done, label %measure
+measure:
   %grain.at = getelementptr %Settings, ptr @plait_settings, i32 0, i32 1
   %grain = load i64, ptr %grain.at
-  %grains = udiv i64 %work, %grain
-  %limit = mul i64 %threads, %most
-  %limited = call i64 @llvm.smin.i64(i64 %grains, i64 %limit)
-  %tasks = call i64 @llvm.smax.i64(i64 %limited, i64 1)
-  %single = icmp eq i64 %threads, 1
-  %result = select i1 %single, i64 1, i64 %tasks
-  ret i64 %result
+  %work.eightfold = shl i64 %work, 3
+  %eighths = udiv i64 %work.eightfold, %grain
+  %tiny = icmp ult i64 %eighths, 2
+  br i1 %tiny, label %done, label %compare
+compare:
+  %grains = lshr i64 %eighths, 3
+  ; A task that another thread takes over drags its data along, so a thread gets several only if they are long.
+  %long = lshr i64 %grains, 2
+  %rounds = udiv i64 %long, %threads
+  %some = call i64 @llvm.smax.i64(i64 %rounds, i64 1)
+  %each = call i64 @llvm.smin.i64(i64 %some, i64 %most)
+  %limit = mul i64 %threads, %each
+  %tasks = call i64 @llvm.smin.i64(i64 %grains, i64 %limit)
+  %crew = load atomic i64, ptr @crew monotonic, align 8
+  %credit = load atomic i64, ptr @credit monotonic, align 8
+  %present = call i64 @llvm.smin.i64(i64 %crew, i64 %threads)
+  %eager = call i64 @llvm.smin.i64(i64 %eighths, i64 %present)
+  %gains = icmp sgt i64 %eager, %tasks
+  %may = icmp sgt i64 %credit, 0
+  %borrows = and i1 %gains, %may
+  br i1 %borrows, label %borrow, label %earn
+borrow:
+  %less = sub i64 %credit, 1
+  store atomic i64 %less, ptr @credit monotonic, align 8
+  ret i64 %eager
+earn:
+  %many = icmp sgt i64 %tasks, 1
+  br i1 %many, label %note, label %done
+note:
+  store atomic i64 %tasks, ptr @crew monotonic, align 8
+  store atomic i64 8, ptr @credit monotonic, align 8
+  ret i64 %tasks
+done:
+  ret i64 1
 }
 
 ; A forked child has no workers, whatever the parent was doing.

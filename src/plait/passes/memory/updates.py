@@ -32,7 +32,13 @@ def update(transfer: Transfer, op: Op, operands: Sequence[Value]) -> list[Value]
         return [old]
 
     def atomic(lane: int, base: Value, offset: Value) -> list[Value]:
-        return [atomic_update(b, (base, offset), unit, reducer, values[lane], expected[lane])]
+        value = values[lane]
+        (seen,) = b.emit("read", [base, offset], [value.type], unit=unit)
+        swap = partial(atomic_update, b, (base, offset), unit, reducer, value, expected[lane], seen)
+        if reducer not in ("minimum", "maximum"):
+            return [swap()]
+        is_beaten = seen < value if reducer == "minimum" else value < seen  # as most are, and then nothing is locked
+        return list(b.when(is_beaten, lambda: [seen], lambda: [swap()]))
 
     olds = transfer.each_lane(scatter if op.name == "scatter" else atomic, active=op.attrs.get("active", False))
     return [ops.shuffle(olds, ops.positions(operands[1].shape))] if op.results else []
@@ -69,8 +75,15 @@ def _add_together(transfer: Transfer, values: Value, *, active: bool) -> Value:
 
 
 def atomic_update(
-    b: Folder, address: tuple[Value, Value], unit: int, reducer: str, value: Value, expected: Value
+    b: Folder,
+    address: tuple[Value, Value],
+    unit: int,
+    reducer: str,
+    value: Value,
+    expected: Value,
+    guess: Vector = None,
 ) -> Value:
+    """Gives the old value. A right `guess` at it saves a turn, where the machine has only a swap."""
     dtype = value.dtype
     word = np.dtype(f"u{dtype.itemsize}") if ops.kind(dtype) in "bf" else dtype
     convert = ops.cast if dtype == ops.BOOL else ops.bitcast
@@ -85,6 +98,6 @@ def atomic_update(
     if reducer == "cas" or word == dtype:
         old = exchange(reducer, convert(value, to=word), convert(expected, to=word))
     else:
-        (old,) = b.repeat(True, [word.type(0)], attempt)
+        (old,) = b.repeat(True, [word.type(0) if guess is None else convert(guess, to=word)], attempt)
     result: Value = convert(old, to=dtype)
     return result
