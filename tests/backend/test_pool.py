@@ -91,3 +91,30 @@ def test_the_environment_sets_the_thread_count(text, last_line):
     command = [sys.executable, "-c", "import plait; print(plait.get_threads())"]
     done = subprocess.run(command, env={**os.environ, "PLAIT_THREADS": text}, capture_output=True, text=True)
     assert (done.stdout + done.stderr).splitlines()[-1].startswith(last_line)
+
+
+@pytest.mark.parametrize("dtype", [np.bool_, np.uint8, np.int64, np.float16, np.float32])
+def test_racing_minima_and_maxima_lose_nothing(threads, dtype):
+    @pt.kernel
+    def extremes(values, cells, low, high):
+        for i in values:
+            pt.atomic_min(low, cells[i], values[i])
+            pt.atomic_max(high, cells[i], values[i])
+
+    rng = np.random.default_rng(0)
+    values, cells = (rng.integers(0, 200, 50_000) % 199).astype(dtype), rng.integers(0, 999, 50_000)
+    if values.dtype.kind == "f":
+        values[::5000] = np.nan
+    got, expected = (np.ones((2, 999), dtype) for _ in range(2))
+    extremes(values, cells, *got)
+    with np.errstate(invalid="ignore"):
+        np.minimum.at(expected[0], cells, values), np.maximum.at(expected[1], cells, values)
+    np.testing.assert_array_equal(got, expected)
+
+
+def test_the_tasks_of_more_threads_than_there_are_shares_all_run(threads):
+    pt.set_threads(70)
+    x = np.zeros((300, 100, 100), np.int32)
+    for _ in range(3):
+        increment(x)
+    assert np.all(x == 3)

@@ -34,10 +34,10 @@ class Statements(Expressions):
         return Variable(self.fresh(prefix), self.rng.choice(self.dtypes), self.rng.choice([(), (), *self.shapes]))
 
     def block(self, scope, length, depth):
-        lines = []
+        lines, alone = [], [self.poke, self.recur, self.tally]
         for _ in range(length):
             forms = [self.define] * 3 + [self.assign] * 3 + [self.leave, self.check]
-            forms += [self.store, self.reduce, self.scatter] * 3 if scope.parallel else [self.poke, self.recur]
+            forms += [self.store, self.reduce, self.scatter] * 3 if scope.parallel else alone
             if depth > 0:
                 forms += [self.branch] * 3 + [self.count_up, self.count_up, self.repeat]
                 forms += [self.parallel] * bool(scope.parallel)
@@ -189,6 +189,23 @@ class Statements(Expressions):
         value = self.value(scope.plus(indices=[Index(name, field.spans[axis])]), field.dtype, field.cell, 1)
         line = f"{here} = {behind} {'^' if field.dtype == 'bool' else '+'} {value}"
         return suite(f"for {name} in {cells}:", [line]), scope
+
+    def tally(self, scope, _):
+        """A serial loop that keeps a total of a row, which the compiler may make a parallel one."""
+        fields = [field for field in scope.readable if field.axes and all(field.shape) and not field.cell]
+        if not fields or scope.trips > 4:
+            return None, scope
+        rng, name = self.rng, self.fresh("s")
+        field = rng.choice(fields)
+        total, cells = Variable(self.fresh("v"), field.dtype), field.spans[-1][:40]
+        cell = f"{field.names[0]}[{''.join(f'{rng.choice(span)}, ' for span in field.spans[:-1])}{name}]"
+        forms = ["{0} ^ {1}", "{0} | {1}"] if field.dtype == "bool" else ["{0} + {1}", "{0} - {1}", "{1} - {0}"]
+        update = rng.choice([*forms, "max({0}, {1})", "min({1}, {0})"]).format(total.name, cell)
+        lines, inner = [f"{total.name} = {update}"], scope.plus(indices=[Index(name, cells)])
+        if self.chance(0.5):
+            lines = suite(f"if {self.condition(inner.plus(variables=[total] * self.chance(0.3)))}:", lines)
+        start = f"{total.name} = {self.value(scope, field.dtype)}"
+        return [start, *suite(f"for {name} in {cells}:", lines)], scope.plus(variables=[total])
 
     def anywhere(self, scope, field, wrapped=lambda index, _: index.text, choose=None):
         parts = []

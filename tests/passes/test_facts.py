@@ -96,7 +96,7 @@ def test_a_serial_loop_over_an_extent_checks_no_index():
         for i in range(1, x.shape[0]):
             x[i] += x[i - 1]
 
-    assert "plait_fail" not in running.inspect(np.zeros(9), target="native").llvm
+    assert "plait_fail" not in running.inspect(np.zeros(9, int), target="native").llvm
 
 
 def test_a_neighbour_in_a_block_divides_at_compile_time():

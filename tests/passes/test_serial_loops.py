@@ -1,4 +1,4 @@
-"""Serial loops: a recurrence stays in a register, and one that only gathers takes no lanes from the loop around it."""
+"""What the passes make of `range` loops: recurrences, ragged rows and running totals."""
 
 import re
 
@@ -75,3 +75,84 @@ def test_rows_of_uneven_length_get_lanes_only_for_enough_arithmetic(cost, lanes)
     assert lanes in sparse_product.inspect(starts, columns, values, x, y, cost, target="x86-64-v3").report
     sparse_product(starts, columns, values, x, y, cost)
     np.testing.assert_allclose(y, [sum(row) for row in np.split(cost(values * x[columns]), starts[1:-1])])
+
+
+def counted(x, y):
+    total, best = 7, x[0]
+    for i in range(len(x)):
+        if x[i] % 3:
+            total -= x[i] * y[i]
+        best = max(best, x[i])
+    return total, best
+
+
+def stored_too(x, y):
+    total = 0
+    for i in range(len(x)):
+        y[i] = x[i] * 2
+        total ^= y[i]
+    return total
+
+
+def running(x, y):
+    total = 0
+    for i in range(len(x)):
+        total += x[i]
+        y[i] = total
+    return total
+
+
+def capped(x, y):
+    total = 0
+    for i in range(len(x)):
+        if total < 900:
+            total += x[i]
+    return total
+
+
+def restarted(x, y):
+    total = 0
+    for i in range(len(x)):
+        total = total + x[i] if y[i] else 0
+    return total
+
+
+def mixed(x, y):
+    total = 0
+    for i in range(len(x)):
+        total = max(total - y[i], x[i])
+    return total
+
+
+def alternating(x, y):
+    total = 0
+    for i in range(len(x)):
+        total = x[i] - total
+    return total
+
+
+def crossed(x, y):
+    a, b = 0, 1
+    for i in range(len(x)):
+        a, b = b + x[i], a + y[i]
+    return a, b
+
+
+def in_floats(x, y):
+    total = 0.0
+    for i in range(len(x)):
+        total += x[i] / 7
+    return total
+
+
+@pytest.mark.parametrize(
+    "function", [counted, stored_too, running, capped, restarted, mixed, alternating, crossed, in_floats]
+)
+def test_a_serial_loop_runs_in_parallel_only_if_its_totals_are_free_of_order(function):
+    kernel = pt.kernel(function)
+    for length in (1, 127, 128, 20_001):
+        got, expected = (np.random.default_rng(length).integers(0, 99, (2, length)) for _ in range(2))
+        assert kernel(*got) == function(*expected)
+        np.testing.assert_array_equal(got, expected)
+    report = kernel.inspect(*got, target="x86-64-v3").report
+    assert ("SIMD lanes" in report) == (function in (counted, stored_too))

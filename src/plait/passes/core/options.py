@@ -44,4 +44,4 @@ class Report:
             name = site.file.replace("\\", "/").rpartition("/")[2]
             lines.append(f"{name}:{site.line}  {site.text.strip()}")
             lines += (f"    {remark}" for remark in self.remarks[place])
-        return "\n".join(lines) or "No parallel loop and no access to a field."
+        return "\n".join(lines) or "No parallel loop: all runs on one thread."

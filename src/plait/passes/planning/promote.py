@@ -1,7 +1,8 @@
 """Give SIMD lanes to a serial `range` loop where nobody could tell.
 
-That is so if the loop carries no state, and each iteration stores to cells of its own along the axis that is
-contiguous. Code ported from Numba is full of these, and the lanes of a loop around one would be a gather.
+That is so if each iteration stores to cells of its own along the axis that is contiguous, and the loop carries only
+totals that are free of order: integer sums, minima and the like. Code ported from Numba is full of these, and the lanes
+of a loop around one would be a gather.
 
 Assumes unrolled IR. The serial loop stays, for short ranges and for fields that turn out to overlap.
 """
@@ -9,15 +10,17 @@ Assumes unrolled IR. The serial loop stays, for short ranges and for fields that
 from collections.abc import Sequence
 from functools import partial
 
-from plait.ir import Function, Op, Region, Value
+from plait.ir import Function, Op, Region, Value, types_of
 from plait.ir.machine import PURE
-from plait.ops import Vector
+from plait.ops import PRIMITIVES, Vector
 from plait.passes.core.options import Report
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.memory.overlap import are_apart, fields_in
+from plait.passes.planning.accumulators import reducers_of
 from plait.passes.planning.plan import LOOP_LIMIT
+from plait.passes.planning.tasks import identities
 
-_SHORTEST = 16
+_SHORTEST, _SHORTEST_WITH_TOTALS = 16, 128
 _SILENT = PURE | {"load", "store", "if", "for", "while"}
 """Operations whose order in different iterations does not show."""
 
@@ -27,15 +30,16 @@ def promote_ranges(function: Function, report: Report) -> Function:
     return _Promoter(promoted, report).run(function) if promoted else function
 
 
-def _choose(region: Region) -> list[Op]:
+def _choose(region: Region, *, is_in_lanes: bool = False) -> list[Op]:
     """The loops to promote. A parallel loop gives up its lanes only if every loop inside it can use them."""
     chosen: list[Op] = []
     for op in region.ops:
-        if op.name == "for" and _is_independent(op):
+        # Totals take long to fold, so on short rows the lanes of a loop around are quicker although they gather.
+        if op.name == "for" and not (op.results and is_in_lanes) and _is_independent(op):
             chosen.append(op)
             continue
         gives_lanes = op.name == "parallel" and op.attrs["vectorised"]
-        inner = [loop for body in op.regions for loop in _choose(body)]
+        inner = [loop for body in op.regions for loop in _choose(body, is_in_lanes=is_in_lanes or gives_lanes)]
         if not gives_lanes or _is_covered(op.regions[0], inner):
             chosen += inner
     return chosen
@@ -55,7 +59,9 @@ def _is_covered(region: Region, promoted: Sequence[Op]) -> bool:
 def _is_independent(loop: Op) -> bool:
     body = loop.regions[0]
     inner = list(body.walk())
-    if loop.results or any(op.name not in _SILENT or any(value.shape for value in op.operands) for op in inner):
+    if any(op.name not in _SILENT or any(value.shape for value in op.operands) for op in inner):
+        return False
+    if loop.results and (any(total.shape for total in loop.results) or reducers_of(loop) is None):
         return False
     own = {value for op in inner for value in (*op.results, *(arg for r in op.regions for arg in r.args))}
     written = fields_in(body, "store")
@@ -67,7 +73,13 @@ def _is_independent(loop: Op) -> bool:
         index = {op.operands[2 + fastest.axis] for op in inner if op.attrs.get("field") is field and op.operands}
         if fastest.stride != 1 or len(index) > 1 or not _is_shift_of(index.pop(), body.args[0], own):
             return False
-    return bool(written)
+    loads = (op for op in inner if op.name == "load")
+    return bool(written) or (bool(loop.results) and any(_goes_along(load, body.args[0], own) for load in loads))
+
+
+def _goes_along(load: Op, counter: Value, own: set[Value]) -> bool:
+    digits = load.attrs["field"].type.block.digits
+    return bool(digits) and _is_shift_of(load.operands[2 + digits[0].axis], counter, own)
 
 
 def _is_shift_of(value: Value, counter: Value, own: set[Value]) -> bool:
@@ -89,13 +101,21 @@ class _Promoter(Rewriter):
             return self.copy(op, operands, vectorised=False)
         if op not in self.promoted:
             return self.copy(op, operands)
-        b, body, (start, stop) = self.b, op.regions[0], operands
-        self.report.add(op.site, f"its iterations are independent, so from {_SHORTEST} on it runs as a parallel loop")
+        b, body, (start, stop, *state), reducers = self.b, op.regions[0], operands, reducers_of(op) or []
+        shortest = _SHORTEST_WITH_TOTALS if state else _SHORTEST
+        self.report.add(op.site, f"its iterations are independent, so from {shortest} on it runs as a parallel loop")
 
-        def in_lanes() -> None:
-            region = self.loop_body(operands, body)
-            b.emit("parallel", operands, (), [region], field=None, reducers=(), vectorised=True)
+        def in_lanes() -> list[Value]:
+            types = types_of(state)
 
-        is_long = (start >= -LOOP_LIMIT) & (stop <= LOOP_LIMIT) & (start < stop) & (stop - start >= _SHORTEST)
+            def iteration(index: Value) -> list[Value]:
+                return self.inline(body, index, *identities(reducers, types))
+
+            region = b.nest("loop", [start.type], iteration, [b.counter(start, stop)])
+            attrs = {"field": None, "reducers": tuple(reducers), "vectorised": True}
+            totals = b.emit("parallel", [start, stop], types, [region], **attrs)
+            return [PRIMITIVES[name](*pair) for name, *pair in zip(reducers, state, totals, strict=True)]
+
+        is_long = (start >= -LOOP_LIMIT) & (stop <= LOOP_LIMIT) & (start < stop) & (stop - start >= shortest)
         is_apart = are_apart(b, fields_in(body, "store"), fields_in(body, "load", "store"))
         return b.when(is_long & is_apart, in_lanes, partial(self.copy, op, operands), likely=True)
