@@ -1,5 +1,6 @@
 """Plain functions and methods are inlined, and everything they read stays live."""
 
+import collections
 import dataclasses
 import enum
 import functools
@@ -289,3 +290,14 @@ def test_a_function_can_be_defined_inside_a_loop(target):
         return total
 
     assert pt.kernel(work)(5) == work(5)
+
+
+def test_a_named_tuple_is_made_by_its_own_new():
+    class Scaled(collections.namedtuple("Scaled", "x y")):
+        def __new__(cls, x, factor=2):
+            return super().__new__(cls, x * factor, y=factor)
+
+    def total(value):
+        return Scaled(value).x + Scaled(value, factor=5).y
+
+    assert pt.kernel(total)(3) == total(3) == 11

@@ -8,6 +8,7 @@ import os
 import pickle
 import subprocess
 import sys
+import typing
 from pathlib import Path
 
 import numpy as np
@@ -180,3 +181,19 @@ def test_the_interpreter_does_not_load_llvm(tmp_path):
     assert (
         subprocess.run([sys.executable, script], capture_output=True, text=True, env=environment).stdout == "2 False\n"
     )
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="earlier Pythons evaluate annotations at once")
+def test_annotations_may_name_what_only_a_type_checker_imports():
+    class Pair(typing.NamedTuple):
+        first: Unknown  # noqa: F821
+        second: int = 2
+
+    def helper(value: Unknown):  # noqa: F821
+        return Pair(value).first + Pair(value).second
+
+    @pt.kernel
+    def repeated(x: Unknown, n: pt.Const[int]) -> Unknown:  # noqa: F821
+        return np.full(n, helper(x[0]))
+
+    assert repeated(np.ones(9), 3).tolist() == [3, 3, 3]

@@ -35,12 +35,14 @@ def call(frame: Frame, function: Any, arguments: Sequence[Any], keywords: dict[s
             return inline(frame.context, function, function.definition, function.frame, names, emitter().site)
         case Host(object=types.FunctionType() as python) if _is_standard(python):
             spellings.refuse_call(python)
+        case Host(object=types.FunctionType() as new) if "_tuple_new" in new.__globals__:
+            return _named_tuple(new, arguments, keywords)
         case Host(object=types.FunctionType()):
             return _call_python(frame.context, function, arguments, keywords)
         case Host(object=Inlined()):
             return call(frame, inputs.attribute(function, "_function", "kernel"), arguments, keywords)
         case Host(object=type() as cls) if issubclass(cls, tuple) and hasattr(cls, "_fields"):
-            return _named_tuple(cls, arguments, keywords)
+            return call(frame, inputs.attribute(function, "__new__", cls.__name__), [function, *arguments], keywords)
         case Host(object=type() as cls):
             hint = "Make it outside and pass it in, or use a tuple or a NamedTuple."
             raise Refusal(f"cannot make a {cls.__name__} object in a kernel", hint)
@@ -70,8 +72,11 @@ def _super(frame: Frame, arguments: Sequence[Any]) -> Super:
     match arguments:
         case Host(object=type() as cls), Host() as instance if isinstance(instance.object, cls):
             order = type(instance.object).__mro__
-            return Super(order[order.index(cls) + 1 :], instance)
-    raise Refusal("super() works only in a method, on its `self`")
+        case Host(object=type() as cls), Host(object=type() as made) as instance if frame.definition.name == "__new__":
+            order = made.__mro__
+        case _:
+            raise Refusal("super() works only in a method, on its `self`")
+    return Super(order[order.index(cls) + 1 :], instance)
 
 
 def _translate(
@@ -145,8 +150,10 @@ def _apply_signature(
     return dict(bound.arguments)
 
 
-def _named_tuple(cls: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
-    members = _apply_signature(cls.__name__, inspect.signature(cls), arguments, keywords)
+def _named_tuple(new: types.FunctionType, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    """`new` is the one that `namedtuple` has made, which has no source. Its annotations may fail to evaluate."""
+    cls, bare = arguments[0].object, types.FunctionType(new.__code__, {}, argdefs=new.__defaults__)
+    members = _apply_signature(cls.__name__, inspect.signature(types.MethodType(bare, cls)), arguments[1:], keywords)
     return tuple.__new__(cls, [lifted(member) for member in members.values()])
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import sys
 import types
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, NoReturn, SupportsIndex, TypeAlias, TypeVar
@@ -35,7 +36,19 @@ def const_parameters(function: types.FunctionType) -> frozenset[str]:
     def is_marked(annotation: Any) -> bool:
         return any(mark is _COMPILED_IN for mark in getattr(annotation, "__metadata__", ()))
 
-    return frozenset(name for name, annotation in function.__annotations__.items() if is_const(annotation))
+    return frozenset(name for name, annotation in _annotations(function).items() if is_const(annotation))
+
+
+def _annotations(function: types.FunctionType) -> dict[str, Any]:
+    """From Python 3.14 on they are evaluated when asked for, and may name what only a type checker imports."""
+    if sys.version_info >= (3, 14):
+        import annotationlib
+
+        try:
+            return function.__annotations__
+        except Exception:
+            return annotationlib.get_annotations(function, format=annotationlib.Format.STRING)
+    return function.__annotations__
 
 
 def grid(*axes: SupportsIndex | range | Sequence[SupportsIndex | range]) -> Iterator[Any]:

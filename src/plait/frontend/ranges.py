@@ -108,7 +108,8 @@ def items_of(value: Any) -> list[Any]:
             axes = constant(value.axes, "the range of an unrolled loop")
             limits.check_unrolling(math.prod(map(len, axes)))
             return [coordinate(lifted([*map(np.int64, point)])) for point in itertools.product(*axes)]
-    hint = "Loop over a field, pt.grid(...), range(...), a tuple or a vector."
     if isinstance(value, FieldRef):
         hint = "The cells of a sparse field can be visited only by a `for` statement."
-    raise Refusal(f"cannot unroll a loop over {describe(value)}", hint)
+        raise Refusal(f"cannot unroll a loop over {describe(value)}", hint)
+    hint = "Loop over a field, pt.grid(...), range(...), a tuple or a vector."
+    raise Refusal(f"cannot loop over {describe(value)}", hint)

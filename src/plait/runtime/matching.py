@@ -14,9 +14,9 @@ Matcher: TypeAlias = Callable[[types.FunctionType, tuple[Any, ...]], Operands | 
 
 def binder(function: types.FunctionType) -> Callable[..., tuple[Any, ...]]:
     """A function with the same parameters that returns their values, so that Python itself binds and complains."""
-    parameters = inspect.signature(function, follow_wrapped=False).parameters
-    plain = [p.replace(annotation=p.empty, default=p.empty) for p in parameters.values()]
-    bind = eval(f"lambda {str(inspect.Signature(plain))[1:-1]}: ({''.join(name + ', ' for name in parameters)})", {})
+    # A twin has neither annotations, which may fail to evaluate, nor the signature of a function that this one wraps.
+    signature = inspect.signature(types.FunctionType(function.__code__, {}, closure=function.__closure__))
+    bind = eval(f"lambda {str(signature)[1:-1]}: ({''.join(name + ', ' for name in signature.parameters)})", {})
     bind.__defaults__, bind.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
     bind.__qualname__ = function.__qualname__
     return bind  # type: ignore[no-any-return]
