@@ -6,6 +6,7 @@ inputs, guards, decisions          the objects from outside, and what is assumed
 statements, expressions, ...       syntax; with assignment, branching, loops, parallel, calls and attributes
 values, promotion, conversion      what a name holds, and the type rules. Nothing from here on knows syntax
 arithmetic, lanes, places          operators, the elements of vectors, and the elements of fields
+overloads                          the operators that a named tuple defines
 merging, reductions, updates       values that meet after a branch, round a loop, or across iterations
 spellings                          the table of the functions that a kernel may call
 emitter                            the builder that all of them append to

@@ -6,15 +6,15 @@ from functools import partial
 from typing import Any
 
 from plait import ops
-from plait.frontend import arithmetic, lanes, liveness, reductions, updates
+from plait.frontend import arithmetic, lanes, liveness, overloads, reductions, updates
 from plait.frontend.branching import choose
 from plait.frontend.conversion import as_num, as_scalar_index, constant_int, describe, stored
 from plait.frontend.diagnostics import Refusal, counted
 from plait.frontend.emitter import emitter
-from plait.frontend.expressions import evaluate
+from plait.frontend.expressions import evaluate, overloaded
 from plait.frontend.fieldref import FieldRef
 from plait.frontend.frame import Frame
-from plait.frontend.operators import binary
+from plait.frontend.operators import NAMES, binary
 from plait.frontend.places import Place
 from plait.frontend.subscripts import subscript
 from plait.frontend.unpacking import unpack
@@ -72,7 +72,8 @@ def change(frame: Frame, target: ast.expr, operator: arithmetic.Operator | None,
     value = evaluated()
     if keys and not operator:
         frame.at(target)
-    frame.names[name] = _changed(owner, keys, operator, value, name)
+    found = operator in NAMES and not keys and overloads.find(NAMES[operator], [owner, value], in_place=True)
+    frame.names[name] = overloaded(frame, found) if found else _changed(owner, keys, operator, value, name)
 
 
 def check_owned(frame: Frame, name: str, value: Any) -> None:

@@ -4,7 +4,7 @@ import types
 from collections.abc import Sequence
 from typing import Any
 
-from plait.frontend import calls, printing, spellings
+from plait.frontend import calls, overloads, printing, spellings
 from plait.frontend.conversion import describe, lifted
 from plait.frontend.diagnostics import Refusal
 from plait.frontend.fieldref import FieldRef
@@ -28,7 +28,7 @@ def attribute(frame: Frame, owner: Any, name: str) -> Any:
             return Builtin("list.copy", lambda: list(owner))
         case tuple() if name in getattr(owner, "_fields", ()):
             return getattr(owner, name)
-        case tuple() if hasattr(owner, "_fields") and not name.startswith("_"):
+        case tuple() if hasattr(owner, "_fields") and (name[0] != "_" or overloads.defines(owner, name[2:-2])):
             return _of_class(frame, type(owner).__mro__[:-2], owner, name)
         case Super():
             return _of_class(frame, owner.classes[:-1], owner.instance, name)

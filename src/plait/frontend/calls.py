@@ -8,7 +8,7 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from plait.frontend import merging, spellings
+from plait.frontend import merging, overloads, spellings
 from plait.frontend.branching import unless_left
 from plait.frontend.conversion import constant, lifted
 from plait.frontend.definitions import Definition, definition_of
@@ -56,6 +56,8 @@ def call(frame: Frame, function: Any, arguments: Sequence[Any], keywords: dict[s
             spellings.refuse_call(function.object)
     if function is super:
         return _super(frame, arguments)
+    if found := overloads.of_function(function, arguments):
+        overloads.refuse(found)
     name, translate = spellings.find(function)
     return _translate(frame, name, translate, arguments, keywords)
 

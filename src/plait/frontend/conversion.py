@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from plait import ops
-from plait.frontend import limits
+from plait.frontend import limits, overloads
 from plait.frontend.diagnostics import Refusal, Restart
 from plait.frontend.emitter import emitter, known
 from plait.frontend.fieldref import FieldRef
@@ -217,6 +217,7 @@ def truth(value: Any) -> Num:
             return literal(bool(constant_range(value)))
         case Text():
             raise Refusal("cannot test a string that is made at run time", "Test the numbers in it.")
+    overloads.forbid(value, "bool", "len")
     return literal(bool(value))
 
 

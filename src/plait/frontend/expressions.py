@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from plait.frontend import calls, liveness, operators, printing, reductions
+from plait.frontend import calls, liveness, operators, overloads, printing, reductions
 from plait.frontend.attributes import attribute
 from plait.frontend.branching import choose
 from plait.frontend.conversion import constant, describe, truth
@@ -36,7 +36,15 @@ def condition(frame: Frame, node: ast.expr) -> Num:
         return _short_circuit(frame, node, node.values, as_truth=True)  # type: ignore[no-any-return]
     value = evaluate(frame, node)
     frame.at(node)
-    return truth(value)
+    return truth(overloaded(frame, (value, "__bool__", ())) if overloads.defines(value, "bool") else value)
+
+
+def overloaded(frame: Frame, found: overloads.Found) -> Any:
+    owner, method, arguments = found
+    site = frame.here
+    result = calls.call(frame, attribute(frame, owner, method), arguments, {})
+    frame.resume(site)
+    return result
 
 
 def _evaluate(frame: Frame, node: ast.expr) -> Any:
@@ -54,6 +62,8 @@ def _evaluate(frame: Frame, node: ast.expr) -> Any:
         case ast.Subscript():
             owner, key = _evaluate(frame, node.value), evaluate(frame, node.slice)
             frame.at(node)
+            if found := overloads.find("getitem", [owner, key]):
+                return overloaded(frame, found)
             return _named(frame, subscript(frame.context.inputs, owner, key), node)
         case ast.Attribute():
             owner = evaluate(frame, node.value)
@@ -72,7 +82,8 @@ def _evaluate(frame: Frame, node: ast.expr) -> Any:
         case ast.UnaryOp():
             operand = evaluate(frame, node.operand)
             frame.at(node)
-            return operators.unary(node.op, operand)
+            found = overloads.find(overloads.NAMES[type(node.op)], [operand])
+            return overloaded(frame, found) if found else operators.unary(node.op, operand)
         case ast.Compare():
             return _comparison(frame, node, evaluate(frame, node.left), 0)
         case ast.BoolOp():
@@ -113,7 +124,8 @@ def _chain(frame: Frame, node: ast.BinOp) -> Any:
     for link in reversed(spine):
         right = evaluate(frame, link.right)
         frame.at(link)
-        value = operators.binary(operators.BINARY[type(link.op)], value, right)
+        found = overloads.find(overloads.NAMES[type(link.op)], [value, right])
+        value = overloaded(frame, found) if found else operators.binary(operators.BINARY[type(link.op)], value, right)
     return value
 
 
@@ -139,7 +151,8 @@ def _call(frame: Frame, node: ast.Call) -> Any:
             raise Refusal(f"the argument `{repeated.pop()}` is given twice")
         keywords |= value
     frame.at(node)
-    return calls.call(frame, function, arguments, keywords)
+    found = overloads.find("call", [function, *arguments]) or overloads.of_function(function, arguments)
+    return overloaded(frame, found) if found and not keywords else calls.call(frame, function, arguments, keywords)
 
 
 def _guarded(frame: Frame, node: ast.expr, test: Num, *, as_truth: bool = False) -> Any:
@@ -160,7 +173,9 @@ def _comparison(frame: Frame, node: ast.Compare, left: Any, link: int) -> Any:
         operand = ast.copy_location(ast.Tuple(operand.elts, ast.Load()), operand)
     right = evaluate(frame, operand)
     frame.at(node)
-    holds = operators.compare(frame.context.inputs, node.ops[link], left, right)
+    name = overloads.NAMES.get(type(node.ops[link]))
+    found = name and overloads.find(name, [left, right])
+    holds = overloaded(frame, found) if found else operators.compare(frame.context.inputs, node.ops[link], left, right)
     if link + 1 == len(node.ops):
         return holds
     return choose(truth(holds), lambda: _comparison(frame, node, right, link + 1), lambda: FALSE)

@@ -4,7 +4,7 @@ import ast
 from functools import reduce
 from typing import Any
 
-from plait.frontend import arithmetic, limits
+from plait.frontend import arithmetic, limits, overloads
 from plait.frontend.arithmetic import Operator
 from plait.frontend.conversion import (
     constant_int,
@@ -36,6 +36,7 @@ BINARY: dict[type[ast.operator], Operator] = {
     ast.LShift: arithmetic.left_shift,
     ast.RShift: arithmetic.right_shift,
 }
+NAMES = {operator: overloads.NAMES[kind] for kind, operator in BINARY.items()}
 _ORDERINGS: dict[type[ast.cmpop], Operator] = {
     ast.Lt: arithmetic.less,
     ast.LtE: arithmetic.less_equal,
@@ -46,6 +47,8 @@ _ORDERINGS: dict[type[ast.cmpop], Operator] = {
 
 def binary(operator: Operator, a: Any, b: Any) -> Any:
     """Between two tuples or lists, or with a count, `+` and `*` are Python's. Beside a vector they are vectors."""
+    if found := operator in NAMES and overloads.find(NAMES[operator], [a, b]):
+        overloads.refuse(found)
     if isinstance(a, str | Text) and operator is arithmetic.remainder:
         return text(lambda template, values: template % values, a, b)
     if isinstance(a, str | Text) and isinstance(b, str | Text) and operator is arithmetic.add:
@@ -94,8 +97,8 @@ def _compare(op: ast.cmpop, a: Any, b: Any) -> Num:
             return negated(_contains(b, a))
         case ast.Eq():
             return _equal(a, b)
-        case ast.NotEq():
-            return arithmetic.invert(_equal(a, b))
+        case ast.NotEq():  # a tuple's own `!=` does not ask its class's `==`
+            return arithmetic.invert(_equal(*(tuple(side) if isinstance(side, tuple) else side for side in (a, b))))
     if isinstance(a, tuple | list) and isinstance(b, tuple | list):
         return _lexicographic(op, a, b)
     return _ORDERINGS[type(op)](a, b)
@@ -115,6 +118,8 @@ def _identical(a: Any, b: Any) -> bool:
 
 
 def _equal(a: Any, b: Any) -> Num:
+    overloads.forbid(a, "eq")
+    overloads.forbid(b, "eq")
     if isinstance(a, tuple | list) and isinstance(b, tuple | list):
         if len(a) != len(b) or isinstance(a, list) != isinstance(b, list):
             return FALSE
@@ -138,6 +143,7 @@ def _defines_equality(host: Host) -> bool:
 
 
 def _contains(container: Any, item: Any) -> Num:
+    overloads.forbid(container, "contains")
     match container:
         case Range() if isinstance(item, Num) and not item.shape:
             offset = arithmetic.subtract(item, container.start)
@@ -159,6 +165,7 @@ def _contains(container: Any, item: Any) -> Num:
 
 
 def _lexicographic(op: ast.cmpop, a: Any, b: Any) -> Num:
+    overloads.forbid(a, overloads.NAMES[type(op)])
     result = _ORDERINGS[type(op)](len(a), len(b))
     for left, right in reversed(list(zip(a, b, strict=False))):
         result = arithmetic.where(truth(_equal(left, right)), result, _compare(op, left, right))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from plait import ops
-from plait.frontend import lanes, limits
+from plait.frontend import lanes, limits, overloads
 from plait.frontend.conversion import (
     as_index,
     as_num,
@@ -93,6 +93,7 @@ def items_of(value: Any) -> list[Any]:
     """The items of something that is iterated when the kernel compiles."""
     match value:
         case tuple() | list():
+            overloads.forbid(value, "iter")
             return list(value)
         case Num(chosen=False):
             return lanes.elements(value)

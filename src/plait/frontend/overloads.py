@@ -1,0 +1,80 @@
+"""The operators that a named tuple's class defines for itself. Any other tuple is a sequence, or a vector."""
+
+import ast
+from collections.abc import Iterator, Sequence
+from typing import Any, NoReturn
+
+from plait.frontend.diagnostics import Refusal
+from plait.frontend.fieldref import FieldRef
+from plait.frontend.values import Num
+
+NAMES: dict[type[ast.AST], str] = {
+    ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv", ast.Mod: "mod",
+    ast.Pow: "pow", ast.MatMult: "matmul", ast.BitAnd: "and", ast.BitOr: "or", ast.BitXor: "xor",
+    ast.LShift: "lshift", ast.RShift: "rshift", ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert",
+    ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne",
+}  # fmt: skip
+"""Without their underscores."""
+
+_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+_FOLDS = {"sum": "add", "prod": "mul"}
+_PRINTING = ("repr", "str", "format")
+"""Python itself calls these, when the text is made."""
+
+Found = tuple[Any, str, Sequence[Any]]
+"""An object, the name of its method, and the other arguments."""
+
+
+def defines(value: Any, name: str) -> bool:
+    is_named = isinstance(value, tuple) and hasattr(value, "_fields")
+    return is_named and any(f"__{name}__" in vars(cls) for cls in type(value).__mro__[:-2])
+
+
+def find(name: str, operands: Sequence[Any], *, in_place: bool = False) -> Found | None:
+    """The method that Python would call for an operator, if a named tuple has it."""
+    first, *others = operands
+    for own in [f"i{name}"] * in_place + [name]:
+        if defines(first, own):
+            return first, f"__{own}__", others
+    reflected = _MIRRORED.get(name, f"r{name}")
+    if len(others) == 1 and defines(others[0], reflected) and _gives_way(first, name, others[0]):
+        return others[0], f"__{reflected}__", [first]
+    return None
+
+
+def _gives_way(left: Any, name: str, right: Any) -> bool:
+    """Whether Python asks the right operand. NumPy takes any tuple for an array, and tuples compare by themselves."""
+    if isinstance(left, tuple) and name in _MIRRORED:
+        return type(left) in type(right).__mro__[1:]
+    return not isinstance(left, FieldRef | Num) or (isinstance(left, Num) and left.weak and not left.shape)
+
+
+def of_function(function: Any, arguments: Sequence[Any]) -> Found | None:
+    """The method that a call such as `abs(v)` or `operator.add(v, w)` comes to."""
+    if getattr(function, "__module__", None) not in ("builtins", "_operator", "math") or not arguments:
+        return None
+    name = getattr(function, "__name__", "").rstrip("_")
+    if name in _FOLDS:
+        for item in _nested(arguments):
+            forbid(item, _FOLDS[name], f"r{_FOLDS[name]}")
+    return None if name in _PRINTING else find(name, arguments)
+
+
+def forbid(value: Any, *names: str) -> None:
+    """Where a tuple's own behaviour would be taken, in silence, for that of these methods."""
+    for name in names:
+        if defines(value, name):
+            refuse((value, f"__{name}__", ()))
+
+
+def refuse(found: Found) -> NoReturn:
+    raise Refusal(
+        f"a kernel cannot call the `{found[1]}` of {type(found[0]).__name__} in this way",
+        "Write the operator itself on a variable, as in `v = v + w`, or work on the members.",
+    )
+
+
+def _nested(values: Sequence[Any]) -> Iterator[Any]:
+    for value in values:
+        yield value
+        yield from _nested(value) if isinstance(value, tuple | list) else ()
