@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from plait.ir import Function
 from plait.passes.core.options import Machine, Report
+from plait.passes.core.parts import uses_topology
 from plait.passes.loops.bounds import split_interior
 from plait.passes.loops.carry import carry_stores
 from plait.passes.loops.sink import sink_stores
@@ -14,7 +15,6 @@ from plait.passes.planning.across import turn_across
 from plait.passes.planning.collapse import collapse_rows
 from plait.passes.planning.plan import plan
 from plait.passes.planning.promote import promote_ranges
-from plait.passes.sparse.topology import lower_topology
 from plait.passes.values.halves import widen_halves
 from plait.passes.values.legalise import legalise
 from plait.passes.values.narrow import narrow
@@ -35,7 +35,7 @@ def stages(function: Function, machine: Machine, report: Report) -> Iterator[Fun
     yield (function := promote_ranges(function, report))  # serial loops that could be parallel
     yield (function := carry_stores(function))  # recurrences through registers
     yield (function := collapse_rows(function))  # packed rows as one
-    yield (function := lower_topology(function))  # masks, lists and deactivation to plain accesses
+    yield (function := _lower_topology(function))  # masks, lists and deactivation to plain accesses
     yield (function := plan(function, machine, report))  # boxes and lanes for each parallel loop
     yield (function := _order_reductions(function, machine, report))  # float sums through tiles of scratch
     yield (function := _divide_scatters(function, machine, report))  # chunks with their own cells, copies or logs
@@ -52,7 +52,15 @@ def stages(function: Function, machine: Machine, report: Report) -> Iterator[Fun
     yield stage_shuffles(function)  # transposes to two-source shuffles
 
 
-# These two have a third of the passes' modules, which a kernel that does not need them should not wait for.
+# These three have a third of the passes' modules, which a kernel that does not need them should not wait for.
+
+
+def _lower_topology(function: Function) -> Function:
+    if not uses_topology(function):
+        return function
+    from plait.passes.sparse.topology import lower_topology
+
+    return lower_topology(function)
 
 
 def _order_reductions(function: Function, machine: Machine, report: Report) -> Function:

@@ -103,7 +103,7 @@ class Kernel(Inlined):
         for specialisation in (known := self._specialisations):
             if operands := specialisation.match(self._function, arguments):
                 return specialisation, operands
-        with targets.compiling:
+        with targets.compiling, _without_collections():
             if known is not self._specialisations:
                 return self._specialise(arguments)
             translation, operands = translate(self._function, arguments, self._history, self._fastmath)

@@ -10,7 +10,7 @@ from math import prod
 
 import numpy as np
 
-from plait.ir import FieldParam, Op, Type, Value
+from plait.ir import FieldParam, Function, Op, Type, Value
 from plait.ir.nodes import TOPOLOGY
 from plait.ops import BOOL, INT32, INT64, DType
 from plait.passes.core.folder import Folder
@@ -30,6 +30,15 @@ class Part(FieldParam):
 
 def owner_of(field: FieldParam) -> FieldParam:
     return field.owner if isinstance(field, Part) else field
+
+
+def has_state(field: FieldParam | None) -> bool:
+    """Whether it takes a mask or a length to tell which cells of a block are active."""
+    return field is not None and field.type.gate().test in ("mask", "length")
+
+
+def uses_topology(function: Function) -> bool:
+    return any(op.name in TOPOLOGY or has_state(op.attrs.get("field")) for op in function.body.walk())
 
 
 class Parts:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from math import gcd
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -21,7 +22,9 @@ from plait.passes.memory.trees import Tree
 from plait.passes.planning.plan import Step, Walk, is_by_rows, sparse_field
 from plait.passes.planning.ranges import anchors_of, box_ranges
 from plait.passes.planning.tasks import Range, identities
-from plait.passes.reductions.subtrees import RADIX, Leaf, store_subtrees
+
+if TYPE_CHECKING:
+    from plait.passes.reductions.subtrees import Leaf
 
 State = Sequence[Value]
 """The accumulators of a loop's reductions."""
@@ -131,12 +134,12 @@ class Boxes:
     def subtrees(self, corner: Sequence[Value], state: State) -> State:
         """A group whose state is followed by a queue of what its visits gave for the leaves."""
         count = len(self.leaves)
-        queue = identities(self.reducers[-count:], types_of(state[-count:])) * RADIX
+        queue = identities(self.reducers[-count:], types_of(state[-count:])) * self.walk.unrolled[0].size
         look_ahead(self.b, self.op, corner, self.walker.new)
         results = self.group(corner, [*state, *self.b.values(queue)])
         place = [at - start for at, start in zip(corner, self.starts, strict=True)]
         for number, leaf in enumerate(self.leaves):
-            store_subtrees(self.b, leaf, self.walk, place, results[len(state) + number :: count])
+            leaf.store(self.b, self.walk, place, results[len(state) + number :: count])
         return results[: len(state)]
 
     def row(self, axis: int, boxes: Range, corner: Sequence[Value], state: State) -> State:

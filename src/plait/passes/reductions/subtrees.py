@@ -30,6 +30,18 @@ class Leaf(NamedTuple):
     view: FieldParam
     plane: int
 
+    def store(self, b: Folder, walk: Walk, place: Sequence[Value], visits: Sequence[Value]) -> None:
+        """Fold what a group's visits contribute. `place` is where it starts, counted from the start of the loop."""
+        tree, (lanes,) = self.tree, walk.lanes
+        if lanes.axis == len(place) - 1:
+            registers = [visit[k : k + tree.lanes] for visit in visits for k in range(0, walk.width, tree.lanes)]
+            folded = ops.shuffle(tree.fold_lanes(b, registers, RADIX), np.arange(walk.width))
+        else:
+            folded = ops.even_odd(ops.PRIMITIVES[tree.reducer], visits)
+        index = [*place[:-1], place[-1] // RADIX]
+        index[lanes.axis] += np.arange(walk.width)
+        store(b, self.view, [self.plane, *index], folded)
+
 
 def walk_by_subtrees(loop: Op, trees: Sequence[EvenOdd]) -> Walk | None:
     """A walk in such groups, if the loop's own goes along rows and its body is worth so many copies."""
@@ -43,16 +55,3 @@ def walk_by_subtrees(loop: Op, trees: Sequence[EvenOdd]) -> Walk | None:
         return None
     last = len(walk.order) - 1
     return replace(walk, unrolled=(Step(last, RADIX, walk.box[last]),))
-
-
-def store_subtrees(b: Folder, leaf: Leaf, walk: Walk, place: Sequence[Value], visits: Sequence[Value]) -> None:
-    """Fold what a group's visits contribute. `place` is where it starts, counted from the start of the loop."""
-    tree, (lanes,) = leaf.tree, walk.lanes
-    if lanes.axis == len(place) - 1:
-        registers = [visit[k : k + tree.lanes] for visit in visits for k in range(0, walk.width, tree.lanes)]
-        folded = ops.shuffle(tree.fold_lanes(b, registers, RADIX), np.arange(walk.width))
-    else:
-        folded = ops.even_odd(ops.PRIMITIVES[tree.reducer], visits)
-    index = [*place[:-1], place[-1] // RADIX]
-    index[lanes.axis] += np.arange(walk.width)
-    store(b, leaf.view, [leaf.plane, *index], folded)

@@ -17,7 +17,7 @@ from plait import ops
 from plait.ir import FieldParam, Function, Op, Region, Type, Value, types_of
 from plait.ir.nodes import TOPOLOGY
 from plait.ops import INT64, Vector
-from plait.passes.core.parts import Parts, block_cells, is_own_cell
+from plait.passes.core.parts import Parts, block_cells, has_state, is_own_cell, uses_topology
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.core.views import Views, load
 from plait.passes.memory.addressing import bounds_of
@@ -33,13 +33,7 @@ _Key = tuple[FieldParam, Gate]
 
 
 def lower_topology(function: Function) -> Function:
-    is_needed = any(op.name in TOPOLOGY or _has_state(op.attrs.get("field")) for op in function.body.walk())
-    return _Lowering(function).run(function) if is_needed else function
-
-
-def _has_state(field: FieldParam | None) -> bool:
-    """Whether it takes a mask or a length to tell which cells of a block are active."""
-    return field is not None and field.type.gate().test in ("mask", "length")
+    return _Lowering(function).run(function) if uses_topology(function) else function
 
 
 def _own_writes(region: Region, loops: Sequence[Op] = ()) -> Iterator[Op]:
@@ -69,7 +63,7 @@ class _Lowering(Rewriter):
             return results
         if op.name in TOPOLOGY:
             return self.operation(op, Cell(self.b, self.parts, op.attrs["field"], op.attrs["name"], operands))
-        if op.name in _WRITES and _has_state(op.attrs["field"]):
+        if op.name in _WRITES and has_state(op.attrs["field"]):
             return self.write(op, operands)
         return self.copy(op, operands)
 
@@ -165,7 +159,7 @@ class _Lowering(Rewriter):
 
     def loop(self, op: Op, bounds: list[Value]) -> Sequence[Value]:
         field = op.attrs["field"]
-        if not _has_state(field):
+        if not has_state(field):
             return self.copy(op, bounds)
         state, is_shared = self.parts.state(field, writing=True), len(self.loops) > 1
         if not self.grows(op, field):

@@ -19,7 +19,20 @@ from plait.passes.core.rewrite import Respeller
 
 
 def legalise(function: Function, machine: Machine) -> Function:
-    return _Legaliser(machine).run(function)
+    return function if all(map(_is_legal, function.body.walk())) else _Legaliser(machine).run(function)
+
+
+def _is_legal(op: Op) -> bool:
+    """Whether an operation surely needs no other spelling."""
+    match op.name:
+        case "floordiv" | "mod":
+            divisor = op.operands[1].constant
+            return divisor is not None and not divisor.shape and divisor > 0 and int(divisor).bit_count() == 1
+        case "cast" | "minimum" | "maximum":
+            return all(value.dtype.kind != "f" for value in (*op.operands, *op.results))
+        case "and":
+            return not (op.operands[0].op and op.operands[0].op.name == "le")
+    return op.name not in ("shl", "shr")
 
 
 class _Legaliser(Respeller):
