@@ -38,7 +38,7 @@ bench: $(VENV)/.with-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
 fuzz: $(VENV)/.with-dev
-	FUZZ_KERNELS=$(KERNELS) FUZZ_SEED=$(SEED) $(BIN)/python -m pytest tests/fuzz
+	FUZZ_KERNELS=$(KERNELS) FUZZ_SEED=$(SEED) $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 tests/fuzz/test_kernels.py
 
 installs:
 	$(PYTHON) tools/installs.py $(PYTHONS)

@@ -18,6 +18,7 @@ from benchmarks.peers import start_taichi
 F = np.float32
 CALLS = 1000
 """In each timed step, as one is too short for the clock."""
+ROUNDS = 7
 
 
 def repeated(statement: str, **names: object) -> Step:
@@ -117,40 +118,40 @@ CROWDED = [
 ]
 
 
-def first_call(package: str, cache: str, rounds: int = 3) -> tuple[float, float]:
-    """The best seconds for the first call alone, and for it with the package's start."""
+def first_call(package: str, cache: str) -> tuple[float, float]:
+    """The seconds of a new process for the first call alone, and for it with the package's start."""
     command = [sys.executable, "-m", "benchmarks.first_call", package, cache]
     # An installed package has its bytecode, so a checkout gets it too, in the first round.
     environment = {**os.environ, "BENCHMARK_THREADS": str(report.cores()), "PYTHONDONTWRITEBYTECODE": ""}
-    times = []
-    for _ in range(rounds):
-        done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True)
-        if done.returncode:
-            raise Failure(f"{package} stopped, with the error shown above")
-        times.append([float(word) for word in done.stdout.split()[-2:]])
-    return min(call for _, call in times), min(map(sum, times))
+    done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True)
+    if done.returncode:
+        raise Failure(f"{package} stopped, with the error shown above")
+    start, call = map(float, done.stdout.split()[-2:])
+    return call, start + call
+
+
+def first_calls(**caches: str) -> dict[str, np.ndarray]:
+    """The best of those for each package. The packages take turns."""
+    rounds = [[first_call(*pair) for pair in caches.items()] for _ in range(ROUNDS)]
+    return dict(zip(caches, np.min(rounds, axis=0), strict=True))
 
 
 def main() -> None:
     """The first sweep of the sparse band. With a cache, the first of the rounds fills it."""
 
-    def row(title: str, ours: float, peer: str, theirs: float, least: float) -> None:
+    def row(title: str, ours: float, peer: str, theirs: float, least: float | None) -> None:
         ratio = theirs / ours
         times = f"{ours * 1e3:.0f} ms | {peer.title()} | {theirs * 1e3:.0f} ms"
-        print(f"| {title} | {report.cores()} | {times} | {ratio:.2f}x the speed | at least {least:g}x: ", end="")
-        print(f"{report.outcome(ratio >= least)} |", flush=True)
+        target = f"at least {least:g}x: {report.outcome(ratio >= least)}" if least else ""
+        print(f"| {title} | {report.cores()} | {times} | {ratio:.2f}x the speed | {target} |", flush=True)
 
     if missing := [peer for peer in ("taichi", "numba") if not find_spec(peer)]:
         raise Failure(f"{missing[0]} is not installed; run `make bench`")
     print(report.HEADING)
-    cold = first_call("plait", "off")[0]
+    cold = first_calls(plait="off", taichi="off", numba="off")
     for peer, least in (("taichi", 1.5), ("numba", 10)):
-        row("first call, cache off", cold, peer, first_call(peer, "off")[0], least)
+        row("first call, cache off", cold["plait"][0], peer, cold[peer][0], least)
+    row("import and first call, cache off", cold["plait"][1], "taichi", cold["taichi"][1], None)
     with tempfile.TemporaryDirectory() as ours, tempfile.TemporaryDirectory() as theirs:
-        row(
-            "import, and first call from the cache",
-            first_call("plait", ours)[1],
-            "taichi",
-            first_call("taichi", theirs)[1],
-            2,
-        )
+        warm = first_calls(plait=ours, taichi=theirs)
+    row("import, and first call from the cache", warm["plait"][1], "taichi", warm["taichi"][1], 2)

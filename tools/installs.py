@@ -1,6 +1,6 @@
 """Install the last commit as a user would, and run the README's example outside the checkout.
 
-    python tools/installs.py python3.11 python3.13
+    python tools/installs.py python3.11 python3.15
 
 The first Python gets a wheel, with the oldest version of every dependency that pyproject.toml allows. The others
 install from a git URL, with the newest. All of it needs the package index.

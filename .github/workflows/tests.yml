@@ -14,7 +14,7 @@ jobs:
       fail-fast: false
       matrix:
         system: [ubuntu-latest, ubuntu-24.04-arm, macos-latest, windows-latest]
-        python: ["3.11", "3.13"]
+        python: ["3.11", "3.15"]
     runs-on: ${{ matrix.system }}
     timeout-minutes: 60
     steps:
@@ -35,6 +35,6 @@ jobs:
         with:
           python-version: |
             3.11
-            3.13
+            3.15
       - run: make lint
-      - run: make installs PYTHONS="python3.11 python3.13"
+      - run: make installs PYTHONS="python3.11 python3.15"

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plait.ir import Op, Value
+from plait.ir import Op, Region, Value
+from plait.ir.machine import PURE
 from plait.ops import INT64, DType
 from plait.passes.core.linear import ZERO, Form
 from plait.storage.fieldtype import COORDINATE_LIMIT, NARROW_LIMIT
@@ -42,6 +43,15 @@ class Facts:
         self.counters: dict[Value, tuple[Form, Form]] = {}
         """The first and the last value of each serial loop's counter."""
         self._forms: dict[Value, Form] = {}
+
+    @classmethod
+    def of(cls, body: Region) -> "Facts":
+        """Those that follow from the pure operations of finished IR."""
+        facts = cls()
+        for op in body.walk():
+            if op.name in PURE:
+                facts.learn(op)
+        return facts
 
     def interval(self, value: Value) -> Interval:
         return self.intervals.get(value) or limits(value.dtype)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from plait import ops
 from plait.ir import FieldParam, Function, Op, Region, Value
-from plait.ir.machine import ACCESSES, PURE
+from plait.ir.machine import ACCESSES
 from plait.passes.core.facts import Facts
 from plait.passes.core.linear import Form
 from plait.passes.core.views import is_view
@@ -51,10 +51,7 @@ class Survey:
     """Answers for the loops of one function."""
 
     def __init__(self, function: Function) -> None:
-        self.fastmath, self.facts = function.fastmath, Facts()
-        for op in function.body.walk():
-            if op.name in PURE:
-                self.facts.learn(op)
+        self.fastmath, self.facts = function.fastmath, Facts.of(function.body)
 
     def index(self, access: Op) -> list[Form]:
         return [self.facts.scalar_form(value) for value in access.operands[2 : 2 + access.attrs["field"].type.rank]]

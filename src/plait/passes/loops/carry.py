@@ -12,7 +12,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from plait.ir import Function, Op, Value
-from plait.ir.machine import PURE, WRITES
+from plait.ir.machine import WRITES
 from plait.ops import Vector, kind
 from plait.passes.core.facts import Facts
 from plait.passes.core.rewrite import Rewriter
@@ -30,10 +30,7 @@ def carry_stores(function: Function) -> Function:
     loops = {op: pairs for op in function.body.walk() if op.name == "for" and (pairs := _candidates(op))}
     if not loops:
         return function
-    facts, found = Facts(), {}
-    for op in function.body.walk():
-        if op.name in PURE:
-            facts.learn(op)
+    facts, found = Facts.of(function.body), {}
     for loop, (store, loads) in loops.items():
         if loads := [load for load in loads if _follows(facts, loop, store, load)]:
             found[loop] = _Recurrence(store.operands[1], loads)
