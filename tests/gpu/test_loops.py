@@ -286,3 +286,32 @@ def test_offsets_past_32_bits(hardware):
         rows, columns = (np.bincount(np.arange(251), (n - np.arange(251) + 250) // 251).astype(np.int64) for n in shape)
         assert pt.sum(x)[()] == rows @ (np.add.outer(np.arange(251), np.arange(251)) % 251) @ columns
         assert x[shape[0] - 1, shape[1] - 1] == (sum(shape) - 2) % 251
+
+
+@pt.kernel
+def cross_sums(x, other, y):
+    """The loop keeps its indices inside `x`, but not inside `other`."""
+    for i, j in x:
+        y[i, j] = x[i, j] + x[i - 1, j] + x[i + 1, j] + x[i, j + 1] + 2 * other[i, j] + other[i + 1, j - 1]
+
+
+@pytest.mark.parametrize("boundary", ["constant", "clamp", "wrap"])
+@pytest.mark.parametrize("origin", [0, (-3, 8)])
+def test_only_the_field_of_a_loop_is_known_to_hold_its_cells(gpu, boundary, origin):
+    for shape, smaller in [((9, 40), (8, 36)), ((7, 37), (6, 35)), ((12, 8), (12, 8))]:
+        x, other = (pt.asfield(random(each), boundary=boundary, origin=origin) for each in (shape, smaller))
+        check(cross_sums, gpu, x, other, pt.field(shape, origin=origin))
+
+
+def test_a_serial_loop_that_keeps_totals_becomes_a_grid(gpu):
+    @pt.kernel
+    def tally(x):
+        total, top = 5, x[0]
+        for i in range(len(x)):
+            total -= x[i] * i
+            top = max(top, x[i])
+        return total, top
+
+    for length in (100, 5001):
+        check(tally, gpu, random(length, np.int32))
+    assert "shfl.sync" in tally.inspect(random(9, np.int32), target="sm_90").asm
