@@ -100,11 +100,11 @@ class Statements(Expressions):
             text = f"({text} {'^' if dtype == 'bool' else '+'} {part if each.dtype == dtype else cast(part, dtype)})"
         return text
 
-    def serial(self, scope, index, depth):
+    def serial(self, scope, index, depth, exits=("break", "continue")):
         """The statements before a serial loop, its body, and the scope after it. It carries at least one variable."""
         before, scope = self.define(scope, 0) if not scope.variables or self.chance(0.5) else ([], scope)
         returns = [exit for exit in scope.exits if exit.startswith("return")]
-        inner = replace(scope.plus(indices=[index]), exits=("break", "continue", *returns), trips=scope.trips * 4)
+        inner = replace(scope.plus(indices=[index]), exits=(*exits, *returns), trips=scope.trips * 4)
         lines, inner = self.block(inner, self.rng.randint(0, 2), depth)
         lines += self.leave(inner, 0)[0] * self.chance(0.4)
         return before, lines + self.assign(replace(inner, variables=scope.variables), 0)[0], scope
@@ -123,9 +123,11 @@ class Statements(Expressions):
     def repeat(self, scope, depth):
         if scope.trips * 4 > self.most_trips:
             return None, scope
-        name = self.fresh("n")
-        before, body, scope = self.serial(scope, Index(name, range(1, 5)), depth)
-        loop = suite(f"while {name} < 4 and {self.condition(scope)}:", [f"{name} += 1", *body])
+        name, steps_first = self.fresh("n"), self.chance(0.5)
+        index, step = Index(name, range(steps_first, 4 + steps_first)), [f"{name} += 1"]
+        before, body, scope = self.serial(scope, index, depth, ("break", "continue")[: 1 + steps_first])
+        test = f"{name} < 4" + f" and {self.condition(scope)}" * (steps_first or self.chance(0.5))
+        loop = suite(f"while {test}:", step + body if steps_first else body + step)
         return [*before, f"{name} = 0", *loop], scope.plus(variables=[Variable(name, "int64")] * self.chance(0.5))
 
     def place(self, scope, field):

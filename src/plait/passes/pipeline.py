@@ -7,6 +7,7 @@ from plait.passes.core.options import Machine, Report
 from plait.passes.core.parts import uses_topology
 from plait.passes.loops.bounds import split_interior
 from plait.passes.loops.carry import carry_stores
+from plait.passes.loops.counters import free_counters
 from plait.passes.loops.sink import sink_stores
 from plait.passes.loops.walk import expand_loops
 from plait.passes.memory.accesses import lower_accesses
@@ -34,6 +35,7 @@ def stages(function: Function, machine: Machine, report: Report) -> Iterator[Fun
     yield (function := turn_across(function, report))  # lanes for the loop around a column sum
     yield (function := promote_ranges(function, report))  # serial loops that could be parallel
     yield (function := carry_stores(function))  # recurrences through registers
+    yield (function := free_counters(function))  # the counters of `while` loops, apart from their exits
     yield (function := collapse_rows(function))  # packed rows as one
     yield (function := _lower_topology(function))  # masks, lists and deactivation to plain accesses
     yield (function := plan(function, machine, report))  # boxes and lanes for each parallel loop

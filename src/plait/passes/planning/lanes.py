@@ -1,7 +1,7 @@
 """Choose how many iterations of a parallel loop run side by side.
 
 Lanes pay where they share arithmetic. An inner loop that does little but fetch each lane's own elements is quicker
-without them, the more so if its lanes must wait for the longest, as in the rows of a sparse matrix.
+without them, the more so if its lanes must wait for the longest, as in the rows of a sparse matrix, or in a search.
 """
 
 from collections.abc import Sequence
@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from plait.ir import Op, Region, Value
 from plait.ir.machine import ACCESSES
-from plait.ops import PRIMITIVES
+from plait.ops import BOOL, PRIMITIVES
+from plait.passes.core.conditions import implied, source_of
 from plait.passes.core.facts import Facts
 from plait.passes.core.options import Machine
 from plait.passes.values.divergence import diverges, varying_values
@@ -19,6 +20,7 @@ from plait.storage.fieldtype import SHORT
 _WORTH_A_GATHER = 5
 """The operations that must share each gather of an uneven loop, for lanes to make up for it."""
 _MANY_GATHERS = 3
+_GATHERS_A_DIVISION = 2
 _SLOW = {"div": 4, "sqrt": 4}
 """What these count as."""
 
@@ -28,7 +30,7 @@ class _Inner(NamedTuple):
 
     loop: Op
     gathers: int
-    """A store counts twice."""
+    """A store counts twice, and the division of integers that ends a search several times."""
     arithmetic: int
     is_uneven: bool
     """Whether data decide how long each lane stays, and lanes would not hide the latency of its loads."""
@@ -69,11 +71,33 @@ def _survey(facts: Facts, body: Region, loops: Sequence[Op], index: Value) -> li
         if any(map(_is_loop, own)):
             continue
         gathers = [op for op in own if op.name in ACCESSES and _is_gather(facts, op, index, varying)]
+        divisions = [op for op in own if _is_division(op) and op.results[0] in varying]
         stores = sum(op.name != "load" for op in gathers)
-        arithmetic = sum(_SLOW.get(op.name, 1) for op in own if op.name in PRIMITIVES and op.name != "cast")
-        is_uneven = diverges(loop, from_data) and (loop.name == "for" or stores > 0)
-        found.append(_Inner(loop, len(gathers) + stores, arithmetic, is_uneven))
+        arithmetic = sum(_SLOW.get(op.name, 1) for op in own if _is_arithmetic(op))
+        is_search = loop.name == "while" and _decide_only_the_exit(loop, gathers + divisions)
+        is_uneven = is_search or (diverges(loop, from_data) and (loop.name == "for" or stores > 0))
+        by_lane = len(gathers) + stores + _GATHERS_A_DIVISION * len(divisions) * is_search
+        found.append(_Inner(loop, by_lane, arithmetic, is_uneven))
     return found
+
+
+def _is_arithmetic(op: Op) -> bool:
+    """Tests and choices are not: one lane spends a branch on them."""
+    return op.name in PRIMITIVES and op.name not in ("cast", "select") and op.results[0].dtype != BOOL
+
+
+def _is_division(op: Op) -> bool:
+    return op.name in ("floordiv", "mod") and op.operands[1].constant is None
+
+
+def _decide_only_the_exit(loop: Op, slow: Sequence[Op]) -> bool:
+    """Whether no iteration of a `while` loop waits for these operations of the last, so that a CPU overlaps them."""
+    body = loop.regions[0]
+    again, *state = body.results
+    waiting, known = varying_values(body, (result for op in slow for result in op.results)), implied(again)
+    carried = {arg: source_of(value, known) for arg, value in zip(body.args, state, strict=True)}
+    read = {operand for op in body.walk() for operand in op.operands}
+    return again in waiting and not any(carried[arg] in waiting for arg in carried if arg in read and arg.dtype != BOOL)
 
 
 def _is_gather(facts: Facts, access: Op, index: Value, varying: set[Value]) -> bool:

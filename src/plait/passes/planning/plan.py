@@ -287,7 +287,7 @@ def _describe(loop: Op, walk: Walk, lead: FieldParam | None, wanted: int) -> str
         spans = ", ".join(f"{n} along axis {axis}" for axis, n in enumerate(walk.extents(walk.lanes)) if n > 1)
         parts.append(f"{walk.width} SIMD lanes ({spans})")
     elif loop.attrs["vectorised"] and wanted == 1:
-        parts.append("one lane, as the loop inside would spend more on gathers than lanes save")
+        parts.append("one lane, as the loop inside would spend more on gathers and divisions than lanes save")
     elif loop.attrs["vectorised"]:
         parts.append("one lane, as its blocks are too small or of too odd a size")
     else:

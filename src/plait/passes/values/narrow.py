@@ -13,6 +13,7 @@ from plait import ops
 from plait.ir import Function, Op, Region, Value
 from plait.ops import INT32, INT64, PRIMITIVES, UINT64, Vector
 from plait.passes.core.facts import limits
+from plait.passes.core.folder import Folder
 from plait.passes.core.rewrite import Respeller
 
 _MODULAR = frozenset({"add", "sub", "mul", "neg", "and", "or", "xor", "not"})
@@ -53,6 +54,20 @@ def _used_whole(body: Region) -> set[Value]:
     return found
 
 
+def _stays_narrow(arg: Value, *values: Value) -> bool:
+    """Whether a slot of a loop's state is only ever given values that fit 32 bits, or its own."""
+    pending, seen = list(values), {arg}
+    while pending:
+        if (value := pending.pop()) in seen:
+            continue
+        seen.add(value)
+        if value.op and value.op.name == "select":
+            pending += value.op.operands[1:]
+        elif not (isinstance(value.tracer, Folder) and value.tracer.facts.interval(value).within(limits(INT32))):
+            return False
+    return True
+
+
 def _truncates(op: Op) -> bool:
     return op.name == "cast" and op.results[0].dtype.kind in "iu" and op.results[0].dtype.itemsize <= 4
 
@@ -89,9 +104,10 @@ class Narrower(Respeller):
         return [result]
 
     def loop(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
-        """Carry only the low half of a counter that ends up in 32 bits."""
+        """Carry only the low half of what fits 32 bits, or ends up in them."""
         halved = [
-            result if _has_wide_lanes(result) and result not in self.used_whole else None for result in op.results
+            result if _has_wide_lanes(result) and (result not in self.used_whole or _stays_narrow(*slot)) else None
+            for result, *slot in _state(op)
         ]
 
         def convert(change: Callable[[Value, Value], Value], values: Sequence[Value]) -> list[Value]:

@@ -17,6 +17,8 @@ from plait import ops
 from plait.ir import Function, Op, Region, Type, Value
 from plait.ir.machine import ACCESSES, PURE, has_effect, is_proved
 from plait.ops import Shape, Vector
+from plait.passes.core.conditions import implied, selected
+from plait.passes.core.identities import splat_of
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.values.divergence import diverges, varying_values
 
@@ -48,6 +50,8 @@ class _Vectoriser(Rewriter):
         if op.name in ("check", "print"):
             self.message(op, operands)
             return []
+        if op.name == "assume" and operands[0].shape:  # it need not hold of the lanes that are off
+            return operands
         if op.name not in ("scatter", "atomic") and not any(operand.shape for operand in operands):
             return self.copy(op, operands)
         operands = [self.widen(operand) for operand in operands]
@@ -149,11 +153,13 @@ class _Vectoriser(Rewriter):
             condition, *new = turn(*old)
             self.mask = outer
             copies = tuple(ops.select(mask, new[slot], copy) for slot, copy in zip(copied, copies, strict=True))
-            for slot in kept:
-                if slot not in copied:
-                    new[slot] = ops.select(mask, new[slot], old[slot])
-            mask &= condition
-            return [b.any(mask), mask, *new, *copies]
+            staying = implied(condition)
+            for slot, value in enumerate(new):
+                is_blended = slot in kept and slot not in copied
+                new[slot] = _blend(mask, value, old[slot]) if is_blended else selected(value, staying)
+            uniform, varying = _factors(condition)
+            mask &= varying
+            return [b.any(mask) & uniform, mask, *new, *copies]
 
         mask = self.widen(condition & self.mask)
         _, *last = b.repeat(b.any(mask), [mask, *state, *(self.widen(state[slot]) for slot in copied)], body)
@@ -169,6 +175,26 @@ class _Vectoriser(Rewriter):
         else:
             bad = self.widen(~operands[0] & self.mask)
             self.b.check(~self.b.any(bad), partial(_first_lane, op.attrs["error"]), bad, *operands[1:])
+
+
+def _blend(mask: Value, new: Value, old: Value) -> Vector:
+    """`new` in the lanes of a mask. Where it is itself a choice of `old`, one select does for both."""
+    match new.op:
+        case Op(name="select", operands=[condition, yes, no]) if no is old:
+            return _blend(mask & condition, yes, old)
+        case Op(name="select", operands=[condition, yes, no]) if yes is old:
+            return _blend(mask & ~condition, no, old)
+    return ops.select(mask, new, old)
+
+
+def _factors(condition: Value) -> tuple[Vector, Vector]:
+    """A condition as the `and` of a part that is the same in all lanes, and the rest."""
+    if (uniform := splat_of(condition)) is not None:
+        return uniform, True
+    if condition.op and condition.op.name == "and":
+        first, second = map(_factors, condition.op.operands)
+        return first[0] & second[0], first[1] & second[1]
+    return True, condition
 
 
 def _is_cheap(op: Op) -> bool:
