@@ -20,6 +20,8 @@ _STAGE, _PIECE = 512 << 10, 2048
 """In bytes: a worker's buffer, and the stretches that leave it."""
 _LONG_ROW = 8192
 """Rows of about so many bytes are read at the full speed of memory."""
+_FEWEST_ROWS = 48
+"""With fewer, the hardware follows each of them, and a stage costs wide elements more than it saves."""
 _ALIASED = 1024
 """Lines that lie a multiple of so many bytes apart compete for the same cache sets and banks of memory."""
 
@@ -125,7 +127,7 @@ def _by_stage(
 def _staged_mover(box: Box, across: Sequence[Mode], itemsize: int, side: int) -> Mover | None:
     """None unless the box's blocks make long pieces of the destination."""
     down, line, wide = box.modes[0], CACHE_LINE // itemsize, prod(mode.size for mode in across)
-    if min(down.size, wide) < 2 * side or down.src <= 0:
+    if min(down.size, wide) < (_FEWEST_ROWS if itemsize >= 4 else 2 * side) or down.src <= 0:
         return None
     cells = _STAGE // itemsize // (2 if down.size * itemsize < _PIECE else 1)
     height = steps_of([down], max(_PIECE // itemsize, min(cells // wide, 2 * _PIECE // itemsize)))[down]
