@@ -23,7 +23,7 @@ def _infer(region: Region, widths: dict[Value, int]) -> None:
             widths[target] = known[-1]
 
     for op in region.ops:
-        for inner in op.regions:
+        for inner in [op.attrs["routine"].body] if op.name == "call" else op.regions:
             _infer(inner, widths)
         for slot, result in enumerate(op.results, -len(op.results)):
             if result.dtype != BOOL or not result.shape or op.name == "const":
