@@ -1,5 +1,7 @@
 """Random expressions of a given dtype and shape."""
 
+from dataclasses import replace
+
 from tests.fuzz.fields import FLOATS, INTEGERS
 from tests.fuzz.scopes import Index
 
@@ -48,6 +50,7 @@ class Expressions:
         if scope.indices and self.chance(0.35):
             index = rng.choice(scope.indices)
             bound = rng.randint(index.span.start, max(index.span.stop, index.span.start))
+            bound = rng.choice([bound, rng.choice([index.span.start, index.span.stop]) + rng.randint(-2, 1)])
             modulus = rng.choice([2, 3, 4, 8])
             return rng.choice([f"{index.text} {rng.choice(COMPARISONS)} {bound}", f"{index.text} % {modulus} != 1"])
         if self.chance(0.1):
@@ -133,7 +136,9 @@ class Expressions:
             case "sum":
                 return Index(f"{first.text} + {second.mapped(1, -second.span.start).text}", anything)
             case "shifted":
-                return Index(f"{first.text} {rng.choice('+-')} count", anything)
+                fixed = replace(scope, indices=(), variables=(), owned={})
+                shift = "count" if self.chance(0.5) else f"{self.leaf(fixed, 'int64', ())} % 3"
+                return Index(f"{first.text} {rng.choice('+-')} {shift}", anything)
         dtype = rng.choice(INTEGERS)
         data = self.leaf(scope, dtype, ())
         return Index(data if dtype != "uint64" and not span.start else f"np.int64({data}) + {span.start}", anything)
@@ -143,7 +148,8 @@ class Expressions:
             return index.text
         if self.chance(0.5):
             return f"min(max(np.int64({index.text}), {span.start}), {span.stop - 1})"
-        return f"np.int64({index.text}) % {len(span)}" + (f" + {span.start}" if span.start else "")
+        lap = f" + {len(span)}" * self.chance(0.3)
+        return f"(np.int64({index.text}){lap}) % {len(span)}" + (f" + {span.start}" if span.start else "")
 
     def operands(self, scope, dtype, shape, depth):
         """Two operands that meet in this type; one may be weak, or a scalar beside a vector."""

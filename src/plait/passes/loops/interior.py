@@ -1,0 +1,107 @@
+"""The box in which the checks of a parallel loop cannot fail, as the conditions on it are collected."""
+
+from collections.abc import Sequence
+from functools import reduce
+
+from plait import ops
+from plait.ir import Value
+from plait.ops import INT64, Vector
+from plait.passes.core.facts import limits
+from plait.passes.core.folder import Folder
+from plait.passes.core.linear import Form
+
+FAR = 2**61
+"""Sums of a few numbers up to this cannot overflow."""
+
+
+class Interior:
+    """It is made just outside its loop, and is half-open."""
+
+    def __init__(self, b: Folder, rank: int, slowest: int, rim: int | None) -> None:
+        self.b, self.level = b, b.level
+        self.slowest = slowest
+        """The axis that is emptied if a condition on no axis fails."""
+        self.rim = rim
+        """An axis on which no condition may be put."""
+        self.args: Sequence[Value] = ()
+        self.lows: list[Vector] = [limits(INT64).low] * rank
+        self.highs: list[Vector] = [limits(INT64).high] * rank
+        self.counters: dict[Value, tuple[Form, Form]] = {}
+        """The first and last value of the serial loops inside."""
+
+    def is_fixed(self, value: Value) -> bool:
+        """Whether a value does not change in the loop."""
+        return self.b.depth(value) <= self.level
+
+    def insist(self, condition: Vector) -> None:
+        """Empty the box unless a fixed condition holds."""
+        self.highs[self.slowest] = ops.select(condition, self.b.value(self.highs[self.slowest]), -2 * FAR)
+
+    def intersect(self, other: "Interior") -> None:
+        self.lows = list(map(ops.maximum, self.b.values(self.lows), other.lows))
+        self.highs = list(map(ops.minimum, self.b.values(self.highs), other.highs))
+
+    def require(self, index: Value, low: Vector, high: Vector) -> bool:
+        """Shrink the box until `low <= index < high` holds in it, if the index is simple enough."""
+        b = self.b
+        form = b.facts.form(index)
+        if form is None:
+            return False
+        moving = [(atom, factor) for atom, factor in form.terms if atom in self.args]
+        ends = self._extremes(Form(form.terms.difference(moving), form.constant, form.steps))
+        if ends is None or len(moving) > 1 or any(abs(factor) > 2**16 for _, factor in moving):
+            return b.facts.number((index >= low) & (index < high)) == 1
+        least, most, is_valid = ends
+        axis = self.args.index(moving[0][0]) if moving else self.slowest
+        if axis == self.rim:
+            return False
+        if moving:
+            # low - least <= factor * i <= high - 1 - most
+            factor, first, last = moving[0][1], low - least, high - 1 - most
+            if factor < 0:
+                factor, first, last = -factor, -last, -first
+            self.lows[axis] = ops.maximum(self.lows[axis], (first + (factor - 1)) // factor)
+            self.highs[axis] = ops.minimum(self.highs[axis], last // factor + 1)
+        else:
+            is_valid &= (least >= low) & (most < high)
+        self.highs[axis] = ops.select(is_valid, b.value(self.highs[axis]), -2 * FAR)
+        return True
+
+    def require_unless_idle(self, index: Value, low: Vector, high: Vector) -> bool:
+        """An index that moves with an empty serial loop needs no room. This is not for trees, whose look-ups hoist."""
+        b, form, before = self.b, self.b.facts.form(index), [*self.lows, *self.highs]
+        holds = self.require(index, low, high)
+        loops = [ends for counter, ends in self.counters.items() if form and counter in dict(form.terms)]
+        if holds and loops:
+            is_idle = reduce(ops.or_, (b.compute(first) > b.compute(last) for first, last in loops))
+            pairs = zip(before, [*self.lows, *self.highs], strict=True)
+            after = [new if new is old else ops.select(is_idle, b.value(old), new) for old, new in pairs]
+            self.lows, self.highs = after[: len(self.lows)], after[len(self.lows) :]
+        return holds
+
+    def _extremes(self, form: Form) -> tuple[Value, Value, Value] | None:
+        """The least and the most that a form comes to in the loop, and whether those are free of overflow."""
+        b = self.b
+        least = Form(constant=form.lowest.constant)
+        most = least.shifted(form.span)
+        is_valid = b.value(True)
+        if abs(form.constant) > 2**40 or form.span > 2**40:
+            return None
+        for atom, factor in sorted(form.terms, key=lambda term: b.place(term[0])):
+            if self.is_fixed(atom):
+                ends = Form.of(atom), Form.of(atom)
+            elif atom in self.counters and abs(factor) <= 2**16:
+                ends = self.counters[atom]
+                for end in map(b.compute, ends):
+                    is_valid &= (end >= -(2**40)) & (end <= 2**40)
+            else:
+                return None
+            least, most = least.plus(ends[factor < 0], factor), most.plus(ends[factor > 0], factor)
+        first, last = b.compute(least), b.compute(most)
+        is_valid &= (first >= -FAR) & (first <= last) & (last <= FAR)
+        return clamped(first), clamped(last), is_valid
+
+
+def clamped(value: Value) -> Value:
+    result: Value = ops.minimum(ops.maximum(value, -FAR), FAR)
+    return result

@@ -1,0 +1,88 @@
+"""Read before a parallel loop what all its iterations read alike, such as a table of offsets or a 0-D field.
+
+An index that is shifted by such a value can then be proved, and what is computed from such values alone is computed
+once. Only the interior may use them, and it is emptied unless every one of these loads is harmless.
+"""
+
+from collections.abc import Sequence
+from functools import reduce
+from itertools import islice, takewhile
+from typing import NamedTuple
+
+from plait import ops
+from plait.ir import FieldParam, Op, Region, Value
+from plait.ir.machine import ACCESSES, PURE, WRITES
+from plait.ops import kind
+from plait.passes.core import views
+from plait.passes.core.folder import Folder
+from plait.passes.core.rewrite import Rewriter
+from plait.passes.memory.addressing import bounds_of
+from plait.passes.memory.overlap import are_apart
+
+_MOST_LOADS = 96
+"""Each takes a check of its own, and a place in every task."""
+
+
+class Hoisted(NamedTuple):
+    loads: dict[Op, Value]
+    is_valid: Value
+
+
+def hoist_loads(rewriter: Rewriter, body: Region) -> Hoisted:
+    """Emit the loads of an old body here."""
+    b, inner = rewriter.b, list(body.walk())
+    written = {op.attrs["field"].position: op.attrs["field"] for op in inner if op.name in ACCESSES - {"load"}}
+    needed = _needed(_fixed(body, inner, {*written}))
+    # Another iteration may as well write later. Only a write of its own, through another field, must be seen.
+    early = {*takewhile(lambda op: op.name not in WRITES, inner)} - _inside(inner, "for")
+    late = [op.attrs["field"] for op in needed if op.name == "load" and op not in early]
+    targets = [field for field in written.values() if not field.type.sparse and not views.is_placed_late(field)]
+    is_valid, loads = are_apart(b, targets, late), {}
+    for op in needed:
+        operands = [rewriter.new[operand] for operand in op.operands]
+        if op.name == "load":
+            is_inside, loads[op] = _read_if_inside(b, op.attrs["field"], operands[2:])
+            is_valid &= is_inside
+        rewriter.new[op.results[0]] = loads[op] if op in loads else rewriter.copy(op, operands)[0]
+    return Hoisted(loads, is_valid)
+
+
+def _read_if_inside(b: Folder, field: FieldParam, index: Sequence[Value]) -> tuple[Value, Value]:
+    axes = zip(index, bounds_of(b, field), strict=True)
+    is_inside = reduce(ops.and_, ((at >= low) & (at < low + size) for at, (low, size) in axes), b.value(True))
+    return is_inside, b.when(is_inside, lambda: [views.load(b, field, index)], lambda: [field.type.dtype.type(0)])[0]
+
+
+def _inside(inner: Sequence[Op], loop: str) -> set[Op]:
+    return {each for op in inner if op.name == loop for each in op.regions[0].walk()}
+
+
+def _fixed(body: Region, inner: Sequence[Op], written: set[int]) -> list[Op]:
+    """The operations whose results no iteration changes. A `while` loop may be waiting for another thread's write."""
+    changing, waiting, found = set(body.args), _inside(inner, "while"), []
+    for op in inner:
+        if changing.isdisjoint(op.operands) and (
+            op.name in PURE or (_is_plain_load(op, written) and op not in waiting)
+        ):
+            found.append(op)
+        else:
+            changing.update(op.results, *(region.args for region in op.regions))
+    return found
+
+
+def _is_plain_load(op: Op, written: set[int]) -> bool:
+    if op.name != "load" or op.results[0].shape or op.operands[0].constant is None or op.attrs["clip"]:
+        return False
+    field = op.attrs["field"]
+    return not (field.type.sparse or views.is_placed_late(field) or field.position in written)
+
+
+def _needed(fixed: list[Op]) -> list[Op]:
+    """The loads that are worth it, and what they need. A float that is only broadcast comes as well from memory."""
+    used = {operand for op in fixed for operand in op.operands}
+    loads = (op for op in fixed if op.name == "load" and (op.results[0] in used or kind(op.results[0].dtype) != "f"))
+    wanted = {op.results[0] for op in islice(loads, _MOST_LOADS)}
+    for op in reversed(fixed):
+        if op.results[0] in wanted:
+            wanted.update(op.operands)
+    return [op for op in fixed if op.results[0] in wanted]
