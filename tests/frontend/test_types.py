@@ -182,6 +182,19 @@ def test_powers_have_the_same_bits_however_the_exponent_is_given(target):
         given(2, -1)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_with_fastmath_a_small_power_is_a_product(dtype, target):
+    exponents = (-7, -2, -1.5, -0.5, 1.5, 2.5, 4, 6, 13, 16)
+
+    @pt.kernel(fastmath=True)
+    def powers(x):
+        return tuple(x**exponent for exponent in exponents)
+
+    x = dtype(1.2345678)
+    np.testing.assert_allclose(powers(x), [float(x) ** exponent for exponent in exponents], 16 * np.finfo(dtype).eps)
+    assert "bitcast" not in powers.inspect(x).mlir
+
+
 def test_rounding(target):
     def rounding(x):
         return round(x), math.floor(x), math.ceil(x), math.trunc(x), np.floor(x), np.round(x), np.round(x, 1), abs(x)

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import plait as pt
-from plait.backend.cpu import compiler
-from plait.passes import pipeline
+from tests.passes.watching import interior_of
 
 F = np.float32
 SIDE = 40
@@ -37,20 +36,6 @@ def check(cell, layout, *more):
     each(cell, field_of(x, layout), y := field_of(0 * x, layout), *more)
     expected = [cell(x, i, j, *more) for i, j in np.ndindex(x.shape)]
     assert pt.asfield(y).to_numpy().ravel().tolist() == expected
-
-
-def interior_of(monkeypatch, kernel, *arguments):
-    """The names of the operations in the interior of a kernel's loop."""
-    found = []
-
-    def watched(function, machine, report):
-        for function in pipeline.stages(function, machine, report):  # noqa: B020
-            found.extend(op.regions[1] for op in function.body.walk() if op.name == "parallel" and op.regions[1:])
-        return function
-
-    monkeypatch.setattr(compiler, "lower", watched)
-    kernel.inspect(*arguments, target="x86-64-v3")
-    return [op.name for op in found[0].walk()]
 
 
 def guarded(x, i, j):
@@ -94,9 +79,9 @@ def test_a_border_by_hand_is_that_of_python(cell, layout):
 
 @pytest.mark.parametrize("layout", ["array", "tiles"])
 @pytest.mark.parametrize("cell", BY_HAND)
-def test_the_interior_is_free_of_it(cell, layout, monkeypatch):
+def test_the_interior_is_free_of_it(cell, layout):
     x, y = (field_of(random_grid(seed), layout) for seed in range(2))
-    names = interior_of(monkeypatch, each, cell, x, y)
+    names = [op.name for op in interior_of(each, cell, x, y).walk()]
     assert "load" in names
     assert not {"if", "select", "mod", "minimum", "maximum"} & {*names}
 
@@ -146,8 +131,9 @@ def test_offsets_from_a_table_are_its_current_ones(layout):
         check(shifted, layout, table, np.array([3, 2], F))
 
 
-def test_a_table_is_read_before_the_loop(monkeypatch):
-    names = interior_of(monkeypatch, each, shifted, random_grid(), random_grid(), np.eye(2, dtype=int), np.ones(2, F))
+def test_a_table_is_read_before_the_loop():
+    interior = interior_of(each, shifted, random_grid(), random_grid(), np.eye(2, dtype=int), np.ones(2, F))
+    names = [op.name for op in interior.walk()]
     assert names.count("load") == 2
     assert not {"div", "mod"} & {*names}
 

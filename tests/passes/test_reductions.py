@@ -263,3 +263,25 @@ def test_inner_loops_of_every_short_length(dtype):
     rows = np.split(values, starts[1:-1])
     assert_same_bits(sums, np.array([even_odd(row) for row in rows]))
     assert_same_bits(peaks, np.array([row.max() for row in rows]))
+
+
+def product_by_sums(a, b, c):
+    for i, j in c:
+        total = 0
+        for k in pt.grid(len(b)):
+            total += a[i, k] * b[k, j]
+        c[i, j] = total
+
+
+def product_by_scatters(a, b, c):
+    for i, j, k in pt.grid(*c.shape, len(b)):
+        c[i, j] += a[i, k] * b[k, j]
+
+
+@pytest.mark.parametrize("function", [product_by_sums, product_by_scatters])
+def test_the_lanes_of_a_matrix_product_go_where_nothing_is_gathered(function):
+    a, b = (np.random.default_rng(0).integers(0, 9, shape).astype(np.float32) for shape in ((19, 37), (37, 21)))
+    kernel, c = pt.kernel(function), np.zeros((19, 21), np.float32)
+    kernel(a, b, c)
+    np.testing.assert_array_equal(c, a @ b)
+    assert "gather" not in kernel.inspect(a, b, c, target="x86-64-v3").report

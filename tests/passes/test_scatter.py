@@ -281,3 +281,20 @@ def test_two_hundred_steps_of_mpm_have_the_same_bits():
     assert "18 neighbours at a time" in report
     assert "32 bytes for 27 updates" in report  # position, velocity and the affine matrix
     assert len({b"".join(array.tobytes() for array in run(count, 200)[0]) for count in (1, 2, 3)}) == 1
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("count", [1, 4])
+def test_floats_that_are_added_to_one_cell_each_see_a_total_of_their_own(dtype, count):
+    @pt.kernel
+    def count_up(x, total, seen):
+        for i in x:
+            if x[i]:
+                seen[i] = pt.atomic_add(total, 0, x[i])
+
+    x = (np.random.default_rng(0).random(3001 if dtype is np.float16 else 300_001) < 0.6).astype(dtype)
+    total, seen = np.zeros(1, dtype), np.full_like(x, -1)
+    with threads(count):
+        count_up(x, total, seen)
+    assert total[0] == np.count_nonzero(x)
+    np.testing.assert_array_equal(np.sort(seen[x > 0]), np.arange(np.count_nonzero(x)))

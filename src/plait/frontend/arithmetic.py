@@ -100,6 +100,8 @@ _EXACT_POWERS: dict[float, Callable[[Vector], Vector]] = {
     -1: lambda x: ops.div(1, x),
     0.5: ops.sqrt,
 }
+_MOST_FACTORS = 16
+"""With `fastmath`, a power up to this is a product."""
 
 
 def power(left: Any, right: Any) -> Num:
@@ -117,11 +119,23 @@ def _float_power(base: Vector, exponent: Vector) -> Vector:
     """One exponent for all elements. The common ones are plain arithmetic, whenever they come to be known."""
     if (folded := known(exponent)) is not None and float(folded) in _EXACT_POWERS:
         return _EXACT_POWERS[float(folded)](base)
+    if emitter().fastmath and folded is not None and 0 < abs(folded) <= _MOST_FACTORS and folded % 0.5 == 0:
+        return _multiplied(base, float(folded))
     result = vector.pow(base, ops.broadcast(exponent, base.shape))
     if folded is None:
         for special, compute in _EXACT_POWERS.items():
             result = ops.select(ops.eq(exponent, special), compute(base), result)
     return result
+
+
+def _multiplied(base: Vector, exponent: float) -> Vector:
+    """A power by a multiple of a half, which rounds several times."""
+    if exponent < 0:
+        return ops.div(1, _multiplied(base, -exponent))
+    if exponent % 1:
+        return ops.mul(_multiplied(base, exponent - 0.5), ops.sqrt(base)) if exponent > 1 else ops.sqrt(base)
+    half = base if exponent == 1 else _multiplied(ops.mul(base, base), exponent // 2)
+    return ops.mul(half, base) if exponent > 1 and exponent % 2 else half
 
 
 def _integer_power(base: Vector, exponent: Vector) -> Vector:

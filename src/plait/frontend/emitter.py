@@ -46,9 +46,9 @@ class Unrolled:
 
 
 class Emitter(Builder):
-    def __init__(self, pins: frozenset[Hashable]) -> None:
+    def __init__(self, pins: frozenset[Hashable], *, fastmath: bool) -> None:
         super().__init__()
-        self.pins = pins
+        self.pins, self.fastmath = pins, fastmath
         self.parallel_loops: list[ParallelLoop] = []
         self.nonnegative: set[Value] = set()
         self.unrollable: dict[int, Unrolled] = {}

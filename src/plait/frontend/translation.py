@@ -52,10 +52,10 @@ def translate(
     pins: frozenset[Hashable] = frozenset()
     first_error: Fault | None = None
     while True:
-        emitter, inputs = Emitter(pins), Inputs(history)
+        emitter, inputs = Emitter(pins, fastmath=fastmath), Inputs(history)
         try:
             with emitter.active(), np.errstate(all="ignore"):
-                translation = _translate(Context(inputs, statements.run, function), emitter, arguments, fastmath)
+                translation = _translate(Context(inputs, statements.run, function), emitter, arguments)
             return translation, ([field.example for field in inputs.fields.values()], inputs.examples)
         except Restart as restart:
             assert not restart.pins <= pins, "a restart must pin something new"
@@ -76,7 +76,7 @@ def _fault(refusal: Refusal, emitter: Emitter) -> Fault:
     return Fault(CompileError(report(refusal.message, refusal.site or emitter.site, refusal.hint)), None)
 
 
-def _translate(context: Context, emitter: Emitter, arguments: Sequence[Any], fastmath: bool) -> Translation:
+def _translate(context: Context, emitter: Emitter, arguments: Sequence[Any]) -> Translation:
     inputs, function = context.inputs, context.kernel
     host, body = Host(function, FUNCTION), emitter.region()
     with emitter.inside(body):
@@ -96,7 +96,7 @@ def _translate(context: Context, emitter: Emitter, arguments: Sequence[Any], fas
         if op.name in _WRITES:
             writes.setdefault(op.attrs["field"].position, (op.attrs["name"], op.site))
     fields = tuple(field.param for field in inputs.fields.values())
-    compiled = Function(found.name, fields, region, fastmath)
+    compiled = Function(found.name, fields, region, emitter.fastmath)
     return Translation(
         compiled,
         tuple(inputs.guards),

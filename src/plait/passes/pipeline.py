@@ -8,6 +8,7 @@ from plait.passes.core.parts import uses_topology
 from plait.passes.loops.bounds import split_interior
 from plait.passes.loops.carry import carry_stores
 from plait.passes.loops.counters import free_counters
+from plait.passes.loops.hold import hold_cells
 from plait.passes.loops.sink import sink_stores
 from plait.passes.loops.walk import expand_loops
 from plait.passes.memory.accesses import lower_accesses
@@ -43,6 +44,7 @@ def stages(function: Function, machine: Machine, report: Report) -> Iterator[Fun
     yield (function := _divide_scatters(function, machine, report))  # chunks with their own cells, copies or logs
     yield (function := plan(function, machine, Report()))  # the loops that those two have added
     yield (function := split_interior(function))  # a version of its body without checks
+    yield (function := hold_cells(function))  # an iteration's own cells in registers
     yield (function := sink_stores(function))  # one store for both branches of an `if`
     yield (function := expand_loops(function, machine))  # tasks and serial loops
     yield (function := vectorise(function))  # iterations to lanes, branches to masks

@@ -315,6 +315,11 @@ class Folder(Builder):
         return whole.plus(quotient), remainder.times(common).shifted(rest.constant % common)
 
 
+def facts_about(value: Value) -> Facts:
+    """What the pass that made a value knew, of it and of the others in its function."""
+    return value.tracer.facts if isinstance(value.tracer, Folder) else Facts()
+
+
 def _separate(form: Form, divisor: int) -> tuple[Form, Form]:
     """`whole, rest` with `form == whole * divisor + rest`."""
     whole = frozenset((atom, factor // divisor) for atom, factor in form.terms if factor % divisor == 0)

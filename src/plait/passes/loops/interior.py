@@ -12,6 +12,8 @@ from plait.passes.core.linear import Form
 
 FAR = 2**61
 """Sums of a few numbers up to this cannot overflow."""
+EMPTY = -2 * FAR
+"""The end of a box that no loop reaches."""
 
 
 class Interior:
@@ -35,7 +37,7 @@ class Interior:
 
     def insist(self, condition: Vector) -> None:
         """Empty the box unless a fixed condition holds."""
-        self.highs[self.slowest] = ops.select(condition, self.b.value(self.highs[self.slowest]), -2 * FAR)
+        self.highs[self.slowest] = ops.select(condition, self.b.value(self.highs[self.slowest]), EMPTY)
 
     def intersect(self, other: "Interior") -> None:
         self.lows = list(map(ops.maximum, self.b.values(self.lows), other.lows))
@@ -64,7 +66,7 @@ class Interior:
             self.highs[axis] = ops.minimum(self.highs[axis], last // factor + 1)
         else:
             is_valid &= (least >= low) & (most < high)
-        self.highs[axis] = ops.select(is_valid, b.value(self.highs[axis]), -2 * FAR)
+        self.highs[axis] = ops.select(is_valid, b.value(self.highs[axis]), EMPTY)
         return True
 
     def require_unless_idle(self, index: Value, low: Vector, high: Vector) -> bool:

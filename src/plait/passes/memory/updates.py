@@ -1,16 +1,19 @@
 """Read, combine and write cells one lane after another: atomics, and the scatters that `bundles` leaves."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import accumulate
 
 import numpy as np
 
 from plait import ops
 from plait.ir import Op, Type, Value
-from plait.ops import INT64, Vector
+from plait.ops import INT64, DType, Vector
 from plait.passes.core.folder import Folder
 from plait.passes.core.scratch import fetch, put
 from plait.passes.memory.transfer import Transfer
+
+Address = tuple[Value, Value]
 
 
 def update(transfer: Transfer, op: Op, operands: Sequence[Value]) -> list[Value]:
@@ -21,8 +24,9 @@ def update(transfer: Transfer, op: Op, operands: Sequence[Value]) -> list[Value]
         return []
     if reducer == "take":
         return [_take(transfer, operands[1])]
-    if op.name == "atomic" and reducer == "add" and operands[1].dtype.kind in "iu" and _is_one_cell(transfer):
-        return [_add_together(transfer, operands[1], active=op.attrs.get("active", False))]
+    if op.name == "atomic" and reducer == "add" and operands[1].dtype.kind in "iuf" and _is_one_cell(transfer):
+        together = _add_in_turn if operands[1].dtype.kind == "f" else _add_together
+        return [together(transfer, operands[1], partial(_at_one_cell, transfer, active=op.attrs.get("active", False)))]
     values = ops.rearrange(np.ravel, operands[1])
     expected = ops.rearrange(np.ravel, operands[-1] if reducer == "cas" else operands[1])
 
@@ -57,47 +61,75 @@ def _is_one_cell(transfer: Transfer) -> bool:
     return transfer.lanes > 1 and all(form is not None and not form.span for form in forms)
 
 
-def _add_together(transfer: Transfer, values: Value, *, active: bool) -> Value:
+def _at_one_cell(transfer: Transfer, action: Callable[[Address], Value], *, active: bool) -> Value:
+    """What an action gives at the cell that all lanes name, if any lane is on."""
+    b, positions = transfer.b, [position[0] if position.shape else position for position in transfer.positions]
+    cell = Transfer(b, transfer.field, positions, b.any(transfer.mask), 64, fixed=transfer.fixed)
+    run = partial(cell.each_lane, lambda _, base, offset: [action((base, offset))], active=active)
+    return b.when(cell.mask, run, lambda: [transfer.type.dtype.type(0)])[0]
+
+
+def _add_together(transfer: Transfer, values: Value, at_cell: Callable[..., Value]) -> Value:
     """Lanes that count with one cell add their sum to it once, and each gets what it would have seen in its turn."""
     b, lanes, zero = transfer.b, transfer.lanes, values.dtype.type(0)
     sums = own = ops.select(transfer.mask, values, zero)
     for gap in (1 << power for power in range((lanes - 1).bit_length())):
         sums += ops.shuffle([sums, zero], np.array([lanes] * gap + list(range(lanes - gap))))
-    positions = [position[0] if position.shape else position for position in transfer.positions]
-    cell = Transfer(b, transfer.field, positions, b.any(transfer.mask), 64, fixed=transfer.fixed)
-
-    def add(_: int, base: Value, offset: Value) -> list[Value]:
-        return [atomic_update(b, (base, offset), transfer.type.unit, "add", sums[lanes - 1], sums[lanes - 1])]
-
-    (old,) = b.when(cell.mask, partial(cell.each_lane, add, active=active), lambda: [zero])
+    total = sums[lanes - 1]
+    old = at_cell(lambda address: atomic_update(b, address, transfer.type.unit, "add", total, total))
     result: Value = old + (sums - own)
     return result
 
 
+def _add_in_turn(transfer: Transfer, values: Value, at_cell: Callable[..., Value]) -> Value:
+    """The same for floats, which are added one after another, but with one swap."""
+    b, unit = transfer.b, transfer.type.unit
+    own = ops.select(transfer.mask, values, ops.identity("add", values.dtype))
+
+    def totals(old: Value) -> list[Value]:
+        return list(accumulate((own[lane] for lane in range(transfer.lanes)), ops.add, initial=old))
+
+    def add(address: Address) -> Value:
+        (guess,) = b.emit("read", address, [Type(values.dtype)], unit=unit)
+        return _swap(b, address, unit, lambda old: totals(old)[-1], guess)
+
+    result: Value = ops.shuffle(totals(at_cell(add))[:-1], ops.positions(values.shape))
+    return result
+
+
 def atomic_update(
-    b: Folder,
-    address: tuple[Value, Value],
-    unit: int,
-    reducer: str,
-    value: Value,
-    expected: Value,
-    guess: Vector = None,
+    b: Folder, address: Address, unit: int, reducer: str, value: Value, expected: Value, guess: Vector = None
 ) -> Value:
     """Gives the old value. A right `guess` at it saves a turn, where the machine has only a swap."""
-    dtype = value.dtype
-    word = np.dtype(f"u{dtype.itemsize}") if ops.kind(dtype) in "bf" else dtype
-    convert = ops.cast if dtype == ops.BOOL else ops.bitcast
+    if reducer == "cas" or value.dtype.kind in "iu":
+        return _exchange(b, address, unit, reducer, value, expected)
+    first = b.value(value.dtype.type(0)) if guess is None else guess
+    return _swap(b, address, unit, lambda old: ops.PRIMITIVES[reducer](old, value), first)
 
-    def exchange(reducer: str, new: Value, old: Value) -> Value:
-        return b.emit("exchange", [*address, new, old], [new.type], unit=unit, reducer=reducer)[0]
+
+def _swap(b: Folder, address: Address, unit: int, change: Callable[[Value], Value], guess: Value) -> Value:
+    """Try until no other thread has come between. Gives the value that was changed."""
 
     def attempt(old: Value) -> list[Vector]:
-        seen = exchange("cas", convert(ops.PRIMITIVES[reducer](convert(old, to=dtype), value), to=word), old)
+        seen = _exchange(b, address, unit, "cas", _as_word(change(_from_word(old, guess.dtype))), old)
         return [ops.ne(seen, old), seen]
 
-    if reducer == "cas" or word == dtype:
-        old = exchange(reducer, convert(value, to=word), convert(expected, to=word))
-    else:
-        (old,) = b.repeat(True, [word.type(0) if guess is None else convert(guess, to=word)], attempt)
-    result: Value = convert(old, to=dtype)
+    return _from_word(b.repeat(True, [_as_word(guess)], attempt)[0], guess.dtype)
+
+
+def _exchange(b: Folder, address: Address, unit: int, reducer: str, value: Value, expected: Value) -> Value:
+    words = _as_word(value), _as_word(expected)
+    (old,) = b.emit("exchange", [*address, *words], [words[0].type], unit=unit, reducer=reducer)
+    return _from_word(old, value.dtype)
+
+
+def _as_word(value: Value) -> Value:
+    """Atomics take integers."""
+    word = value.dtype if value.dtype.kind in "iu" else np.dtype(f"u{value.dtype.itemsize}")
+    result: Value = (ops.cast if value.dtype == ops.BOOL else ops.bitcast)(value, to=word)
+    return result
+
+
+def _from_word(word: Value, dtype: DType) -> Value:
+    result: Value = (ops.cast if dtype == ops.BOOL else ops.bitcast)(word, to=dtype)
     return result

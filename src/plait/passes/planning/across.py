@@ -49,14 +49,17 @@ def _lane_axis(loop: Op) -> int | None:
         return None
     if any(value.shape for value in _passed(body)):
         return None
-    votes = Counter(
-        _fastest(access, [*body.args, *op.regions[0].args])
+    fastest = {
+        access: _fastest(access, [*body.args, *op.regions[0].args])
         for op in inner
         for access in op.regions[0].walk()
         if access.name in ACCESSES
-    )
+    }
+    votes = Counter(fastest.values())
     outer = max(range(len(body.args)), key=lambda axis: votes[axis])
-    against = sum(count for axis, count in votes.items() if axis is not None and axis >= len(body.args))
+    # What does not move with the outer axis would be one element for all its lanes.
+    moving = (access for access in fastest if any(body.args[outer] in _terms(at) for at in access.operands[2:]))
+    against = sum((fastest[access] or 0) >= len(body.args) for access in moving)
     return outer if votes[outer] > against else None
 
 

@@ -149,7 +149,10 @@ class _Planner(Rewriter):
                 is_reused = op.name in ("load", "scatter") and len({axis for axis, _ in order.digits}) < rank
                 votes[order] += 1 if is_reused else (4 if op.name == "load" else 10) * (4 if is_tiled else 1)
                 voters.setdefault(order, op.attrs["field"])
-        return [(voters[order], order) for order, _ in votes.most_common()] or [(None, Order((), (None,) * rank))]
+        # In a tie, the fewer accesses that would have to gather their lanes, the better.
+        gathers = Counter(axis for order in votes for axis in {axis for axis, _ in order.digits} - {order.digits[0][0]})
+        ranked = sorted(votes, key=lambda order: (-votes[order], gathers[order.digits[0][0]]))
+        return [(voters[order], order) for order in ranked] or [(None, Order((), (None,) * rank))]
 
 
 def _is_accumulating(loop: Op, body: Region, fastmath: bool) -> bool:

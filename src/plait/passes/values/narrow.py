@@ -13,7 +13,7 @@ from plait import ops
 from plait.ir import Function, Op, Region, Value
 from plait.ops import INT32, INT64, PRIMITIVES, UINT64, Vector
 from plait.passes.core.facts import limits
-from plait.passes.core.folder import Folder
+from plait.passes.core.folder import facts_about
 from plait.passes.core.rewrite import Respeller
 
 _MODULAR = frozenset({"add", "sub", "mul", "neg", "and", "or", "xor", "not"})
@@ -63,7 +63,7 @@ def _stays_narrow(arg: Value, *values: Value) -> bool:
         seen.add(value)
         if value.op and value.op.name == "select":
             pending += value.op.operands[1:]
-        elif not (isinstance(value.tracer, Folder) and value.tracer.facts.interval(value).within(limits(INT32))):
+        elif not facts_about(value).interval(value).within(limits(INT32)):
             return False
     return True
 
