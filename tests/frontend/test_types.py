@@ -182,6 +182,15 @@ def test_powers_have_the_same_bits_however_the_exponent_is_given(target):
         given(2, -1)
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.int32, np.int64])
+def test_powers_of_two_and_of_minus_one(dtype, target):
+    kernel, exponents = pt.kernel(lambda n: (2**n, (-1) ** n)), np.array([0, 1, 6, 7, 8, 31, 32, 63, 64, 127], dtype)
+    assert [kernel(n) for n in exponents] == list(zip(2**exponents, (-1) ** exponents, strict=True))
+    assert {value.dtype for value in kernel(dtype(3))} == {np.dtype(dtype)}
+    with pytest.raises(ValueError, match="negative integer power"):
+        kernel(dtype(-1))
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_with_fastmath_a_small_power_is_a_product(dtype, target):
     exponents = (-7, -2, -1.5, -0.5, 1.5, 2.5, 4, 6, 13, 16)

@@ -68,7 +68,15 @@ def clipped(x, i, j):
     return x[first[0], first[1]] - x[second[0], second[1]]
 
 
-BY_HAND = [guarded, excluded, chosen, lapped, clipped]
+def windowed(x, i, j):
+    total = F(0)
+    for a in range(max(i - 1, 0), min(i + 2, x.shape[0])):
+        for b in range(max(j - 2, 0), min(j + 1, x.shape[1])):
+            total = 2 * total + x[a, b]
+    return total
+
+
+BY_HAND = [guarded, excluded, chosen, lapped, clipped, windowed]
 
 
 @pytest.mark.parametrize("layout", ["array", "tiles", "sparse"])
@@ -97,6 +105,32 @@ def test_every_comparison_with_an_end_changes_at_the_right_cell(gap, layout):
         return F(total) + x[max(i - 1, 0), max(j - 1, 0)] * 4096
 
     check(cell, layout)
+
+
+def test_a_window_of_any_radius_is_read_in_rows():
+    def cell(x, i, j, radius):
+        total = F(0)
+        for b in range(j - radius, j + radius + 1):
+            total += x[i, min(max(b, 0), x.shape[1] - 1)] * (b - j)
+        return total
+
+    for radius in -1, 0, 3, 50:
+        check(cell, "array", radius)
+    assert "gather" not in each.inspect(cell, random_grid(), random_grid(), 3, target="x86-64-v3").report
+
+
+def test_a_loop_over_many_directions_is_unrolled_for_its_table_and_its_vector():
+    def cell(x, i, j, table):
+        seen = np.zeros(19, F)
+        for q in range(19):
+            seen[q] = x[(i + table[q, 0]) % SIDE, (j + table[q, 1]) % SIDE]
+        return seen[3] - 2 * seen[18]
+
+    table = np.random.default_rng(0).integers(-2, 3, (19, 2))
+    check(cell, "array", table)
+    assert not {"for", "select"} & {
+        op.name for op in interior_of(each, cell, random_grid(), random_grid(), table).walk()
+    }
 
 
 def test_a_branch_for_the_end_of_a_row_keeps_its_checks():

@@ -141,7 +141,11 @@ def _multiplied(base: Vector, exponent: float) -> Vector:
 def _integer_power(base: Vector, exponent: Vector) -> Vector:
     message = "an integer cannot be raised to a negative integer power; make the base a float"
     emitter().check(every(ops.le(0, exponent)), lambda: ValueError(message))
-    folded = known(exponent)
+    folded, root = known(exponent), known(base)
+    if folded is None and root is not None and np.all(root == 2):
+        return ops.shl(np.ones_like(root), exponent)
+    if folded is None and root is not None and np.all(root == -1):
+        return ops.sub(1, ops.shl(ops.and_(exponent, 1), 1))
     if folded is None or len(np.unique(folded)) != 1:
         return prelude.power(base, ops.maximum(exponent, 0))
     result = np.ones(base.shape, base.dtype)[()]

@@ -93,13 +93,15 @@ def _unlimited(interior: Interior, name: str, x: Value, y: Value, *, is_limit: b
 
 
 def _indices(body: Region) -> frozenset[Value]:
-    """The values that become an index, perhaps after being limited or chosen."""
+    """The values that become an index, perhaps after being limited or chosen, or that bound a loop over one."""
     pending = [index for op in body.walk() if op.name in ACCESSES for index in op.operands[2:]]
+    ranges = {op.regions[0].args[0]: op.operands[:2] for op in body.walk() if op.name == "for"}
     found = set()
     while pending:
         value = pending.pop()
         if value not in found and value.op and value.op.name in (*_LIMITERS, "select"):
             pending += value.op.operands
+        pending += ranges.pop(value, ())
         found.add(value)
     return frozenset(found)
 

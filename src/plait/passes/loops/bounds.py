@@ -15,7 +15,7 @@ from plait.ir.machine import ACCESSES, is_proved
 from plait.ops import Vector
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.loops.borders import Borders
-from plait.passes.loops.interior import Interior
+from plait.passes.loops.interior import FAR, Interior
 from plait.passes.loops.invariants import hoist_loads
 from plait.passes.memory.addressing import bounds_of
 from plait.passes.planning.plan import is_by_rows
@@ -97,12 +97,17 @@ class _Splitter(Rewriter):
         return self.copy(op, operands, proved=frozenset(proved), at_edge=at_edge)
 
     def serial(self, interior: Interior, op: Op, operands: list[Value]) -> Sequence[Value]:
+        """A window that moves with the loop, as `range(i - r, i + r + 1)`, is counted from 0, alike in all lanes."""
         b, (start, stop, *state) = self.b, operands
+        shift, length = b.value(0), b.facts.scalar_form(stop).plus(b.facts.scalar_form(start), -1)
+        is_window = not interior.is_fixed(start) and all(interior.is_fixed(atom) for atom, _ in length.terms)
+        if is_window and interior.require(start, -FAR, FAR) and interior.require(stop, -FAR, FAR):
+            shift, start, stop = start, b.value(0), b.compute(length)
 
         def body(counter: Value, *carried: Value) -> list[Value]:
             are_fixed = interior.is_fixed(start) and interior.is_fixed(stop)
             if counter.op is None and are_fixed and not interior.is_fixed(counter):
                 interior.counters[counter] = b.facts.scalar_form(start), b.facts.scalar_form(stop).shifted(-1)
-            return self.inline(op.regions[0], counter, *carried)
+            return self.inline(op.regions[0], counter + shift, *carried)
 
         return b.count(start, stop, state, body)

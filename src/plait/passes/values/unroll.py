@@ -26,6 +26,7 @@ from plait.ops import Shape, Vector
 from plait.passes.core.folder import Folder
 from plait.passes.core.options import Machine, Report
 from plait.passes.core.prune import prune
+from plait.passes.values.sizes import constant_ranges, is_tiny, is_worth_unrolling
 
 Pieces = Sequence[Value]
 """One value's elements, in row-major order."""
@@ -33,8 +34,6 @@ Pieces = Sequence[Value]
 _SHORT_ROW = 4
 _LONG_ROW = 16
 _LARGE_VECTOR = 32
-_LIST_STORE = 1024
-"""The operations of a store to a list, which may have to extend it, lane by lane."""
 
 
 def unroll(function: Function, machine: Machine, report: Report) -> Function:
@@ -224,7 +223,7 @@ class _Unroller:
             return b.repeat(operands[0], operands[1:], bodies[0])
         start, stop, *state = operands
         trips = b.trips(start, stop)
-        if trips is None or not self.in_parallel or not _worth_unrolling(trips, op):
+        if trips is None or not self.in_parallel or not is_worth_unrolling(trips, op):
             return b.count(start, stop, state, bodies[0])
         for trip in range(trips):
             state = bodies[0](start + trip, *state)
@@ -233,7 +232,7 @@ class _Unroller:
     def parallel(self, op: Op) -> Sequence[Pieces]:
         b, region, types = self.b, op.regions[0], types_of(op.results)
         rank = len(region.args)
-        if not rank or (self.in_parallel and _is_tiny(op)):
+        if not rank or (self.in_parallel and is_tiny(op)):
             return _regroup(self.iterate(op), types, self.width)
         inner = list(region.walk())
         vectorised = not any(map(_takes_lanes, inner))
@@ -255,7 +254,7 @@ class _Unroller:
 
     def iterate(self, op: Op) -> list[Vector]:
         """Every iteration of a small parallel loop in turn, and the even-odd trees of their results."""
-        ranges, body = _ranges(op) or [], self.body(op.regions[0])
+        ranges, body = constant_ranges(op) or [], self.body(op.regions[0])
         leaves = [body(*self.b.values(index)) for index in product(*ranges)]
         trees = []
         for column, reducer in enumerate(self.reducers(op)):
@@ -278,49 +277,8 @@ def _batches(items: list[Value], size: int) -> Iterator[list[Value]]:
     return (items[start : start + size] for start in range(0, len(items), size))
 
 
-def _ranges(loop: Op) -> list[range] | None:
-    """The ranges of a `for` or a parallel loop, if they are constants."""
-    rank = 1 if loop.name == "for" else len(loop.regions[0].args)
-    bounds = [bound.constant for bound in loop.operands[: 2 * rank]]
-    if any(bound is None for bound in bounds):
-        return None
-    return [range(int(bounds[axis]), int(bounds[rank + axis])) for axis in range(rank)]
-
-
-def _trips(loop: Op) -> int | None:
-    ranges = _ranges(loop)
-    return None if ranges is None else prod(max(axis.stop - axis.start, 0) for axis in ranges)
-
-
 def _takes_lanes(op: Op) -> bool:
     """Whether an operation fills the SIMD lanes better than the iterations of the loop around it would."""
     if op.name in ("load", "store"):
         return op.attrs["tile"] or prod(op.operands[0].shape) >= _LARGE_VECTOR
-    return op.name == "parallel" and not _is_tiny(op)
-
-
-def _is_tiny(loop: Op) -> bool:
-    """Whether an inner parallel loop is better unrolled, leaving the lanes to the loop around it."""
-    trips, field = _trips(loop), loop.attrs["field"]
-    if trips is None or (field and field.type.sparse):
-        return False
-    return trips == 1 or (0 < trips <= 32 and trips * _size(loop.regions[0]) <= 8192)
-
-
-def _worth_unrolling(trips: int, loop: Op) -> bool:
-    """A constant counter turns neighbours into constant shifts, and indices into vectors into names."""
-    return trips <= 16 and trips * _size(loop.regions[0]) <= (4096 if trips <= 4 else 768)
-
-
-def _size(region: Region) -> int:
-    """About how many operations a region comes to."""
-    total = 0
-    for op in region.ops:
-        if op.regions:
-            trips = _trips(op) if op.name in ("for", "parallel") else None
-            total += sum(map(_size, op.regions)) * (trips if trips and trips <= 32 else 1)
-        elif op.name == "store" and op.attrs["field"].type.gate().test == "length":
-            total += _LIST_STORE
-        elif op.name not in ("const", "shuffle"):
-            total += prod(op.operands[0].shape) if op.operands else 1
-    return total
+    return op.name == "parallel" and not is_tiny(op)
