@@ -57,6 +57,15 @@ def chosen(x, i, j):
     return x[i - 1 if i else last, j] + 2 * x[i, 0 if j == last else j + 1]
 
 
+def mended(x, i, j):
+    left, right = j - 1, j + 2
+    if left < 0:
+        left += SIDE
+    if right >= SIDE:
+        right = j
+    return x[i, left] - 2 * x[i + 1 if i != SIDE - 1 else 0, right]
+
+
 def lapped(x, i, j):
     n, m = x.shape
     return x[(i + n - 1) % n, j] + 2 * x[i, (j - 2 + m) % m] + x[(i + 1) % n, j % m]
@@ -76,7 +85,7 @@ def windowed(x, i, j):
     return total
 
 
-BY_HAND = [guarded, excluded, chosen, lapped, clipped, windowed]
+BY_HAND = [guarded, excluded, chosen, mended, lapped, clipped, windowed]
 
 
 @pytest.mark.parametrize("layout", ["array", "tiles", "sparse"])
@@ -105,6 +114,16 @@ def test_every_comparison_with_an_end_changes_at_the_right_cell(gap, layout):
         return F(total) + x[max(i - 1, 0), max(j - 1, 0)] * 4096
 
     check(cell, layout)
+
+
+def test_a_choice_of_neighbour_turns_at_any_limit():
+    def cell(x, i, j, limit):
+        return x[i - 1 if i > limit and i else i, j] + 100 * x[i, j + 1 if j + 1 < limit else 0]
+
+    for limit in -(2**63), -1, 0, 17, SIDE:
+        check(cell, "array", limit)
+    with pytest.raises(IndexError):
+        each(cell, random_grid(), random_grid(), 2**63 - 1)
 
 
 def test_a_window_of_any_radius_is_read_in_rows():

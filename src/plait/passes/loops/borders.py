@@ -5,20 +5,18 @@ interior, so it must be told from a pattern such as `i % 8` or `i < n // 2`, whi
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple, Self
 
 from plait import ops
 from plait.ir import Op, Region, Value
 from plait.ir.machine import ACCESSES
 from plait.ops import INT64, PRIMITIVES, Vector
-from plait.passes.core.facts import Interval
 from plait.passes.core.folder import Folder
 from plait.passes.core.linear import Form
 from plait.passes.loops.interior import FAR, Interior, clamped
 
 _LIMITERS = ("mod", "minimum", "maximum")
 _TESTS = ("lt", "le", "eq", "ne")
-_SAFE = Interval(-3 * FAR // 2, 3 * FAR // 2)
-"""Holds every index, and no two of its numbers differ by more than an int64."""
 _THICKEST = 3
 """The cells of a border that a test marks."""
 _SHORTEST = 16
@@ -46,29 +44,71 @@ class Borders:
         if op.name in _LIMITERS and op.results[0] in self.indices:
             is_limit = any((op.name, operand) in self.limits for operand in op.operands)
             return _unlimited(interior, op.name, *operands, is_limit=is_limit)
-        if op.name in _TESTS and self.starts and operands[0].dtype == INT64 and not operands[0].shape:
-            return self._decided(interior, op.name, *operands)
+        if op.name == "select" and op.results[0] in self.indices:
+            return _neighbour(interior, *operands)
+        if op.name in _TESTS and self.starts and (test := _Test.of(interior, op.name, *operands)):
+            return self._decided(interior, test)
         return None
 
-    def _decided(self, interior: Interior, name: str, x: Value, y: Value) -> Vector | None:
+    def _decided(self, interior: Interior, test: "_Test") -> Vector | None:
         """The outcome of a test of an index against about the loop's start, or about any of its stops."""
-        b, test = interior.b, PRIMITIVES[name].meaning
-        forms = b.facts.scalar_form(x), b.facts.scalar_form(y)
-        if not all(b.facts.reach(form).within(_SAFE) for form in forms):
+        if test.axis not in self.starts:
             return None
-        difference = forms[0].plus(forms[1], -1)
-        for axis, start in self.starts.items():
-            arg = interior.args[axis]
-            sign = dict(difference.terms).get(arg, 0)
-            crossing = Form.of(arg).plus(difference, -sign)
-            for inward, end in ((1, start), *((-1, stop) for stop in self.stops)) if abs(sign) == 1 else ():
-                gap = crossing.plus(b.facts.scalar_form(end), -1)
-                if gap.is_number and abs(gap.constant) <= _THICKEST:
-                    outcome = test(sign * inward, 0)
-                    nearest = end + (gap.constant + inward * int(test(0, 0) != outcome))
-                    low, high = (nearest, _SAFE.high) if inward > 0 else (_SAFE.low, nearest + 1)
-                    return outcome if interior.require(arg, low, high) else None
+        for inward, end in (1, self.starts[test.axis]), *((-1, stop) for stop in self.stops):
+            gap = test.crossing.plus(interior.b.facts.scalar_form(end), -1)
+            if gap.is_number and abs(gap.constant) <= _THICKEST:
+                return test.outcome(inward) if test.settle(interior, inward) else None
         return None
+
+
+class _Test(NamedTuple):
+    """A comparison of two values whose difference is `sign * (index - crossing)`, for one index of the loop."""
+
+    name: str
+    operands: tuple[Value, Value]
+    axis: int
+    sign: int
+    crossing: Form
+
+    @classmethod
+    def of(cls, interior: Interior, name: str, x: Value, y: Value) -> Self | None:
+        if x.dtype != INT64 or x.shape:
+            return None
+        form = interior.b.facts.scalar_form
+        difference = form(x).plus(form(y), -1)
+        match [(atom, factor) for atom, factor in difference.terms if not interior.is_fixed(atom)]:
+            case [(arg, 1 | -1 as sign)] if arg in interior.args:
+                return cls(name, (x, y), interior.args.index(arg), sign, Form.of(arg).plus(difference, -sign))
+        return None
+
+    def outcome(self, inward: int) -> Vector:
+        """Above the crossing for 1, below it for -1, and at it for 0."""
+        return PRIMITIVES[self.name].meaning(self.sign * inward, 0)
+
+    def settle(self, interior: Interior, inward: int) -> bool:
+        """Keep the interior to one side, and to where neither operand wraps."""
+        if not all(interior.require(operand, -FAR // 4, FAR // 4) for operand in self.operands):
+            return False
+        nearest = interior.b.compute(self.crossing) + inward * int(self.outcome(0) != self.outcome(inward))
+        return interior.require(interior.args[self.axis], *((nearest, FAR) if inward > 0 else (-FAR, nearest + 1)))
+
+
+def _neighbour(interior: Interior, condition: Value, yes: Value, no: Value) -> Value | None:
+    """The usual side of an index such as `j + 1 if j < n - 1 else 0`."""
+    made = condition.op
+    if not (made and made.name in _TESTS and (test := _Test.of(interior, made.name, *made.operands))):
+        return None
+    if yes.dtype != INT64 or yes.shape:
+        return None
+    shifts = [interior.b.facts.scalar_form(side).plus(Form.of(interior.args[test.axis]), -1) for side in (yes, no)]
+    match [(side, shift.constant) for side, shift in zip((yes, no), shifts, strict=True) if _is_step(shift)]:
+        case [(side, step)] if test.outcome(inward := -1 if step > 0 else 1) == (side is yes):
+            return side if test.settle(interior, inward) else None
+    return None
+
+
+def _is_step(shift: Form) -> bool:
+    return shift.is_number and 0 < abs(shift.constant) <= _THICKEST
 
 
 def _unlimited(interior: Interior, name: str, x: Value, y: Value, *, is_limit: bool) -> Value | None:
