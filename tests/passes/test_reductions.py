@@ -285,3 +285,19 @@ def test_the_lanes_of_a_matrix_product_go_where_nothing_is_gathered(function):
     kernel(a, b, c)
     np.testing.assert_array_equal(c, a @ b)
     assert "gather" not in kernel.inspect(a, b, c, target="x86-64-v3").report
+
+
+@pytest.mark.parametrize("side", [9, 70, 131])
+def test_the_residual_of_a_stencil_has_the_bits_of_its_sum(side):
+    @pt.kernel
+    def residual(x, y):
+        total = 0
+        for i, j in x:
+            y[i, j] = x[i - 1, j] + x[i, j - 1] + x[i, j + 1]
+            total += y[i, j]
+        return total
+
+    x = np.random.default_rng(side).random((7, side), np.float32)
+    y, padded = np.zeros_like(x), np.pad(x, 1)
+    assert residual(pt.asfield(x, boundary="constant"), y) == pt.sum(y)
+    np.testing.assert_array_equal(y, padded[:-2, 1:-1] + padded[1:-1, :-2] + padded[1:-1, 2:])

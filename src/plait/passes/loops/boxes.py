@@ -117,7 +117,7 @@ class Boxes:
     def near_edge(self, corner: Sequence[Value], state: State) -> State:
         """One visit of a group that is not all interior. In a dense tile at the field's edge, most still are."""
         edge = partial(self.edge, corner, state)
-        if not (self.lows and self.walk.unrolled) or self.sparse or self.leaves:
+        if not (self.lows and self.walk.unrolled) or self.sparse:
             return edge()
         is_inside = self.is_interior(corner, self.walk.order, self.walk.extents(self.walk.lanes))
         return self.b.when(is_inside, partial(self.interior, corner, state, is_single=True), edge)
