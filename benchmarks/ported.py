@@ -82,6 +82,46 @@ def primes(parallel: Any, _: np.random.Generator) -> Case:
     return run, [np.zeros(200_000, np.int32)], sieve[2:]
 
 
+def search(parallel: Any, rng: np.random.Generator) -> Case:
+    def run(edges, x, out):
+        for i in parallel(len(x)):
+            k = 0
+            while k < len(edges):
+                if edges[k] > x[i]:
+                    break
+                k += 1
+            out[i] = k
+
+    edges, x = np.sort(rng.random(100, np.float32)), rng.random(10**5, np.float32)
+    return run, [edges, x, np.zeros(len(x), np.int64)], np.searchsorted(edges, x, "right")
+
+
+def forces(parallel: Any, rng: np.random.Generator) -> Case:
+    def run(x, force):
+        for i in parallel(len(x)):
+            force[i, 0] = force[i, 1] = 0
+            for j in range(len(x)):
+                a, b = x[j, 0] - x[i, 0], x[j, 1] - x[i, 1]
+                force[i, 0] += a / (a * a + b * b + 0.01)
+                force[i, 1] += b / (a * a + b * b + 0.01)
+
+    x = rng.random((2000, 2))
+    apart = x - x[:, None]
+    return run, [x, np.zeros_like(x)], (apart / ((apart**2).sum(2, keepdims=True) + 0.01)).sum(1)
+
+
+def streaming(parallel: Any, rng: np.random.Generator) -> Case:
+    def run(steps, f, g):
+        n = f.shape[1]
+        for i in parallel(n):
+            for j in parallel(n):
+                for q in range(9):
+                    g[q, i, j] = f[q, (i - steps[q, 0]) % n, (j - steps[q, 1]) % n]
+
+    steps, f = np.array(list(np.ndindex(3, 3))) - 1, rng.random((9, 500, 500), np.float32)
+    return run, [steps, f, np.zeros_like(f)], np.array([np.roll(f[q], steps[q], (0, 1)) for q in range(9)])
+
+
 def prepare(case: Callable[..., Case], is_plait: bool) -> Step:
     jit, parallel = (pt.kernel, pt.grid) if is_plait else start_numba()
     function, arguments, expected = case(parallel, np.random.default_rng(0))
@@ -95,6 +135,9 @@ CASES = {
     "maximum of 1M float64 in a `range` loop": largest,
     "running sum of 1M float64 through memory": recurrence,
     "trial division of 200,000 numbers": primes,
+    "100,000 searches of 100 edges, with `break`": search,
+    "forces on 2,000 bodies, added in place": forces,
+    "periodic streaming on a D2Q9 lattice, by a table": streaming,
 }
 SPEED = [
     Comparison(title, Side("Plait", prepare, (case, True)), Side("Numba", prepare, (case, False), peer="numba"))

@@ -146,6 +146,10 @@ class Expressions:
     def confined(self, index, span):
         if index.fits(span):
             return index.text
+        sticks_out = span and (index.span.start < span.start) != (index.span.stop > span.stop)
+        if sticks_out and self.chance(0.5):
+            test = f">= {span.start}" if index.span.start < span.start else f"< {span.stop}"
+            return f"({index.text} if {index.text} {test} else {self.rng.choice(span)})"
         if self.chance(0.5):
             return f"min(max(np.int64({index.text}), {span.start}), {span.stop - 1})"
         lap = f" + {len(span)}" * self.chance(0.3)

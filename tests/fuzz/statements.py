@@ -39,7 +39,7 @@ class Statements(Expressions):
             forms = [self.define] * 3 + [self.assign] * 3 + [self.leave, self.check]
             forms += [self.store, self.reduce, self.scatter] * 3 if scope.parallel else alone
             if depth > 0:
-                forms += [self.branch] * 3 + [self.count_up, self.count_up, self.repeat]
+                forms += [self.branch] * 3 + [self.count_up, self.count_up, self.repeat, self.search, self.window]
                 forms += [self.parallel] * bool(scope.parallel)
             more = None
             while more is None:
@@ -129,6 +129,32 @@ class Statements(Expressions):
         test = f"{name} < 4" + f" and {self.condition(scope)}" * (steps_first or self.chance(0.5))
         loop = suite(f"while {test}:", step + body if steps_first else body + step)
         return [*before, f"{name} = 0", *loop], scope.plus(variables=[Variable(name, "int64")] * self.chance(0.5))
+
+    def search(self, scope, _):
+        """A loop that leaves before its counter steps, and keeps the counter or where it was."""
+        if scope.trips * 4 > self.most_trips:
+            return None, scope
+        rng, name, found = self.rng, self.fresh("n"), self.fresh("v")
+        start = rng.choice(["0", "count % 3", f"np.int64({self.value(scope, 'uint8', depth=0)}) & 3"])
+        inner = scope.plus(indices=[Index(name, range(4))])
+        body = suite(f"if {self.condition(inner)}:", [f"{found} = {name}", "break"])
+        body += self.assign(inner, 0)[0] or []
+        loop = suite(f"while {name} {rng.choice(['< 4', '<= 3'])}:", [*body, f"{name} += {rng.choice([1, 1, 2])}"])
+        results = [Variable(each, "int64") for each in rng.sample([name, found], rng.randint(1, 2))]
+        return [f"{name}, {found} = np.int64({start}), np.int64(-1)", *loop], scope.plus(variables=results)
+
+    def window(self, scope, _):
+        """A loop over the neighbours of an index, which may add each to the iteration's own cell."""
+        if not scope.parallel or scope.trips * 4 > self.most_trips:
+            return None, scope
+        rng, name, centre = self.rng, self.fresh("s"), self.rng.choice(scope.parallel)
+        low, high, span = f"{centre.text} - {rng.choice(['1', 'count % 2'])}", f"{centre.text} + 2", centre.span
+        if self.chance(0.5):
+            low, high = f"max({low}, {span.start})", f"min({high}, {span.stop})"
+        else:
+            span = range(span.start - 1, span.stop + 1)
+        inner = replace(scope.plus(indices=[Index(name, span, centre.axis)]), exits=(), trips=scope.trips * 4)
+        return suite(f"for {name} in range({low}, {high}):", self.effects(inner, 1, 0)), scope
 
     def place(self, scope, field):
         """A cell for each iteration that no other has, or None if the field has too few axes."""
