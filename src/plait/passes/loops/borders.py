@@ -133,15 +133,17 @@ def _unlimited(interior: Interior, name: str, x: Value, y: Value, *, is_limit: b
 
 
 def _indices(body: Region) -> frozenset[Value]:
-    """The values that become an index, perhaps after being limited or chosen, or that bound a loop over one."""
-    pending = [index for op in body.walk() if op.name in ACCESSES for index in op.operands[2:]]
-    ranges = {op.regions[0].args[0]: op.operands[:2] for op in body.walk() if op.name == "for"}
+    """The values that become an index, perhaps after being limited or chosen, or that are both ends of a window."""
+    inner = list(body.walk())
+    pending = [index for op in inner if op.name in ACCESSES for index in op.operands[2:]]
+    own = {*body.args, *(result for op in inner for result in op.results)}
+    windows = {op.regions[0].args[0]: op.operands[:2] for op in inner if op.name == "for" and own >= {*op.operands[:2]}}
     found = set()
     while pending:
         value = pending.pop()
         if value not in found and value.op and value.op.name in (*_LIMITERS, "select"):
             pending += value.op.operands
-        pending += ranges.pop(value, ())
+        pending += windows.pop(value, ())
         found.add(value)
     return frozenset(found)
 

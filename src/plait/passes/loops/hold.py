@@ -120,7 +120,8 @@ def _are_apart(b: Folder, body: Region, held: Sequence[Sequence[_Access]]) -> Va
     fields = [accesses[0].op.attrs["field"] for accesses in held]
     written = [field for field in fields_in(body, "store", "scatter", "atomic") if not field.type.sparse]
     own = [field for field in fields if field in written]
-    result: Value = are_apart(b, written, fields) & are_apart(b, own, fields_in(body, *ACCESSES))
+    apart = partial(are_apart, b, may_interleave=True)
+    result: Value = apart(written, fields) & apart(own, fields_in(body, *ACCESSES))
     return result
 
 

@@ -37,7 +37,7 @@ def hoist_loads(rewriter: Rewriter, body: Region) -> Hoisted:
     early = {*takewhile(lambda op: op.name not in WRITES, inner)} - _inside(inner, "for")
     late = [op.attrs["field"] for op in needed if op.name == "load" and op not in early]
     targets = [field for field in written.values() if not field.type.sparse and not views.is_placed_late(field)]
-    is_valid, loads = are_apart(b, targets, late), {}
+    is_valid, loads = are_apart(b, targets, late, may_interleave=True), {}
     for op in needed:
         operands = [rewriter.new[operand] for operand in op.operands]
         if op.name == "load":
@@ -61,9 +61,8 @@ def _fixed(body: Region, inner: Sequence[Op], written: set[int]) -> list[Op]:
     """The operations whose results no iteration changes. A `while` loop may be waiting for another thread's write."""
     changing, waiting, found = set(body.args), _inside(inner, "while"), []
     for op in inner:
-        if changing.isdisjoint(op.operands) and (
-            op.name in PURE or (_is_plain_load(op, written) and op not in waiting)
-        ):
+        is_plain = op.name in PURE or (_is_plain_load(op, written) and op not in waiting)
+        if is_plain and changing.isdisjoint(op.operands):
             found.append(op)
         else:
             changing.update(op.results, *(region.args for region in op.regions))

@@ -2,13 +2,16 @@
 
 from collections.abc import Iterable
 from functools import reduce
+from itertools import takewhile
+from math import prod
+from typing import NamedTuple
 
 from plait import ops
 from plait.ir import FieldParam, Region, Value
 from plait.passes.core.folder import Folder
 from plait.passes.core.views import is_placed_late
 from plait.passes.memory.addressing import bounds_of, stride_of, word
-from plait.storage.fieldtype import Word
+from plait.storage.fieldtype import SHORT, Word
 
 
 def fields_in(body: Region, *names: str) -> list[FieldParam]:
@@ -22,12 +25,44 @@ def is_strided(field: FieldParam) -> bool:
     return not type.sparse and not type.swizzle and all(digit.size is None for digit in type.block.digits)
 
 
-def are_apart(b: Folder, written: Iterable[FieldParam], others: Iterable[FieldParam]) -> Value:
-    """Whether no written field, which must be dense, shares memory with a different one of the others."""
-    dense = [field for field in others if not field.type.sparse]
-    pairs = [(span_of(b, mine), span_of(b, other)) for mine in written for other in dense if other is not mine]
-    result: Value = reduce(ops.and_, ((a[1] <= c[0]) | (c[1] <= a[0]) for a, c in pairs), b.value(True))
+def are_apart(
+    b: Folder, written: Iterable[FieldParam], others: Iterable[FieldParam], *, may_interleave: bool = False
+) -> Value:
+    """Whether no written field, which must be dense, shares memory with a different one of the others.
+
+    Columns of one array count as sharing it, unless they `may_interleave`, which takes a longer test.
+    """
+    result, dense = b.value(True), [field for field in others if not field.type.sparse]
+    for mine, other in ((mine, other) for mine in written for other in dense if other is not mine):
+        (low, high), (other_low, other_high) = span_of(b, mine), span_of(b, other)
+        is_apart = (high <= other_low) | (other_high <= low)
+        if may_interleave and (first := _comb_of(b, mine)) and (second := _comb_of(b, other)):
+            gap = (other_low - low) % first.period
+            fits = (first.width <= gap) & (gap + second.width <= first.period)
+            is_apart |= first.is_regular & second.is_regular & ops.eq(first.period, second.period) & fits
+        result &= is_apart
     return result
+
+
+class _Comb(NamedTuple):
+    """If it `is_regular`, a field lies in the first `width` bytes of each `period`, counted from its lowest."""
+
+    width: Value
+    period: Value
+    is_regular: Value
+
+
+def _comb_of(b: Folder, field: FieldParam) -> _Comb | None:
+    """None unless the field may have gaps between its cells or its short rows."""
+    type, digits = field.type, field.type.block.digits
+    short = [*takewhile(lambda digit: (type.extents[digit.axis] or SHORT + 1) <= SHORT, digits)]
+    counts, long = [type.extents[digit.axis] or 1 for digit in short], digits[len(short) :]
+    if not is_strided(field) or not long or (long[0].stride or 0) * type.unit == prod(counts) * type.dtype.itemsize:
+        return None
+    steps = [ops.absolute(stride_of(b, field, digit)) * type.unit for digit in digits]
+    width = sum((step * (count - 1) for step, count in zip(steps, counts, strict=False)), b.value(type.dtype.itemsize))
+    period, *slower = steps[len(short) :]
+    return _Comb(width, period, reduce(ops.and_, (ops.eq(step % period, 0) for step in slower), period > 0))
 
 
 def span_of(b: Folder, field: FieldParam) -> tuple[Value, Value]:

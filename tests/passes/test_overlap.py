@@ -1,0 +1,42 @@
+"""The run-time test for shared memory, against NumPy's exact one."""
+
+from itertools import permutations
+
+import numpy as np
+
+import plait as pt
+from plait.backend.cpu import compiler, targets
+from plait.backend.cpu.program import Program
+from plait.ir import FieldParam, Function
+from plait.passes.core.folder import Folder
+from plait.passes.memory.overlap import are_apart
+from plait.passes.values.legalise import legalise
+
+
+def are_found_apart(first, second):
+    b, fields = Folder(), [pt.asfield(first), pt.asfield(second)]
+    params = tuple(FieldParam(number, "x", field._type) for number, field in enumerate(fields))
+    body = b.nest("task", (), lambda: [are_apart(b, params[:1], params[1:], may_interleave=True)])
+    function = legalise(Function("apart", params, body), targets.host().machine)
+    return bool(Program(function, compiler.compile_lowered(function, targets.host()))(fields, [])[0])
+
+
+def test_columns_of_one_array_are_apart():
+    table, grid = np.zeros((30, 8), np.float32), np.zeros((6, 7, 3))
+    records = np.zeros(9, [("x", np.float32, 3), ("mass", np.float64)])
+    pairs = (table[:, :3], table[::-1, 3:7]), (grid[..., 0], grid[1:, :, 2]), (records["x"], records["mass"])
+    assert all(are_found_apart(*pair) for both in pairs for pair in permutations(both))
+
+
+def test_views_that_share_a_byte_are_never_found_apart():
+    memory, rng, outcomes = np.zeros(4096, np.uint8), np.random.default_rng(0), set()
+
+    def view():
+        dtype, period = np.dtype(rng.choice(["u2", "u4"])), rng.choice([16, 16, 16, -16, 24, 0])
+        strides = rng.choice([8, 8, 9]) * 16 + rng.choice([0, 0, 0, 4]), period, rng.choice([1, -1]) * dtype.itemsize
+        return np.ndarray((5, 6, rng.integers(2, 4)), dtype, memory, 1024 + 2 * rng.integers(16), strides)
+
+    for _ in range(60):
+        first, second = view(), view()
+        outcomes.add((are_found_apart(first, second), np.shares_memory(first, second)))
+    assert outcomes == {(True, False), (False, False), (False, True)}
