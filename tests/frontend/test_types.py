@@ -201,7 +201,7 @@ def test_with_fastmath_a_small_power_is_a_product(dtype, target):
 
     x = dtype(1.2345678)
     np.testing.assert_allclose(powers(x), [float(x) ** exponent for exponent in exponents], 16 * np.finfo(dtype).eps)
-    assert "bitcast" not in powers.inspect(x).mlir
+    assert "bitcast" not in powers.inspect(x, target="native").mlir
 
 
 def test_rounding(target):
