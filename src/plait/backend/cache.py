@@ -104,16 +104,27 @@ def _sources() -> bytes | None:
     """A digest of Plait's own text. None if it was edited after the import, when the files may not be what runs."""
     texts, now = list[bytes](), time()
     try:
-        for parent, _, names in sorted(os.walk(Path(__file__).parents[1])):
-            for name in sorted(name for name in names if name.endswith((".py", ".ll"))):
-                with open(os.path.join(parent, name), "rb", buffering=0) as file:
-                    texts += name.encode(), file.read()
-                    # A time in the future comes from another machine's clock.
-                    if IMPORTED_AT <= os.fstat(file.fileno()).st_mtime <= now + 1:
-                        return None
+        for entry in _source_files(Path(__file__).parents[1]):
+            descriptor = os.open(entry, os.O_RDONLY)  # a file object would take as long again
+            try:
+                status = os.fstat(descriptor)
+                texts += entry.name.encode(), os.read(descriptor, status.st_size)
+            finally:
+                os.close(descriptor)
+            # A time in the future comes from another machine's clock.
+            if IMPORTED_AT <= status.st_mtime <= now + 1:
+                return None
     except OSError:
         return None
     return _digest(*texts)
+
+
+def _source_files(folder: os.PathLike[str]) -> Iterator[os.DirEntry[str]]:
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        if entry.name.endswith((".py", ".ll")):
+            yield entry
+        elif entry.name != "__pycache__" and entry.is_dir():
+            yield from _source_files(entry)
 
 
 def _digest(*parts: bytes) -> bytes:

@@ -2,8 +2,7 @@
 
 import types
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -27,8 +26,7 @@ Operands: TypeAlias = tuple[Sequence[Field], Sequence[Any]]
 _WRITES = ("store", "scatter", "atomic")
 
 
-@dataclass(frozen=True)
-class Translation:
+class Translation(NamedTuple):
     function: Function
     guards: tuple[Guard, ...]
     decisions: tuple[Decision, ...]

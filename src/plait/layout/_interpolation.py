@@ -6,9 +6,9 @@ in the digits chosen so far give an equation, which ends most branches at once.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from math import isqrt
 from operator import mul, sub
+from typing import NamedTuple
 
 from plait.layout._layout import Leaf
 
@@ -23,8 +23,7 @@ class SearchLimitError(Exception):
     """The search stopped before it had tried everything."""
 
 
-@dataclass(frozen=True)
-class _Strides:
+class _Strides(NamedTuple):
     """The integer vectors `fixed + any combination of free`."""
 
     fixed: _Vector = ()

@@ -11,7 +11,6 @@ the jumps of several modes keep cancelling. Such a search is bounded, and says s
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
 from itertools import pairwise
 from math import gcd, isqrt
 from typing import NamedTuple
@@ -33,8 +32,7 @@ class Axis(NamedTuple):
     stride: int
 
 
-@dataclass(frozen=True)
-class Extended:
+class Extended(NamedTuple):
     """A layout as a function of any integer, which first passes through `swizzle`. As in CuTe, A(-i) = -A(i)."""
 
     slope: int
@@ -58,8 +56,7 @@ def extend(flat: Sequence[Leaf], swizzle: Swizzle | None = None) -> Extended:
     return Extended(flat[0][1], tuple(jumps), swizzle)
 
 
-@dataclass(frozen=True)
-class _Box:
+class _Box(NamedTuple):
     """The points `corner + k * spacing` for `k < sizes`, axis by axis."""
 
     corner: tuple[int, ...]
@@ -71,8 +68,7 @@ class _Box:
             return (*values[:axis], value, *values[axis + 1 :])
 
         spacing = self.spacing[axis]
-        return replace(
-            self,
+        return self._replace(
             corner=changed(self.corner, self.corner[axis] + skip * spacing),
             sizes=changed(self.sizes, size),
             spacing=changed(self.spacing, spacing * every),

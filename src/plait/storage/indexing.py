@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -16,16 +15,14 @@ if TYPE_CHECKING:
     from plait.storage.fields import Field
 
 
-@dataclass(frozen=True)
-class BoxSelection:
+class BoxSelection(NamedTuple):
     """What integers and slices select, and the shape that the user sees it in."""
 
     box: Box
     shape: Shape
 
 
-@dataclass(frozen=True)
-class PointSelection:
+class PointSelection(NamedTuple):
     """What index arrays select. Where `outside` holds, the position is a stand-in for a cell of background."""
 
     at: Positions

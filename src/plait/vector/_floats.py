@@ -1,8 +1,8 @@
 """What code on floats shares: their encoding, rounding by addition, polynomials, and paths that are rarely taken."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,8 +14,7 @@ Table = Mapping[int, Sequence[float]]
 """Constants for each width of float."""
 
 
-@dataclass(frozen=True)
-class Format:
+class Format(NamedTuple):
     """An IEEE binary format."""
 
     width: int

@@ -1,9 +1,9 @@
 """Reductions in the even-odd order, and scans in sequence."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,8 +16,7 @@ Combine = Callable[[Vector, Vector], Vector]
 Axes = Integers | None
 
 
-@dataclass(frozen=True)
-class Kind:
+class Kind(NamedTuple):
     """A way to combine two elements."""
 
     combine: Combine

@@ -27,13 +27,13 @@ _INDICES = frozenset({"at", "counters", "exponent", "index", "indices", "lanes",
 """The parameters that keep their own types. All others are operands, and meet in one type."""
 _MEMORY = (vector.load, vector.store, vector.gather, vector.scatter, vector.expandload, vector.compressstore)
 
+_signature = functools.cache(inspect.signature)
+
 
 def bridged(function: Callable[..., Any]) -> Callable[..., Any]:
-    signature = inspect.signature(function)
-
     @functools.wraps(function)
     def translate(*arguments: Any, **keywords: Any) -> Any:
-        bound = signature.bind(*arguments, **keywords)
+        bound = _signature(function).bind(*arguments, **keywords)
         given = {name: value for name, value in bound.arguments.items() if value is not None}
         field = _field(function, given.pop("x", None)) if function in _MEMORY else None
         operands: dict[str, Num] = {}
