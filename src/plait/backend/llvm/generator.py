@@ -56,8 +56,13 @@ def compile_object(text: str, target: Processor) -> bytes:
         return bytes(target_machine(target).emit_object(_parse(text, target)))
 
 
+@cache
+def _heading(target: Processor) -> str:
+    """As text, this takes no calls of LLVM. Beside a busy thread, each of those waits 5 ms to get the GIL back."""
+    return f'target triple = "{target.triple}" target datalayout = "{target_machine(target).target_data}" '
+
+
 def _parse(text: str, target: Processor) -> Any:
-    module = llvm.parse_assembly(text, llvm.create_context())
-    module.triple, module.data_layout = target.triple, str(target_machine(target).target_data)
+    module = llvm.parse_assembly(_heading(target) + text, llvm.create_context())
     module.verify()  # the code generator would abort the process
     return module
