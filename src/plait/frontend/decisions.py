@@ -5,9 +5,9 @@ call; guarding on `step % 2` compiles twice.
 """
 
 from collections.abc import Hashable
-from dataclasses import dataclass
 
 from plait import ops
+from plait._lightclass import lightclass
 from plait.frontend.diagnostics import Restart
 from plait.frontend.emitter import emitter, known
 from plait.frontend.guards import Decision
@@ -18,7 +18,7 @@ from plait.ir import Function, Op, Region, Site, Value, interpret
 _PURE = frozenset({*ops.PRIMITIVES, "const", "shuffle", "extent", "origin"})
 
 
-@dataclass(frozen=True)
+@lightclass
 class Decided:
     """A pin: the outcome of the choice at this site is compiled in."""
 

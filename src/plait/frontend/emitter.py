@@ -4,13 +4,14 @@ import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from plait import ops
+from plait._lightclass import lightclass
 from plait.frontend import limits
 from plait.frontend.diagnostics import Restart
 from plait.ir import Builder, Op, Region, Site, Type, Value, types_of
@@ -28,7 +29,7 @@ _current: ContextVar["Emitter"] = ContextVar("emitter")
 emitter: Callable[[], "Emitter"] = _current.get
 
 
-@dataclass(eq=False)
+@lightclass(frozen=False, eq=False)
 class ParallelLoop:
     site: Site | None
     depth: int
@@ -38,7 +39,7 @@ class ParallelLoop:
     """The loads and stores that make up its ordinary updates, each with the shifts of its index."""
 
 
-@dataclass(frozen=True)
+@lightclass
 class Unrolled:
     """A pin: the loop over a range at this site is unrolled."""
 

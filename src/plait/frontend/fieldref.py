@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
+from plait._lightclass import lightclass
 from plait.frontend import limits
 from plait.frontend.diagnostics import Refusal, Restart, counted
 from plait.frontend.emitter import emitter
@@ -24,7 +25,7 @@ class Bound(NamedTuple):
     axis: int
 
 
-@dataclass(eq=False)
+@lightclass(frozen=False, eq=False)
 class FieldRef(TracedField):
     param: FieldParam
     name: str

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+from plait._lightclass import lightclass
 from plait.frontend.definitions import Definition
 from plait.frontend.diagnostics import Refusal, Restart
 from plait.frontend.emitter import emitter
@@ -39,7 +40,7 @@ RESULT = "<result>"
 FLAGS = {SKIPPING: FALSE, STOPPING: FALSE, RETURNING: FALSE}
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)  # in a light class, mypy would take `kernel` for a method
 class Context:
     """What the frames of one translation share."""
 
@@ -50,7 +51,7 @@ class Context:
     calls: list[Any] = field(default_factory=list)
 
 
-@dataclass(eq=False)
+@lightclass(frozen=False, eq=False)
 class Frame:
     context: Context
     definition: Definition
@@ -108,7 +109,7 @@ class Frame:
         return _nonlocal(self.context.inputs, self.outer, name)
 
 
-@dataclass(frozen=True, eq=False)
+@lightclass(eq=False)
 class Closure(Closed):
     """A `def` or lambda inside a kernel."""
 

@@ -1,9 +1,9 @@
 """What a translation assumed about the Python objects that it read, as data that a launcher can test."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+from plait._lightclass import lightclass
 from plait.ir import Function, interpret
 from plait.storage import Field
 
@@ -38,7 +38,7 @@ Test = Literal[
 ]
 
 
-@dataclass(frozen=True, eq=False)
+@lightclass(eq=False)
 class Guard:
     """One test of the object at a path.
 
@@ -56,7 +56,7 @@ class Guard:
     expected: Any
 
 
-@dataclass(frozen=True, eq=False)
+@lightclass(eq=False)
 class Decision:
     """A function of the fields' bounds and the first few run-time values, and what it must give."""
 

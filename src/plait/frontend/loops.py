@@ -2,12 +2,12 @@
 
 import ast
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from plait import ops
+from plait._lightclass import lightclass
 from plait.frontend import liveness, merging, ranges
 from plait.frontend.assignment import assign
 from plait.frontend.branching import DISCARDED, branch, choose, mismatched_returns, unless_left
@@ -90,7 +90,7 @@ def while_loop(frame: Frame, node: ast.While) -> None:
     _finish(frame, node)
 
 
-@dataclass
+@lightclass(frozen=False)
 class _Body:
     """The translated body of a run-time loop, before the loop is emitted."""
 

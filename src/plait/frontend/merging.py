@@ -6,12 +6,13 @@ the vectors that one path puts in its slots, and `fill` makes a value of the for
 
 import operator
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from plait import ops
+from plait._lightclass import lightclass
 from plait.frontend.conversion import as_num, converted, derived, describe
 from plait.frontend.fieldref import FieldRef
 from plait.frontend.promotion import Element, hardened, promote
@@ -20,7 +21,7 @@ from plait.ir import Type
 from plait.ops import Shape, Vector
 
 
-@dataclass(frozen=True)
+@lightclass
 class Slot:
     element: Element
     shape: Shape

@@ -1,11 +1,12 @@
 """Turn a subscript of a field into the coordinates of the elements that it names, and load or store them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from plait import ops
+from plait._lightclass import lightclass
 from plait.frontend import affine, lanes, limits
 from plait.frontend.arithmetic import add, subtract
 from plait.frontend.conversion import as_index, as_scalar_index, constant_int, constant_slice
@@ -22,7 +23,7 @@ class _Run(NamedTuple):
     offsets: range
 
 
-@dataclass(frozen=True, eq=False)
+@lightclass(eq=False)
 class Place:
     """Some elements of a field, not yet read. So `x[p][k] = a` can write one of them."""
 

@@ -9,9 +9,9 @@ import types
 import warnings
 import weakref
 from collections.abc import Hashable
-from dataclasses import dataclass
 from typing import Any
 
+from plait._lightclass import lightclass
 from plait.ir import Site
 
 _STARTED = time.time()
@@ -19,7 +19,7 @@ _CLOCK_SLACK = 0.05
 """Files are stamped by a coarser clock."""
 
 
-@dataclass(frozen=True)
+@lightclass
 class Source:
     """The text of a file or a notebook cell, as it was at one time."""
 

@@ -5,11 +5,11 @@ string, a dtype or None, which stands for itself.
 """
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from plait._lightclass import lightclass
 from plait.frontend.diagnostics import Refusal
 from plait.frontend.guards import Path
 from plait.frontend.promotion import WEAK_BOOL, WEAK_FLOAT, WEAK_INT, WEAK_LARGE_INT, Element
@@ -21,7 +21,7 @@ Depends: TypeAlias = frozenset[Hashable] | None
 NOTHING: frozenset[Hashable] = frozenset()
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@lightclass(eq=False, slots=True)
 class Num:
     """A number or an n-D vector.
 
@@ -83,7 +83,7 @@ def together(*parts: Depends) -> Depends:
     return total
 
 
-@dataclass(frozen=True, eq=False)
+@lightclass(eq=False)
 class Host:
     """An object from outside whose attributes may change between calls, and the way that leads to it."""
 
@@ -95,7 +95,7 @@ class Closed:
     """A value that may hold numbers, but cannot be taken apart to be merged after a branch."""
 
 
-@dataclass(frozen=True, eq=False)
+@lightclass(eq=False)
 class Method(Closed):
     """A callable with its first arguments, and perhaps some keywords, already given."""
 
@@ -104,7 +104,7 @@ class Method(Closed):
     keywords: tuple[tuple[str, Any], ...] = ()
 
 
-@dataclass(frozen=True, eq=False)
+@lightclass(eq=False)
 class Super:
     """What `super()` gives: the classes in which to look for a method of an instance."""
 
@@ -112,7 +112,7 @@ class Super:
     instance: Host
 
 
-@dataclass(frozen=True, eq=False)
+@lightclass(eq=False)
 class Builtin:
     """A function of the front end that a kernel can call, such as a method of vectors."""
 
@@ -120,19 +120,19 @@ class Builtin:
     translate: Callable[..., Any]
 
 
-@dataclass(frozen=True, eq=False)
+@lightclass(eq=False)
 class Range(Closed):
     start: Num
     stop: Num
     step: Num
 
 
-@dataclass(frozen=True, eq=False)
+@lightclass(eq=False)
 class Grid(Closed):
     axes: tuple[Range, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@lightclass(eq=False)
 class Text(Closed):
     """A string that is made at run time, as `compose(*parts)`."""
 
@@ -140,7 +140,7 @@ class Text(Closed):
     parts: tuple[Any, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@lightclass(eq=False)
 class Unusable:
     """Stands in a variable that cannot be read, and says why. `{}` in the message is the variable's name."""
 
@@ -153,7 +153,7 @@ class Unusable:
 UNASSIGNED = Unusable("`{}` is read before it is assigned", "Give it a value first, before any loop that updates it.")
 
 
-@dataclass(frozen=True, eq=False)
+@lightclass(eq=False)
 class Perhaps:
     """A variable that was first assigned in a serial loop, which may not have run."""
 
@@ -161,7 +161,7 @@ class Perhaps:
     assigned: Any
 
 
-@dataclass(eq=False)
+@lightclass(frozen=False, eq=False)
 class Reduction:
     """A variable that a parallel loop reduces. Its operator is known once an update has been seen."""
 
@@ -169,7 +169,7 @@ class Reduction:
     reducer: str | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@lightclass(eq=False)
 class Share:
     """What the current iteration has contributed to a reduction so far."""
 

@@ -33,9 +33,10 @@ Every value is an n-D vector of fixed shape. Coordinates are int64. These are th
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NamedTuple
 
+from plait._lightclass import lightclass
 from plait.ops import DType, Shape, Traced, Tracer
 from plait.storage import FieldType
 
@@ -47,7 +48,7 @@ class Type(NamedTuple):
     shape: Shape = ()
 
 
-@dataclass(frozen=True)
+@lightclass
 class Site:
     """A stretch of the user's source."""
 
@@ -63,7 +64,7 @@ class Site:
     """The call through which this function was inlined."""
 
 
-@dataclass(frozen=True)
+@lightclass
 class FieldParam:
     """A field that a function is given."""
 
@@ -90,7 +91,7 @@ class Value(Traced):
         return f"<{self.op.name if self.op else 'argument'}: {self.dtype}{list(self.shape)}>"
 
 
-@dataclass(eq=False, slots=True)
+@lightclass(frozen=False, eq=False, slots=True)
 class Op:
     name: str
     operands: tuple[Value, ...]
@@ -100,7 +101,7 @@ class Op:
     results: tuple[Value, ...] = ()
 
 
-@dataclass(eq=False, slots=True)
+@lightclass(frozen=False, eq=False, slots=True)
 class Region:
     """Operations in order. They may use any value defined before them in this region or around it."""
 
@@ -130,7 +131,7 @@ class Region:
         return [value for value in dict.fromkeys(used) if value not in own and value.constant is None]
 
 
-@dataclass(frozen=True, eq=False)
+@lightclass(eq=False)
 class Function:
     """One specialisation of a kernel. The body's arguments are the run-time values, of any type."""
 

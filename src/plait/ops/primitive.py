@@ -1,12 +1,12 @@
 """What an element-wise primitive is: a name, a type rule and a meaning in NumPy."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from plait._lightclass import lightclass
 from plait.ops.structure import broadcast
 from plait.ops.tracing import PRIMITIVES, DType, Traced, Vector, tracer_of
 
@@ -26,7 +26,7 @@ def kind(dtype: DType) -> str:
     return "f" if dtype.kind == "V" else dtype.kind
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@lightclass(eq=False)
 class Primitive:
     """A pure and total function of elements. Operands are broadcast, and a Python number takes the others' dtype."""
 

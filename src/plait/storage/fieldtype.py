@@ -14,12 +14,12 @@ background in the data. So a read needs no branch. An inactive cell in an active
 read never looks at a mask or a length.
 """
 
-from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, Literal
 
 import numpy as np
 
+from plait._lightclass import lightclass
 from plait.layout import Swizzle
 
 Boundary = Literal["error", "constant", "clamp", "wrap"]
@@ -40,7 +40,7 @@ SHORT = 4
 """Extents and strides up to this are part of a strided field's type."""
 
 
-@dataclass(frozen=True)
+@lightclass
 class Digit:
     """One term of an offset: `p[axis] // divisor % size * stride`.
 
@@ -55,7 +55,7 @@ class Digit:
     """None where it is the axis's `Word.STRIDE`."""
 
 
-@dataclass(frozen=True)
+@lightclass
 class Stage:
     """The in-place levels of one node, with digits in storage order, the fastest first."""
 
@@ -70,7 +70,7 @@ class Stage:
         return entry // digit.stride % (end // digit.stride) if digit.stride else 0
 
 
-@dataclass(frozen=True)
+@lightclass
 class Gate:
     """What decides whether a node of one level is active. A dense level has the gate of the sparse one above it.
 
@@ -88,7 +88,7 @@ class Gate:
     """False for a dense level."""
 
 
-@dataclass(frozen=True)
+@lightclass
 class FieldType:
     """All that is compiled in. A None stands for a word that is read at run time."""
 

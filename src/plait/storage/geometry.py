@@ -1,13 +1,14 @@
 """Where the elements of a dense store lie, whichever device's memory holds them: by strides, or in tiles."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from math import prod
 from typing import Any
 
 import numpy as np
 
+from plait._lightclass import lightclass
 from plait.errors import LayoutError
 from plait.layout import Layout
 from plait.storage.addressing import Box, DigitSum, Positions, axis_words, common_shape, interned, swizzled, whole
@@ -71,7 +72,7 @@ class Geometry(ABC):
         return high - low == prod(self.extents) * self.dtype.itemsize and not self.overlaps
 
 
-@dataclass(frozen=True)
+@lightclass
 class Strides(Geometry):
     """A stride in bytes for each axis. The type leaves sizes to run time, so that one compilation serves all."""
 

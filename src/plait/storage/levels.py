@@ -1,11 +1,12 @@
 """A tree's levels, and how they make the stages of the addressing scheme."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 from math import prod
 from typing import Literal
 
+from plait._lightclass import lightclass
 from plait.layout import Layout
 from plait.storage.fieldtype import Digit, Stage
 from plait.storage.options import Shape
@@ -15,7 +16,7 @@ LETTERS = "ijklmn"
 Kind = Literal["dense", "bitmasked", "pointer", "dynamic"]
 
 
-@dataclass(frozen=True)
+@lightclass
 class Level:
     """A node's children: `sizes[n]` of them along the letter `axes[n]`, the last varying fastest."""
 

@@ -3,10 +3,10 @@
 import ctypes
 from array import array
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from enum import IntEnum, auto
 from typing import Any
 
+from plait._lightclass import lightclass
 from plait.backend.cpu.calls import WORD
 from plait.backend.cpu.program import Program
 from plait.storage.fieldtype import NARROW_LIMIT, SHORT, FieldType
@@ -52,7 +52,7 @@ class Step(IntEnum):
     """Call `a` now, and `b` when the kernel ends. Only more of these may follow."""
 
 
-@dataclass(frozen=True)
+@lightclass
 class Register:
     """An object that is found anew in each call. The first ones are the arguments."""
 

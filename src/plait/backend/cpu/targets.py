@@ -1,10 +1,10 @@
 """The instruction sets that code can be made for."""
 
-from dataclasses import dataclass
 from functools import cache, cached_property
 
 import llvmlite.binding as llvm
 
+from plait._lightclass import lightclass
 from plait.backend import GPU_TARGETS
 from plait.backend.cpu.system import last_cache_bytes
 from plait.backend.llvm.generator import Processor
@@ -16,7 +16,7 @@ _V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
 _LEVELS = {"x86-64-v2": _V2, "x86-64-v3": _V3, "x86-64-v4": _V4}
 
 
-@dataclass(frozen=True)
+@lightclass
 class Target(Processor):
     @property
     def has_mask_registers(self) -> bool:

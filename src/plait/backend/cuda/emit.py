@@ -6,11 +6,11 @@ and shuffles do not wait for it, and the rest of its block exits at the next bar
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from string import Template
 
+from plait._lightclass import lightclass
 from plait.backend.cpu.calls import WORD, places
 from plait.backend.cuda import log, memory
 from plait.backend.cuda.memory import GLOBAL
@@ -32,7 +32,7 @@ _FUEL = 2**14
 _SHARED_BYTES = 48 * 1024
 
 
-@dataclass(frozen=True)
+@lightclass
 class Emitted:
     text: str
     sites: Sequence[Op]

@@ -4,12 +4,12 @@ LLVM's optimiser does not run: the passes have done its work, and its code gener
 """
 
 import threading
-from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import llvmlite.binding as llvm
 
+from plait._lightclass import lightclass
 from plait.storage.system import before_fork
 
 LLVM_VERSION: tuple[int, ...] = llvm.llvm_version_info
@@ -20,7 +20,7 @@ lock = threading.RLock()
 before_fork(lock)
 
 
-@dataclass(frozen=True)
+@lightclass
 class Processor:
     """What LLVM knows of a target."""
 

@@ -6,18 +6,19 @@ would be packed and unpacked at the border of every basic block.
 
 import struct
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
 
+from plait._lightclass import lightclass
 from plait.backend.llvm.generator import Processor
 from plait.ir import Function, Value
 from plait.ops import BOOL, DType, Shape
 from plait.passes.core.options import Machine
 
 
-@dataclass
+@lightclass(frozen=False)
 class Module:
     target: Processor
     machine: Machine

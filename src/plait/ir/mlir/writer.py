@@ -3,17 +3,17 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from plait._lightclass import lightclass
 from plait.ops import BOOL, INT64, DType, Shape, kind
 
 
-@dataclass(frozen=True)
+@lightclass
 class Ssa:
     """A value of MLIR, with the dtype that says how to read its signless bits."""
 

@@ -1,11 +1,12 @@
 """What the passes know of the machine, and the report that they write for the user."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from plait._lightclass import lightclass
 from plait.ir import Site
 
 
-@dataclass(frozen=True)
+@lightclass
 class Machine:
     register_bits: int
     has_ieee_minimum: bool
@@ -24,7 +25,7 @@ ANY_MACHINE = Machine(128, False, False, False, masked_itemsize=16, stream_from=
 """For code that does not depend on the machine: what is lowered for this one runs on all."""
 
 
-@dataclass
+@lightclass(frozen=False)
 class Report:
     """Remarks on the user's lines, each once."""
 

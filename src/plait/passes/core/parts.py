@@ -4,12 +4,13 @@ Each has the coordinates of the field that it belongs to. Where many cells share
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import count
 from math import prod
 
 import numpy as np
 
+from plait._lightclass import lightclass
 from plait.ir import FieldParam, Function, Op, Type, Value
 from plait.ir.nodes import TOPOLOGY
 from plait.ops import BOOL, INT32, INT64, DType
@@ -21,7 +22,7 @@ _FIRST_POSITION = -(2**20)
 """Far below those of views."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@lightclass(kw_only=True)
 class Part(FieldParam):
     owner: FieldParam
     data: int | FieldParam

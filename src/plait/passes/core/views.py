@@ -1,11 +1,11 @@
 """Scratch memory seen as a field, so that accesses to it are planned and lowered like any other."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
 from plait import ops
+from plait._lightclass import lightclass
 from plait.ir import FieldParam, Function, Type, Value
 from plait.ops import DType, Vector
 from plait.passes.core.folder import Folder
@@ -13,7 +13,7 @@ from plait.storage import FieldType
 from plait.storage.fieldtype import Digit, Stage
 
 
-@dataclass(frozen=True, kw_only=True)
+@lightclass(kw_only=True)
 class Copy(FieldParam):
     """Has the bounds, the strides and the errors of the field at its position, but its data is where a view is."""
 

@@ -5,10 +5,11 @@ and hold the same values, and only the first of them writes.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial, reduce
 
 from plait import ops
+from plait._lightclass import lightclass
 from plait.ir import FieldParam, Function, Op, Value
 from plait.ir.machine import ACCESSES, WRITES, is_proved
 from plait.ops import Vector
@@ -30,7 +31,7 @@ _OUTER_BITS, _STAGE_BITS, _INNER_BITS = 32, 6, 25
 """A rank is made of the outermost loop's iteration, how far its body has got, and an inner loop's iteration."""
 
 
-@dataclass(frozen=True)
+@lightclass
 class Version:
     """What the host has found to hold before it launches a grid."""
 

@@ -4,9 +4,9 @@ Assumes lowered IR. Guarantees that the host's function has no device code.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from plait._lightclass import lightclass
 from plait.ir import Function, Op, Region, Value
 from plait.ops import Vector
 from plait.passes.core.rewrite import Rewriter
@@ -16,7 +16,7 @@ HEADER = ("blocks", "threads", "waits", "log", "log_bytes", "flags")
 """The first words of a request. The values that the kernel uses follow, and it is given all of them."""
 
 
-@dataclass(frozen=True)
+@lightclass
 class Launch:
     """What a request renders: the number of a kernel."""
 

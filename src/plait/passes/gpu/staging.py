@@ -5,11 +5,11 @@ swizzled so that neither has bank conflicts.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cache
 from itertools import takewhile
 
 from plait import ops
+from plait._lightclass import lightclass
 from plait.ir import Op, Value
 from plait.ir.machine import PURE, WRITES
 from plait.layout import Layout, Swizzle, find_swizzle
@@ -27,7 +27,7 @@ _SIDES = (64, 32)
 """The larger wastes more threads at a ragged edge, so it is only for elements too small to fill lines otherwise."""
 
 
-@dataclass(frozen=True)
+@lightclass
 class Staging:
     loop: Op
     loads: Sequence[Op]

@@ -6,10 +6,10 @@ Assumes unrolled IR. Guarantees that each parallel loop has a `walk` and bounds 
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple
 
+from plait._lightclass import lightclass
 from plait.ir import FieldParam, Function, Op, Region, Value, types_of
 from plait.ir.machine import ACCESSES, PURE
 from plait.ops import Vector
@@ -39,7 +39,7 @@ class Step(NamedTuple):
     stride: int
 
 
-@dataclass(frozen=True)
+@lightclass
 class Walk:
     """All steps are listed with the fastest first. The lanes, and the `unrolled` steps of them, are a group."""
 

@@ -4,12 +4,12 @@ Both may read and write up to `SLACK` bytes past the end of an array, so that th
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cache, partial
 
 import numpy as np
 
 from plait import ops
+from plait._lightclass import lightclass
 from plait.ir import Function, Type, Value
 from plait.ops import INT64, DType, Vector
 from plait.passes.core.folder import Folder
@@ -28,7 +28,7 @@ _HEAD_BYTES = 72 * INT64.itemsize
 _INDEX = Type(INT64)
 
 
-@dataclass(frozen=True)
+@lightclass
 class EvenOdd:
     """The routines for one operation on one dtype."""
 

@@ -6,13 +6,13 @@ A record may reach into the next tile, so tiles have colours, and only buckets o
 """
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from plait import ops
+from plait._lightclass import lightclass
 from plait.ir import FieldParam, Op, Value
 from plait.ir.machine import PURE
 from plait.ops import INT64, Vector
@@ -42,7 +42,7 @@ class _Axis(NamedTuple):
     side: int
 
 
-@dataclass(frozen=True, eq=False)
+@lightclass(eq=False)
 class Group:
     """The scatters of one record, in the order of the program."""
 

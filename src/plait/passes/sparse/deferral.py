@@ -1,13 +1,13 @@
 """What keeps a parallel loop from seeing its own changes to a tree: a snapshot before it, marks or a log for after."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from math import gcd
 
 import numpy as np
 
 from plait import ops
+from plait._lightclass import lightclass
 from plait.ir import FieldParam, Type, Value
 from plait.ops import INT64, Vector
 from plait.passes.core.folder import Folder
@@ -63,7 +63,7 @@ def with_doomed(views: Views, state: Part, body: Callable[[FieldParam], Sequence
     return with_scratch(b, lines * CACHE_LINE, run)
 
 
-@dataclass(frozen=True)
+@lightclass
 class Log:
     """The cells at which a loop deactivates one level of one field. Word 0 counts them."""
 
