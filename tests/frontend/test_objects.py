@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import plait as pt
-from plait.frontend import spellings
+from plait.frontend import builtins
 
 
 def test_the_attributes_of_an_enum_member_are_current(target):
@@ -190,6 +190,6 @@ def test_nested_totals_are_not_translated_exponentially_often(program, interpret
     lines += [f"{tab * (depth + 1)}t{depth} += abs(x[0])"]
     lines += [f"{tab * (k + 1)}t{k - 1} += t{k}" for k in range(depth, 0, -1)] + [tab + "return t0"]
     passes = []
-    monkeypatch.setitem(spellings._TABLE, abs, lambda value: passes.append(value) or value)
+    monkeypatch.setitem(builtins._TABLE, abs, lambda value: passes.append(value) or value)
     assert pt.kernel(program("\n".join(lines)).f)(np.full(1, 3, np.float32)) == 3
     assert len(passes) <= 3 * depth

@@ -17,8 +17,8 @@ import numpy as np
 import plait as pt
 from plait.backend.cpu import pool, targets
 from plait.passes.loops import streams
-from plait.passes.planning import promote
 from plait.passes.reductions import scatter, scattering, waves
+from plait.passes.schedule import promote
 from tests.fuzz.ways import REFERENCE
 
 _PATIENCE = 120

@@ -8,11 +8,11 @@ import pytest
 
 import plait as pt
 from plait import ops
+from plait.analysis.affine import Form, wrap
+from plait.analysis.ranges import Interval
 from plait.ir import Builder, Function, Type, interpret
 from plait.ir.verify import verify
-from plait.passes.core.facts import Interval
 from plait.passes.core.folder import Folder
-from plait.passes.core.linear import Form, wrap
 
 INDEX = Type(ops.INT64)
 BINARY = [ops.add, ops.sub, ops.mul, ops.floordiv, ops.mod, ops.shl, ops.shr, ops.and_, ops.or_, ops.minimum]

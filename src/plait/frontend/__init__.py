@@ -11,7 +11,7 @@ lanes, places                      the elements of vectors, and the elements of 
 overloads                          the operators that a named tuple defines
 merging, settling                  values that meet after a branch, or round a loop
 reductions, updates                values that meet across the iterations of a parallel loop
-spellings                          the table of the functions that a kernel may call
+builtins                           the table of the functions that a kernel may call
 emitter                            the builder that all of them append to
 """
 

@@ -6,7 +6,7 @@ import types
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from plait.frontend import calls, overloads, printing, properties, spellings
+from plait.frontend import builtins, calls, overloads, printing, properties
 from plait.frontend.conversion import describe, lifted
 from plait.frontend.diagnostics import Refusal, Restart
 from plait.frontend.emitter import emitter
@@ -30,7 +30,7 @@ def attribute(frame: Frame, owner: Any, name: str) -> Any:
         case enum.Enum():
             return _of_host(frame, Host(owner, frame.context.inputs.members[id(owner)]), name)
         case Num() | FieldRef():
-            return spellings.member(owner, name)
+            return builtins.member(owner, name)
         case Range() if name in ("start", "stop", "step"):
             return getattr(owner, name)
         case str() | Text() if name == "format":

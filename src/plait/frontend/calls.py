@@ -8,7 +8,7 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from plait.frontend import limits, merging, overloads, spellings
+from plait.frontend import builtins, limits, merging, overloads
 from plait.frontend.branching import unless_left
 from plait.frontend.conversion import constant, lifted
 from plait.frontend.definitions import Definition, definition_of
@@ -34,7 +34,7 @@ def call(frame: Frame, function: Any, arguments: Sequence[Any], keywords: dict[s
             names = _bound(function.definition, arguments, keywords, function.defaults)
             return inline(frame.context, function, function.definition, function.frame, names, emitter().site)
         case Host(object=types.FunctionType() as python) if _is_standard(python):
-            spellings.refuse_call(python)
+            builtins.refuse_call(python)
         case Host(object=types.FunctionType() as new) if "_tuple_new" in new.__globals__:
             return _named_tuple(new, arguments, keywords)
         case Host(object=types.FunctionType()):
@@ -53,12 +53,12 @@ def call(frame: Frame, function: Any, arguments: Sequence[Any], keywords: dict[s
         case Host(object=object) if hasattr(object, "__wrapped__"):
             return call(frame, inputs.attribute(function, "__wrapped__", "function"), arguments, keywords)
         case Host():
-            spellings.refuse_call(function.object)
+            builtins.refuse_call(function.object)
     if function is super:
         return _super(frame, arguments)
     if found := overloads.of_function(function, arguments):
         overloads.refuse(found)
-    name, translate = spellings.find(function)
+    name, translate = builtins.find(function)
     return _translate(frame, name, translate, arguments, keywords)
 
 
@@ -84,7 +84,7 @@ def _super(frame: Frame, arguments: Sequence[Any]) -> Super:
 def _translate(
     frame: Frame, name: str, translate: Callable[..., Any], arguments: Sequence[Any], keywords: dict[str, Any]
 ) -> Any:
-    signature = spellings.signature(translate)
+    signature = builtins.signature(translate)
     if "apply" in signature.parameters:  # it calls a function that it is given, as `map` does
         site = frame.here
 
@@ -96,7 +96,7 @@ def _translate(
     try:
         signature.bind(*arguments, **keywords)
     except TypeError as error:
-        raise Refusal(f"{name}() in a kernel: {error}", f"It takes {spellings.usage(signature)}.") from None
+        raise Refusal(f"{name}() in a kernel: {error}", f"It takes {builtins.usage(signature)}.") from None
     return translate(*arguments, **keywords)
 
 
@@ -147,7 +147,7 @@ def _apply_signature(
     try:
         bound = signature.bind(*arguments, **keywords)
     except TypeError as error:
-        raise Refusal(f"{name}(): {error}", f"It takes {spellings.usage(signature)}.") from None
+        raise Refusal(f"{name}(): {error}", f"It takes {builtins.usage(signature)}.") from None
     bound.apply_defaults()
     return dict(bound.arguments)
 

@@ -8,6 +8,7 @@ from plait.frontend import liveness, loops, printing
 from plait.frontend.arithmetic import Operator
 from plait.frontend.assignment import assign, change, check_owned
 from plait.frontend.branching import branch, choose, unless_left
+from plait.frontend.builtins import EXTREMES
 from plait.frontend.decisions import resolved
 from plait.frontend.diagnostics import Refusal
 from plait.frontend.expressions import closure, condition, evaluate
@@ -16,7 +17,6 @@ from plait.frontend.frame import NORMALLY, RESULT, End, Frame
 from plait.frontend.operators import BINARY
 from plait.frontend.parallel import parallel_loop
 from plait.frontend.ranges import items_of
-from plait.frontend.spellings import EXTREMES
 from plait.frontend.unpacking import values_of
 from plait.frontend.unsupported import refuse
 from plait.frontend.values import FALSE, Grid, Num, Range, Share

@@ -5,18 +5,18 @@ from collections.abc import Iterator
 from plait.ir import Function
 from plait.passes.core.options import Machine, Report
 from plait.passes.core.parts import uses_topology
-from plait.passes.loops.bounds import split_interior
 from plait.passes.loops.carry import carry_stores
-from plait.passes.loops.counters import free_counters
 from plait.passes.loops.hold import hold_cells
+from plait.passes.loops.partition import partition
 from plait.passes.loops.sink import sink_stores
 from plait.passes.loops.walk import expand_loops
 from plait.passes.memory.accesses import lower_accesses
 from plait.passes.memory.bundles import bundle_accesses
-from plait.passes.planning.across import turn_across
-from plait.passes.planning.collapse import collapse_rows
-from plait.passes.planning.plan import plan
-from plait.passes.planning.promote import promote_ranges
+from plait.passes.schedule.plan import plan
+from plait.passes.transforms.collapse import collapse
+from plait.passes.transforms.fission import fission
+from plait.passes.transforms.induction import simplify_induction
+from plait.passes.transforms.parallelise import parallelise
 from plait.passes.values.halves import widen_halves
 from plait.passes.values.legalise import legalise
 from plait.passes.values.narrow import narrow
@@ -33,17 +33,17 @@ def lower(function: Function, machine: Machine, report: Report) -> Function:
 def stages(function: Function, machine: Machine, report: Report) -> Iterator[Function]:
     """The function after each pass."""
     yield (function := unroll(function, machine, report))  # n-D values to elements or registers
-    yield (function := turn_across(function, report))  # lanes for the loop around a column sum
-    yield (function := promote_ranges(function, report))  # serial loops that could be parallel
+    yield (function := fission(function, report))  # lanes for the loop around a column sum
+    yield (function := parallelise(function, report))  # serial loops that could be parallel
     yield (function := carry_stores(function))  # recurrences through registers
-    yield (function := free_counters(function))  # the counters of `while` loops, apart from their exits
-    yield (function := collapse_rows(function))  # packed rows as one
+    yield (function := simplify_induction(function))  # the counters of `while` loops, apart from their exits
+    yield (function := collapse(function))  # packed rows as one
     yield (function := _lower_topology(function))  # masks, lists and deactivation to plain accesses
     yield (function := plan(function, machine, report))  # boxes and lanes for each parallel loop
     yield (function := _order_reductions(function, machine, report))  # float sums through tiles of scratch
     yield (function := _divide_scatters(function, machine, report))  # chunks with their own cells, copies or logs
     yield (function := plan(function, machine, Report()))  # the loops that those two have added
-    yield (function := split_interior(function))  # a version of its body without checks
+    yield (function := partition(function))  # a version of its body without checks
     yield (function := hold_cells(function))  # an iteration's own cells in registers
     yield (function := sink_stores(function))  # one store for both branches of an `if`
     yield (function := expand_loops(function, machine))  # tasks and serial loops

@@ -14,7 +14,7 @@ from unittest import mock
 import numpy as np
 
 import plait as pt
-from plait.passes.planning import promote
+from plait.passes.schedule import promote
 from tests.fuzz.python import departures
 from tests.fuzz.python.departures import Array, Undecided
 from tests.fuzz.python.programs import HEADER, generate

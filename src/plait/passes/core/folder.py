@@ -9,12 +9,12 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
+from plait.analysis.affine import Form
+from plait.analysis.ranges import Facts, Interval
 from plait.ir import Builder, Op, Region, Type, Value, types_of
 from plait.ir.machine import PURE, READS, WRITES
 from plait.ops import BOOL, INT64, DType, Primitive, Vector, broadcast
-from plait.passes.core.facts import Facts, Interval
 from plait.passes.core.identities import by_facts, simplify
-from plait.passes.core.linear import Form
 
 Body = Callable[..., Sequence[Vector] | None]
 Kind = Literal["branch", "loop", "cold", "task"]

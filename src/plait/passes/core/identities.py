@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plait import ops
+from plait.analysis.affine import Form
+from plait.analysis.ranges import limits
 from plait.ir import Op, Type, Value
 from plait.ops import INT64, PRIMITIVES, Vector
-from plait.passes.core.facts import limits
-from plait.passes.core.linear import Form
 
 if TYPE_CHECKING:
     from plait.passes.core.folder import Folder

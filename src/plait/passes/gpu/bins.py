@@ -20,7 +20,7 @@ from plait.passes.gpu.nests import Survey, accesses, outermost_loops
 from plait.passes.gpu.threads import Room, clamp
 from plait.passes.memory.addressing import word
 from plait.passes.memory.overlap import span_of
-from plait.passes.planning.tasks import saturated_product
+from plait.passes.schedule.tasks import saturated_product
 from plait.storage.fieldtype import Word
 
 _COPY_BYTES = 2**14

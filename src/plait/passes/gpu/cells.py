@@ -14,8 +14,8 @@ from plait.ir import Value
 from plait.passes.core.folder import Folder
 from plait.passes.gpu.jam import Point
 from plait.passes.gpu.threads import ceiling, clamp
-from plait.passes.planning.orders import Order
-from plait.passes.planning.tasks import saturated_product
+from plait.passes.schedule.orders import Order
+from plait.passes.schedule.tasks import saturated_product
 from plait.storage.fieldtype import SHORT
 
 

@@ -15,8 +15,8 @@ from plait.passes.core.folder import Body, Folder
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.gpu.nests import Survey
 from plait.passes.gpu.threads import VECTOR_BYTES, ceiling, clamp, power_of_two
-from plait.passes.planning.plan import limited
-from plait.passes.planning.tasks import saturated_product
+from plait.passes.schedule.plan import limited
+from plait.passes.schedule.tasks import saturated_product
 
 MOST_CHUNKS = 4096
 """A few for each block that a large GPU runs at once, and few enough for one block to combine."""

@@ -25,7 +25,7 @@ from plait.passes.gpu.sections import Uses, everything, sections
 from plait.passes.gpu.threads import Room, Team, barrier, clamp
 from plait.passes.gpu.walks import Walk
 from plait.passes.memory.accesses import rule_of
-from plait.passes.planning.plan import limited
+from plait.passes.schedule.plan import limited
 
 _OUTER_BITS, _STAGE_BITS, _INNER_BITS = 32, 6, 25
 """A rank is made of the outermost loop's iteration, how far its body has got, and an inner loop's iteration."""

@@ -28,7 +28,7 @@ from plait.passes.gpu.sections import everything
 from plait.passes.gpu.staging import find_staging
 from plait.passes.gpu.threads import BLOCK, MOST_BLOCKS, WARP, Team, ceiling, clamp, power_of_two
 from plait.passes.gpu.workspace import Place, find
-from plait.passes.planning.tasks import saturated_product
+from plait.passes.schedule.tasks import saturated_product
 
 _LONG_LOOP = 2**16
 """The host waits for a grid with a serial loop that may be longer, so that Ctrl-C can stop it."""

@@ -11,7 +11,7 @@ from plait.ir import Type, Value
 from plait.ops import Vector
 from plait.passes.core.folder import Folder
 from plait.passes.gpu.threads import BLOCK, WARP, Room, Team, barrier, bits_for, swap
-from plait.passes.planning.tasks import identities
+from plait.passes.schedule.tasks import identities
 
 Totals = Sequence[Value]
 """A value for each reduction of a loop."""

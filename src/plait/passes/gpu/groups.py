@@ -8,7 +8,7 @@ from plait.passes.gpu.cells import Grouping
 from plait.passes.gpu.jam import MOST_OPERATIONS
 from plait.passes.gpu.nests import Survey, size_of
 from plait.passes.gpu.threads import VECTOR_BYTES
-from plait.passes.planning.orders import Order
+from plait.passes.schedule.orders import Order
 
 _PLANES = 2
 """Without vectors, a thread of a stencil takes so many along the slowest axis, which share their loads. More, or any

@@ -7,9 +7,9 @@ Assumes legal IR. Also orders 8- and 16-bit integers in 32 bits: for sm_90, NVID
 from collections.abc import Sequence
 
 from plait import ops
+from plait.analysis.ranges import limits
 from plait.ir import Function, Op, Value
 from plait.ops import INT32, INT64, UINT32, UINT64, Vector
-from plait.passes.core.facts import limits
 from plait.passes.gpu.grids import GridRewriter
 from plait.passes.values.narrow import Narrower
 

@@ -6,13 +6,13 @@ from math import gcd, prod
 from typing import NamedTuple
 
 from plait import ops
+from plait.analysis.affine import Form
+from plait.analysis.ranges import Facts
 from plait.ir import FieldParam, Function, Op, Region, Value
 from plait.ir.machine import ACCESSES
-from plait.passes.core.facts import Facts
-from plait.passes.core.linear import Form
 from plait.passes.core.views import is_view
 from plait.passes.gpu.threads import VECTOR_BYTES, WARP
-from plait.passes.planning.orders import Order, storage_order
+from plait.passes.schedule.orders import Order, storage_order
 
 _LONGEST_STEP = 64
 """Cells that are more bytes apart do not share accesses."""

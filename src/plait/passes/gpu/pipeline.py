@@ -17,8 +17,8 @@ from plait.passes.gpu.reduce import RESULT_BYTES, cut_reductions
 from plait.passes.gpu.totals import total_scatters
 from plait.passes.gpu.vectors import join_accesses
 from plait.passes.gpu.workspace import with_workspace
-from plait.passes.planning.promote import promote_ranges
 from plait.passes.sparse.topology import lower_topology
+from plait.passes.transforms.parallelise import parallelise
 from plait.passes.values.halves import widen_halves
 from plait.passes.values.legalise import legalise
 from plait.passes.values.unroll import unroll
@@ -53,7 +53,7 @@ def lower(function: Function, report: Report) -> Lowered:
 def stages(function: Function, report: Report) -> Iterator[Function]:
     """The function after each pass."""
     yield (function := unroll(with_workspace(function), THREAD, report))  # n-D values to elements
-    yield (function := promote_ranges(function, report))  # serial loops that could be parallel
+    yield (function := parallelise(function, report))  # serial loops that could be parallel
     yield (function := lower_topology(function))  # a dense field's cells are always active
     yield (function := total_scatters(function))  # updates of one cell to a reduction
     yield (function := copy_bins(function))  # a histogram in each block's shared memory

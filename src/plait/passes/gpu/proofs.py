@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from functools import reduce
 
 from plait import ops
+from plait.analysis.ranges import Facts, Interval
 from plait.ir import Op, Value
 from plait.ir.machine import ACCESSES, is_proved
 from plait.ops import INT64, Vector
-from plait.passes.core.facts import Facts, Interval
 from plait.passes.core.folder import Folder
 from plait.passes.gpu.sections import everything
 from plait.passes.memory.accesses import rule_of

@@ -15,7 +15,7 @@ from plait.passes.gpu.chunks import MOST_CHUNKS, Chunks, over
 from plait.passes.gpu.nests import Survey, outermost_loops
 from plait.passes.gpu.threads import BLOCK
 from plait.passes.gpu.workspace import Place, find
-from plait.passes.planning.tasks import work_of
+from plait.passes.schedule.tasks import work_of
 
 RESULT_BYTES = 8 * MOST_CHUNKS
 """The scratch that each result of a loop takes."""

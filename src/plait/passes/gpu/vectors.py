@@ -16,10 +16,10 @@ from typing import NamedTuple
 import numpy as np
 
 from plait import ops
+from plait.analysis.affine import Form, Terms
 from plait.ir import FieldParam, Function, Op, Type, Value
 from plait.ir.machine import PURE
 from plait.ops import Vector
-from plait.passes.core.linear import Form, Terms
 from plait.passes.gpu.alignment import Aligned, multiple_of
 from plait.passes.gpu.grids import GridRewriter
 from plait.passes.gpu.threads import VECTOR_BYTES

@@ -13,7 +13,7 @@ from plait.passes.gpu.groups import Plan
 from plait.passes.gpu.jam import MOST_OPERATIONS, Jam, Point
 from plait.passes.gpu.nests import size_of
 from plait.passes.gpu.threads import WARP, Team, bits_for, ceiling, power_of_two
-from plait.passes.planning.tasks import saturated_product
+from plait.passes.schedule.tasks import saturated_product
 
 _IN_FLIGHT = 16
 """The iterations that a thread which is alone with a loop takes at once."""

@@ -8,8 +8,8 @@ from plait.passes.core.folder import Folder
 from plait.passes.core.views import is_placed_late
 from plait.passes.loops.lookahead import element_number
 from plait.passes.memory.overlap import is_strided
-from plait.passes.planning.plan import is_by_rows
-from plait.passes.planning.tasks import Range
+from plait.passes.schedule.plan import is_by_rows
+from plait.passes.schedule.tasks import Range
 
 _BAND_CELLS = 2**14
 

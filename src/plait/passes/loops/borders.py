@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 from plait import ops
+from plait.analysis.affine import Form
 from plait.ir import Op, Region, Value
 from plait.ir.machine import ACCESSES
 from plait.ops import INT64, PRIMITIVES, Vector
 from plait.passes.core.folder import Folder
-from plait.passes.core.linear import Form
 from plait.passes.loops.interior import FAR, Interior, clamped
 
 _LIMITERS = ("mod", "minimum", "maximum")

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from plait import ops
+from plait.analysis.ranges import Interval
 from plait.ir import Op, Region, Type, Value, types_of
 from plait.ir.machine import ACCESSES, PURE
-from plait.passes.core.facts import Interval
 from plait.passes.core.parts import any_marked
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.loops.bands import look_rows_ahead
@@ -19,9 +19,9 @@ from plait.passes.loops.rows import Row, run_row
 from plait.passes.loops.streams import Streams
 from plait.passes.memory.addressing import block_shape
 from plait.passes.memory.trees import Tree
-from plait.passes.planning.plan import Step, Walk, is_by_rows, sparse_field
-from plait.passes.planning.ranges import anchors_of, box_ranges
-from plait.passes.planning.tasks import Range, identities
+from plait.passes.schedule.plan import Step, Walk, is_by_rows, sparse_field
+from plait.passes.schedule.ranges import anchors_of, box_ranges
+from plait.passes.schedule.tasks import Range, identities
 
 if TYPE_CHECKING:
     from plait.passes.reductions.subtrees import Leaf

@@ -11,10 +11,10 @@ from collections.abc import Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
+from plait.analysis.ranges import Facts
 from plait.ir import Function, Op, Value
 from plait.ir.machine import WRITES
 from plait.ops import Vector, kind
-from plait.passes.core.facts import Facts
 from plait.passes.core.rewrite import Rewriter
 
 _SMALL_BODY = 96

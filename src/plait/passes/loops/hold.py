@@ -13,11 +13,11 @@ from itertools import combinations, groupby
 from typing import NamedTuple
 
 from plait import ops
+from plait.analysis.affine import Form
 from plait.ir import Function, Op, Region, Value, types_of
 from plait.ir.machine import ACCESSES, is_proved
 from plait.ops import Vector
 from plait.passes.core.folder import Folder, facts_about
-from plait.passes.core.linear import Form
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.core.views import is_placed_late
 from plait.passes.loops.interior import EMPTY

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from functools import reduce
 
 from plait import ops
+from plait.analysis.affine import Form
+from plait.analysis.ranges import limits
 from plait.ir import Value
 from plait.ops import INT64, Vector
-from plait.passes.core.facts import limits
 from plait.passes.core.folder import Folder
-from plait.passes.core.linear import Form
 
 FAR = 2**61
 """Sums of a few numbers up to this cannot overflow."""

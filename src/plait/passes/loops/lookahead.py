@@ -9,7 +9,7 @@ from plait.passes.core.folder import Folder
 from plait.passes.core.views import is_placed_late
 from plait.passes.memory.addressing import bounds_of, scattered, stride_of, word
 from plait.passes.memory.overlap import is_strided, span_of
-from plait.passes.planning.plan import Walk
+from plait.passes.schedule.plan import Walk
 from plait.storage.fieldtype import CACHE_LINE, Word
 
 _NEAREST, _FARTHEST = 2**9, 2**16

@@ -13,7 +13,7 @@ from plait.ir import Op, Value
 from plait.ir.machine import ACCESSES
 from plait.passes.core.folder import Folder
 from plait.passes.memory.overlap import are_apart, fields_in, is_strided
-from plait.passes.planning.tasks import Range
+from plait.passes.schedule.tasks import Range
 
 Visit = Callable[[Value, Sequence[Value]], Sequence[Value]]
 """Runs the group at a coordinate along the row, from one state of the reductions to the next."""

@@ -7,10 +7,10 @@ are proved in bounds are moved, so no error changes its line.
 from collections.abc import Sequence
 from functools import partial
 
+from plait.analysis.affine import Form
 from plait.ir import Function, Op, Region, Value, types_of
 from plait.ir.machine import PURE, is_proved
 from plait.ops import Vector
-from plait.passes.core.linear import Form
 from plait.passes.core.rewrite import Rewriter
 
 

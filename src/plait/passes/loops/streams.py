@@ -9,18 +9,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plait import ops
+from plait.analysis.affine import Form
 from plait.ir import FieldParam, Op, Region, Value
 from plait.ir.machine import ACCESSES, is_proved
 from plait.ops import Vector
 from plait.passes.core.folder import Folder
-from plait.passes.core.linear import Form
 from plait.passes.core.views import is_placed_late
 from plait.passes.loops.bands import is_banded
 from plait.passes.loops.lookahead import element_number
 from plait.passes.loops.tiles import only_moves_tiles
 from plait.passes.memory.addressing import bounds_of, stride_of, word
-from plait.passes.planning.plan import is_by_rows
-from plait.passes.planning.tasks import Range, saturated_product
+from plait.passes.schedule.plan import is_by_rows
+from plait.passes.schedule.tasks import Range, saturated_product
 from plait.storage.fieldtype import CACHE_LINE, Digit, Word
 
 _LIGHT = 48

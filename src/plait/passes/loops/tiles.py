@@ -12,7 +12,7 @@ from plait.ir import Op, Region, Value
 from plait.ops import Shape
 from plait.passes.core.views import is_placed_late
 from plait.passes.memory.overlap import is_strided
-from plait.passes.planning.plan import Walk, sparse_field
+from plait.passes.schedule.plan import Walk, sparse_field
 from plait.storage import SHORT
 from plait.storage.fieldtype import CACHE_LINE
 

@@ -22,8 +22,8 @@ from plait.passes.loops.streams import Streams
 from plait.passes.loops.tiles import tiles_ahead
 from plait.passes.memory.addressing import block_shape
 from plait.passes.memory.trees import Tree
-from plait.passes.planning.plan import sparse_field
-from plait.passes.planning.tasks import Parts, Range, identities, launch, work_of
+from plait.passes.schedule.plan import sparse_field
+from plait.passes.schedule.tasks import Parts, Range, identities, launch, work_of
 from plait.storage.fieldtype import CACHE_LINE
 
 

@@ -11,10 +11,10 @@ from math import prod
 import numpy as np
 
 from plait import ops
+from plait.analysis.ranges import limits
 from plait.ir import FieldParam, Function, Op, Value
 from plait.ir.machine import ACCESSES, PURE, is_proved
 from plait.ops import INT32, UINT64, Vector
-from plait.passes.core.facts import limits
 from plait.passes.core.folder import Folder
 from plait.passes.core.identities import splat_of
 from plait.passes.core.options import Machine, Report

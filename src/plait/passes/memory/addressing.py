@@ -13,11 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from plait import ops
+from plait.analysis.affine import ZERO, Form, Terms, wrap
 from plait.ir import FieldParam, Type, Value
 from plait.layout import Swizzle
 from plait.ops import INT64, Vector
 from plait.passes.core.folder import Folder
-from plait.passes.core.linear import ZERO, Form, Terms, wrap
 from plait.passes.core.parts import Part
 from plait.passes.core.scratch import fetch
 from plait.passes.core.views import Copy, is_view

@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from plait import ops
+from plait.analysis.affine import ZERO, Form
 from plait.ir import FieldParam, Op, Type, Value
 from plait.ops import INT64, Vector
 from plait.passes.core.folder import Folder
-from plait.passes.core.linear import ZERO, Form
 from plait.passes.memory.addressing import stride_of
 from plait.passes.memory.transfer import Transfer
 

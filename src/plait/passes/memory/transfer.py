@@ -10,10 +10,10 @@ from math import gcd, prod
 import numpy as np
 
 from plait import ops
+from plait.analysis.affine import Form
 from plait.ir import FieldParam, Type, Value
 from plait.ops import INT32, INT64, Vector
 from plait.passes.core.folder import Folder
-from plait.passes.core.linear import Form
 from plait.passes.memory.addressing import Cover, Run, covers, scattered, stride_of, word
 from plait.passes.memory.trees import Tree
 from plait.passes.memory.windows import read_windows, write_windows

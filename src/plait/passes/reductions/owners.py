@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from plait.analysis.divergence import varying_values
 from plait.ir import FieldParam, Op, Value
 from plait.passes.memory.addressing import block_shape
-from plait.passes.planning.plan import sparse_field
 from plait.passes.reductions.scattering import Scattering, is_shared
-from plait.passes.values.divergence import varying_values
+from plait.passes.schedule.plan import sparse_field
 
 _LARGEST = 2**8
 """Of the constants in an index, and of how far apart iterations that meet may be."""

@@ -16,9 +16,9 @@ from plait.passes.core.folder import Folder
 from plait.passes.core.scratch import fetch, put, with_scratch
 from plait.passes.memory.addressing import block_shape
 from plait.passes.memory.trees import Tree
-from plait.passes.planning.tasks import identities
 from plait.passes.reductions.even_odd import LAST_KEY, SLACK, EvenOdd
 from plait.passes.reductions.reduction import Reduction, strides_of
+from plait.passes.schedule.tasks import identities
 from plait.storage import FieldType
 
 

@@ -11,8 +11,8 @@ import numpy as np
 from plait import ops
 from plait.ir import Type, Value, types_of
 from plait.ops import INT64, Vector
-from plait.passes.planning.tasks import identities
 from plait.passes.reductions.reduction import Reduction
+from plait.passes.schedule.tasks import identities
 
 _TURNS = 8
 _SMALL_BODY = 48

@@ -12,10 +12,10 @@ from plait import ops
 from plait.ir import Type, Value
 from plait.ops import INT64, Vector
 from plait.passes.core.scratch import fetch, put
-from plait.passes.planning.plan import Walk
-from plait.passes.planning.tasks import saturated_product, work_of
 from plait.passes.reductions.reduction import Reduction, product, strides_of
 from plait.passes.reductions.subtrees import RADIX, walk_by_subtrees
+from plait.passes.schedule.plan import Walk
+from plait.passes.schedule.tasks import saturated_product, work_of
 
 _TILE_BYTES = 16384
 """Half of the smallest first-level cache."""

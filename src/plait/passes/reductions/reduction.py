@@ -15,10 +15,10 @@ from plait.ops import INT64, Vector
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.core.scratch import fetch, with_scratch
 from plait.passes.core.views import Views, load, store
-from plait.passes.planning.plan import Walk
-from plait.passes.planning.tasks import identities
 from plait.passes.reductions.even_odd import SLACK, EvenOdd
 from plait.passes.reductions.subtrees import Leaf
+from plait.passes.schedule.plan import Walk
+from plait.passes.schedule.tasks import identities
 
 _SMALL_BYTES = 16384
 
@@ -48,7 +48,7 @@ class Reduction:
         """The length of each group's leading axis."""
         self.free = [slot for slot in range(len(op.results)) if not any(slot in slots for slots in groups.values())]
         self.kept: int = op.attrs.get("kept", 0)
-        """The leading axes that are not reduced; see `plait.passes.planning.across`."""
+        """The leading axes that are not reduced; see `plait.passes.transforms.fission`."""
         self.reducers = tuple(op.attrs["reducers"][slot] for slot in self.free)
 
     def neutral(self) -> list[Vector]:

@@ -27,11 +27,11 @@ from plait.passes.core.scratch import with_scratch
 from plait.passes.core.views import Views
 from plait.passes.memory.overlap import are_apart
 from plait.passes.memory.trees import Tree
-from plait.passes.planning.plan import sparse_field
 from plait.passes.reductions.copies import Copies, copies_of, is_copyable
 from plait.passes.reductions.owners import meeting_axes, reach
 from plait.passes.reductions.scattering import SCRATCH_BYTES, Scattering, Substituter, is_shared
 from plait.passes.reductions.waves import waves_of
+from plait.passes.schedule.plan import sparse_field
 from plait.storage.fieldtype import SHORT
 
 _CHUNK_WORK = 2**15

@@ -10,9 +10,9 @@ from plait.ops import INT64, Vector
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.core.views import Views, is_view
 from plait.passes.memory.overlap import are_apart, span_of
-from plait.passes.planning.plan import Walk
-from plait.passes.planning.ranges import box_ranges
-from plait.passes.planning.tasks import identities, saturated_product, work_of
+from plait.passes.schedule.plan import Walk
+from plait.passes.schedule.ranges import box_ranges
+from plait.passes.schedule.tasks import identities, saturated_product, work_of
 
 SCRATCH_BYTES = 15 * 10**6
 """The most that the copies or the logs of one loop take together, unless a twelfth of its other fields is more."""

@@ -14,8 +14,8 @@ from plait import ops
 from plait.ir import FieldParam, Op, Value
 from plait.passes.core.folder import Folder
 from plait.passes.core.views import store
-from plait.passes.planning.plan import Step, Walk
 from plait.passes.reductions.even_odd import EvenOdd
+from plait.passes.schedule.plan import Step, Walk
 
 RADIX = 8
 

@@ -20,11 +20,11 @@ from plait.passes.core.parts import owner_of
 from plait.passes.core.scratch import fetch, with_scratch
 from plait.passes.core.views import is_view
 from plait.passes.memory.overlap import are_apart, span_of
-from plait.passes.planning.tasks import UNKNOWN_TRIPS, Parts, once_each, saturated_product
 from plait.passes.reductions.logs import Counter, Log
 from plait.passes.reductions.owners import irregular, is_far_flung
 from plait.passes.reductions.records import BUCKETS, Group, groups_of, keep_order
 from plait.passes.reductions.scattering import Scattering, fields_of, is_shared
+from plait.passes.schedule.tasks import UNKNOWN_TRIPS, Parts, once_each, saturated_product
 
 _CHUNKS = 32
 """In a wave."""

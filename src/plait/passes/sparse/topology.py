@@ -22,8 +22,8 @@ from plait.passes.core.rewrite import Rewriter
 from plait.passes.core.views import Views, load
 from plait.passes.memory.addressing import bounds_of
 from plait.passes.memory.trees import Tree
-from plait.passes.planning.plan import sparse_field
-from plait.passes.planning.tasks import identities, once_each, saturated_product
+from plait.passes.schedule.plan import sparse_field
+from plait.passes.schedule.tasks import identities, once_each, saturated_product
 from plait.passes.sparse.cells import Cell
 from plait.passes.sparse.deferral import Log, with_doomed, with_log, with_snapshot
 from plait.storage import Gate

@@ -10,9 +10,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from plait import ops
+from plait.analysis.ranges import Interval, limits
 from plait.ir import Function, Op, Type, Value
 from plait.ops import FLOAT32, FLOAT64, INT32, DType, Vector
-from plait.passes.core.facts import Interval, limits
 from plait.passes.core.identities import splat_of
 from plait.passes.core.options import Machine
 from plait.passes.core.rewrite import Respeller

@@ -10,9 +10,9 @@ from functools import partial
 import numpy as np
 
 from plait import ops
+from plait.analysis.ranges import limits
 from plait.ir import Function, Op, Region, Value
 from plait.ops import INT32, INT64, PRIMITIVES, UINT64, Vector
-from plait.passes.core.facts import limits
 from plait.passes.core.folder import facts_about
 from plait.passes.core.rewrite import Respeller
 

@@ -15,12 +15,12 @@ import numpy as np
 
 from plait import ops
 from plait.analysis.conditions import implied, selected
+from plait.analysis.divergence import diverges, varying_values
 from plait.ir import Function, Op, Region, Type, Value
 from plait.ir.machine import ACCESSES, PURE, has_effect, is_proved
 from plait.ops import Shape, Vector
 from plait.passes.core.identities import splat_of
 from plait.passes.core.rewrite import Rewriter
-from plait.passes.values.divergence import diverges, varying_values
 
 _CHEAP = 16
 """A branch of up to so many operations runs without a test for whether any lane takes it."""

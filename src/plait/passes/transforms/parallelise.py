@@ -13,24 +13,24 @@ from functools import partial, reduce
 import numpy as np
 
 from plait import ops
+from plait.analysis.accumulators import PYTHON_EXTREMES, reducers_of
 from plait.ir import Function, Op, Region, Value, types_of
 from plait.ir.machine import PURE
 from plait.ops import PRIMITIVES, Vector
 from plait.passes.core.options import Report
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.memory.overlap import are_apart, fields_in
-from plait.passes.planning.accumulators import PYTHON_EXTREMES, reducers_of
-from plait.passes.planning.plan import LOOP_LIMIT
-from plait.passes.planning.tasks import identities
+from plait.passes.schedule.plan import LOOP_LIMIT
+from plait.passes.schedule.tasks import identities
 
 _SHORTEST, _SHORTEST_WITH_TOTALS = 16, 128
 _SILENT = PURE | {"load", "store", "if", "for", "while"}
 """Operations whose order in different iterations does not show."""
 
 
-def promote_ranges(function: Function, report: Report) -> Function:
+def parallelise(function: Function, report: Report) -> Function:
     promoted = set(_choose(function.body))
-    return _Promoter(promoted, report).run(function) if promoted else function
+    return _Paralleliser(promoted, report).run(function) if promoted else function
 
 
 def _choose(region: Region, *, is_in_lanes: bool = False) -> list[Op]:
@@ -97,7 +97,7 @@ def _is_shift_of(value: Value, counter: Value, own: set[Value]) -> bool:
     )
 
 
-class _Promoter(Rewriter):
+class _Paralleliser(Rewriter):
     def __init__(self, promoted: set[Op], report: Report) -> None:
         super().__init__()
         self.promoted, self.report = promoted, report

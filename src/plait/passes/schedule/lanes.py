@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from plait.analysis.conditions import implied, source_of
+from plait.analysis.divergence import diverges, varying_values
+from plait.analysis.ranges import Facts
 from plait.ir import Op, Region, Value
 from plait.ir.machine import ACCESSES
 from plait.ops import BOOL, PRIMITIVES
-from plait.passes.core.facts import Facts
 from plait.passes.core.options import Machine
-from plait.passes.values.divergence import diverges, varying_values
 from plait.passes.values.unroll import element_bytes
 from plait.storage.fieldtype import SHORT
 

@@ -23,7 +23,7 @@ from plait.passes.core.options import Report
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.core.scratch import with_scratch
 from plait.passes.core.views import Views, load, store
-from plait.passes.planning.plan import limited, sparse_field
+from plait.passes.schedule.plan import limited, sparse_field
 
 _CHUNK_BYTES = 2**20
 """What the values that pass between the pieces may take."""
@@ -31,9 +31,9 @@ _WHOLE = ("scatter", "deactivate", "append")
 """Operations whose meaning depends on which loop they are in."""
 
 
-def turn_across(function: Function, report: Report) -> Function:
+def fission(function: Function, report: Report) -> Function:
     is_needed = any(_lane_axis(op) is not None for op in function.body.walk())
-    return _Turner(function, report).run(function) if is_needed else function
+    return _Fission(function, report).run(function) if is_needed else function
 
 
 def _lane_axis(loop: Op) -> int | None:
@@ -115,7 +115,7 @@ def _passed(body: Region) -> list[Value]:
     return passed
 
 
-class _Turner(Rewriter):
+class _Fission(Rewriter):
     def __init__(self, function: Function, report: Report) -> None:
         super().__init__()
         self.report, self.views = report, Views(self.b, function)
@@ -130,8 +130,10 @@ class _Turner(Rewriter):
 
 
 class _Chunks:
-    def __init__(self, turner: _Turner, loop: Op, starts: Sequence[Value], stops: Sequence[Value], axis: int) -> None:
-        self.turner, self.b, self.body = turner, turner.b, loop.regions[0]
+    def __init__(
+        self, rewriter: _Fission, loop: Op, starts: Sequence[Value], stops: Sequence[Value], axis: int
+    ) -> None:
+        self.rewriter, self.b, self.body = rewriter, rewriter.b, loop.regions[0]
         self.starts, self.stops = starts, stops
         self.order = [axis, *(other for other in reversed(range(len(starts))) if other != axis)]
         self.passed = _passed(self.body)
@@ -153,7 +155,7 @@ class _Chunks:
                 count = (self.stops[axis] - start - 1) // side + 1
                 return b.count(0, count, (), lambda number: chunks(room, [*corner, start + number * side]))
             for value, offset in zip(self.passed, offsets, strict=True):
-                self.views[value] = self.turner.views.bind("scratch", value.dtype, room + offset, strides)
+                self.views[value] = self.rewriter.views.bind("scratch", value.dtype, room + offset, strides)
             stops = [ops.minimum(at + side, stop) for at, side, stop in zip(corner, sides, self.stops, strict=True)]
             for piece in _pieces(self.body):
                 self.piece(piece, corner, stops)
@@ -162,7 +164,7 @@ class _Chunks:
         with_scratch(b, size, partial(chunks, corner=[]))
 
     def piece(self, piece: Sequence[Op], starts: Sequence[Value], stops: Sequence[Value]) -> None:
-        b, new, first = self.b, self.turner.new, piece[0]
+        b, new, first = self.b, self.rewriter.new, piece[0]
         attrs: dict[str, Any] = {
             "field": None,
             "reducers": (),
@@ -182,19 +184,19 @@ class _Chunks:
 
     def between(self, piece: Sequence[Op], corner: Sequence[Value], *index: Value) -> None:
         place = self.restore(piece, corner, index)
-        self.turner.rewrite_all(piece)
+        self.rewriter.rewrite_all(piece)
         for value in self.passed:
             if value.op in piece:
-                store(self.b, self.views[value], place, self.turner.new[value])
+                store(self.b, self.views[value], place, self.rewriter.new[value])
 
     def inside(self, loop: Op, corner: Sequence[Value], *index: Value) -> list[Value]:
         self.restore([loop], corner, index[: len(corner)])
-        return self.turner.inline(loop.regions[0], *index[len(corner) :])
+        return self.rewriter.inline(loop.regions[0], *index[len(corner) :])
 
     def restore(self, piece: Sequence[Op], corner: Sequence[Value], index: Sequence[Value]) -> list[Value]:
         """Make again what a piece uses of the earlier ones, and give the iteration's place in the chunk."""
         place = [at - start for at, start in zip(index, corner, strict=True)]
-        self.turner.new.update(zip(self.body.args, index, strict=True))
+        self.rewriter.new.update(zip(self.body.args, index, strict=True))
         earlier = self.body.ops[: self.body.ops.index(piece[0])]
         needed = _uses(piece)
         for op in reversed(earlier):
@@ -202,7 +204,7 @@ class _Chunks:
         for op in earlier:
             if not _is_index(op):
                 used = (value for value in op.results if value in needed)
-                self.turner.new.update((value, load(self.b, self.views[value], place)) for value in used)
+                self.rewriter.new.update((value, load(self.b, self.views[value], place)) for value in used)
             elif op.results[0] in needed:
-                self.turner.rewrite_all([op])
+                self.rewriter.rewrite_all([op])
         return place

@@ -17,10 +17,10 @@ from plait.ops import Vector
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.memory.addressing import bounds_of, stride_of
 from plait.passes.memory.overlap import is_strided
-from plait.passes.planning.plan import sparse_field
+from plait.passes.schedule.plan import sparse_field
 
 
-def collapse_rows(function: Function) -> Function:
+def collapse(function: Function) -> Function:
     return _Collapser().run(function) if any(map(_own_accesses, function.body.walk())) else function
 
 

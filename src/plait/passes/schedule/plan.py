@@ -18,8 +18,8 @@ from plait.passes.core.options import Machine, Report
 from plait.passes.core.parts import is_own_cell
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.memory.addressing import block_shape
-from plait.passes.planning.lanes import count_lanes
-from plait.passes.planning.orders import Order, storage_order
+from plait.passes.schedule.lanes import count_lanes
+from plait.passes.schedule.orders import Order, storage_order
 
 LOOP_LIMIT = 2**61
 """No parallel loop reaches further from zero, so that arithmetic on its boxes cannot overflow."""

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from plait.ir import Op, Value
 from plait.passes.core.folder import Folder
 from plait.passes.memory.addressing import block_shape
-from plait.passes.planning.plan import Walk, sparse_field
-from plait.passes.planning.tasks import Range
+from plait.passes.schedule.plan import Walk, sparse_field
+from plait.passes.schedule.tasks import Range
 
 
 def anchors_of(b: Folder, walk: Walk, starts: Sequence[Value]) -> list[Value]:

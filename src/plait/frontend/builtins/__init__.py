@@ -10,10 +10,7 @@ import numpy as np
 
 from plait import vector
 from plait.frontend import arithmetic, language, limits, ranges, reductions
-from plait.frontend.conversion import constant, constant_dtype, describe, lifted
-from plait.frontend.diagnostics import Refusal
-from plait.frontend.natives import traced
-from plait.frontend.spellings import (
+from plait.frontend.builtins import (
     atomics,
     creation,
     elementwise,
@@ -24,7 +21,10 @@ from plait.frontend.spellings import (
     reshaping,
     totals,
 )
-from plait.frontend.spellings.members import member
+from plait.frontend.builtins.members import member
+from plait.frontend.conversion import constant, constant_dtype, describe, lifted
+from plait.frontend.diagnostics import Refusal
+from plait.frontend.natives import traced
 from plait.layout import Layout, Swizzle
 
 Translate = Callable[..., Any]

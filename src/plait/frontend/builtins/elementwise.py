@@ -12,6 +12,7 @@ import numpy as np
 from plait import ops, vector
 from plait.frontend import arithmetic, comparisons, integers, merging, powers
 from plait.frontend.arithmetic import elementwise
+from plait.frontend.builtins.library import bridged
 from plait.frontend.conversion import (
     as_num,
     as_numpy,
@@ -25,7 +26,6 @@ from plait.frontend.conversion import (
 )
 from plait.frontend.diagnostics import Refusal
 from plait.frontend.promotion import WEAK_INT, Element, Origin, accumulating, counting, floating, promote
-from plait.frontend.spellings.library import bridged
 from plait.frontend.values import Num, is_huge
 from plait.ops import Vector
 from plait.prelude import arithmetic as prelude

@@ -18,7 +18,7 @@ from plait.passes.loops.borders import Borders
 from plait.passes.loops.interior import FAR, Interior
 from plait.passes.loops.invariants import hoist_loads
 from plait.passes.memory.addressing import bounds_of
-from plait.passes.planning.plan import is_by_rows
+from plait.passes.schedule.plan import is_by_rows
 
 _SMALL_BODY = 128
 
@@ -32,11 +32,11 @@ class _Version(NamedTuple):
     """Those that were made before the loop."""
 
 
-def split_interior(function: Function) -> Function:
-    return _Splitter().run(function)
+def partition(function: Function) -> Function:
+    return _Partitioner().run(function)
 
 
-class _Splitter(Rewriter):
+class _Partitioner(Rewriter):
     def __init__(self) -> None:
         super().__init__()
         self.version: _Version | None = None

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from plait.analysis.affine import ZERO, Form
 from plait.ir import Op, Region, Value
 from plait.ir.machine import PURE
 from plait.ops import INT64, DType
-from plait.passes.core.linear import ZERO, Form
 from plait.storage.fieldtype import COORDINATE_LIMIT, NARROW_LIMIT
 
 _MOST_TERMS = 8

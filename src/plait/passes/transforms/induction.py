@@ -11,10 +11,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from plait.analysis.conditions import Known, implied, source_of
+from plait.analysis.ranges import Facts, Interval, limits
 from plait.ir import Function, Op, Region, Type, Value
 from plait.ir.machine import PURE
 from plait.ops import INT64, Vector
-from plait.passes.core.facts import Facts, Interval, limits
 from plait.passes.core.rewrite import Rewriter
 
 
@@ -26,13 +26,13 @@ class _Counter(NamedTuple):
     interval: Interval
 
 
-def free_counters(function: Function) -> Function:
+def simplify_induction(function: Function) -> Function:
     loops = [op for op in function.body.walk() if op.name == "while"]
     if not loops:
         return function
     facts = Facts.of(function.body)
     found = {loop: counters for loop in loops if (counters := list(_counters(facts, loop)))}
-    return _Freer(found).run(function) if found else function
+    return _Induction(found).run(function) if found else function
 
 
 def _counters(facts: Facts, loop: Op) -> Iterator[_Counter]:
@@ -77,7 +77,7 @@ def _bounds(facts: Facts, arg: Value, start: Interval, step: int, known: Known) 
     return limits(INT64)
 
 
-class _Freer(Rewriter):
+class _Induction(Rewriter):
     def __init__(self, counters: dict[Op, list[_Counter]]) -> None:
         super().__init__()
         self.counters = counters

@@ -10,6 +10,7 @@ import numpy as np
 
 from plait import ops
 from plait.frontend import arithmetic, limits, powers, printing, ranges
+from plait.frontend.builtins.elementwise import integer, round_to, scalar
 from plait.frontend.conversion import (
     as_index,
     as_num,
@@ -25,7 +26,6 @@ from plait.frontend.diagnostics import Refusal
 from plait.frontend.fieldref import FieldRef
 from plait.frontend.natives import traced
 from plait.frontend.promotion import WEAK_BOOL, WEAK_FLOAT, Origin
-from plait.frontend.spellings.elementwise import integer, round_to, scalar
 from plait.frontend.unpacking import values_of
 from plait.frontend.values import FALSE, TRUE, ZERO, Host, Num, OneShot, Range, constant_of, is_huge, literal
 from plait.storage import Field

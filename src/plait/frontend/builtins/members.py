@@ -10,10 +10,10 @@ import numpy as np
 
 from plait import vector
 from plait.frontend import arithmetic, integers, lanes
+from plait.frontend.builtins import creation, elementwise, library, reshaping, topology, totals
 from plait.frontend.conversion import as_index, as_num, describe, lifted
 from plait.frontend.diagnostics import Refusal
 from plait.frontend.fieldref import FieldRef
-from plait.frontend.spellings import creation, elementwise, library, reshaping, topology, totals
 from plait.frontend.values import Builtin, Method, Num
 from plait.storage import Field
 

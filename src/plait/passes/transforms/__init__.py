@@ -1,0 +1,1 @@
+"""Changes to loops in logical coordinates, before any of them is planned."""
