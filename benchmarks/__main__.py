@@ -63,13 +63,15 @@ WORKLOADS = {
 
 TABLES = {
     "first-call": "benchmarks.latency",
+    "simulations": "benchmarks.simulations",
+    "growth": "benchmarks.growth",
     "permutations": "benchmarks.relayout",
     "memory": "benchmarks.band_memory",
     "layouts": "benchmarks.layout_algebra",
 }
 """Modules whose `main()` prints a table of its own."""
 
-AGAINST_PEERS = ("first-call", "layouts", "permutations")
+AGAINST_PEERS = ("first-call", "layouts", "permutations", "simulations")
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -47,6 +47,13 @@ class Comparison:
     other: Side
     speedup_at_least: float | None = None
     cost_at_most: float | None = None
+
+
+class Simulation(NamedTuple):
+    """A program that is set up, but has not taken its first step."""
+
+    step: Step
+    result: Callable[[], np.ndarray]
 
 
 class Failure(Exception):
