@@ -18,7 +18,7 @@ import plait as pt
 from plait.backend.cpu import pool, targets
 from plait.passes.loops import streams
 from plait.passes.reductions import scatter, scattering, waves
-from plait.passes.schedule import promote
+from plait.passes.transforms import parallelise
 from tests.fuzz.ways import REFERENCE
 
 _PATIENCE = 120
@@ -75,7 +75,7 @@ def _serve(pipe):
     # Cases are small, so scale down the sizes from which loops are cut into tasks and stores go around the caches.
     pool.set_grain(1)
     mock.patch.object(targets, "last_cache_bytes", lambda: 512).start()
-    mock.patch.multiple(promote, _SHORTEST=3, _SHORTEST_WITH_TOTALS=3).start()
+    mock.patch.multiple(parallelise, _SHORTEST=3, _SHORTEST_WITH_TOTALS=3).start()
     mock.patch.object(streams, "_LONG_ROW", 16).start()
     mock.patch.object(scattering, "SCRATCH_BYTES", 2**17).start()
     mock.patch.multiple(waves, _FEWEST_UPDATES=0, _LEAST_RECORDS=4, _SOME_THREADS=2, _MANY_THREADS=3).start()
