@@ -302,7 +302,7 @@ def test_indices_beyond_2_to_the_31_do_not_wrap():
     size = 2**32 + 1000
     x = np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE | 0x4000), np.uint8)  # MAP_NORESERVE: few pages are touched
     for _ in range(3):
-        mark_end(x[:5000], 0)  # a script for small arrays must not take the large one
+        mark_end(x[:5000], 0)  # a guard program for small arrays must not take the large one
     mark_end(x, 2000)
     np.testing.assert_array_equal(x[-2000:], np.arange(size - 2000, size) % 251)
     assert not x[:5000].any()

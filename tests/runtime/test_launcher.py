@@ -4,10 +4,12 @@ import array
 import gc
 import itertools
 import pickle
+import re
 import sys
 import threading
 import types
 import weakref
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -15,7 +17,7 @@ import pytest
 from numpy.lib.stride_tricks import as_strided
 
 import plait as pt
-from plait.backend.cpu import launcher
+from plait.runtime import launcher
 
 F = np.float32
 SCALE = 2
@@ -261,6 +263,38 @@ def test_calls_keep_no_references():
     del x, y
     gc.collect()
     assert [reference() for reference in references] == [None, None]
+
+
+def test_the_launcher_has_a_block_for_each_step_that_a_program_can_hold():
+    blocks = set(re.findall(r"i64 \$(\w+), label", Path(launcher.__file__).with_suffix(".ll").read_text()))
+    assert {step.name.lower() for step in launcher.OPCODES} - blocks == {"within", "distinct", "field"}
+
+
+def test_python_and_the_launcher_agree_on_which_calls_fit():
+    class Metres(float):
+        pass
+
+    @pt.kernel
+    def read(x, y, n: pt.Const):
+        return x[0] + y[0] + len(settings.table) + settings.length + n
+
+    tree = pt.root.pointer("i", 4).dense("i", 8)
+    (x, sibling), stranger = tree.place(F, F), tree.place(F)
+    settings = types.SimpleNamespace(table=(1, 2), length=Metres(0.0))
+    warm(read, x, sibling, 0.0)
+    (specialisation,) = read._specialisations
+    launch = launcher.launcher(list(read._programs.values()), lambda *_: None)
+    others = [(sibling, x, 0.0), (x, stranger, 0.0), (x, x, 0.0), (x, np.ones(32, F), 0.0), (x, sibling, -0.0)]
+    for arguments, table, length, fits in [
+        ((x, sibling, 0.0), (1, 2), Metres(0.0), True),
+        ((x, sibling, 0.0), (1, 2, 3), Metres(0.0), False),
+        ((x, sibling, 0.0), (1, 2), Metres(-0.0), False),
+        ((x, sibling, 0.0), (1, 2), 0.0, False),
+        *((arguments, (1, 2), Metres(0.0), arguments is others[0]) for arguments in others),
+    ]:
+        settings.table, settings.length = table, length
+        assert (specialisation.match(read._function, arguments) is not None) == fits
+        assert (launch(*arguments) is not None) == fits
 
 
 def test_without_the_launcher_calls_go_through_python(monkeypatch):

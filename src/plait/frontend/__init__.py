@@ -16,9 +16,8 @@ emitter                            the builder that all of them append to
 """
 
 from plait.frontend.diagnostics import report
-from plait.frontend.guards import ARGUMENTS, FUNCTION, Guard, Path
+from plait.frontend.guards import ARGUMENTS, FUNCTION, Guard, Path, Step, bits
 from plait.frontend.history import History
-from plait.frontend.inputs import tree_numbers
 from plait.frontend.language import (
     Const,
     Inlined,

@@ -84,7 +84,7 @@ def _of_class(frame: Frame, classes: Sequence[type], instance: Any, name: str) -
     if cls is None:
         raise Refusal(f"{describe(instance)} has no attribute `{name}` in a kernel")
     inputs = frame.context.inputs
-    member = inputs.attribute(Host(cls, Path(None, "object", cls)), name, name)
+    member = inputs.attribute(Host(cls, Path.fixed(cls)), name, name)
     if isinstance(vars(cls)[name], property):
         return calls.call(frame, inputs.attribute(member, "fget", name), [instance], {})
     return Method(member, (instance,)) if isinstance(vars(cls)[name], types.FunctionType | Inlined) else member

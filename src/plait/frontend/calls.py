@@ -15,6 +15,7 @@ from plait.frontend.definitions import Definition, definition_of
 from plait.frontend.diagnostics import Refusal
 from plait.frontend.emitter import emitter
 from plait.frontend.frame import FLAGS, RESULT, Closure, Context, End, Frame
+from plait.frontend.guards import Step
 from plait.frontend.language import Inlined, const_parameters
 from plait.frontend.source import capture
 from plait.frontend.values import Builtin, Host, Method, Num, Super, Unusable
@@ -102,7 +103,7 @@ def _translate(
 
 def definition(context: Context, function: Host) -> Definition:
     code = function.object.__code__
-    context.inputs.guard(function.path.attribute("__code__"), "is", code)
+    context.inputs.guard(function.path.attribute("__code__"), Step.IS, code)
     return definition_of(code, capture(function.object, near=context.kernel))
 
 

@@ -13,6 +13,7 @@ from plait._lightclass import lightclass
 from plait.frontend.definitions import Definition
 from plait.frontend.diagnostics import Refusal, Restart
 from plait.frontend.emitter import emitter
+from plait.frontend.guards import Step
 from plait.frontend.inputs import Inputs
 from plait.frontend.liveness import Names
 from plait.frontend.values import FALSE, TRUE, UNASSIGNED, Closed, Host, Perhaps, Share, Unusable
@@ -155,5 +156,5 @@ def _nonlocal(inputs: Inputs, owner: Host, name: str) -> Any:
         return inputs.read(function.__globals__[name], path.item(name), name)
     if not hasattr(builtins, name):
         raise Refusal(f"name `{name}` is not defined", "Define or import it before the kernel is called.")
-    inputs.guard(path, "lacks", name)
+    inputs.guard(path, Step.LACKS, name)
     return getattr(builtins, name)

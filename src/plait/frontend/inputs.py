@@ -14,13 +14,13 @@ from plait.frontend.conversion import as_num, describe, lifted
 from plait.frontend.diagnostics import Refusal
 from plait.frontend.emitter import emitter
 from plait.frontend.fieldref import Bound, FieldRef
-from plait.frontend.guards import Decision, Guard, Path, Test
+from plait.frontend.guards import Decision, Guard, Path, Step
 from plait.frontend.history import History
 from plait.frontend.promotion import Element
 from plait.frontend.values import Host, Method, Num, Range, constant_of, is_huge, rebuilt, weak_element
 from plait.ir import Fault, FieldParam, Region, Site, Type, Value
 from plait.layout import Layout, Swizzle, Tensor4DCoord, Tensor5DCoord
-from plait.storage import Field, as_dtype, asfield
+from plait.storage import Field, Word, as_dtype, asfield
 
 _COMPARED = (str, bool, np.bool_, np.dtype, Layout, Swizzle, slice, np.finfo, np.iinfo)
 _LIBRARIES = frozenset({"builtins", "cmath", "itertools", "math", "ml_dtypes", "numpy", "_functools", "_operator"})
@@ -29,7 +29,7 @@ _LANGUAGE = ("plait.frontend", "plait.layout", "plait.prelude", "plait.vector", 
 
 class Inputs:
     def __init__(self, history: History) -> None:
-        self.guards: list[Guard] = []
+        self._guards: list[Guard] = []
         self.decisions: list[Decision] = []
         self.fields: dict[Path, FieldRef] = {}
         self.numbers: dict[Path, Value] = {}
@@ -44,13 +44,14 @@ class Inputs:
         self.history = history
         self._values: dict[Path, Any] = {}
         self._arrays: list[tuple[Any, Path]] = []
-        self._guarded: set[tuple[Path, Test, Hashable]] = set()
+        self._trees: list[tuple[Any, Path]] = []
+        self._guarded: set[tuple[Path, Step, Hashable]] = set()
 
-    def guard(self, path: Path, test: Test, expected: Any) -> None:
-        key = (path, test, expected if test in ("lacks", "alias", "differs", "extent", "origin") else None)
+    def guard(self, path: Path, test: Step, expected: Any) -> None:
+        key = path, test, expected if test is Step.LACKS or isinstance(expected, Path) else None
         if key not in self._guarded:
             self._guarded.add(key)
-            self.guards.append(Guard(path, test, expected))
+            self._guards.append(Guard(path, test, expected))
 
     def read(self, object: Any, path: Path, name: str, *, pinned: bool = False) -> Any:
         """The value of the object that is found at a path. With `pinned`, its numbers are compiled in."""
@@ -64,12 +65,12 @@ class Inputs:
         if isinstance(object, enum.Enum):
             self.members.setdefault(id(object), path)
         if object is None or object is Ellipsis or isinstance(object, enum.Enum) or is_library(object):
-            self.guard(path, "is", object)
+            self.guard(path, Step.IS, object)
             return object
         if isinstance(object, _COMPARED):
-            self.guard(path, "equal", object)
+            self.guard(path, Step.EQUAL, object)
             return lifted(object)
-        self.guard(path, "type", type(object))
+        self.guard(path, Step.TYPE, type(object))
         overloads.refuse_subclass(object, name)
         match object:
             case int() | float() | np.generic() | complex():
@@ -78,7 +79,7 @@ class Inputs:
                 if len(object) > limits.UNROLLED_COPIES:
                     message = f"`{name}` has {len(object)} items: the limit is {limits.UNROLLED_COPIES}"
                     raise Refusal(message, "Pass it as an array, with np.array(...).")
-                self.guard(path, "length", len(object))
+                self.guard(path.through(len), Step.EQUAL, len(object))
                 items = [self.read(item, path.item(k), f"{name}[{k}]", pinned=pinned) for k, item in enumerate(object)]
                 if isinstance(object, Tensor4DCoord | Tensor5DCoord):
                     return replace(as_num(items), coord=type(object))
@@ -94,7 +95,7 @@ class Inputs:
                 )
                 return Method(function, arguments, tuple(self.items(keywords, name).items()))
             case type() | types.ModuleType():
-                self.guard(path, "is", object)
+                self.guard(path, Step.IS, object)
             case _ if is_array(object):
                 return self._field(object, path, name)
         return Host(object, path)
@@ -103,7 +104,7 @@ class Inputs:
         return self.read(getattr(owner.object, attribute), owner.path.attribute(attribute), name)
 
     def items(self, mapping: Host, name: str) -> dict[Any, Any]:
-        self.guard(mapping.path, "keys", tuple(mapping.object))
+        self.guard(mapping.path.through(tuple), Step.EQUAL, tuple(mapping.object))
         return {
             key: self.read(item, mapping.path.item(key), f"{name}[{key!r}]") for key, item in mapping.object.items()
         }
@@ -118,14 +119,15 @@ class Inputs:
             raise Fault(OverflowError(f"`{name}` is {describe(number)}"), emitter().site)
         else:
             element = weak_element(number)
+        same = Step.EQUAL if isinstance(number, int) else Step.SAME_BITS
         if pinned or path in emitter().pins or is_huge(number):
-            self.guard(path, "equal", number)
+            self.guard(path, same, number)
             return constant_of(number)
         if self.history.is_steady(path, number):
-            self.guard(path, "equal", number)
+            self.guard(path, same, number)
             return Num.of(element.dtype.type(number), element, frozenset([path]))
         if isinstance(number, int):
-            self.guard(path, "within", range(-(2**63), 2**63) if number < 2**63 else range(2**63, 2**64))
+            self.guard(path, Step.WITHIN, range(-(2**63), 2**63) if number < 2**63 else range(2**63, 2**64))
         self.examples.append(number)
         self.numbers[path] = Value(emitter(), Type(element.dtype))
         return Num.of(self.numbers[path], element, frozenset([path]))
@@ -146,23 +148,42 @@ class Inputs:
     def _field(self, array: Any, path: Path, name: str) -> FieldRef:
         for other, first in self._arrays:
             if other is array:
-                self.guard(path, "alias", first)
+                self.guard(path, Step.IS, first)
                 return self.fields[first].named(name)
         field = _field_of(array, name)
         self._arrays.append((array, path))
-        self.guard(path, "field", field._type)
+        as_field = path.through(asfield)
+        self.guard(as_field, Step.FIELD, field._type)
         if field._cut_from:
-            self.guard(path.attribute("_cut_from"), "equal", field._cut_from)
+            self.guard(path.attribute("_cut_from"), Step.EQUAL, field._cut_from)
         position = len(self.fields)
         bounds = {"extent": list(field._type.extents), "origin": list(field._type.origin)}
         for pin in emitter().pins:
             if isinstance(pin, Bound) and pin.position == position and bounds[pin.word][pin.axis] is None:
                 bounds[pin.word][pin.axis] = (field.shape if pin.word == "extent" else field.origin)[pin.axis]
-                self.guard(path, pin.word, (pin.axis, bounds[pin.word][pin.axis]))
+                word = as_field.attribute("_words").item(Word[pin.word.upper()].of(pin.axis))
+                self.guard(word, Step.EQUAL, bounds[pin.word][pin.axis])
         type = replace(field._type, extents=tuple(bounds["extent"]), origin=tuple(bounds["origin"]))
-        tree = tree_numbers([*(other.example for other in self.fields.values()), field])[-1]
+        tree = None if field._nodes is None else self._tree(field._nodes, as_field.attribute("_nodes"))
         self.fields[path] = FieldRef(FieldParam(position, name, type, tree), name, field)
         return self.fields[path]
+
+    def _tree(self, nodes: Any, path: Path) -> int:
+        """The number that a sparse field shares with its siblings."""
+        for number, (other, first) in enumerate(self._trees):
+            if other is nodes:
+                self.guard(path, Step.IS, first)
+                return number
+        self._trees.append((nodes, path))
+        return len(self._trees) - 1
+
+    def all_guards(self) -> tuple[Guard, ...]:
+        """With those that keep the trees apart, and the fields that one object could pass for."""
+        alike: dict[Hashable, list[Path]] = {}
+        for path, field in self.fields.items():
+            alike.setdefault((field.param.type.dtype, field.param.type.rank, field.param.tree), []).append(path)
+        groups = [[path for _, path in self._trees], *alike.values()]
+        return (*self._guards, *(Guard(group[0], Step.DISTINCT, group[1:]) for group in groups if len(group) > 1))
 
 
 def _field_of(array: Any, name: str) -> Field:
@@ -171,14 +192,6 @@ def _field_of(array: Any, name: str) -> Field:
         return asfield(array)
     except (TypeError, ValueError, BufferError) as error:
         raise Fault(type(error)(f"cannot use `{name}` in a kernel: {error}"), emitter().site) from None
-
-
-def tree_numbers(fields: list[Field]) -> tuple[int | None, ...]:
-    """For each sparse field, a number that it shares with its siblings."""
-    numbers: dict[int, int] = {}
-    return tuple(
-        None if field._nodes is None else numbers.setdefault(id(field._nodes), len(numbers)) for field in fields
-    )
 
 
 def is_library(object: Any) -> bool:

@@ -18,6 +18,7 @@ from plait.frontend.conversion import (
 )
 from plait.frontend.diagnostics import Refusal
 from plait.frontend.fieldref import FieldRef
+from plait.frontend.guards import Step
 from plait.frontend.inputs import Inputs
 from plait.frontend.printing import text
 from plait.frontend.promotion import WEAK_BOOL
@@ -88,7 +89,7 @@ def negated(flag: Num) -> Num:
 
 def compare(inputs: Inputs, op: ast.cmpop, a: Any, b: Any) -> Any:
     if isinstance(a, Host) and isinstance(b, Host):
-        inputs.guard(a.path, "alias" if a.object is b.object else "differs", b.path)
+        inputs.guard(a.path, Step.IS if a.object is b.object else Step.IS_NOT, b.path)
     return _compare(op, a, b)
 
 

@@ -106,7 +106,7 @@ def _translate(context: Context, emitter: Emitter, arguments: Sequence[Any]) -> 
     compiled = Function(found.name, fields, region, emitter.fastmath)
     return Translation(
         compiled,
-        tuple(inputs.guards),
+        inputs.all_guards(),
         tuple(inputs.decisions),
         tuple(inputs.fields),
         tuple(inputs.numbers),

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import gc
+import inspect
 import os
 import types
 from collections.abc import Callable, Iterator
@@ -13,15 +14,15 @@ from plait.frontend import History, Inlined, Operands, Outgrown, capture, rememb
 from plait.ir import Fault
 from plait.runtime import targets, transport
 from plait.runtime.inspection import Inspection
-from plait.runtime.matching import binder
 from plait.runtime.specialisation import Specialisation, user_error
 from plait.storage.system import room_to_compile
 
 if TYPE_CHECKING:
-    from plait.backend.cpu.scripts import Script
+    from plait.runtime.guard_programs import CallShape
+    from plait.runtime.launcher import GuardProgram
 
 _Call: TypeAlias = tuple[Any, ...]
-"""A kind of call: its specialisation, and what else a script takes for granted."""
+"""A kind of call: its specialisation, and what else a guard program takes for granted."""
 
 _KEPT = 256
 """A kernel forgets its least recently compiled specialisations beyond this many."""
@@ -39,16 +40,16 @@ class Kernel(Inlined):
         super().__init__(function)
         self._fastmath = fastmath
         remember(function, capture(function))
-        self._bind = binder(function)
+        self._bind = _binder(function)
         self._history = History()
         self._specialisations: tuple[Specialisation, ...] = ()
-        self._scripts: dict[_Call, Script | None] = {}
-        """For each kind of call that has been made twice, the launcher's script, if it can have one."""
+        self._programs: dict[_Call, GuardProgram | None] = {}
+        """For each kind of call that has been made twice, its guard program, if it can have one."""
         self._seen: set[_Call] = set()
         self.__call__ = self._call
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
-        """The way of every call that no script fits."""
+        """The way of every call that no guard program fits."""
         __tracebackhide__ = True
         try:
             with default_float_mode():
@@ -71,7 +72,7 @@ class Kernel(Inlined):
         """Replace a specialisation that has left out checks for overflow by one that suits these arguments too."""
         with targets.compiling:
             self._specialisations = tuple(other for other in self._specialisations if other is not outgrown)
-            self._scripts, self.__call__ = {}, self._call
+            self._programs, self.__call__ = {}, self._call
         return self._call(*args, **kwargs)
 
     @default_float_mode()
@@ -87,14 +88,12 @@ class Kernel(Inlined):
         with targets.compiling, room_to_compile():
             return Inspection(specialisation.translation.function, target)
 
-    def _note(
-        self, specialisation: Specialisation, target: str, shape: tuple[int, tuple[str, ...]], operands: Operands
-    ) -> None:
-        """Give the launcher a script for a kind of call when it comes again. One that never does should not pay."""
+    def _note(self, specialisation: Specialisation, target: str, shape: "CallShape", operands: Operands) -> None:
+        """Write a guard program for a kind of call when it comes again. One that never does should not pay."""
         trees = [id(field._nodes) for field in operands[0] if field._nodes is not None]
         identities = (*(id(field._type) for field in operands[0]), *map(sorted(trees).index, trees))
         call = specialisation, target, os.environ.get(targets.VARIABLE), shape, identities
-        if call in self._scripts:
+        if call in self._programs:
             return
         if call not in self._seen:
             if len(self._seen) >= _KEPT:
@@ -102,17 +101,17 @@ class Kernel(Inlined):
             self._seen.add(call)
             return
         with targets.compiling, contextlib.suppress(MemoryError), room_to_compile():  # the call can do without one
-            from plait.backend.cpu.launcher import launcher
-            from plait.runtime.scripting import script_for
+            from plait.runtime.guard_programs import guard_program
+            from plait.runtime.launcher import launcher
 
             run = specialisation.runners[target]
             retry = functools.partial(self._retry, specialisation)
             translation = specialisation.translation
-            script = script_for(translation, run, self._function, self._bind, shape, operands, target, retry)
-            current = [each for each in self._scripts.items() if each[0][0] in self._specialisations]
-            self._scripts = dict([(call, script), *current[: _KEPT - 1]])
-            if script:
-                self.__call__ = launcher([each for each in self._scripts.values() if each], self._call)
+            program = guard_program(translation, run, self._function, self._bind, shape, operands, target, retry)
+            current = [each for each in self._programs.items() if each[0][0] in self._specialisations]
+            self._programs = dict([(call, program), *current[: _KEPT - 1]])
+            if program:
+                self.__call__ = launcher([each for each in self._programs.values() if each], self._call)
 
     def _specialise(self, arguments: tuple[Any, ...]) -> tuple[Specialisation, Operands]:
         for specialisation in (known := self._specialisations):
@@ -163,6 +162,16 @@ class BoundKernel(functools.partial[Any]):
     @property
     def __doc__(self) -> str | None:  # type: ignore[override]
         return self.func.__doc__
+
+
+def _binder(function: types.FunctionType) -> Callable[..., tuple[Any, ...]]:
+    """A function with the same parameters that returns their values, so that Python itself binds and complains."""
+    # A twin has neither annotations, which may fail to evaluate, nor the signature of a function that this one wraps.
+    signature = inspect.signature(types.FunctionType(function.__code__, {}, closure=function.__closure__))
+    bind = eval(f"lambda {str(signature)[1:-1]}: ({''.join(name + ', ' for name in signature.parameters)})", {})
+    bind.__defaults__, bind.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
+    bind.__qualname__ = function.__qualname__
+    return bind  # type: ignore[no-any-return]
 
 
 @contextlib.contextmanager

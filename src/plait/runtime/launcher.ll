@@ -1,7 +1,7 @@
-; The launcher: a built-in function of Python's that does all of a warm call, by following a table of scripts.
+; The launcher: a built-in function of Python's that does all of a warm call, by following guard programs.
 ;
-; A script tests one specialisation's guards and fills its call block. `scripts.py` writes them and explains the steps.
-; If none fits, the call goes to Python, which also words every error.
+; A program tests one specialisation's guards and fills its call block. Its steps are declared by `Step` in
+; `frontend/guards.py` and `Native` in `launcher.py`. If none fits, the call goes to Python, which words every error.
 
 declare ptr @PyBytes_FromStringAndSize(ptr, i64)
 declare void @PyErr_Clear()
@@ -28,9 +28,9 @@ declare i64 @llvm.abs.i64(i64, i1)
 @none = external global i8
 @exception_class = external global i8
 
-%Table = type { i64, i64 }                      ; the bytes for registers, those for a block too; then the scripts
-%Script = type { i64, i64, i64, ptr, %Launch }  ; its bytes or 0, positional and all arguments, their keywords; then steps
-%Launch = type { ptr, ptr, ptr, i64, i64, [$header_words x i64] }  ; see `Script.finish`
+%Table = type { i64, i64 }                      ; the bytes for registers, those for a block too; then the programs
+%Program = type { i64, i64, i64, ptr, %Launch } ; its bytes or 0, positional and all arguments, their keywords; then steps
+%Launch = type { ptr, ptr, ptr, i64, i64, [$header_words x i64] }  ; see `_Assembler.finish`
 %Step = type { i64, i64, i64, i64, i64 }        ; kind, two operands, a place in the block, a size
 %Form = type { ptr, i64, i64, i64 }             ; dtype, log2 of its size, rank, whether it is written; then the axes
 %Axis = type { i64, i64, i64, i64, i64 }        ; which, least and most extent, its stride, or else the least one
@@ -60,17 +60,17 @@ start:
   %short = icmp eq ptr %registers, null
   br i1 %short, label %python, label %look
 look:
-  %script = phi ptr [ %first, %start ], [ %following, %next ]
-  %length = load i64, ptr %script
+  %program = phi ptr [ %first, %start ], [ %following, %next ]
+  %length = load i64, ptr %program
   %end = icmp eq i64 %length, 0
   br i1 %end, label %python, label %count
 count:
-  %positional.at = getelementptr %Script, ptr %script, i32 0, i32 1
+  %positional.at = getelementptr %Program, ptr %program, i32 0, i32 1
   %its.positional = load i64, ptr %positional.at
   %as_many = icmp eq i64 %its.positional, %positional
   br i1 %as_many, label %name, label %next
 name:
-  %keywords.at = getelementptr %Script, ptr %script, i32 0, i32 3
+  %keywords.at = getelementptr %Program, ptr %program, i32 0, i32 3
   %its.keywords = load ptr, ptr %keywords.at
   %identical = icmp eq ptr %keywords, %its.keywords
   br i1 %identical, label %try, label %compare
@@ -78,7 +78,7 @@ compare:
   %same = call i1 @equal(ptr %keywords, ptr %its.keywords)
   br i1 %same, label %try, label %next
 try:
-  %given.at = getelementptr %Script, ptr %script, i32 0, i32 2
+  %given.at = getelementptr %Program, ptr %program, i32 0, i32 2
   %given = load i64, ptr %given.at
   %given.size = shl i64 %given, 3
   call void @llvm.memcpy.p0.p0.i64(ptr %registers, ptr %arguments, i64 %given.size, i1 false)
@@ -86,7 +86,7 @@ try:
   %state.1 = insertvalue %State %state.0, ptr %block, 1
   %state.2 = insertvalue %State %state.1, i64 %given, 2
   store %State %state.2, ptr %state
-  %steps = getelementptr %Script, ptr %script, i64 1
+  %steps = getelementptr %Program, ptr %program, i64 1
   %outcome = call i32 @follow(ptr %steps, ptr %state)
   switch i32 %outcome, label %missed [ i32 1, label %fits  i32 -1, label %done ]
 missed:
@@ -105,10 +105,10 @@ retry:
   call void @release(ptr %state, i64 %given)
   br label %next
 next:
-  %following = getelementptr i8, ptr %script, i64 %length
+  %following = getelementptr i8, ptr %program, i64 %length
   br label %look
 fits:
-  %launch = getelementptr %Script, ptr %script, i32 0, i32 4
+  %launch = getelementptr %Program, ptr %program, i32 0, i32 4
   %returned = call ptr @launch(ptr %launch, ptr %state)
   br label %done
 done:
@@ -129,7 +129,7 @@ return:
   ret ptr %answer
 }
 
-; Take the steps. Gives 1 if the script fits, 0 if not, and -1 if waiting for a lock raised an exception.
+; Take the steps. Gives 1 if the program fits, 0 if not, and -1 if waiting for a lock raised an exception.
 define internal i32 @follow(ptr %steps, ptr %state) {
 entry:
   %overflow.at = alloca i32
@@ -159,13 +159,14 @@ fetch:
   %b.at = select i1 %b.is_register, ptr %b.register, ptr %b.constant
   %b = load ptr, ptr %b.at
   %slot = getelementptr i8, ptr %a, i64 %size
-  switch i64 %kind, label %fits [
+  ; A step that has no block here fails, which leaves the call to Python.
+  switch i64 %kind, label %missed [
     i64 $attribute, label %attribute  i64 $item, label %item        i64 $call, label %call
     i64 $is, label %is                i64 $is_not, label %is_not    i64 $below, label %below
     i64 $type, label %type            i64 $equal, label %equal      i64 $lacks, label %lacks
     i64 $flag, label %flag            i64 $integer, label %integer  i64 $scalar, label %scalar
     i64 $words, label %words          i64 $array, label %array      i64 $lock, label %lock
-    i64 $holds, label %member_is      i64 $same_bytes, label %same_bytes
+    i64 $holds, label %member_is      i64 $same_bits, label %same_bits  i64 $run, label %fits
   ]
 attribute:
   %member = call ptr @PyObject_GetAttr(ptr %a, ptr %b)
@@ -202,7 +203,7 @@ type:
 equal:
   %equal.holds = call i1 @equal(ptr %a, ptr %b)
   br label %judge
-same_bytes:
+same_bits:
   ; An object's size is a whole number of words, so a word can be read. Its high bytes may be padding.
   %a.value.at = getelementptr i8, ptr %a, i64 $head_size
   %b.value.at = getelementptr i8, ptr %b, i64 $head_size
@@ -212,7 +213,7 @@ same_bytes:
   %bits = shl i64 %size, 3
   %padding = sub i64 64, %bits
   %significant = shl i64 %difference, %padding
-  %same_bytes.holds = icmp eq i64 %significant, 0
+  %same_bits.holds = icmp eq i64 %significant, 0
   br label %judge
 lacks:
   %contains = call i32 @PySequence_Contains(ptr %a, ptr %b)
@@ -267,7 +268,7 @@ hold:
 judge:
   %holds = phi i1 [ %keep.holds, %keep ], [ %is.holds, %is ], [ %is_not.holds, %is_not ], [ %below.holds, %below ],
                   [ %type.holds, %type ], [ %equal.holds, %equal ], [ %lacks.holds, %lacks ], [ %flag.holds, %flag ],
-                  [ %integer.holds, %integer ], [ true, %scalar ], [ true, %unbox ], [ %same_bytes.holds, %same_bytes ],
+                  [ %integer.holds, %integer ], [ true, %scalar ], [ true, %unbox ], [ %same_bits.holds, %same_bits ],
                   [ %array.holds, %array ], [ true, %hold ], [ %member_is.holds, %member_is ]
   br i1 %holds, label %fetch, label %missed
 missed:
