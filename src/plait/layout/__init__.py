@@ -56,7 +56,7 @@ from plait.layout._swizzle import Swizzle
 
 if _typing.TYPE_CHECKING:
     from plait.layout._access import bank_conflicts, coalescing, find_swizzle
-    from plait.layout._explain import explain
+    from plait.layout._explain import draw, explain
     from plait.layout._mma.copy_atoms import copy_atom, smem_atom
     from plait.layout._mma.mma_atoms import mma_atom
     from plait.layout._mma.tiled_copy import (
@@ -67,7 +67,6 @@ if _typing.TYPE_CHECKING:
         make_tiled_copy_c,
     )
     from plait.layout._mma.tiled_mma import make_tiled_mma
-    from plait.layout._pictures.draw import draw
     from plait.layout._text.evaluate import evaluate
 
 __all__ = [
@@ -145,9 +144,8 @@ __all__ = [
 # Fields and kernels need only the algebra, so the tools for understanding it load on first use.
 _HOMES = {
     **dict.fromkeys(["bank_conflicts", "coalescing", "find_swizzle"], "_access"),
-    "draw": "_pictures.draw",
     "evaluate": "_text.evaluate",
-    "explain": "_explain",
+    **dict.fromkeys(["draw", "explain"], "_explain"),
     "mma_atom": "_mma.mma_atoms",
     **dict.fromkeys(["copy_atom", "smem_atom"], "_mma.copy_atoms"),
     "make_tiled_mma": "_mma.tiled_mma",
@@ -166,3 +164,14 @@ if not _typing.TYPE_CHECKING:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+def _parse(text: str) -> Layout:
+    """The layout that `text` means: `(4,8):(1,4)`, whatever CuTe prints, or its spelling in C++ or Python."""
+    from plait.layout._text.evaluate import parse_layout
+
+    return parse_layout(text)
+
+
+_parse.__name__, _parse.__qualname__ = "parse", "Layout.parse"
+Layout.parse = staticmethod(_parse)

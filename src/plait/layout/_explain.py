@@ -1,4 +1,4 @@
-"""Run an operation, and collect the steps that it tells."""
+"""Run an operation, and collect the steps that it tells, to print them or to draw them."""
 
 from collections.abc import Callable
 from inspect import ismethod
@@ -9,10 +9,11 @@ from plait.layout._algebra.shapes import offset_at, swizzled_offset
 from plait.layout._errors import ArgumentError, TextError
 from plait.layout._explanation import Explanation
 from plait.layout._layout import Layout
+from plait.layout._pictures.draw import Drawing, picture
 from plait.layout._swizzle import Swizzle
 from plait.layout._text.evaluate import evaluate
 from plait.layout._trace import Call, Trace, counted, recording, sample
-from plait.layout._tuples import described, text
+from plait.layout._tuples import IntTupleLike, described, text
 
 
 def explain(subject: str | Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
@@ -37,6 +38,15 @@ def explain(subject: str | Callable[..., Any], /, *args: Any, **kwargs: Any) -> 
     call = trace.calls[-1] if trace.calls and trace.calls[-1].result is result else None
     shown = text(result)
     return Explanation(result, (*trace.steps, f"Result:\n{shown}" if "\n" in shown else f"Result: {shown}"), call)
+
+
+def draw(subject: Any, *, tv: "IntTupleLike | None" = None, itemsize: int | None = None) -> Drawing:
+    """A picture of a layout, an atom, a tiled MMA or copy or its cost, or of an operation, given as text or explained.
+
+    Mode 0 runs down and the others across. With `tv=(m, n)` the layout leads from (thread, value) to a column-major
+    index in an m x n tile, and the tile is drawn. With `itemsize` it is an access, and its banks are drawn.
+    """
+    return picture(explain(subject) if isinstance(subject, str) else subject, tv=tv, itemsize=itemsize)
 
 
 def _run(subject: str | Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], trace: Trace) -> Any:

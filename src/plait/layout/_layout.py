@@ -1,10 +1,10 @@
 """The `Layout` value: a function from coordinates to offsets."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from math import prod
-from typing import Any, SupportsIndex, TypeAlias, overload
+from typing import Any, ClassVar, SupportsIndex, TypeAlias, overload
 
 from plait.errors import LayoutError
 from plait.layout._errors import ArgumentError, UndecidedError
@@ -48,6 +48,9 @@ class Layout:
     offset: int
     swizzle: Swizzle | None
 
+    parse: ClassVar[Callable[[str], "Layout"]]
+    """Set by the package, since the reader of text is built on this class."""
+
     def __init__(
         self,
         shape: IntTupleLike,
@@ -66,13 +69,6 @@ class Layout:
         if type(start) is not int or (stride is not None and not _match_as_integers(sizes, strides)):
             start = _checked_offset(sizes, strides, start, swizzle)
         vars(self).update(shape=sizes, stride=strides, offset=start, swizzle=swizzle)
-
-    @staticmethod
-    def parse(text: str) -> "Layout":
-        """The layout that `text` means: `(4,8):(1,4)`, whatever CuTe prints, or its spelling in C++ or Python."""
-        from plait.layout._text.evaluate import parse_layout  # The reader is built on this class.
-
-        return parse_layout(text)
 
     @property
     def size(self) -> int:

@@ -1,6 +1,7 @@
 """CuTe's swizzle: a permutation of offsets that XORs one field of bits into another."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from plait.errors import LayoutError
 from plait.layout._trace import counted
@@ -33,12 +34,8 @@ class Swizzle:
 
     def __call__(self, offset: int) -> int:
         """Where the element at `offset` goes."""
-        if type(offset) is not int:
-            offset = as_integer(offset, "the offset to swizzle")
-        mask = ((1 << self.bits) - 1) << self.base
-        if self.shift >= 0:
-            return offset ^ ((offset >> self.shift) & mask)
-        return offset ^ ((offset & mask) << -self.shift)
+        moved: int = self._apply(offset if type(offset) is int else as_integer(offset, "the offset to swizzle"))
+        return moved
 
     def __str__(self) -> str:
         return f"Sw<{self.bits},{self.base},{self.shift}>"
@@ -53,6 +50,18 @@ class Swizzle:
         return (
             f"{self} XORs {counted(self.bits, 'bit')} of an offset, from bit {source} up, into those from bit {target}"
         )
+
+    def _apply(self, offsets: Any) -> Any:
+        """The same for anything with the operators of integers, such as an array or a value of the IR."""
+        mask = ((1 << self.bits) - 1) << self.base
+        return offsets ^ ((offsets >> self.shift) & mask if self.shift >= 0 else (offsets & mask) << -self.shift)
+
+    def _on_elements(self, bits: int) -> "Swizzle":
+        """This swizzle of bytes, as one of elements of so many bits, which is a power of two."""
+        base = self.base + 4 - bits.bit_length()
+        if base < 0 and self.bits:
+            raise LayoutError(f"{self} acts on bytes, and would split elements of {bits} bits")
+        return Swizzle(self.bits, max(base, 0), self.shift)
 
     def _is_idle_below(self, end: int) -> bool:
         """Whether every offset in `range(end)` stays where it is."""

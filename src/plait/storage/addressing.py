@@ -7,7 +7,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from plait.layout import Swizzle
 from plait.storage.dtypes import Array
 from plait.storage.fieldtype import COORDINATE_LIMIT, Digit, FieldType
 
@@ -46,16 +45,6 @@ class DigitSum:
             by_axis[axis] = by_axis[axis] + term if axis in by_axis else term
         # Axis by axis, only the last addition over an open mesh is of full size.
         return np.asarray(sum((by_axis[axis] for axis in sorted(by_axis)), np.int64(0)))
-
-
-def swizzled(swizzle: Swizzle | None, offsets: Any) -> Any:
-    """`swizzle` applied to an offset or an array of them."""
-    if swizzle is None:
-        return offsets
-    mask = ((1 << swizzle.bits) - 1) << swizzle.base & (2**63 - 1)
-    if swizzle.shift >= 0:
-        return offsets ^ ((offsets >> swizzle.shift) & mask)
-    return offsets ^ ((offsets & mask) << -swizzle.shift)
 
 
 def common_shape(at: Positions) -> tuple[int, ...]:

@@ -11,10 +11,10 @@ from plait.storage.dtypes import as_cell_dtype, as_dtype
 from plait.storage.fields import Field
 from plait.storage.fieldtype import Boundary
 from plait.storage.gpu.driver import as_device
+from plait.storage.host import Strided
 from plait.storage.interop import as_store, is_tensor
 from plait.storage.options import MAX_AXES, Options, as_integer, as_options, trimmed
 from plait.storage.store import Store
-from plait.storage.strided import Strided
 from plait.storage.tensors import TensorField, anchored
 from plait.storage.trees import Integers, Tree
 

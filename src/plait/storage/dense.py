@@ -6,14 +6,14 @@ import numpy as np
 
 from plait.errors import LayoutError
 from plait.layout import Layout, coalesce
-from plait.storage.addressing import DigitSum, pieces, swizzled, whole
+from plait.storage.addressing import DigitSum, pieces, whole
 from plait.storage.dtypes import Array, DType, as_dtype
 from plait.storage.fieldtype import Digit, FieldType, Stage
 from plait.storage.geometry import Geometry, Strides, Tiles, row_major_strides
 from plait.storage.gpu.driver import Gpu
 from plait.storage.gpu.store import OnGpu, uploaded
 from plait.storage.gpu.transfers import repeat
-from plait.storage.images import over, starting_at
+from plait.storage.host import over, starting_at
 from plait.storage.options import Shape
 from plait.storage.store import Dense, Store
 from plait.storage.system import Buffer, physical_memory, with_strides
@@ -153,5 +153,5 @@ def _reach(layout: Layout) -> tuple[int, int]:
         return 0, bound
     extents = extents_of(layout)
     offsets = DigitSum(_digits(layout, extents))
-    tops = (swizzled(swizzle, offsets.of_many(at) + layout.offset).max() for _, at in pieces(whole(extents)))
+    tops = (swizzle._apply(offsets.of_many(at) + layout.offset).max() for _, at in pieces(whole(extents)))
     return 0, int(max(tops)) + 1

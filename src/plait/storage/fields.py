@@ -5,23 +5,19 @@ import sys
 from collections.abc import Mapping
 from math import prod
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from plait.layout import Layout
 from plait.storage import exports, interop
 from plait.storage.addressing import Positions, whole
 from plait.storage.dense import moved
 from plait.storage.dtypes import Array, DType
 from plait.storage.gpu.driver import as_device
-from plait.storage.indexing import BoxSelection, PointSelection, list_is_full, locate, select
+from plait.storage.indexing import Bounds, BoxSelection, PointSelection, list_is_full, locate, select
 from plait.storage.options import Options, Shape, as_integer
 from plait.storage.store import Store
-
-if TYPE_CHECKING:
-    from plait.storage.trees import Tree
 
 
 class Field:
@@ -69,7 +65,7 @@ class Field:
         return self._options.origin
 
     @property
-    def layout(self) -> "Layout | Tree":
+    def layout(self) -> Any:
         """The `Layout` of a dense field, or the `Tree` of a sparse one."""
         return self._store.layout
 
@@ -106,7 +102,7 @@ class Field:
         position = self._position(p)
         if position is not None and len(position) == self.ndim and level is None:
             return self._store.is_active_one(position)
-        cells = locate(self, p, writing=False)
+        cells = locate(self._bounds, p, writing=False)
         if all(self.shape):
             found = self._store.is_active(cells.at, self._type.gate(_as_level(level))) & ~cells.outside
         else:
@@ -115,7 +111,7 @@ class Field:
 
     def activate(self, p: Any, level: int | None = None) -> None:
         """Activate the path to the cell `p`, down to `level`. Index arrays activate many cells."""
-        self._store.activate(locate(self, p, writing=True).at, self._type.gate(_as_level(level)))
+        self._store.activate(locate(self._bounds, p, writing=True).at, self._type.gate(_as_level(level)))
 
     def deactivate(self, p: Any, level: int | None = None) -> None:
         """Drop the node of `level` that holds the cell `p`, with all below it. A list is emptied.
@@ -123,17 +119,17 @@ class Field:
         This affects the fields placed with this one too. Index arrays deactivate many nodes.
         """
         gate = self._type.closable_gate(_as_level(level))
-        self._store.deactivate(locate(self, p, writing=True).at, gate)
+        self._store.deactivate(locate(self._bounds, p, writing=True).at, gate)
 
     def length(self, prefix: Any = ()) -> Any:
         """The length of the list at `prefix`, a coordinate without the list's axis. Index arrays give an array."""
-        cells = locate(self, self._in_list(prefix, 0), writing=False)
+        cells = locate(self._bounds, self._in_list(prefix, 0), writing=False)
         lengths = np.where(cells.outside, 0, self._store.length(cells.at) if all(self.shape) else 0)
         return np.array(np.broadcast_to(lengths, cells.shape)) if cells.shape else int(lengths)
 
     def append(self, prefix: Any, value: ArrayLike) -> int:
         """Add a cell to the list at `prefix`, a coordinate without the list's axis. Returns its index on that axis."""
-        axis, cells = self._type.list_gate().axis, locate(self, self._in_list(prefix, 0), writing=True)
+        axis, cells = self._type.list_gate().axis, locate(self._bounds, self._in_list(prefix, 0), writing=True)
         if cells.shape:
             raise IndexError("append() adds one cell to one list; to write many cells, assign to x[index]")
         assert self._nodes
@@ -242,6 +238,11 @@ class Field:
         data = self._options.background
         return np.frombuffer(data, self.dtype).reshape(self.cell) if data else np.zeros(self.cell, self.dtype)
 
+    @property
+    def _bounds(self) -> Bounds:
+        axes = [range(low, low + extent) for low, extent in zip(self.origin, self.shape, strict=True)]
+        return Bounds([*axes, *map(range, self.cell)], self.ndim, self._type.boundary)
+
     def _get(self, at: Positions) -> Any:
         """The elements at positions that are counted from the origin and lie inside the field and the cell."""
         return self._store.get(at)[()]
@@ -283,7 +284,7 @@ class Field:
 
     def _select(self, key: Any, position: Shape | None, *, writing: bool) -> BoxSelection | PointSelection:
         if position is None:
-            return select(self, key, writing=writing)
+            return select(self._bounds, key, writing=writing)
         rest = self._store.extents[len(position) :]
         return BoxSelection((*[range(i, i + 1) for i in position], *whole(rest)), rest)
 
@@ -311,6 +312,10 @@ class Field:
             return np.broadcast_to(values.squeeze(tuple(range(extra))), shape)
         except ValueError:
             raise ValueError(f"cannot broadcast a value of shape {values.shape} to the shape {shape}") from None
+
+
+def out_of_bounds(name: str, index: tuple[int, ...], field: Field) -> IndexError:
+    return field._bounds.error(name, index)
 
 
 def _gpu_store(value: Any) -> Store | None:

@@ -1,6 +1,7 @@
 """Where the elements of a dense store lie, whichever device's memory holds them: by strides, or in tiles."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from math import prod
@@ -11,11 +12,10 @@ import numpy as np
 from plait._lightclass import lightclass
 from plait.errors import LayoutError
 from plait.layout import Layout
-from plait.storage.addressing import Box, DigitSum, Positions, axis_words, common_shape, interned, swizzled, whole
+from plait.storage.addressing import Box, DigitSum, Positions, axis_words, common_shape, interned, pieces, whole
 from plait.storage.dtypes import Array, DType, as_dtype
 from plait.storage.fieldtype import NARROW_LIMIT, SHORT, Digit, FieldType, Stage
 from plait.storage.options import Options, Shape
-from plait.storage.store import overlaps
 
 
 class Geometry(ABC):
@@ -195,13 +195,13 @@ class Tiles(Geometry):
         digits = [digit for digit in self.form.block.digits if digit.axis < rank]
         counts = [-(-self.extents[digit.axis] // digit.divisor) for digit in digits]
         steps = [(min(digit.size or n, n), digit.stride or 0) for digit, n in zip(digits, counts, strict=True)]
-        return overlaps(steps, 1, DigitSum(digits).of_many, whole(self.extents[:rank]))
+        return _overlaps(steps, 1, DigitSum(digits).of_many, whole(self.extents[:rank]))
 
     def _combined(self, of_cell: Any, in_cell: Any) -> Any:
         form = self.form
         if form.swizzle is None:
             return of_cell + (in_cell + form.offset)
-        return swizzled(form.swizzle, of_cell + form.offset) * form.pitch + in_cell
+        return form.swizzle._apply(of_cell + form.offset) * form.pitch + in_cell
 
 
 @lru_cache(maxsize=4096)
@@ -217,7 +217,28 @@ def row_major_strides(shape: Shape, width: int) -> Shape:
 
 @lru_cache(maxsize=256)
 def strides_overlap(extents: Shape, strides: Shape, itemsize: int) -> bool:
-    return overlaps(zip(extents, strides, strict=True), itemsize, _sum_of(strides).of_many, whole(extents))
+    return _overlaps(zip(extents, strides, strict=True), itemsize, _sum_of(strides).of_many, whole(extents))
+
+
+def _overlaps(steps: Iterable[tuple[int, int]], width: int, offsets: Callable[[Positions], Array], box: Box) -> bool:
+    """Whether two elements of a box, each `width` offsets wide, share an offset.
+
+    `steps` are the (size, stride) pairs that make up the offsets. Nearly always they nest, which settles it.
+    """
+    if not all(box):
+        return False
+    reach, nested = width, True
+    for stride, size in sorted((abs(stride), size) for size, stride in steps if size > 1):
+        if stride == 0:
+            return True
+        nested &= stride >= reach
+        reach += (size - 1) * stride
+    if nested:
+        return False
+    if prod(map(len, box)) * width > reach:
+        return True
+    found: Sequence[Array] = [np.broadcast_to(offsets(at), common_shape(at)).ravel() for _, at in pieces(box)]
+    return bool((np.diff(np.sort(np.concatenate(found))) < width).any())
 
 
 def _sum_of(strides: Shape) -> DigitSum:

@@ -2,17 +2,35 @@
 
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from plait.layout import Tensor4DCoord, Tensor5DCoord
 from plait.storage.addressing import Box, Positions, mesh
 from plait.storage.dtypes import Array
+from plait.storage.fieldtype import Boundary
 from plait.storage.options import Shape, as_integer
 
-if TYPE_CHECKING:
-    from plait.storage.fields import Field
+
+class Bounds(NamedTuple):
+    """What an index of a field is checked against."""
+
+    axes: list[range]
+    """The coordinates along each axis of the field, and then of its cell."""
+    ndim: int
+    boundary: Boundary
+
+    def describe(self, name: str) -> str:
+        return f"{name} spans [{', '.join(f'{axis.start}:{axis.stop}' for axis in self.axes)}]"
+
+    def error(self, name: str, index: tuple[int, ...]) -> IndexError:
+        """For `name[index]`, which lies outside. The index may go on into the cell's axes."""
+        message = f"{name}[{', '.join(map(str, index))}] is out of bounds: {self.describe(name)}"
+        strays = [(i, axis) for i, axis in zip(index, self.axes, strict=False) if i not in axis]
+        if strays and all(axis.start == 0 and -len(axis) <= i < 0 for i, axis in strays):
+            message += ". A negative index does not count from the end"
+        return IndexError(message)
 
 
 class BoxSelection(NamedTuple):
@@ -43,24 +61,14 @@ class _Index(NamedTuple):
     """Where among those the axes of the index arrays go."""
 
 
-def out_of_bounds(name: str, index: tuple[int, ...], field: "Field") -> IndexError:
-    """The error for `name[index]`, which lies outside the field. The index may go on into the cell's axes."""
-    axes = _axes(field)
-    message = f"{name}[{', '.join(map(str, index))}] is out of bounds: {_bounds(name, axes)}"
-    strays = [(i, axis) for i, axis in zip(index, axes, strict=False) if i not in axis]
-    if strays and all(axis.start == 0 and -len(axis) <= i < 0 for i, axis in strays):
-        message += ". A negative index does not count from the end"
-    return IndexError(message)
-
-
 def list_is_full(name: str, limit: int) -> IndexError:
     return IndexError(f"cannot append to `{name}`: the list already holds its limit of {limit}; give it a larger one")
 
 
-def select(field: "Field", key: Any, *, writing: bool) -> BoxSelection | PointSelection:
+def select(bounds: Bounds, key: Any, *, writing: bool) -> BoxSelection | PointSelection:
     """The elements that `field[key]` stands for."""
-    axes = _axes(field)
-    index = _parse(key, axes)
+    axes = bounds.axes
+    index = _parse(key, bounds)
     lengths = tuple(1 if n is None else len(index.ranges[n]) for n in index.kept)
     if all(isinstance(i, int) and i in axes[n] for n, i in index.points.items()):
         ranges = index.ranges | {n: range(i - axes[n].start, i - axes[n].start + 1) for n, i in index.points.items()}
@@ -69,7 +77,7 @@ def select(field: "Field", key: Any, *, writing: bool) -> BoxSelection | PointSe
     common = _broadcast_shape(list(index.points.values()))
     shape = lengths[: index.place] + common + lengths[index.place :]
     firsts = [axis.start + index.ranges.get(n, range(1)).start for n, axis in enumerate(axes)]
-    positions, outside = _resolve(field, index.points, writing, firsts)
+    positions, outside = _resolve(bounds, index.points, writing, firsts)
 
     def placed(array: Array, stop: int) -> Array:
         """The array with as many axes as the result, its own ending at `stop`."""
@@ -82,28 +90,20 @@ def select(field: "Field", key: Any, *, writing: bool) -> BoxSelection | PointSe
     return PointSelection([at[n] for n in range(len(axes))], placed(outside, index.place + len(common)), shape)
 
 
-def locate(field: "Field", p: Any, *, writing: bool) -> PointSelection:
+def locate(bounds: Bounds, p: Any, *, writing: bool) -> PointSelection:
     """The cells at `p`: a coordinate, or an index array for each of the field's axes."""
     items = [_as_index(item) for item in (p if np.iterable(p) else [p])]
-    if len(items) != field.ndim:
-        raise IndexError(f"the field has {field.ndim} axes, but the coordinate has {len(items)}")
+    if len(items) != bounds.ndim:
+        raise IndexError(f"the field has {bounds.ndim} axes, but the coordinate has {len(items)}")
     if not all(isinstance(item, int) or (isinstance(item, np.ndarray) and item.dtype != bool) for item in items):
         raise IndexError(f"a coordinate is made of integers or integer arrays, not {p!r}")
     shape = _broadcast_shape(items)
-    positions, outside = _resolve(field, dict(enumerate(items)), writing, field.origin)
+    positions, outside = _resolve(bounds, dict(enumerate(items)), writing, [axis.start for axis in bounds.axes])
     return PointSelection(list(positions.values()), outside, shape)
 
 
-def _axes(field: "Field") -> list[range]:
-    """The coordinates along each axis of the field and then of its cell."""
-    return [*(range(low, low + n) for low, n in zip(field.origin, field.shape, strict=True)), *map(range, field.cell)]
-
-
-def _bounds(name: str, axes: Sequence[range]) -> str:
-    return f"{name} spans [{', '.join(f'{axis.start}:{axis.stop}' for axis in axes)}]"
-
-
-def _parse(key: Any, axes: Sequence[range]) -> _Index:
+def _parse(key: Any, bounds: Bounds) -> _Index:
+    axes = bounds.axes
     items: list[Any] = []
     for item in key if isinstance(key, tuple) else (key,):
         items.extend(item if isinstance(item, Tensor4DCoord | Tensor5DCoord) else [_as_index(item)])
@@ -124,7 +124,7 @@ def _parse(key: Any, axes: Sequence[range]) -> _Index:
             kept.append(None)
         elif item is ... or isinstance(item, slice):
             for axis in range(n, n + (len(axes) - given if item is ... else 1)):
-                ranges[axis] = range(len(axes[axis])) if item is ... else _as_range(item, axes[axis], axes)
+                ranges[axis] = range(len(axes[axis])) if item is ... else _as_range(item, axes[axis], bounds)
                 kept.append(axis)
         else:
             points.update(enumerate(_masked(item, axes[n : n + item.ndim]) if _is_mask(item) else [item], n))
@@ -163,7 +163,7 @@ def _masked(mask: Array, axes: Sequence[range]) -> list[Array]:
     return [where + axis.start for where, axis in zip(np.nonzero(mask), axes, strict=True)]
 
 
-def _as_range(cut: slice, axis: range, axes: Sequence[range]) -> range:
+def _as_range(cut: slice, axis: range, bounds: Bounds) -> range:
     """The positions that a slice of coordinates selects."""
     step = 1 if cut.step is None else as_integer(cut.step, "a slice's step")
     if step == 0:
@@ -176,7 +176,7 @@ def _as_range(cut: slice, axis: range, axes: Sequence[range]) -> range:
     for bound in (start, stop):
         if not min(ends) <= bound <= max(ends):
             hint = ". A negative bound does not count from the end" if axis.start == 0 > bound else ""
-            raise IndexError(f"the slice bound {bound} is out of bounds: {_bounds('field', axes)}{hint}")
+            raise IndexError(f"the slice bound {bound} is out of bounds: {bounds.describe('field')}{hint}")
     positions = range(start - axis.start, stop - axis.start, step)
     return positions if len(positions) > 1 else range(positions.start, positions.start + len(positions))
 
@@ -190,13 +190,13 @@ def _broadcast_shape(indices: Sequence[Any]) -> Shape:
 
 
 def _resolve(
-    field: "Field", points: dict[int, Any], writing: bool, others: Sequence[int]
+    bounds: Bounds, points: dict[int, Any], writing: bool, others: Sequence[int]
 ) -> tuple[dict[int, Array], Array]:
     """Apply the boundary to the coordinates on some axes: their positions, and which read as the background.
 
     An error shows `others` on the remaining axes.
     """
-    axes, boundary = _axes(field), field._type.boundary
+    axes, boundary = bounds.axes, bounds.boundary
     if writing and boundary != "wrap":
         boundary = "error"
     positions, outside = {}, np.zeros((), bool)
@@ -204,8 +204,8 @@ def _resolve(
         axis, index = axes[n], _exact(coordinates)
         if index.size and not (int(index.min()) in axis and int(index.max()) in axis):
             stray = np.asarray((index < axis.start) | (index >= axis.stop))
-            if boundary == "error" or n >= field.ndim or not (axis or boundary == "constant"):
-                _raise_first(field, points, stray, others)
+            if boundary == "error" or n >= bounds.ndim or not (axis or boundary == "constant"):
+                _raise_first(bounds, points, stray, others)
             if boundary == "constant":
                 outside = np.asarray(outside | stray)
             if boundary == "wrap":
@@ -225,10 +225,10 @@ def _exact(coordinates: Any) -> Array:
     return index.astype(np.int64, copy=False)
 
 
-def _raise_first(field: "Field", points: dict[int, Any], stray: Array, others: Sequence[int]) -> None:
+def _raise_first(bounds: Bounds, points: dict[int, Any], stray: Array, others: Sequence[int]) -> None:
     """Raise the error for the first coordinate that `stray` marks, unless the index arrays select nothing."""
     stray, *indices = np.broadcast_arrays(stray, *map(_exact, points.values()))
     if stray.size:
         found = {axis: int(index.flat[stray.argmax()]) for axis, index in zip(points, indices, strict=True)}
-        shown = max(field.ndim, max(points) + 1)
-        raise out_of_bounds("field", tuple(found.get(axis, others[axis]) for axis in range(shown)), field)
+        shown = max(bounds.ndim, max(points) + 1)
+        raise bounds.error("field", tuple(found.get(axis, others[axis]) for axis in range(shown)))

@@ -9,8 +9,8 @@ from plait.storage import dlpack
 from plait.storage.dtypes import Array, as_dtype
 from plait.storage.gpu.driver import LEGACY_STREAM, gpu_number
 from plait.storage.gpu.store import OnGpu, allocated
+from plait.storage.host import Strided
 from plait.storage.store import Dense
-from plait.storage.strided import Strided
 from plait.storage.system import array_at
 
 

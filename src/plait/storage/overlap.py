@@ -5,7 +5,7 @@ import numpy as np
 from plait.storage.dtypes import Array
 from plait.storage.fields import Field
 from plait.storage.gpu.views import span
-from plait.storage.tiled import Tiled
+from plait.storage.host import Tiled
 
 
 def memory_of(x: Array | Field) -> Array | None:

@@ -1,7 +1,7 @@
 """The store of one field in a sparse tree."""
 
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -26,9 +26,6 @@ from plait.storage.pictures import blocks_picture
 from plait.storage.store import Store
 from plait.storage.system import address_of
 
-if TYPE_CHECKING:
-    from plait.storage.trees import Tree
-
 
 class Sparse(Store):
     """One member of `nodes`. In a block, each element of the cell has a run of its own, so that it loads as a vector.
@@ -39,7 +36,7 @@ class Sparse(Store):
 
     nodes: Nodes
 
-    def __init__(self, tree: "Tree", nodes: Nodes, member: int, shape: Shape, partial: bool = False) -> None:
+    def __init__(self, tree: Any, nodes: Nodes, member: int, shape: Shape, partial: bool = False) -> None:
         self.nodes = nodes
         self.dtype, self._cell, background = nodes.members[member]
         self.extents = shape + self._cell
@@ -82,7 +79,7 @@ class Sparse(Store):
         return type(self)(self._tree, self.nodes, self._member, extents[:ndim], is_partial)
 
     @property
-    def layout(self) -> "Tree":
+    def layout(self) -> Any:
         return self._tree
 
     @property

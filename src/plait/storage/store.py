@@ -1,24 +1,20 @@
 """What every way of keeping a field's elements has to offer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from plait.layout import Layout
 from plait.storage.addressing import Box, Positions, common_shape, pieces, whole
 from plait.storage.dtypes import Array, DType
 from plait.storage.fieldtype import FieldType, Gate
+from plait.storage.geometry import Geometry
+from plait.storage.gpu.driver import Gpu
+from plait.storage.nodes import Nodes
 from plait.storage.options import Options, Shape
-
-if TYPE_CHECKING:
-    from plait.layout import Layout
-    from plait.storage.geometry import Geometry
-    from plait.storage.gpu.driver import Gpu
-    from plait.storage.nodes import Nodes
-    from plait.storage.trees import Tree
 
 READ_ONLY = "its memory is read-only. Pass a writable array, such as array.copy()"
 OVERLAPPING = "several of its cells share memory, as after broadcasting. Pass an array with a place for each cell"
@@ -35,8 +31,8 @@ class Store(ABC):
     """For the field's axes and then the cell's."""
     ndim: int
     """How many of the axes are the field's."""
-    nodes: "Nodes | None" = None
-    gpu: "Gpu | None" = None
+    nodes: Nodes | None = None
+    gpu: Gpu | None = None
     """The GPU whose memory holds the elements, if one does."""
     must_wait = False
     """Whether another library may use that memory on another stream, so that no call may leave work on it in flight."""
@@ -51,7 +47,8 @@ class Store(ABC):
 
     @property
     @abstractmethod
-    def layout(self) -> "Layout | Tree": ...
+    def layout(self) -> Any:
+        """A `Layout`, or the `Tree` that the store was placed in."""
 
     @property
     @abstractmethod
@@ -143,37 +140,16 @@ class Dense(Store):
 
     @property
     @abstractmethod
-    def geometry(self) -> "Geometry": ...
+    def geometry(self) -> Geometry: ...
 
     @abstractmethod
     def image(self) -> Array:
         """The bytes of the geometry's span in the CPU's memory, to be read only."""
 
     @property
-    def layout(self) -> "Layout":
+    def layout(self) -> Layout:
         return self.geometry.layout
 
     @property
     def nbytes(self) -> int:
         return self.geometry.nbytes
-
-
-def overlaps(steps: Iterable[tuple[int, int]], width: int, offsets: Callable[[Positions], Array], box: Box) -> bool:
-    """Whether two elements of a box, each `width` offsets wide, share an offset.
-
-    `steps` are the (size, stride) pairs that make up the offsets. Nearly always they nest, which settles it.
-    """
-    if not all(box):
-        return False
-    reach, nested = width, True
-    for stride, size in sorted((abs(stride), size) for size, stride in steps if size > 1):
-        if stride == 0:
-            return True
-        nested &= stride >= reach
-        reach += (size - 1) * stride
-    if nested:
-        return False
-    if prod(map(len, box)) * width > reach:
-        return True
-    found: Sequence[Array] = [np.broadcast_to(offsets(at), common_shape(at)).ravel() for _, at in pieces(box)]
-    return bool((np.diff(np.sort(np.concatenate(found))) < width).any())

@@ -16,11 +16,10 @@ from plait.storage.fields import Field
 from plait.storage.fieldtype import Word
 from plait.storage.geometry import strided
 from plait.storage.gpu.store import OnGpu
-from plait.storage.images import over
+from plait.storage.host import Strided, over
 from plait.storage.interop import as_store, bytes_from, is_tensor
 from plait.storage.options import Options, Shape
 from plait.storage.store import Dense, Store
-from plait.storage.strided import Strided
 from plait.storage.system import address_of, array_at
 
 

@@ -11,6 +11,7 @@ from plait.frontend.emitter import emitter
 from plait.frontend.unpacking import values_of
 from plait.frontend.values import Num
 from plait.layout import Layout, Swizzle
+from plait.layout._tuples import leaves
 
 
 def offset(layout: Layout, *coordinate: Any) -> Num:
@@ -23,18 +24,16 @@ def offset(layout: Layout, *coordinate: Any) -> Num:
 
 def swizzled(swizzle: Swizzle, position: Any, /) -> Num:
     value = as_scalar_index(position, "an offset")
-    moved = ops.and_(value.data, ((1 << swizzle.bits) - 1) << swizzle.base + max(swizzle.shift, 0))
-    moved = ops.shr(moved, swizzle.shift) if swizzle.shift > 0 else ops.shl(moved, -swizzle.shift)
-    return derived(ops.xor(value.data, moved), False, value)
+    return derived(swizzle._apply(value.data), False, value)
 
 
 def _dot(coordinate: Any, shape: Any, stride: Any) -> Num:
     total = as_scalar_index(0, "an offset")
     if isinstance(coordinate, Num) and not coordinate.shape:
-        index, extents = as_scalar_index(coordinate, "a coordinate"), _flat(shape)
+        index, extents = as_scalar_index(coordinate, "a coordinate"), leaves(shape)
         inside = ops.and_(ops.le(0, index.data), ops.lt(index.data, math.prod(extents)))
         emitter().check(inside, lambda index: IndexError(f"index {index} is outside the shape {shape}"), index.data)
-        for mode, (extent, step) in enumerate(zip(extents, _flat(stride), strict=True), 1):
+        for mode, (extent, step) in enumerate(zip(extents, leaves(stride), strict=True), 1):
             digit = index if mode == len(extents) else arithmetic.remainder(index, max(extent, 1))
             total = arithmetic.add(total, arithmetic.multiply(digit, step))
             index = arithmetic.floor_divide(index, max(extent, 1))
@@ -46,7 +45,3 @@ def _dot(coordinate: Any, shape: Any, stride: Any) -> Num:
     for mode_of_each in zip(parts, shapes, strides, strict=True):
         total = arithmetic.add(total, _dot(*mode_of_each))
     return total
-
-
-def _flat(nested: Any) -> list[int]:
-    return [leaf for item in nested for leaf in _flat(item)] if isinstance(nested, tuple) else [nested]

@@ -192,7 +192,7 @@ def smem_atom(name: str, *, itemsize: float) -> Layout:
         raise LayoutError(f"itemsize is the bytes of an element, and must be a power of two up to 16, not {itemsize}")
     of_bytes = _TILES[parsed.head]
     lines, width = 1 << of_bytes.shift, (8 << of_bytes.base + of_bytes.bits) // bits
-    swizzle = Swizzle(of_bytes.bits, of_bytes.base + 4 - bits.bit_length(), of_bytes.shift) if of_bytes.bits else None
+    swizzle = of_bytes._on_elements(bits) if of_bytes.bits else None
     is_k_major = "_K_" in parsed.head
     shape, stride = ((lines, width), (width, 1)) if is_k_major else ((width, lines), (1, width))
     if trace := tracing():

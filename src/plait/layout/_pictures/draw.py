@@ -64,21 +64,8 @@ class Drawing:
         yield Text.from_ansi(self._text(options.max_width, colour=True))
 
 
-def draw(
-    subject: "Layout | MmaAtom | CopyAtom | TiledMma | TiledCopy | Cost | Explanation | IntTupleLike | str",
-    *,
-    tv: "IntTupleLike | None" = None,
-    itemsize: int | None = None,
-) -> Drawing:
-    """A picture of a layout, an atom, a tiled MMA or copy or its cost, or of an operation, given as text or explained.
-
-    Mode 0 runs down and the others across. With `tv=(m, n)` the layout leads from (thread, value) to a column-major
-    index in an m x n tile, and the tile is drawn. With `itemsize` it is an access, and its banks are drawn.
-    """
-    if isinstance(subject, str):
-        from plait.layout._explain import explain  # Text may itself call draw.
-
-        subject = explain(subject)
+def picture(subject: Any, *, tv: "IntTupleLike | None" = None, itemsize: int | None = None) -> Drawing:
+    """`plait.layout.draw` of anything but text."""
     value: Any = subject.result if isinstance(subject, Explanation) else subject
     if isinstance(subject, Explanation) and subject._refusal:
         raise LayoutError(subject._refusal)

@@ -109,10 +109,7 @@ class _Evaluator:
         if isinstance(node.form, Name) and node.form.name in self.free - self.defined.keys():
             raise self.unknown_name(node.form.name, node)
         if any(isinstance(part, Address | Order | Slice | TileName) for part, _ in parts(value)):
-            raise self.error(
-                "this means nothing alone: it needs a layout, a partition or an element type",
-                node,
-            )
+            raise self.error("this means nothing alone: it needs a layout, a partition or an element type", node)
         return value
 
     def defines(self, name: str) -> bool:
@@ -210,12 +207,17 @@ class _Evaluator:
         return self.unknowns[node.start]
 
     def arithmetic(self, symbol: str, values: list[Any], node: Node, *, is_cpp: bool = False) -> Any:
-        if symbol in ("/", "%") and isinstance(values[1], tuple) and len(values[1]) > 1:
-            return self.perform(_OPERATORS[symbol], values, node)
-        if symbol in ("/", "%") and isinstance(values[1], Layout):
-            raise self.error(f"{symbol} takes a number; to tile by a layout, use logical_divide", node)
+        is_tiler = isinstance(right := values[-1], Layout) or (isinstance(right, tuple) and len(right) > 1)
+        if symbol in ("/", "%") and is_tiler:
+            return self.pick(symbol, values, node, node)
         with self.blaming(node):
             return calculate(symbol, values, is_cpp=is_cpp)
+
+    def pick(self, symbol: str, values: list[Any], node: Node, blamed: Node) -> Any:
+        """`/` or `%` on shapes."""
+        if isinstance(values[1], Layout):
+            raise self.error(f"{symbol} takes a number; to tile by a layout, use logical_divide", blamed)
+        return self.perform(_OPERATORS[symbol], values, node)
 
     def layout(self, shape: Node, stride: Node, node: Node) -> Layout:
         sizes, strides = _matched(self.value(shape, in_layout=True), self.value(stride, in_layout=True))
@@ -241,8 +243,8 @@ class _Evaluator:
                     "/ for every d-th element, or brackets around a stride that is a quotient",
                     node,
                 )
-            case "/" | "%", [_, Layout()]:
-                raise self.error(f"{symbol} takes a number; to tile by a layout, use logical_divide", operands[1])
+            case "/" | "%", _:
+                return self.pick(symbol, values, node, operands[1])
             case "(", [Layout() as layout, *coordinate]:
                 with self.blaming(node, ArgumentError):
                     return offset_at(layout, *coordinate)

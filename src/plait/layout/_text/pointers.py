@@ -34,10 +34,7 @@ def in_elements(swizzle: Swizzle, address: Address) -> Swizzle:
     """The swizzle of offsets that does what `swizzle` does to the bytes at `address`."""
     if not address.bits or address.bits & (address.bits - 1):
         raise LayoutError(f"{swizzle} acts on the bytes of a pointer, whose elements must have a power of two of bits")
-    base = swizzle.base + 4 - address.bits.bit_length()
-    if base < 0 and swizzle.bits:
-        raise LayoutError(f"{swizzle} acts on bytes, and would split elements of {address.bits} bits")
-    result = Swizzle(swizzle.bits, max(base, 0), swizzle.shift)
+    result = swizzle._on_elements(address.bits)
     if trace := tracing():
         trace.say(f"{swizzle} acts on the pointer's bytes. On elements of {address.bits} bits, that is {result}.")
     return result

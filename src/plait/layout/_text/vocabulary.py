@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, NamedTuple
 
-from plait.layout import _access
+from plait.layout._access import bank_conflicts, coalescing, find_swizzle
 from plait.layout._algebra import complement, composition, divide, inverse, named, product, recast, shapes, structure
 from plait.layout._errors import ArgumentError
 from plait.layout._layout import Layout, as_layout
@@ -17,7 +17,7 @@ from plait.layout._mma.names import bits_of_type, itemsize_of_bits
 from plait.layout._mma.shares import Cost
 from plait.layout._mma.tiled_copy import TiledCopy
 from plait.layout._mma.tiled_mma import TiledMma, make_tiled_mma
-from plait.layout._pictures.draw import draw
+from plait.layout._pictures.draw import picture
 from plait.layout._swizzle import Swizzle
 from plait.layout._symbols import lifted
 from plait.layout._text.pointers import Address, address_of, in_elements, placed
@@ -319,14 +319,14 @@ OPERATIONS: Mapping[str, Callable[..., Any]] = {
     **_named_in(named, "row_major column_major pitch_linear row_major_interleaved column_major_interleaved"),
     **_named_in(named, "nhwc nchw ncxhwx cxrskx ndhwc"),
     **dict.fromkeys(["make_identity_layout", "make_identity_tensor"], named.make_identity_layout),
-    **_named_in(_access, "bank_conflicts coalescing find_swizzle"),
+    **{function.__name__: function for function in (bank_conflicts, coalescing, find_swizzle)},
     **{name: _measure(name) for name in ("shape", "stride", "size", "cosize", "rank", "depth")},
     **{"mma_atom": _mma_atom, "copy_atom": _copy_atom, "smem_atom": _smem_atom},
     **dict.fromkeys(["make_tiled_mma", "TiledMMA"], make_tiled_mma),
     "make_layout_tv": tiled_copy.make_layout_tv,
     **dict.fromkeys(["make_tiled_copy", "make_tiled_copy_tv"], _make_tiled_copy),
     **{f"make_tiled_copy_{operand}": _copy_for(operand) for operand in "abcABC"},
-    "draw": draw,
+    "draw": picture,
 }
 """Names that compute. One of these may refuse."""
 

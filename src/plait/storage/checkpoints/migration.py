@@ -21,6 +21,7 @@ from plait.storage.dtypes import Array
 from plait.storage.fields import Field
 from plait.storage.fieldtype import Digit, FieldType, Stage
 from plait.storage.geometry import Tiles
+from plait.storage.host import Tiled
 from plait.storage.levels import Level, letters_of, runs_of, shape_of
 from plait.storage.lists import Listed
 from plait.storage.masked import Masked
@@ -30,7 +31,6 @@ from plait.storage.plans import plan_of
 from plait.storage.skeleton import Member
 from plait.storage.sparse import Sparse
 from plait.storage.store import Store
-from plait.storage.tiled import Tiled
 from plait.storage.trees import Tree
 
 

@@ -37,14 +37,12 @@ from plait.storage.dtypes import as_dtype
 from plait.storage.fields import Field
 from plait.storage.gpu.driver import find_gpu
 from plait.storage.gpu.store import OnGpu, uploaded
-from plait.storage.images import over
+from plait.storage.host import Strided, Tiled, over
 from plait.storage.nodes import Nodes
 from plait.storage.options import as_options
 from plait.storage.sparse import Sparse
 from plait.storage.store import Dense, Store
-from plait.storage.strided import Strided
 from plait.storage.system import Buffer
-from plait.storage.tiled import Tiled
 from plait.storage.trees import Tree, sparse_store
 
 VERSION = 1

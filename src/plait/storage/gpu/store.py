@@ -12,7 +12,7 @@ from plait.storage.fieldtype import FieldType
 from plait.storage.geometry import Geometry, Strides
 from plait.storage.gpu.driver import Gpu
 from plait.storage.gpu.transfers import gather, is_worth_reading, repeat, scatter
-from plait.storage.images import over
+from plait.storage.host import over
 from plait.storage.options import Options, Shape
 from plait.storage.store import OVERLAPPING, READ_ONLY, Dense, Store
 from plait.storage.system import Buffer

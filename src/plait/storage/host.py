@@ -1,5 +1,6 @@
-"""The store that is a NumPy array."""
+"""The dense stores in the CPU's memory: a NumPy array, and a flat one read through a nested or swizzled layout."""
 
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from plait.layout import Layout
 from plait.storage.addressing import Box, Positions, slices, whole
 from plait.storage.dtypes import Array, as_dtype
 from plait.storage.fieldtype import FieldType
-from plait.storage.geometry import Strides, describe_strides, strides_overlap
+from plait.storage.geometry import Geometry, Strides, Tiles, describe_strides, strides_overlap
 from plait.storage.options import Options, Shape
 from plait.storage.store import OVERLAPPING, READ_ONLY, Dense, Store
 from plait.storage.system import ALIGNMENT, Buffer, address_of, with_strides
@@ -84,3 +85,70 @@ class Strided(Dense):
 
     def write(self, box: Box, values: Array) -> None:
         self.array[slices(box)] = values
+
+
+class Tiled(Dense):
+    """The elements of the contiguous array `flat`, at the offsets that `tiles` gives."""
+
+    def __init__(self, flat: Array, tiles: Tiles) -> None:
+        self.dtype = tiles.dtype
+        self.extents = tiles.extents
+        self.ndim = tiles.ndim
+        self._flat = flat
+        self._tiles = tiles
+
+    def describe(self, options: Options) -> tuple[FieldType, tuple[int, ...]]:
+        field_type, words = self._tiles.describe(options, "cpu")
+        return field_type, (address_of(self._flat), 0, *words)
+
+    def narrowed(self, extents: Shape, ndim: int) -> Store:
+        return Tiled(self._flat, self._tiles.narrowed(extents, ndim))
+
+    @property
+    def geometry(self) -> Tiles:
+        return self._tiles
+
+    def image(self) -> Array:
+        return self._flat.view(np.uint8)
+
+    def why_unwritable(self) -> str | None:
+        if not self._flat.flags.writeable:
+            return READ_ONLY
+        return OVERLAPPING if self._tiles.overlaps else None
+
+    def get_one(self, position: tuple[int, ...]) -> Any:
+        return self._flat[self._tiles.offset(position)]
+
+    def set_one(self, position: tuple[int, ...], value: Array) -> None:
+        self._flat[self._tiles.offset(position)] = value
+
+    def get(self, at: Positions) -> Array:
+        return np.asarray(self._flat.take(self._tiles.offsets(at)))
+
+    def set(self, at: Positions, values: Array) -> None:
+        self._flat[self._tiles.offsets(at)] = values
+
+    def write(self, box: Box, values: Array) -> None:
+        super().write(box, values.copy() if np.may_share_memory(values, self._flat) else values)
+
+    def fill(self, cell: Array) -> None:
+        if cell.ndim == 0 and prod(self.extents) == self._flat.size:
+            self._flat[...] = cell
+        else:
+            super().fill(cell)
+
+
+def starting_at(first: Array, geometry: Geometry) -> Dense:
+    """The store whose address is that of the first element of an array, which has room for the geometry."""
+    if isinstance(geometry, Tiles):
+        return Tiled(with_strides(first, (geometry.size,), (first.itemsize,)), geometry)
+    assert isinstance(geometry, Strides)
+    extents = geometry.extents
+    array = with_strides(first, extents, geometry.strides) if all(extents) else np.empty(extents, geometry.dtype)
+    return Strided(array, geometry.ndim, geometry.given, geometry.nbytes)
+
+
+def over(image: Array, geometry: Geometry) -> Dense:
+    """The store over an image, which is the bytes of a geometry's span."""
+    start = -geometry.span[0]
+    return starting_at(image[start : start + geometry.dtype.itemsize].view(geometry.dtype), geometry)
