@@ -70,7 +70,7 @@ def deinterleave(v: Vector) -> tuple[Vector, Vector]:
 
 
 def convertvector(v: Vector, dtype: DTypeLike) -> Vector:
-    """Convert each element, rounding once. A float becomes an integer by truncating and saturating, NaN giving 0."""
+    """Convert each element, rounding once. To an integer, a float is truncated and saturated, and NaN gives its minimum."""
     return fresh(convert(as_vector(v), element_type(dtype)))
 
 
