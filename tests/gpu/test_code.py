@@ -117,7 +117,7 @@ def test_the_benchmarks_do_not_spill(target, tmp_path, monkeypatch, driver):
     listings.append(softmax.inspect(x, 0 * x, target=target))
     library = importlib.import_module("plait.library.reductions")._kernels("sum", x.dtype, ())
     listings.append(library.into.inspect(x.ravel(), x[0, 0, ...], target=target))
-    copy_cells = importlib.import_module("plait.library.gpu.copies").copy_cells
+    copy_cells = importlib.import_module("plait.library.copies").copy_cells
     listings.append(copy_cells.inspect(cube.transpose(0, 2, 1), 0 * cube, target=target))
     for listing in listings:
         assert set(re.findall(r"(\d+) bytes spill", assemble(listing.asm, target, tmp_path))) == {"0"}

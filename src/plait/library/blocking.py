@@ -29,7 +29,7 @@ _MOST_ROWS = 528
 _WORK_A_THREAD = 1 << 18
 """Fewer multiply-adds than this are done before another thread has started."""
 _PACKING_COST = 12
-"""Of one element, in multiply-adds."""
+"""Packing one element costs as much as so many multiply-adds."""
 
 
 class Tiling(NamedTuple):
@@ -37,9 +37,9 @@ class Tiling(NamedTuple):
 
     result: DType
     wide: DType
-    """What sums are kept in."""
+    """The dtype of the accumulators."""
     kind: str
-    """Of `vector.outerproduct`."""
+    """The `kind` for `vector.outerproduct`."""
     lanes: int
     height: int
     width: int
@@ -104,9 +104,9 @@ class Buffers(NamedTuple):
     panel: Field
     strip: Field
     sums: Field
-    """Of the open chain, and at last of all."""
+    """The sums of the current chain. After the last chain, the results."""
     totals: Field
-    """Of the chains before the open one."""
+    """The sums of the finished chains."""
     ticket: Array
     """The number of the next block."""
 
@@ -131,7 +131,7 @@ def _spare(tiling: Tiling, workers: int) -> list[Buffers]:
 
 def _new_buffers(tiling: Tiling, workers: int) -> Buffers:
     def each_worker(layout: Layout) -> Field:
-        """Workers are dealt out to two halves, since a nested layout has all its strides compiled in."""
+        """The worker's axis is split in two, because the strides of a nested layout are compile-time constants."""
         dealt = Layout((2, workers // 2), (layout.cosize * workers // 2, layout.cosize))
         return field(make_layout(dealt, *layout), tiling.wide)
 
@@ -148,12 +148,12 @@ class Schedule(NamedTuple):
     workers: int
     height: int
     width: int
-    """Of a block, in strips and in tiles."""
+    """A block's height in strips, and its width in register tiles."""
 
 
 @lru_cache(maxsize=512)
 def schedule_of(tiling: Tiling, batches: int, rows: int, columns: int, depth: int, threads: int) -> Schedule:
-    """The blocks with which the busiest worker is done first. Small ones share out evenly, but pack more often."""
+    """The block size that minimises the busiest worker's time. Small blocks balance better, but pack more often."""
     workers = max(min(threads, batches * rows * columns * depth // _WORK_A_THREAD), 1)
 
     def even_parts(count: int, most: int) -> set[int]:

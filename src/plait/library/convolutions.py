@@ -22,12 +22,9 @@ from plait.library.blocking import (
     unravel,
     widened,
 )
-from plait.library.copies import as_new_array
-from plait.library.gpu.copies import plain_copy
-from plait.library.gpu.operands import gpu_of
-from plait.library.gpu.products import produce as produce_on_gpu
-from plait.library.operands import Operand, product_dtype, source
-from plait.library.results import assign, produce
+from plait.library.copies import plain_copy
+from plait.library.operands import Operand, gpu_of, product_dtype, source
+from plait.library.results import assign, produce, produce_on_gpu
 from plait.ops import Shape
 from plait.runtime import Const, get_threads, grid, kernel
 from plait.storage import SHORT, Field, asfield
@@ -81,9 +78,7 @@ def conv(x: Any, w: Any, out: Any = None, *, stride: Option = 1, padding: Option
 
 
 def _tensor(x: Operand) -> Operand:
-    if isinstance(x, Field) and x.cell:
-        return plain_copy(x) if x._store.gpu else as_new_array(x)
-    return x
+    return plain_copy(x) if isinstance(x, Field) and x.cell else x
 
 
 def _each(name: str, option: Any, rank: int, least: int) -> Shape:
@@ -199,7 +194,7 @@ def _by_blocks(
     room: Buffers,
     blocks: Schedule,
 ) -> None:
-    """The left operand exists only a strip at a time.
+    """An implicit GEMM: the matrix of pixels and taps is packed from `x` one strip at a time.
 
     If `x` has fewer axes than `y`, the last stride and padding are along its channels. Tiles are packed whole and with
     k ascending, so what one writes past its tap's channels the next tap overwrites.

@@ -8,15 +8,14 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from plait import vector
-from plait.library.gpu.copies import copy as copy_on_gpu
-from plait.library.gpu.operands import gpu_of
 from plait.library.matrices import Mover
 from plait.library.modes import Side, boxes_of, strided_side, tiled_side
-from plait.library.operands import Array, Operand, bits_of, destination, extents_of, is_sparse, source
+from plait.library.operands import Array, Operand, bits_of, destination, extents_of, gpu_of, is_sparse, source
 from plait.library.transposes import copy_cells, mover
 from plait.ops import DType, Shape
 from plait.runtime import grid, kernel
-from plait.storage import Field, may_overlap, memory_of
+from plait.storage import Field, FieldType, Gpu, View, empty, may_overlap, memory_of
+from plait.storage.geometry import Strides, Tiles
 from plait.storage.sparse import Sparse
 
 T = TypeVar("T")
@@ -36,11 +35,16 @@ def copy(src: Any, dst: T) -> T:
     elif isinstance(goal, Field) and is_sparse(goal):
         _copy_to_sparse(given, goal)
     elif all(extents_of(goal)):
-        copy_to_dense(as_new_array(given) if may_overlap(given, goal) else given, goal)
+        copy_to_dense(plain_copy(given) if may_overlap(given, goal) else given, goal)
     return dst
 
 
-def as_new_array(x: Operand) -> Array:
+def plain_copy(x: Operand) -> Any:
+    """A row-major copy on the same device, in which the axes of a cell are ordinary axes."""
+    if isinstance(x, Field) and x._store.gpu:
+        field = empty(x._store.gpu, x._store.extents, x.dtype)
+        copy_on_gpu(x, field)
+        return field
     array = np.empty(extents_of(x), x.dtype)
     if array.size:
         copy_to_dense(x, array)
@@ -48,7 +52,7 @@ def as_new_array(x: Operand) -> Array:
 
 
 def copy_to_dense(src: Operand, dst: Operand) -> None:
-    """The operands are not empty, and lie apart."""
+    """The operands are not empty, and do not overlap."""
     itemsizes = src.dtype.itemsize, dst.dtype.itemsize
     if type(src) is np.ndarray and type(dst) is np.ndarray:
         movers = _array_movers(dst.shape, src.strides, dst.strides, *itemsizes)
@@ -72,7 +76,7 @@ def _movers(extents: Shape, src: Side | None, dst: Side | None, *itemsizes: int)
 
 @lru_cache(maxsize=512)
 def _array_movers(shape: Shape, src: Shape, dst: Shape, *itemsizes: int) -> Sequence[Mover]:
-    """Strides are much quicker to look up than sides."""
+    """`_movers` under a cache key that is quicker to hash."""
     return _movers(shape, _array_side(shape, src, itemsizes[0]), _array_side(shape, dst, itemsizes[1]), *itemsizes)
 
 
@@ -99,6 +103,50 @@ def _flat(x: Operand) -> Array:
     # The array interface that `as_strided` goes through cannot name bfloat16.
     bits = upright.view(bits_of(array.dtype))
     return as_strided(bits, (span // array.itemsize + 1,), (array.itemsize,)).view(x.dtype)
+
+
+# On a GPU
+
+
+def copy_on_gpu(src: Any, dst: Any) -> None:
+    """Merge the modes of both sides, and run the plain loop over them. The fields have no origin."""
+    store = dst._store
+    if not all(store.extents):
+        return
+    src = plain_copy(src) if may_overlap(src, dst) else src
+    pairs = _views(store.gpu, _form(src._store.geometry), _form(store.geometry))
+    if pairs is None:
+        copy_cells(src, dst)
+        return
+    for read, written in pairs:
+        copy_cells(read.of(src), written.of(dst))
+
+
+def _form(geometry: Strides | Tiles) -> Strides | FieldType:
+    """A cache key for the layout."""
+    return geometry.form if isinstance(geometry, Tiles) else geometry
+
+
+@lru_cache(maxsize=512)
+def _views(gpu: Gpu, src: Strides | FieldType, dst: Strides | FieldType) -> Sequence[tuple[View, View]] | None:
+    """Pairs of strided views that hold each element once, with the fewest axes."""
+    first, second = _gpu_side(src), _gpu_side(dst)
+    boxes = first and second and boxes_of(tuple(extent or 0 for extent in dst.extents), first, second)
+    if not boxes:
+        return None
+    read, written = (bits_of(src.dtype),) * 2 if src.dtype == dst.dtype else (src.dtype, dst.dtype)
+    pairs = []
+    for box in boxes:
+        shape, sources, goals = zip(*reversed(box.modes), strict=True) if box.modes else ((1,), (1,), (1,))
+        pairs.append((View(gpu, read, box.src, shape, sources), View(gpu, written, box.dst, shape, goals)))
+    return pairs
+
+
+def _gpu_side(form: Strides | FieldType) -> Side | None:
+    """Offsets count from the field's address, which with negative strides is not its lowest."""
+    if isinstance(form, FieldType):
+        return tiled_side(form)
+    return strided_side(form.extents, [stride // form.dtype.itemsize for stride in form.strides])._replace(offset=0)
 
 
 # Sparse destinations
@@ -128,7 +176,7 @@ def _copy_to_sparse(src: Operand, dst: Field) -> None:
             _reset(dst)
         _copy_active(src, dst)
     else:
-        src = as_new_array(src) if isinstance(src, Field) and src.ndim > dst.ndim else src
+        src = plain_copy(src) if isinstance(src, Field) and src.ndim > dst.ndim else src
         _reset(dst)
         _copy_foreground(src, dst, dst._background, dst.dtype if dst.dtype == np.bool_ else bits_of(dst.dtype))
 

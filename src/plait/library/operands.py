@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plait.ops import FLOAT32, DType, Shape
-from plait.storage import Field, as_dtype, asfield, borrowed, note_write
+from plait.storage import Field, Gpu, as_dtype, asfield, borrowed, note_write
 
 Array: TypeAlias = NDArray[Any]
 Operand: TypeAlias = Array | Field
@@ -52,6 +52,19 @@ def _operand(field: Field) -> Operand:
     if view is not None:
         return view
     return asfield(field, origin=(0,) * field.ndim) if any(field.origin) else field
+
+
+def gpu_of(**operands: Any) -> Gpu | None:
+    """The GPU that all these arrays and fields are on, or None if none is on any."""
+    gpus = [x._store.gpu if isinstance(x, Field) else None for x in operands.values()]
+    if gpus.count(gpus[0]) < len(gpus):
+        home, names = next(filter(None, gpus)), list(operands)
+        name, other = next((name, gpu) for name, gpu in zip(names, gpus, strict=True) if gpu is not home)
+        raise ValueError(
+            f"`{name}` is on {other.name if other else 'cpu'!r} and `{names[gpus.index(home)]}` on {home.name!r}, "
+            f"but they must be on one device; move one, as with pt.asfield({name}).to({home.name!r})"
+        )
+    return gpus[0]
 
 
 def extents_of(x: Operand) -> Shape:

@@ -23,11 +23,9 @@ from plait.library.blocking import (
     unravel,
     widened,
 )
-from plait.library.copies import as_new_array
-from plait.library.gpu.operands import gpu_of
-from plait.library.gpu.products import produce as produce_on_gpu
-from plait.library.operands import Operand, extents_of, product_dtype, source
-from plait.library.results import Product, assign, produce
+from plait.library.copies import plain_copy
+from plait.library.operands import Operand, extents_of, gpu_of, product_dtype, source
+from plait.library.results import Product, assign, produce, produce_on_gpu
 from plait.ops import DType, Shape
 from plait.runtime import Const, get_threads, grid, kernel
 from plait.storage import SHORT, Field
@@ -36,15 +34,15 @@ from plait.vector._products import CHAIN, SHORT_DOT
 _TINY = 256
 """Products of up to so many multiply-adds do not fill a tile."""
 _LITTLE = 1 << 14
-"""Nor is it worth packing for so many in all."""
+"""A batch of up to so many multiply-adds in all is not worth packing."""
 _CACHED = 256 << 10
 """A right operand of up to so many bytes is not worth packing."""
 _FEW = 4
-"""The rows of the lowest tile."""
+"""The rows of the smallest register tile."""
 _ALIASED = 2048
 """Rows that lie a multiple of so many bytes apart compete for the same few places in the cache."""
 _SWEEP, _STEPS = 16 << 10, 8
-"""The bytes of sums that stay in the nearest cache, and the steps of k that they take at once."""
+"""For `_by_sweeps`: the bytes of sums that fit the first-level cache, and the steps of k in one pass over them."""
 
 
 def matmul(a: Any, b: Any, out: Any = None) -> Any:
@@ -66,7 +64,7 @@ def matmul(a: Any, b: Any, out: Any = None) -> Any:
 
 def _matrices(x: Operand) -> Operand:
     """A field that a kernel cannot index as matrices becomes an array."""
-    return as_new_array(x) if isinstance(x, Field) and (x.cell or x.ndim < 2) else x
+    return plain_copy(x) if isinstance(x, Field) and (x.cell or x.ndim < 2) else x
 
 
 def _on_gpu(a: Operand, b: Operand, out: Any) -> Any:
@@ -149,7 +147,7 @@ def _with_long_vector(tiling: Tiling, a: Any, b: Any, c: Any) -> None:
 
 
 def _with_weights(compute: Callable[..., None], tiling: Tiling, a: Any, b: Any, c: Any) -> None:
-    """Tell the matrix from the vector."""
+    """Pass the operands as a matrix and a vector, whichever side the vector is on."""
     is_row = a.ndim == 1
     compute(tiling, is_row, b if is_row else a, a if is_row else b, c)
 
@@ -178,7 +176,7 @@ def _with_buffers(tiling: Tiling, a: Operand, b: Operand, c: Operand) -> None:
 
 
 def _within(x: Any, batch: Any) -> tuple[Any, ...]:
-    """Where an operand has the matrix for a coordinate among the result's batches."""
+    """An operand's batch coordinate for one of the result's, by the rules of broadcasting."""
     own = batch[len(batch) - (x.ndim - 2) :]
     return tuple([0 if extent == 1 else at for at, extent in zip(own, x.shape[:-2])])  # noqa: B905
 
@@ -277,7 +275,7 @@ def _by_sweeps(
 
 @kernel
 def _by_tiles(tiling: Const[Tiling], is_long: Const[bool], shape: Const[Shape], a: Any, b: Any, c: Any) -> None:
-    """`b` stays in the cache as it lies, so nothing is packed. At a ragged edge the tiles slide back until they fit."""
+    """`b` fits the cache, so nothing is packed. A tile at a ragged edge is moved back to overlap the one before."""
     (height, width), (rows, columns), zeros = shape, c.shape[-2:], np.zeros(shape, tiling.wide)
 
     def tile(batch: Any, i: Any, j: Any) -> Any:
@@ -298,13 +296,13 @@ def _by_tiles(tiling: Const[Tiling], is_long: Const[bool], shape: Const[Shape], 
 
 
 def _starts(extent: Any, size: int, is_edge: Any) -> range:
-    """Of the whole tiles along an axis, or else of the one that covers what they leave."""
+    """Where the whole tiles along an axis start or, for the edge, the one tile that covers the remainder."""
     return range(extent - size if is_edge else 0, extent - size + (extent % size > 0 or not is_edge), size)
 
 
 @kernel
 def _by_blocks(tiling: Const[Tiling], room: Buffers, blocks: Schedule, a: Any, b: Any, c: Any) -> None:
-    """Operands are packed in square tiles, which suit them whichever way they lie."""
+    """Operands are packed in square tiles, which are quick to read in both row-major and column-major order."""
     side = tiling.lanes
 
     def pack_left(worker: Any, batch: Any, top: Any, rows: Any, first: Any, depth: Any) -> None:
