@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plait import ops, vector
-from plait.ops import BOOL, FLOAT32, INT64, UINT64, Vector, kind
+from plait.ops import BOOL, INT64, UINT64, Vector, kind
 from plait.prelude import factorisations
 from plait.prelude.factorisations import Matrix
-from plait.vector._operands import Integers, common_shape, constant_axes, constants, convert, is_half, unify
-from plait.vector._products import SHORT_DOT, chain
+from plait.vector._operands import Integers, common_shape, constant_axes, constants, convert, unify, widened
+from plait.vector._products import SHORT_DOT, chain, multiply
 from plait.vector._shapes import reshape
 
 
@@ -43,7 +43,7 @@ def dot(a: Vector, b: Vector, /) -> Vector:
     """The sum of products over the last axis of `a` and the last but one, or the only one, of `b`."""
     a, b = unify("dot", "biuf", a, b)
     if a.ndim == 0 or b.ndim == 0:
-        return _multiply(a, b)
+        return multiply(a, b)
     _check_inner("dot", a, b)
     left, right = _to_front(a, -1)[(..., *[None] * (b.ndim - 1))], _to_front(b, -min(b.ndim, 2))
     if min(a.ndim, b.ndim) == 1 and a.shape[-1] > SHORT_DOT and kind(a.dtype) == "f":
@@ -68,11 +68,7 @@ def _sum_of_products(name: str, a: Vector, b: Vector) -> Vector:
 
 def _even_odd_products(a: Vector, b: Vector) -> Vector:
     """Over the first axis. Like a chain, the sum starts from +0 and is at least float32."""
-    return convert(ops.add(vector.reduce_add(ops.mul(_widened(a), _widened(b)), 0), 0.0), a.dtype)
-
-
-def _multiply(a: Vector, b: Vector) -> Vector:
-    return ops.and_(a, b) if a.dtype == BOOL else ops.mul(a, b)
+    return convert(ops.add(vector.reduce_add(ops.mul(widened(a), widened(b)), 0), 0.0), a.dtype)
 
 
 def _flat(v: Vector) -> Vector:
@@ -81,7 +77,7 @@ def _flat(v: Vector) -> Vector:
 
 def outer(a: Vector, b: Vector, /) -> Vector:
     a, b = unify("outer", "biuf", a, b)
-    return _multiply(_flat(a)[:, None], _flat(b))
+    return multiply(_flat(a)[:, None], _flat(b))
 
 
 def cross(a: Vector, b: Vector, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None) -> Vector:
@@ -117,11 +113,7 @@ def trace(a: Vector, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Vector:
     diagonal = ops.rearrange(lambda array: np.diagonal(array, *options), a)
     if kind(a.dtype) != "f":
         return vector.reduce_add(convert(diagonal, UINT64 if kind(a.dtype) == "u" else INT64), -1)
-    return convert(ops.add(vector.reduce_add(_widened(diagonal), -1), 0), a.dtype)
-
-
-def _widened(v: Vector) -> Vector:
-    return convert(v, FLOAT32) if is_half(v.dtype) else v
+    return convert(ops.add(vector.reduce_add(widened(diagonal), -1), 0), a.dtype)
 
 
 def norm(x: Vector, ord: float | str | None = None, axis: Integers | None = None, keepdims: bool = False) -> Vector:
@@ -132,7 +124,7 @@ def norm(x: Vector, ord: float | str | None = None, axis: Integers | None = None
         raise TypeError("the order of a norm must be known at compile time")
     if len(axes) not in (1, 2) and not (ord is None and axis is None):
         raise ValueError(f"a norm is taken over one axis or two, not {len(axes)}")
-    v = ops.rearrange(lambda array: np.moveaxis(array, axes, range(len(axes))), _widened(x))
+    v = ops.rearrange(lambda array: np.moveaxis(array, axes, range(len(axes))), widened(x))
     if ord is None or (len(axes), ord) in ((1, 2), (2, "fro")):
         result = ops.sqrt(chain(v, v, np.zeros(v.shape[len(axes) :], v.dtype), len(axes)))
     else:
@@ -164,7 +156,7 @@ def _matrix_norm(v: Vector, ord: Any) -> Vector:
 
 
 def _entries(a: Vector) -> Matrix:
-    wide = _widened(a)
+    wide = widened(a)
     return [[wide[..., i, j] for j in range(a.shape[-1])] for i in range(a.shape[-2])]
 
 

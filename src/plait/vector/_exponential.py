@@ -57,7 +57,7 @@ def split_exp_of_pair(x: Pair) -> tuple[Pair, Vector]:
 
 
 def exp_of_pair(x: Pair) -> Vector:
-    """Within 1 ULP, so exact wherever the result can be."""
+    """The error is below 1 ULP, so a result that a float can hold is exact."""
     significand, n = split_exp_of_pair(x)
     return scale(significand.rounded(), n)
 

@@ -84,12 +84,12 @@ def flip_sign(x: Vector, bits: Vector) -> Vector:
 
 
 def with_sign(magnitude: Vector, x: Vector) -> Vector:
-    """A result computed from |x|, for an odd function of x."""
+    """Negate the magnitude where x is negative, as an odd function that is computed from |x| must."""
     return flip_sign(magnitude, unsigned(x))
 
 
 def at_most(x: Vector, limit: Vector) -> Vector:
-    """Keeps a NaN in x. One instruction, where IEEE's `minimum` takes several."""
+    """The lesser, or NaN if x is. This is one instruction, where IEEE's `minimum` takes several."""
     return ops.select(x > limit, limit, x)
 
 

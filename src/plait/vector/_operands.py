@@ -32,6 +32,11 @@ def is_half(dtype: DType) -> bool:
     return kind(dtype) == "f" and dtype.itemsize == 2
 
 
+def widened(v: Vector) -> Vector:
+    """A 16-bit float as float32, and anything else as it is."""
+    return convert(v, FLOAT32) if is_half(v.dtype) else v
+
+
 def is_weak(operand: Vector) -> bool:
     """Whether it is built from Python numbers alone, and so takes the dtype of what it meets."""
     if _is_sequence(operand):
@@ -158,7 +163,7 @@ def elementwise(kinds: str, *, widen: bool = False) -> Callable[[Function], Func
             vectors = broadcast_together(name, *unify(name, kinds, *operands))
             with np.errstate(all="ignore"):
                 if widen and vectors and is_half(dtype := vectors[0].dtype):
-                    return convert(function(*(convert(vector, FLOAT32) for vector in vectors)), dtype)
+                    return convert(function(*map(widened, vectors)), dtype)
                 return function(*vectors)
 
         return cast(Function, call)

@@ -6,24 +6,24 @@ from collections.abc import Sequence
 import numpy as np
 
 from plait import ops
-from plait.ops import BOOL, FLOAT32, Vector
-from plait.vector._operands import convert, fresh, is_half, stretch, unify
+from plait.ops import BOOL, Vector
+from plait.vector._operands import convert, fresh, is_half, stretch, unify, widened
 from plait.vector._reductions import kind_named
 
 CHAIN = 1024
-"""A matrix product adds up chains of so many multiply-adds. A single chain of float32 ones would stall at 2**24."""
+"""A matrix product adds up chains of so many multiply-adds. One float32 chain of ones would stop at 2**24."""
 SHORT_DOT = 16
 """A product with a longer 1-D operand is an even-odd sum, which unlike a chain can use SIMD lanes and threads."""
 
 
-def _multiply(a: Vector, b: Vector) -> Vector:
+def multiply(a: Vector, b: Vector) -> Vector:
     return ops.and_(a, b) if a.dtype == BOOL else ops.mul(a, b)
 
 
 def _accumulate(kind: str, a: Vector, b: Vector, acc: Vector) -> Vector:
     if kind == "add" and ops.kind(a.dtype) == "f":
         return ops.fma(a, b, acc)
-    return kind_named(kind).combine(acc, _multiply(a, b))
+    return kind_named(kind).combine(acc, multiply(a, b))
 
 
 def outerproduct(a: Vector, b: Vector, acc: Vector = None, *, kind: str = "add") -> Vector:
@@ -33,7 +33,7 @@ def outerproduct(a: Vector, b: Vector, acc: Vector = None, *, kind: str = "add")
     shape = a.shape + b.shape
     a = a[(..., *[None] * b.ndim)]
     if not given:
-        return _multiply(a, b)
+        return multiply(a, b)
     return _accumulate(kind, a, b, stretch("the accumulator of outerproduct", given[0], shape))
 
 
@@ -61,7 +61,7 @@ def chain(a: Vector, b: Vector, acc: Vector, depth: int = 1, kind: str = "add") 
     """Accumulate `a[k] * b[k]`, with k ascending over the first `depth` axes."""
     dtype = acc.dtype
     if is_half(dtype):
-        return convert(chain(convert(a, FLOAT32), convert(b, FLOAT32), convert(acc, FLOAT32), depth, kind), dtype)
+        return convert(chain(widened(a), widened(b), widened(acc), depth, kind), dtype)
     for k in np.ndindex(a.shape[:depth]):
         acc = _accumulate(kind, a[k], b[k], acc)
     return fresh(acc)

@@ -70,7 +70,7 @@ def deinterleave(v: Vector) -> tuple[Vector, Vector]:
 
 
 def convertvector(v: Vector, dtype: DTypeLike) -> Vector:
-    """Convert each element, rounding once. To an integer, a float is truncated and saturated, and NaN gives its minimum."""
+    """Convert each element, rounding once. A float to an integer truncates and saturates, and NaN gives the minimum."""
     return fresh(convert(as_vector(v), element_type(dtype)))
 
 
