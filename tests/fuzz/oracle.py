@@ -20,6 +20,7 @@ from plait.passes.loops import streams
 from plait.passes.reductions import scatter, scattering, waves
 from plait.passes.transforms import parallelise
 from tests.fuzz.ways import REFERENCE
+from tests.passes.watching import verifying
 
 _PATIENCE = 120
 
@@ -82,7 +83,7 @@ def _serve(pipe):
     for number in itertools.count():
         source, ways = pipe.recv()
         scatter._CHUNK_WORK = 2**15 if len(source) % 3 else 16  # small chunks get copies, and the others logs
-        with tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory() as folder, verifying():
             path = Path(folder, f"case{number}.py")
             path.write_text(source)
             try:

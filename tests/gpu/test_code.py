@@ -101,8 +101,8 @@ def test_ptxas_takes_random_kernels_and_each_pass_leaves_them_well_formed(family
             target = TARGETS[assembled % 2]
             code = pt.kernel(case["kernel"]).inspect(*arguments, target=target)
             assemble(code.asm, target, tmp_path)
-            for stage in pipeline.stages(code._function, Report()):
-                verify(stage)
+            for stage, function in pipeline.stages(code._function, Report()):
+                verify(function, stage)
             if (assembled := assembled + 1) == 2:
                 return
     pytest.fail("no case has only dense fields")

@@ -10,7 +10,7 @@ import plait as pt
 from plait import ops
 from plait.analysis.affine import Form, wrap
 from plait.analysis.ranges import Interval
-from plait.ir import Builder, Function, Type, interpret
+from plait.ir import Builder, Function, Stage, Type, interpret
 from plait.ir.verify import verify
 from plait.passes.core.folder import Folder
 
@@ -53,7 +53,7 @@ def test_folding_keeps_values_and_facts_are_true(seed):
         terms = list(form.terms) if form else []
         region.results += tuple(atom for atom, _ in terms)
         folded = Function("folded", (), region)
-        verify(folded)
+        verify(folded, Stage.LOOPS)
         for point in itertools.product(*(range(low, high + 1) for low, high in intervals)):
             (expected,), (value, *atoms) = interpret(reference, (), point), interpret(folded, (), point)
             np.testing.assert_array_equal(value, expected, strict=True)

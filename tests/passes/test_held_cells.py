@@ -111,11 +111,11 @@ def test_a_cell_that_is_not_stored_to_is_not_written_back():
 def test_a_loop_over_neighbours_touches_only_theirs():
     (loop,) = (op for op in interior_of(each, accumulated, *arrays()).ops if op.name == "for")
     accesses = [op for op in loop.regions[0].walk() if op.name in ("load", "store")]
-    assert {op.operands[2] for op in accesses} == {loop.regions[0].args[0]}
+    assert {op.index[0] for op in accesses} == {loop.regions[0].args[0]}
 
 
 @pytest.mark.parametrize("step", [by_component, bounced])
 def test_the_components_of_a_row_are_stored_once_and_together(step):
     stores = [op for op in interior_of(each, step, *arrays()).walk() if op.name == "store"]
-    assert [op.attrs["name"] for op in stores][:3] == ["y"] * 3
+    assert [op.label for op in stores][:3] == ["y"] * 3
     assert len(stores) == 6

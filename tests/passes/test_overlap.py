@@ -16,6 +16,7 @@ from plait.passes.values.legalise import legalise
 def are_found_apart(first, second):
     b, fields = Folder(), [pt.asfield(first), pt.asfield(second)]
     params = tuple(FieldParam(number, "x", field._type) for number, field in enumerate(fields))
+    b.declare(params)
     body = b.nest("task", (), lambda: [are_apart(b, params[:1], params[1:], may_interleave=True)])
     function = legalise(Function("apart", params, body), targets.host().machine)
     return bool(Program(function, compiler.compile_lowered(function, targets.host()))(fields, [])[0])

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 import plait as pt
-from plait.backend.cpu import compiler
+from plait.ir import Stage
+from plait.ir.operations import Load
 from plait.ir.verify import Malformed, verify
-from plait.passes import pipeline
+from tests.passes.watching import verifying, watching
 
 F = np.float32
 
@@ -32,35 +33,48 @@ def everything(x, tree, bins, n):
     return total, largest
 
 
-def test_every_pass_gives_well_formed_ir(monkeypatch):
+def test_every_pass_gives_well_formed_ir():
     seen = []
-
-    def checked(function, machine, report):
-        verify(function)
-        for function in pipeline.stages(function, machine, report):  # noqa: B020
-            verify(function)
-            seen.append({op.name for op in function.body.walk()})
-        return function
-
-    monkeypatch.setattr(compiler, "lower", checked)
     tree = pt.field(pt.root.pointer("ij", 4).dense("ij", 8), F)
-    everything.inspect(np.zeros((20, 20), F), tree, np.zeros(9, np.int32), 8)
+    with verifying(), watching(lambda function, _: seen.append({op.name for op in function.body.walk()})):
+        everything.inspect(np.zeros((20, 20), F), tree, np.zeros(9, np.int32), 8)
     assert {"parallel", "load", "scatter"} <= seen[0]
     assert not {"parallel", "lanes", "load", "store", "scatter"} & seen[-1]
 
 
-def test_the_verifier_refuses_a_use_before_its_definition(monkeypatch):
-    def broken(function, machine, report):
-        function.body.ops.reverse()
-        verify(function)
+def reverse(function):
+    function.body.ops.reverse()
 
+
+def misspell(function):
+    function.body.find(Load)[0].set_attributes({"lable": "x"})
+
+
+def drop_the_index(function):
+    (load,) = function.body.find(Load)
+    load.operands = load.operands[:-1]
+
+
+@pytest.mark.parametrize(
+    ("damage", "stage", "complaint"),
+    [
+        (reverse, Stage.SOURCE, "not defined before it"),
+        (misspell, Stage.SOURCE, "has no attribute {'lable'}"),
+        (drop_the_index, Stage.SOURCE, "has the wrong types"),
+        (lambda function: None, Stage.MACHINE, "`load` is not legal at Stage.MACHINE"),
+    ],
+)
+def test_the_verifier_refuses_malformed_ir(damage, stage, complaint):
     @pt.kernel
-    def square(a):
-        return a * a + a
+    def square(x):
+        return x[0] ** 2
 
-    monkeypatch.setattr(compiler, "lower", broken)
-    with pytest.raises(Malformed, match="not defined before it"):
-        square.inspect(F(2))
+    def check(function, _):
+        damage(function)
+        verify(function, stage)
+
+    with watching(check), pytest.raises(Malformed, match=complaint):
+        square.inspect(np.zeros(1, F))
 
 
 def test_indices_in_lanes_are_32_bits_wide():

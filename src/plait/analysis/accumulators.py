@@ -1,6 +1,7 @@
 """Find the state of a serial loop that is only a running total, whose value does not depend on the order."""
 
 from plait.ir import Op, Region, Value
+from plait.ir.operations import If
 from plait.ops import kind
 
 _REDUCERS = {"add": "add", "sub": "add", "mul": "mul"} | {name: name for name in ("and", "or", "xor")}
@@ -15,7 +16,7 @@ They skip NaN, and keep the first of two zeros. So the order shows only in the s
 
 def reducers_of(loop: Op) -> list[str] | None:
     """For each slot of a `for` loop's state, what accumulates in it. None if some slot does more."""
-    body, found = loop.regions[0], list[str]()
+    body, found = loop.body, list[str]()
     for slot, total in enumerate(body.args[1:]):
         trace = _Trace(total)
         if not trace.follow(body) or len(trace.reducers) != 1:
@@ -68,7 +69,7 @@ class _Trace:
 
     def merge(self, op: Op) -> bool:
         gives = [[result in self.totals for result in region.results] for region in op.regions]
-        if op.name != "if":
+        if not isinstance(op, If):
             return not any(gives[0])
         self.totals.update(result for result, is_total in zip(op.results, gives[0], strict=True) if is_total)
         return gives[0] == gives[1]

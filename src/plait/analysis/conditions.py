@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from plait.ir import Op, Value
+from plait.ir.operations import If
 
 Known = Mapping[Value, bool]
 
@@ -42,7 +43,7 @@ def selected(value: Value, known: Known) -> Value:
 
 def source_of(value: Value, known: Known) -> Value:
     """The same through branches too. What it gives may lie inside one, where it can be studied but not used."""
-    while (op := (value := selected(value, known)).op) and op.name == "if" and op.operands[0] in known:
+    while (op := (value := selected(value, known)).op) and isinstance(op, If) and op.operands[0] in known:
         value = _sides(value)[0 if known[op.operands[0]] else 1]
     return value
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 
 from plait.analysis.magnitudes import is_wide
 from plait.ir import Op, Region, Value
+from plait.ir.operations import For, Loop, Parallel, While
 
 WHOLE = 65
 """More bits than a value has: the number itself is needed."""
@@ -58,10 +59,10 @@ def _flows(op: Op) -> Iterator[tuple[Value, Flow]]:
     if op.regions:
         for slot, result in enumerate(op.results, -len(op.results)):
             ends = [region.results[slot] for region in op.regions]
-            if op.name in ("for", "while"):
+            if isinstance(op, Loop):
                 ends.append(op.operands[slot])
-                yield from ((op.regions[0].args[slot], (end, _same)) for end in ends)
-            is_modular = op.name != "parallel" or op.attrs["reducers"][slot] in MODULAR
+                yield from ((op.body.args[slot], (end, _same)) for end in ends)
+            is_modular = not isinstance(op, Parallel) or op.reducers[slot] in MODULAR
             yield from ((result, (end, _same if is_modular else _all)) for end in ends)
     elif op.name in ARITHMETIC and ("exact" not in op.attrs or is_wide(op.results[0])):
         for position, operand in enumerate(op.operands):
@@ -88,6 +89,6 @@ def _rule(op: Op, position: int) -> Callable[[int], int]:
 
 def _used_whole(op: Op) -> tuple[Value, ...]:
     """The operands that decide control flow or have effects."""
-    if op.name == "while":
-        return op.operands[0], op.regions[0].results[0]
-    return op.operands[:2] if op.name == "for" else op.operands
+    if isinstance(op, While):
+        return op.operands[0], op.body.results[0]
+    return op.operands[:2] if isinstance(op, For) else op.operands

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from plait.ir import Op, Region, Value
+from plait.ir.operations import Atomic, For, If, While
 
 
 def varying_values(body: Region, varying_args: Iterable[Value]) -> set[Value]:
@@ -18,8 +19,8 @@ def varying_values(body: Region, varying_args: Iterable[Value]) -> set[Value]:
 
 def diverges(op: Op, varying: set[Value]) -> bool:
     """Whether lanes may take different ways through an `if`, `for` or `while`."""
-    deciders = op.operands[:2] if op.name == "for" else op.operands[:1]
-    return not varying.isdisjoint(deciders + op.regions[0].results[:1] if op.name == "while" else deciders)
+    deciders = op.operands[:2] if isinstance(op, For) else op.operands[:1]
+    return not varying.isdisjoint(deciders + op.body.results[:1] if isinstance(op, While) else deciders)
 
 
 def _spread(op: Op, varying: set[Value]) -> None:
@@ -27,19 +28,19 @@ def _spread(op: Op, varying: set[Value]) -> None:
         varying.update(target for source, target in zip(sources, targets, strict=False) if source in varying)
 
     if not op.regions:
-        if op.name == "atomic" or not varying.isdisjoint(op.operands):
+        if isinstance(op, Atomic) or not varying.isdisjoint(op.operands):
             varying.update(op.results)
         return
     if diverges(op, varying):
         varying.update(op.results)
-    if op.name == "if":
+    if isinstance(op, If):
         for region in op.regions:
             flow(region.results, op.results)
         return
-    body, count = op.regions[0], len(op.results)
+    body, count = op.body, len(op.results)
     state = body.args[len(body.args) - count :]
     flow(op.operands[len(op.operands) - count :], state)
     flow(body.results[len(body.results) - count :], state)
     flow(state, op.results)
-    if op.name == "for":
+    if isinstance(op, For):
         flow(op.operands[:1], body.args)

@@ -16,6 +16,7 @@ import numpy as np
 from plait.analysis.conditions import implied, source_of
 from plait.analysis.polynomials import ONE, ZERO, Coefficient, Polynomial
 from plait.ir import Op, Region, Value
+from plait.ir.operations import Bound, Const, For, If, Parallel, While
 from plait.ops import FLOAT64, INT64, UINT64, DType
 from plait.storage.fieldtype import COORDINATE_LIMIT, NARROW_LIMIT
 
@@ -77,7 +78,7 @@ class Magnitudes:
         """The bound of each variable that stands for the state of a loop, once that loop has been seen."""
         self._iterations: list[int] = []
         """The variables that count the iterations of a loop in the whole call."""
-        self._measures: dict[tuple[str, int, int], Bounds] = {}
+        self._measures: dict[tuple[str, Value, int], Bounds] = {}
         for argument in filter(is_wide, body.args):
             self._bounds[argument] = self._input(argument, *(side.constant for side in limits(argument.dtype)))
         self._visit(body)
@@ -119,22 +120,22 @@ class Magnitudes:
 
     def _visit(self, region: Region) -> None:
         for op in region.ops:
-            if op.name == "if":
+            if isinstance(op, If):
                 for side in op.regions:
                     self._visit(side)
                 for result, a, b in zip(op.results, *(side.results for side in op.regions), strict=True):
                     if is_wide(result):
                         self._bounds[result] = self._known(a) | self._known(b)
-            elif op.name == "parallel":
+            elif isinstance(op, Parallel):
                 self._parallel(op)
             elif op.regions:
                 self._serial(op)
-            elif op.results and is_wide(result := op.results[0]) and op.name != "const":
+            elif op.results and is_wide(result := op.results[0]) and not isinstance(op, Const):
                 self._bounds[result] = self._index(result) if result in self._spans else self._result(op)
 
     def _result(self, op: Op) -> Bounds:
         dtype = op.results[0].dtype
-        if op.name in ("extent", "origin"):
+        if isinstance(op, Bound):
             return self._measure(op)
         if op.name == "cast" and op.operands[0].dtype.kind not in "biu":
             return _OF_A_FLOAT if "exact" in op.attrs else limits(dtype)
@@ -197,9 +198,9 @@ class Magnitudes:
         typical = {variable: min(self.ceilings[variable], 2**20) for variable in self.inputs}
         return min(bounds, key=lambda bound: bound.at(self.ceilings | typical))
 
-    def _measure(self, op: Op) -> Bounds:
-        field, (value,) = op.attrs["field"], op.results
-        if (key := (op.name, field.position, op.attrs["axis"])) not in self._measures:
+    def _measure(self, op: Bound) -> Bounds:
+        field, (value,) = op.buffer, op.results
+        if (key := (op.name, field, op.axis)) not in self._measures:
             if op.name == "origin":
                 self._measures[key] = self._input(value, COORDINATE_LIMIT, COORDINATE_LIMIT)
             else:
@@ -229,15 +230,15 @@ class Magnitudes:
             trips = Polynomial.variable(number)
         return _capped(counted + rest * (trips or ZERO))
 
-    def _parallel(self, loop: Op) -> None:
+    def _parallel(self, loop: Parallel) -> None:
         (body,), first = loop.regions, len(self._iterations)
         starts, stops = loop.operands[: len(body.args)], loop.operands[len(body.args) :]
         self._bounds.update(zip(body.args, map(self._counter, starts, stops), strict=True))
         self._visit(body)
         inner = self._iterations[first:]
         for slot, (result, share) in enumerate(zip(loop.results, body.results, strict=True)):
-            if slot in loop.attrs.get("exact", ()):
-                trips, is_sum = self._trips(starts, stops), loop.attrs["reducers"][slot] == "add"
+            if slot in loop.exact:
+                trips, is_sum = self._trips(starts, stops), loop.reducers[slot] == "add"
                 sides = (self._total(side, trips, inner) if is_sum else _BEYOND for side in self.of(share))
                 self._bounds[result] = Bounds(*sides)
 
@@ -246,7 +247,7 @@ class Magnitudes:
         (body,), first, count = loop.regions, len(self._iterations), len(loop.results)
         columns = loop.results, body.args, loop.operands, body.results
         slots = [_Slot(*row) for row in zip(*(c[len(c) - count :] for c in columns), strict=True) if is_wide(row[0])]
-        if loop.name == "for":
+        if isinstance(loop, For):
             self._bounds[body.args[0]] = self._counter(*loop.operands[:2])
         sides = [(slot, side) for slot in slots for side in (0, 1)]
         variables = [self._variable(2**64) for _ in sides]
@@ -255,7 +256,7 @@ class Magnitudes:
         while (shared := _by_cycle(variables, steps)) != variables:
             steps = self._iterate(body, sides, variables := shared)
 
-        trips = self._trips(loop.operands[:1], loop.operands[1:2]) if loop.name == "for" else None
+        trips = self._trips(loop.operands[:1], loop.operands[1:2]) if isinstance(loop, For) else None
         tests, inner = dict(self._tests(loop)), self._iterations[first:]
         starts, growth = dict.fromkeys(variables, ZERO), dict.fromkeys(variables, ZERO)
         for (slot, side), variable, step in zip(sides, variables, steps, strict=True):
@@ -284,9 +285,9 @@ class Magnitudes:
 
     def _tests(self, loop: Op) -> Iterator[tuple[tuple[Value, int], Polynomial]]:
         """The bounds that hold whenever a `while` loop goes round again, such as `k < n`, by value and side."""
-        if loop.name != "while":
+        if not isinstance(loop, While):
             return
-        body = loop.regions[0]
+        body = loop.body
         known = implied(body.results[0])
         for test, holds in known.items():
             if test.op and test.op.name in ("lt", "le") and is_wide(test.op.operands[0]):

@@ -11,7 +11,8 @@ import numpy as np
 
 from plait.analysis.affine import ZERO, Form
 from plait.ir import Op, Region, Value
-from plait.ir.machine import PURE
+from plait.ir.machine import Assume
+from plait.ir.operations import Bound, Const, Shuffle
 from plait.ops import INT64, DType
 from plait.storage.fieldtype import COORDINATE_LIMIT, NARROW_LIMIT
 
@@ -51,7 +52,7 @@ class Facts:
         """Those that follow from the pure operations of finished IR."""
         facts = cls()
         for op in body.walk():
-            if op.name in PURE:
+            if op.is_pure:
                 facts.learn(op)
         return facts
 
@@ -124,8 +125,8 @@ class Facts:
 
     def derive(self, op: Op) -> Form | None:
         """The form of an operation's int64 result."""
-        if op.name == "const":
-            values = op.attrs["value"].ravel().tolist()
+        if isinstance(op, Const):
+            values = op.value.ravel().tolist()
             return Form.by_lane(frozenset(), values) if values else None
         if op.name not in ("add", "sub", "neg", "mul", "shl", "shuffle"):
             return None
@@ -146,29 +147,29 @@ class Facts:
                 return b.times(a.constant)
             case "shl", [a, b] if b.is_number and 0 <= b.constant < 64:
                 return a.times(1 << b.constant)
-            case "shuffle", [a] if not a.steps and op.attrs["picks"].size:
+            case "shuffle", [a] if not a.steps and 0 not in op.results[0].shape:
                 return a
-            case "shuffle", _ if op.attrs["picks"].size:
+            case _ if isinstance(op, Shuffle) and op.picks.size:
                 sources = zip(forms, op.operands, strict=True)
                 lanes = [form.lane(lane) for form, source in sources for lane in range((*source.shape, 1)[0])]
-                picked = [lanes[pick] for pick in op.attrs["picks"].flat]
+                picked = [lanes[pick] for pick in op.picks.flat]
                 if len({lane.terms for lane in picked}) == 1:
                     return Form.by_lane(picked[0].terms, [lane.constant for lane in picked])
         return None
 
     def _interval(self, op: Op) -> Interval | None:
-        match op.name:
-            case "const":
-                numbers = op.attrs["value"].ravel().tolist()
+        match op:
+            case Const():
+                numbers = op.value.ravel().tolist()
                 return Interval(int(min(numbers)), int(max(numbers))) if numbers else None
-            case "assume":
-                low, high = self.interval(op.operands[0])
-                return Interval(max(low, op.attrs["low"]), min(high, op.attrs["high"]))
-            case "extent":
-                return Interval(0, NARROW_LIMIT if op.attrs["field"].type.narrow else 2 * COORDINATE_LIMIT)
-            case "origin":
+            case Assume():
+                low, high = self.interval(op.value)
+                return Interval(max(low, op.low), min(high, op.high))
+            case Bound(name="extent"):
+                return Interval(0, NARROW_LIMIT if op.buffer.type.narrow else 2 * COORDINATE_LIMIT)
+            case Bound():
                 return Interval(-COORDINATE_LIMIT, COORDINATE_LIMIT)
-            case "popcount" | "clz":
+            case Op(name="popcount" | "clz"):
                 return Interval(0, 8 * op.results[0].dtype.itemsize)
         for operand in op.operands:
             if operand.dtype.kind not in "iub":

@@ -14,13 +14,14 @@ from plait.ir import FieldParam, Function, Region, Site, Value
 
 class Fingerprint:
     def __init__(self, function: Function) -> None:
-        self._values: dict[Value, int] = {}
+        self._values: dict[Value, int] = {field: field.position for field in function.fields}
         self._borrowed: dict[Any, int] = {}
         stream = io.BytesIO()
         # A pickle never confuses two values. Without its memo, it does not tell equal ones apart either.
         pickler = pickle.Pickler(stream)
         pickler.fast = True
-        pickler.dump((function.fields, function.fastmath, self._region(function.body)))
+        fields = [(field.name, field.type, field.tree) for field in function.fields]
+        pickler.dump((fields, function.fastmath, self._region(function.body)))
         self.bytes = stream.getvalue()
 
     def dumps(self, value: Any) -> bytes:

@@ -5,6 +5,7 @@ from typing import TypeAlias
 
 from plait.frontend.emitter import element_of, known
 from plait.ir import Op, Value
+from plait.ir.operations import Bound, Load
 from plait.ops import INT64, PRIMITIVES, Vector
 
 Atom: TypeAlias = tuple[Value, int]
@@ -97,9 +98,9 @@ class Numbering:
             return value.dtype, value.constant.flat[position].tobytes()
         if (op := value.op) is None:
             return None
-        if op.name in ("extent", "origin"):
-            return op.name, op.attrs["field"].position, op.attrs["axis"]
+        if isinstance(op, Bound):
+            return op.name, op.buffer, op.axis
         if op.name not in PRIMITIVES and op not in self._steady_loads:
             return None
-        source = (op.attrs["field"].position, op.attrs["clip"]) if op.name == "load" else value.dtype
+        source = op.clip if isinstance(op, Load) else value.dtype
         return op.name, source, *(self._number(operand, position, reach - 1) for operand in op.operands)

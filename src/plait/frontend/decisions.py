@@ -6,7 +6,6 @@ call; guarding on `step % 2` compiles twice.
 
 from collections.abc import Hashable
 
-from plait import ops
 from plait._lightclass import lightclass
 from plait.frontend.diagnostics import Restart
 from plait.frontend.emitter import emitter, known
@@ -14,8 +13,6 @@ from plait.frontend.guards import Decision
 from plait.frontend.inputs import Inputs
 from plait.frontend.values import NOTHING, Num
 from plait.ir import Function, Op, Region, Site, Value, interpret
-
-_PURE = frozenset({*ops.PRIMITIVES, "const", "shuffle", "extent", "origin"})
 
 
 @lightclass
@@ -42,7 +39,11 @@ def resolved(inputs: Inputs, choice: Num) -> Num:
         steps = _computation(choice.data)
         if steps is None:
             raise Restart(choice.depends)
-        function = Function("decision", (), Region(tuple(inputs.numbers.values()), steps, (choice.data,)))
+        function = Function(
+            "decision",
+            tuple(field.param for field in inputs.fields.values()),
+            Region(tuple(inputs.numbers.values()), steps, (choice.data,)),
+        )
         (outcome,) = interpret(function, [field.example for field in inputs.fields.values()], inputs.examples)
         inputs.decisions.append(Decision(function, outcome))
         emitter().needed.append(choice.data)
@@ -55,7 +56,7 @@ def _computation(result: Value) -> list[Op] | None:
     pending = [result.op] if result.op else []
     while pending:
         op = pending[-1]
-        if op.name not in _PURE:
+        if not op.is_pure:
             return None
         if missing := [operand.op for operand in op.operands if operand.op and operand.op not in ordered]:
             pending += missing

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import field
@@ -15,8 +15,10 @@ from plait import ops
 from plait._lightclass import lightclass
 from plait.frontend import limits
 from plait.frontend.diagnostics import Restart
-from plait.ir import Builder, Op, Region, Site, Type, Value, types_of
+from plait.ir import Buffer, Builder, Op, Region, Site, Type, Value, types_of
+from plait.ir.operations import Access, Shuffle
 from plait.ops import DType, Primitive, Vector
+from plait.storage.fieldtype import FieldType
 
 _CHEAP_BRANCH = 6
 """A branch of up to so many pure operations is computed always, and its results selected."""
@@ -25,7 +27,6 @@ _SHUFFLES_FOLLOWED = 16
 """Each assignment to an element adds a shuffle, so following them all would take quadratic time."""
 _FREE = frozenset({"const", "shuffle", "extent", "origin"})
 _NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "floordiv": 1, "or": 0, "xor": 0}
-WRITES = ("store", "scatter", "atomic")
 
 _current: ContextVar["Emitter"] = ContextVar("emitter")
 emitter: Callable[[], "Emitter"] = _current.get
@@ -79,8 +80,8 @@ class Emitter(Builder):
         """The integers that must not overflow, even if the operations show no use of their high bits."""
         self.cuts: list[tuple[Value, frozenset[Hashable]]] = []
         """The integers of which only some bits are taken because these inputs are folded, as in `x % SIZE`."""
-        self.written: set[int] = set()
-        """The positions of the fields that have been written so far."""
+        self.written: set[Buffer] = set()
+        """The fields that have been written so far."""
         self.inlined: Counter[Hashable] = Counter()
         self.settled: dict[Hashable, dict[str, Any]] = {}
         """The types that a loop's variables came to when it was last translated from the same start."""
@@ -144,13 +145,13 @@ class Emitter(Builder):
         self,
         name: str,
         operands: tuple[Value, ...],
-        types: Sequence[Type],
+        types: Sequence[Type | FieldType],
         regions: Sequence[Region],
-        attrs: Mapping[str, Any],
+        attrs: dict[str, Any],
     ) -> Op:
         op = super()._make(name, operands, types, regions, attrs)
-        if name in WRITES:
-            self.written.add(attrs["field"].position)
+        if isinstance(op, Access) and op.writes:
+            self.written.add(op.buffer)
         depth = self._depth if regions or name in ("atomic", "append") else max(map(self.depth_of, operands), default=0)
         if depth:
             self._depths.update(dict.fromkeys(op.results, depth))
@@ -216,9 +217,9 @@ def element_of(sources: Sequence[Vector], position: int) -> tuple[Vector, int]:
     """Follow one element of a shuffle's sources back to the vector that computes it, and its position there."""
     source, position = _located(sources, position)
     for _ in range(_SHUFFLES_FOLLOWED):
-        if not (isinstance(source, Value) and source.op and source.op.name == "shuffle"):
+        if not (isinstance(source, Value) and isinstance(source.op, Shuffle)):
             break
-        source, position = _located(source.op.operands, int(source.op.attrs["picks"].flat[position]))
+        source, position = _located(source.op.operands, int(source.op.picks.flat[position]))
     return source, position
 
 

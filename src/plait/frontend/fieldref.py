@@ -76,7 +76,7 @@ class FieldRef(TracedField):
         depends = NOTHING if axis >= self.ndim or bound in emitter().pins else frozenset([bound])
         if static is not None:
             return Num.of(np.int64(static), INDEX, depends)
-        return Num.of(emitter().emit(word, (), [Type(INT64)], field=self.param, axis=axis)[0], INDEX, depends)
+        return Num.of(emitter().emit(word, [self.param], [Type(INT64)], axis=axis)[0], INDEX, depends)
 
     def fixed_extents(self, axes: Sequence[int]) -> Shape:
         """The extents of axes that are to be one vector, which are therefore compiled in."""
@@ -97,10 +97,10 @@ class FieldRef(TracedField):
         if clip:
             self.require_whole("a load that fills in what lies outside it")
         types = [Type(self.dtype, mask.shape)]
-        operands = (mask, fill, *index)
-        return emitter().emit("load", operands, types, field=self.param, name=self.name, clip=clip, tile=tile)[0]
+        operands = (self.param, mask, fill, *index)
+        return emitter().emit("load", operands, types, label=self.name, clip=clip, tile=tile)[0]
 
     def store(self, index: Sequence[Vector], mask: Vector, value: Vector, *, clip: bool, tile: bool) -> None:
         if clip:
             self.require_whole("a store that drops what lies outside it")
-        emitter().emit("store", (mask, value, *index), field=self.param, name=self.name, clip=clip, tile=tile)
+        emitter().emit("store", (self.param, mask, value, *index), label=self.name, clip=clip, tile=tile)

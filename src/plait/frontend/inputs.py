@@ -18,7 +18,7 @@ from plait.frontend.guards import Decision, Guard, Path, Step
 from plait.frontend.history import History
 from plait.frontend.promotion import Element
 from plait.frontend.values import Host, Method, Num, Range, constant_of, is_huge, rebuilt, weak_element
-from plait.ir import Fault, FieldParam, Region, Site, Type, Value
+from plait.ir import Buffer, Fault, FieldParam, Region, Site, Type, Value
 from plait.layout import Layout, Swizzle, Tensor4DCoord, Tensor5DCoord
 from plait.storage import Field, Word, as_dtype, asfield
 
@@ -38,7 +38,7 @@ class Inputs:
         self.prologue = Region(())
         self.members: dict[int, Path] = {}
         """Where each enum member was found, by its id. It stands for itself, but its attributes can change."""
-        self.snapshots: list[tuple[str, Site | None, list[Any], set[int]]] = []
+        self.snapshots: list[tuple[str, Site | None, list[Any], set[Buffer]]] = []
         """The properties that Python reads before the call, the arrays that they look into, and the fields that the
         kernel may have written by then."""
         self.history = history
@@ -136,7 +136,7 @@ class Inputs:
         """The most that `sign * input` has been when the kernel compiled, for a number, an extent or an origin."""
         key: Hashable
         if input.op:
-            key = bound = Bound(input.op.attrs["field"].position, input.op.name, input.op.attrs["axis"])  # type: ignore[arg-type]
+            key = bound = Bound(input.op.buffer.position, input.op.name, input.op.axis)  # type: ignore[attr-defined, arg-type]
             field = list(self.fields.values())[bound.position].example
             example = (field.shape if bound.word == "extent" else field.origin)[bound.axis]
         else:

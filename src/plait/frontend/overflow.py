@@ -60,7 +60,7 @@ def check_overflows(body: Region, largest: Callable[[Value, int], int]) -> froze
         checker.require_premise(body)
         relied_on = relied_on.union(*(inputs for value, inputs in emitter().cuts if checker.may_wrap(value)))
     for op in marked:
-        op.attrs = {name: value for name, value in op.attrs.items() if name not in _MARKS}
+        op.set_attributes({name: value for name, value in op.attrs.items() if name not in _MARKS})
     return relied_on
 
 
@@ -169,7 +169,7 @@ class _Checker:
                 continue
             with emitter().inside(body):
                 body.results += (emitter().value(ops.cast(body.results[slot], to=FLOAT64)),)
-            loop.attrs = {**loop.attrs, "reducers": (*loop.attrs["reducers"], loop.attrs["reducers"][slot])}
+            loop.set_attributes({**loop.attrs, "reducers": (*loop.attrs["reducers"], loop.attrs["reducers"][slot])})
             loop.results += (estimate := Value(emitter(), Type(FLOAT64), loop),)
             # A product is NaN if it has a factor 0 and has overflowed a float. It is then rightly 0.
             emitter().check_value(ops.not_(_is_far(total, estimate)), partial(_large_total, total.dtype), estimate)
@@ -177,7 +177,7 @@ class _Checker:
 
 def _size(input: Value, sign: int) -> Vector:
     """An extent or an origin is asked for again, since the first request may lie inside a loop."""
-    value = emitter().emit(input.op.name, (), [input.type], **input.op.attrs)[0] if input.op else input
+    value = emitter().emit(input.op.name, input.op.operands, [input.type], **input.op.attrs)[0] if input.op else input
     size = ops.cast(ops.maximum(value, 0) if sign > 0 else ops.minimum(value, 0), to=FLOAT64)
     return size if sign > 0 else ops.neg(size)
 

@@ -10,7 +10,7 @@ from plait.errors import CompileError
 from plait.frontend import calls, merging, statements
 from plait.frontend.conversion import as_num, describe, is_numeric
 from plait.frontend.diagnostics import Refusal, Restart, report
-from plait.frontend.emitter import WRITES, Emitter
+from plait.frontend.emitter import Emitter
 from plait.frontend.frame import Context
 from plait.frontend.guards import ARGUMENTS, FUNCTION, Decision, Guard, Path
 from plait.frontend.history import History
@@ -20,6 +20,7 @@ from plait.frontend.overflow import Overflows, check_overflows
 from plait.frontend.properties import check_snapshots
 from plait.frontend.values import Host, rebuilt
 from plait.ir import Fault, Function, Region, Site
+from plait.ir.operations import Access
 from plait.ops import Vector
 from plait.storage import Field
 
@@ -97,12 +98,12 @@ def _translate(context: Context, emitter: Emitter, arguments: Sequence[Any]) -> 
         values = emitter.values(results)
     region = Region(tuple(inputs.numbers.values()), inputs.prologue.ops + body.ops, values)
     inputs.history.keep_constant(check_overflows(region, inputs.largest))
+    fields = tuple(field.param for field in inputs.fields.values())
     writes: dict[int, tuple[str, Site | None]] = {}
     for op in region.walk():
-        if op.name in WRITES:
-            writes.setdefault(op.attrs["field"].position, (op.attrs["name"], op.site))
+        if isinstance(op, Access) and op.writes:
+            writes.setdefault(fields.index(op.buffer), (op.label, op.site))
     check_snapshots(inputs)
-    fields = tuple(field.param for field in inputs.fields.values())
     compiled = Function(found.name, fields, region, emitter.fastmath)
     return Translation(
         compiled,

@@ -13,7 +13,8 @@ from plait.frontend.diagnostics import Refusal, Restart
 from plait.frontend.emitter import ParallelLoop, emitter
 from plait.frontend.places import Place
 from plait.frontend.values import Num
-from plait.ir import Op, Region, Site
+from plait.ir import Region, Site
+from plait.ir.operations import Access
 from plait.ops import Vector
 
 _REDUCERS = {
@@ -23,7 +24,6 @@ _REDUCERS = {
     arithmetic.bitwise_or: "or",
     arithmetic.bitwise_xor: "xor",
 }
-_ACCESSES = ("load", "store", "scatter", "atomic")
 
 
 class Scattered(NamedTuple):
@@ -68,7 +68,7 @@ def _scatter(
     elif operator is arithmetic.subtract:
         data = ops.neg(data)
     operands = (np.ones(shape, bool), data, *(ops.broadcast(axis, shape) for axis in index))
-    emitter().emit("scatter", operands, field=field.param, name=field.name, reducer=reducer, within=within)
+    emitter().emit("scatter", (field.param, *operands), label=field.name, reducer=reducer, within=within)
 
 
 def check_scatters(body: Region, loop: ParallelLoop, within: int) -> None:
@@ -76,38 +76,37 @@ def check_scatters(body: Region, loop: ParallelLoop, within: int) -> None:
 
     `within` parallel loops enclose it.
     """
-    accesses: dict[int, list[Op]] = {}
-    for op in body.walk():
-        if op.name in _ACCESSES:
-            accesses.setdefault(op.attrs["field"].position, []).append(op)
+    accesses: dict[Any, list[Any]] = {}
+    for op in body.find(Access):
+        accesses.setdefault(op.buffer, []).append(op)
     read_only = (group for group in accesses.values() if all(op.name == "load" for op in group))
     numbering = Numbering({load for group in read_only for load in group})
-    for position, group in accesses.items():
-        scatters = [op for op in group if op.name == "scatter" and op.attrs["within"] <= within]
-        others = [op for op in group if op.name != "scatter" or op.attrs["within"] > within]
+    for field, group in accesses.items():
+        scatters = [op for op in group if op.name == "scatter" and op.within <= within]
+        others = [op for op in group if op.name != "scatter" or op.within > within]
         indices = [loop.updates[op] for op in others if op in loop.updates and op.name != "load"]
         # `f[i] += a` beside `f[q[i]] -= a` or `f[i + k] += b`: alone it is ordinary, but together they would race.
         if scatters:
             may_race = bool(others) and all(op in loop.updates for op in others)
         else:
-            may_race = len(indices) > 1 and collisions.may_collide(group[0].attrs["field"], indices, loop, numbering)
+            may_race = len(indices) > 1 and collisions.may_collide(field, indices, loop, numbering)
         if may_race:
-            raise Restart([Scattered(loop.site, position)])
+            raise Restart([Scattered(loop.site, field.position)])
         if not scatters:
             continue
-        first, name = scatters[0], scatters[0].attrs["name"]
+        first, name = scatters[0], scatters[0].label
         line = f" on line {first.site.line}" if first.site else ""
         for op in others:
             if op not in loop.updates:
                 raise Refusal(
-                    f"cannot {'read' if op.name == 'load' else 'write'} `{op.attrs['name']}` here, because the same "
+                    f"cannot {'read' if op.name == 'load' else 'write'} `{op.label}` here, because the same "
                     f"parallel loop scatters into `{name}`{line}",
                     "Do this in a loop of its own, or use pt.atomic_add and the other atomics, which act at once and "
                     "return the old value.",
                     op.site,
                 )
         for op in scatters:
-            if op.attrs["reducer"] != first.attrs["reducer"]:
+            if op.reducer != first.reducer:
                 raise Refusal(
                     f"this loop scatters into `{name}` with another operator{line}, so the order would matter",
                     "Use one loop for each operator.",

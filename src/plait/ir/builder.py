@@ -1,14 +1,15 @@
 """Build IR in program order. A builder is the tracer of its values, so `a + b` and `ops.select` emit into it."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from plait.ir.nodes import Op, Region, Site, Type, Value
+from plait.ir.nodes import OPERATIONS, Buffer, Op, Region, Site, Type, Value
 from plait.ops import INT64, DType, Primitive, Vector
+from plait.storage import FieldType
 
 
 class Builder:
@@ -17,8 +18,8 @@ class Builder:
         """Given to each new operation."""
         self._open: list[Region] = []
 
-    def region(self, *args: Type) -> Region:
-        return Region(tuple(Value(self, type) for type in args))
+    def region(self, *args: Type | FieldType) -> Region:
+        return Region(tuple(Value(self, type) if isinstance(type, Type) else Buffer(type) for type in args))
 
     @contextmanager
     def inside(self, region: Region) -> Iterator[Region]:
@@ -40,7 +41,7 @@ class Builder:
         name: str,
         /,
         operands: Sequence[Vector] = (),
-        types: Sequence[Type] = (),
+        types: Sequence[Type | FieldType] = (),
         regions: Sequence[Region] = (),
         **attrs: Any,
     ) -> tuple[Value, ...]:
@@ -53,12 +54,12 @@ class Builder:
         self,
         name: str,
         operands: tuple[Value, ...],
-        types: Sequence[Type],
+        types: Sequence[Type | FieldType],
         regions: Sequence[Region],
-        attrs: Mapping[str, Any],
+        attrs: dict[str, Any],
     ) -> Op:
-        op = Op(name, operands, attrs, tuple(regions), self.site)
-        op.results = (Value(self, types[0], op),) if len(types) == 1 else tuple(Value(self, t, op) for t in types)
+        op = OPERATIONS[name](name, operands, attrs, tuple(regions), self.site)
+        op.results = op.define(self, types)
         return op
 
     def value(self, vector: Vector) -> Value:
@@ -70,7 +71,7 @@ class Builder:
 
     def values(self, vectors: Sequence[Vector]) -> tuple[Value, ...]:
         for vector in vectors:
-            if type(vector) is not Value:
+            if not isinstance(vector, Value):
                 return tuple(map(self.value, vectors))
         return tuple(vectors)
 

@@ -8,7 +8,25 @@ import numpy as np
 
 from plait import ops
 from plait.ir.faults import Fault
-from plait.ir.nodes import TOPOLOGY, Function, Op, Region, Value
+from plait.ir.nodes import Function, Op, Region, Value
+from plait.ir.operations import (
+    Access,
+    Atomic,
+    Bound,
+    Check,
+    Const,
+    For,
+    If,
+    Load,
+    Parallel,
+    Print,
+    Query,
+    Scatter,
+    Shuffle,
+    Store,
+    Topology,
+    While,
+)
 from plait.ops import Vector
 from plait.storage import Field, list_is_full, out_of_bounds
 
@@ -19,13 +37,12 @@ def interpret(function: Function, fields: Sequence[Field], values: Sequence[Vect
     """The function's results, or a `Fault`."""
     body = function.body
     args = [np.asarray(value, arg.dtype)[()] for arg, value in zip(body.args, values, strict=True)]
-    return _Interpreter(fields).run(body, args)
+    return _Interpreter(dict(zip(function.fields, fields, strict=True))).run(body, args)
 
 
 class _Interpreter:
-    def __init__(self, fields: Sequence[Field]) -> None:
-        self.fields = fields
-        self.known: dict[Value, Vector] = {}
+    def __init__(self, fields: dict[Value, Field]) -> None:
+        self.known: dict[Value, Vector] = dict(fields)
         self.deferred: list[tuple[Field, Index, int | None]] | None = None
         """What the parallel loops around have deactivated; None outside any."""
 
@@ -37,76 +54,71 @@ class _Interpreter:
         return [known[value] for value in region.results]
 
     def step(self, op: Op, operands: list[Vector]) -> Sequence[Vector]:
-        match op.name:
-            case "const":
-                return [op.attrs["value"][()]]
-            case "shuffle":
-                return [ops.shuffle(operands, op.attrs["picks"])]
-            case "extent" | "origin":
-                field = self.fields[op.attrs["field"].position]
-                return [np.int64((field.shape if op.name == "extent" else field.origin)[op.attrs["axis"]])]
-            case "load" | "store" | "scatter" | "atomic":
+        match op:
+            case Const():
+                return [op.value[()]]
+            case Shuffle():
+                return [ops.shuffle(operands, op.picks)]
+            case Bound():
+                (field,) = operands
+                return [np.int64((field.shape if op.name == "extent" else field.origin)[op.axis])]
+            case Access() | Topology():
                 try:
-                    return self.access(op, operands[0], operands[1], operands[2:])
+                    return self.access(op, *operands) if isinstance(op, Access) else self.topology(op, *operands)
                 except (IndexError, MemoryError) as error:
                     raise Fault(error, op.site) from None
-            case name if name in TOPOLOGY:
-                try:
-                    return self.topology(op, tuple(map(int, operands)))
-                except (IndexError, MemoryError) as error:
-                    raise Fault(error, op.site) from None
-            case "check":
+            case Check():
                 if not operands[0]:
-                    raise Fault(op.attrs["error"](*operands[1:]), op.site)
+                    raise Fault(op.error(*operands[1:]), op.site)
                 return []
-            case "print":
-                sys.stdout.write(op.attrs["render"](*operands))
+            case Print():
+                sys.stdout.write(op.render(*operands))
                 return []
-            case "if":
+            case If():
                 return self.run(op.regions[0 if operands[0] else 1])
-            case "for":
+            case For():
                 start, stop, *state = operands
                 for i in range(start, stop):
-                    state = self.run(op.regions[0], [np.int64(i), *state])
+                    state = self.run(op.body, [np.int64(i), *state])
                 return state
-            case "while":
+            case While():
                 condition, *state = operands
                 while condition:
-                    condition, *state = self.run(op.regions[0], state)
+                    condition, *state = self.run(op.body, state)
                 return state
-            case "parallel":
+            case Parallel():
                 bounds = [int(bound) for bound in operands]
                 return self.outermost(op, bounds) if self.deferred is None else self.parallel(op, bounds)
         return [ops.PRIMITIVES[op.name].evaluate(operands, op.results[0].dtype)]
 
-    def access(self, op: Op, first: Vector, second: Vector, index: list[Vector]) -> list[Vector]:
-        field, name = self.fields[op.attrs["field"].position], op.attrs["name"]
+    def access(self, op: Access, field: Field, mask: Vector, value: Vector, *rest: Vector) -> list[Vector]:
+        index, name = rest[: field._type.rank], op.label
 
-        def update(at: Sequence[Vector], value: Vector, expected: Vector = None) -> Vector:
+        def update(reducer: str, at: Sequence[Vector], value: Vector) -> Vector:
             old = ops.load(field, at, name=name)
-            if op.attrs["reducer"] == "cas":
-                new = value if old.tobytes() == expected.tobytes() else old
+            if reducer == "cas":
+                new = value if old.tobytes() == rest[-1].tobytes() else old
             else:
-                new = ops.PRIMITIVES[op.attrs["reducer"]](old, value)
+                new = ops.PRIMITIVES[reducer](old, value)
             ops.store(field, at, True, new, name=name)
             return old
 
-        match op.name:
-            case "load":
-                return [ops.load(field, index, first, second, clip=op.attrs["clip"], name=name)]
-            case "atomic":
-                return [update(index, first, second)]
-            case "store":
-                ops.store(field, index, first, second, clip=op.attrs["clip"], name=name)
-            case "scatter":
-                for element in np.ndindex(first.shape):
-                    if first[element]:
-                        update([axis[element] for axis in index], second[element])
+        match op:
+            case Load():
+                return [ops.load(field, index, mask, value, clip=op.clip, name=name)]
+            case Atomic():
+                return [update(op.reducer, index, value)]
+            case Store():
+                ops.store(field, index, mask, value, clip=op.clip, name=name)
+            case Scatter():
+                for element in np.ndindex(mask.shape):
+                    if mask[element]:
+                        update(op.reducer, [axis[element] for axis in index], value[element])
         return []
 
-    def topology(self, op: Op, index: Index) -> list[Vector]:
-        field, name, level = self.fields[op.attrs["field"].position], op.attrs["name"], op.attrs.get("level")
-        boundary, is_question = field._type.boundary, op.name in ("is_active", "length")
+    def topology(self, op: Topology, field: Field, *coordinates: Vector) -> list[Vector]:
+        index, name, level = tuple(map(int, coordinates)), op.label, op.level
+        boundary, is_question = field._type.boundary, isinstance(op, Query)
         is_inside = all(low <= i < low + n for i, low, n in zip(index, field.origin, field.shape, strict=True))
         has_stand_in = all(field.shape) and (boundary == "wrap" or (is_question and boundary == "clamp"))
         if not (is_inside or has_stand_in or (is_question and boundary == "constant")):
@@ -130,7 +142,7 @@ class _Interpreter:
                 self.deferred.append((field, index, level))
         return []
 
-    def outermost(self, op: Op, bounds: list[int]) -> list[Vector]:
+    def outermost(self, op: Parallel, bounds: list[int]) -> list[Vector]:
         deferred = self.deferred = []
         results = self.parallel(op, bounds)
         self.deferred = None
@@ -138,23 +150,23 @@ class _Interpreter:
             field.deactivate(index, level)
         return results
 
-    def parallel(self, op: Op, bounds: list[int]) -> list[Vector]:
-        rank, param = len(bounds) // 2, op.attrs["field"]
+    def parallel(self, op: Parallel, bounds: list[int]) -> list[Vector]:
+        rank = op.rank
         starts = bounds[:rank]
         cells: Iterable[Index]
-        if param and param.type.sparse:
-            cells = zip(*(axis.tolist() for axis in self.fields[param.position].active()), strict=True)
+        if op.sparse:
+            cells = zip(*(axis.tolist() for axis in self.known[op.sparse].active()), strict=True)
         else:
             cells = product(*map(range, starts, bounds[rank:]))
         leaves: list[dict[Index, Vector]] = [{} for _ in op.results]
         for cell in cells:
-            for tree, value in zip(leaves, self.run(op.regions[0], map(np.int64, cell)), strict=True):
+            for tree, value in zip(leaves, self.run(op.body, map(np.int64, cell)), strict=True):
                 tree[tuple(i - start for i, start in zip(cell, starts, strict=True))] = value
         return [
             _even_odd(ops.PRIMITIVES[reducer], tree, rank)
             if tree
             else np.full(result.shape, ops.identity(reducer, result.dtype))[()]
-            for reducer, tree, result in zip(op.attrs["reducers"], leaves, op.results, strict=True)
+            for reducer, tree, result in zip(op.reducers, leaves, op.results, strict=True)
         ]
 
 

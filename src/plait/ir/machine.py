@@ -1,94 +1,367 @@
-"""The operations that passes add to those of `plait.ir.nodes`, and the effects of all of them.
+"""The table of the operations that passes add to those of `plait.ir.operations`.
 
-Between passes:
-
-    lanes(mask, *index) {body}            runs the 0-D `body(*index)` in each lane of the mask; gives its results
-    assume(value) [low, high]             the value, which at this place is known to lie in the closed interval
-    parallel(...) [walk]                  planned; see `planning.plan`, and `loops.bounds` for its interior
-    parallel(...) [into]                  its last results go to scratch; see `planning.across` and `.subtrees`
-    bind(address, *strides) [field]       places a view; see `core.views`
-    portion(number, count, *list) [axes]  the next `parallel` visits one of so many parts, cut along these axes. A
-                                          sparse one is given the address and the length of its list of blocks
-    atomic(...) [reducer]                 "take" numbers the lanes from a counter that is the task's own, and
-                                          "prefetch" is only a hint; see `reductions.logs` and `.waves`
-    scatter(...) [in_order]               lanes that meet in a cell are not combined first
-    loads(mask, *index) [field, shifts]   an element at each shift from the index; see `memory.bundles`
-    scatters(mask, *index, *values) [field, shifts, reducer]      its opposite
-    load, store, ... [proved]             the axes whose index is known to be in bounds; `at_edge` if the others are
-                                          likely not to be, and `active` if the cell is known to be. A store is
-                                          `exclusive` if no other iteration writes the cells of its loop's box. `ahead`
-                                          is a shift of the index at which to prefetch; see `loops.tiles`
-
-For a back end, on 0-D and 1-D values. An address is an int64; an access is at `base + offset * unit` bytes:
-
-    word() [field, position]              one of a field's run-time words
-    read(base, offset, mask?) [unit]      consecutive elements; those masked off are not touched
-    write(base, offset, value, mask?) [unit, stream]
-    gather(base, offsets) [unit]          one element for each offset
-    spread(base, offsets, value, mask) [unit]     its opposite, in lane order
-    lookup(base, offsets) [unit]          a `read` or `gather` of memory that the launch around it does not change
-    exchange(base, offset, value, expected) [unit, reducer]     one atomic update, giving the old value
-    grow(header, entries) [hop, is_last]  gives nodes to a table's empty entries, -1 being none; 0 if too few are left
-    prefetch(base, offset) [unit]         a hint, which cannot fault
-    any(mask), all(mask)
-    fence(value)                          the value, which the code generator must not merge into its user
-    quotient(a, b)                        truncating, and never by 0 or with overflow
-    share(work) [most]                    into how many tasks to cut this much work, with at most `most` a thread
-    launch(tasks) {body}                  runs `body(task)` for each task, on any threads
-    scratch(bytes) {body}                 gives the results of `body(address)`; the address is 0 if memory is short
-    uninterrupted() {body}                runs `body()` to its end before Ctrl-C can stop the call
-    call(*arguments) [routine]            runs a `Function` that has no fields and cannot fail
-    request(*values) [render]             as `print`, but `render` is something that Python does for the code
-
-For a GPU, whose code is 0-D but for what a `read` gives and a `write` takes. These two and `exchange` may have the
-attribute `space`, "shared" by a block or "local" to a thread, and their `mask` is 0-D. Masked off, a `read` gives
-zeros:
-
-    product(a, b)                         of two uint32, as an int64
-    device() {body}                       between passes: serial code that has to run where the fields are
-    grid(blocks, threads, waits) {body}   runs `body(block, thread)`; the host goes on at once unless it `waits`
-    reserve() [space, size]               the address of so many bytes
-    barrier()                             waits for the threads of the block
-    swap(value) [distance]                the value of the thread of this warp whose number differs in these bits
-    poll(iterations)                      counts them, and now and then ends the thread if the host says so
-    rank(number)                          orders the checks and prints that follow among those of other threads
-
-An `if` may have the attribute `likely`; its other branch is cold. A `check` may have the attribute `field`, and its
-`error` is then called with that field first. Once lowered, a shift's count is in range, and so is a float that is cast
-to an integer unless the cast has the attribute `saturate`.
+Their values are 0-D or 1-D. An address is an int64. Once lowered, a shift's count is in range.
 """
 
-from plait.ir.nodes import Op
-from plait.ops import PRIMITIVES
+from __future__ import annotations
 
-PURE = frozenset(
-    {*PRIMITIVES, "const", "shuffle", "extent", "origin", "word", "lookup"}
-    | {"any", "all", "quotient", "product", "fence"}
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from plait.ir.nodes import (
+    Buffer,
+    Effect,
+    FieldParam,
+    Function,
+    Op,
+    Region,
+    Stage,
+    Value,
+    Values,
+    operand,
+    operands,
+    optional,
 )
-"""Functions of their operands alone, which may run anywhere that those are defined."""
+from plait.ir.operations import Access, Atomic, Parallel, Print
+from plait.ir.plan import Plan
+from plait.ops import Tracer
+from plait.storage import fieldtype
 
-READS = frozenset({"load", "read", "gather"})
-"""Functions of their operands and of memory."""
+_CPU = Stage.LOOPS | Stage.TASKS | Stage.MACHINE
+_GPU = Stage.GRIDS | Stage.DEVICE
 
-WRITES = frozenset(
-    {"store", "scatter", "scatters", "atomic", "write", "spread", "exchange", "grow", "call"}
-    | {"activate", "deactivate", "append", "request", "grid", "barrier"}
-)
-
-ACCESSES = frozenset({"load", "store", "scatter", "atomic"})
-"""In logical coordinates. The index starts at the third operand."""
-
-_HARMLESS = PURE | READS | {"assume", "share", "loads"}
-_HARMLESS |= {"if", "for", "parallel", "lanes", "scratch", "launch", "uninterrupted"}
+BYTES = fieldtype.FieldType(np.dtype(np.uint8), 1, (None,), (None,), fieldtype.Stage((), None), 1)
+"""The type of memory that has no layout yet."""
 
 
-def has_effect(op: Op) -> bool:
-    """Whether the operation itself, apart from its regions, must run even if its results are not used."""
-    if op.name == "load":
-        return not is_proved(op)
-    return op.name not in _HARMLESS or "into" in op.attrs  # a `while` may never end
+# Values
 
 
-def is_proved(access: Op) -> bool:
-    rank: int = access.attrs["field"].type.rank
-    return len(access.attrs.get("proved", ())) == rank
+class Assume(Op, names="assume", effect=Effect.INERT, stages=Stage.LOWERED):
+    """The value, which at this place is known to lie in a closed interval."""
+
+    value: Value = operand(0)
+    low: int
+    high: int
+
+
+class Vote(Op, names="any all", effect=Effect.PURE, stages=Stage.LOWERED):
+    mask: Value = operand(0)
+
+
+class Fence(Op, names="fence", effect=Effect.PURE, stages=_CPU):
+    """The value, which the code generator must not merge into its user."""
+
+    value: Value = operand(0)
+
+
+class Quotient(Op, names="quotient", effect=Effect.PURE, stages=Stage.MACHINE | Stage.DEVICE):
+    """Of two integers: truncating, and never by 0 or with overflow."""
+
+
+# Buffers
+
+
+class Alloc(Op, names="alloc", effect=Effect.INERT, stages=_CPU):
+    """Gives the results of `body(buffer)`, which has so many `BYTES` to itself, at address 0 if memory is short."""
+
+    size: Value = operand(0)
+
+
+class Derivation(Op, effect=Effect.PURE, stages=Stage.LOWERED):
+    """Gives a buffer that lies in the memory of another."""
+
+    memory: Buffer = operand(0)
+
+    def define(self, tracer: Tracer, types: Sequence[Any]) -> Values:
+        buffer = Buffer(types[0], self)
+        buffer.root = self.memory.root
+        if isinstance(self, (Replica, Part)):
+            buffer.name, buffer.owner, buffer.tree = self.original.name, self.original.owner, self.original.tree
+        return (buffer,)
+
+
+class View(Derivation, names="view"):
+    """Elements at strides from an address. It has no bounds, so accesses to it must be proved."""
+
+    address: Value = operand(1)
+    strides: Values = operands(2)
+
+
+class Replica(Derivation, names="replica"):
+    """A private copy or a snapshot: it has the bounds, tree and errors of the original, but its data at an address."""
+
+    address: Value = operand(1)
+    original: Buffer = operand(2)
+
+
+class Part(Derivation, names="part"):
+    """The masks, lengths, table or stamps of a field's tree, in the field's coordinates."""
+
+    original: FieldParam = operand(0)
+    word: int
+    """The word of the tree's header that has their address."""
+
+
+class WordOf(Op, names="word", effect=Effect.PURE, stages=Stage.LOWERED):
+    """One of the run-time words of a buffer's descriptor."""
+
+    buffer: Buffer = operand(0)
+    position: int
+
+
+# Loops on a CPU
+
+
+class Planned(Parallel, names="planned", stages=Stage.LOOPS):
+    """A parallel loop whose order has been chosen."""
+
+    plan: Plan
+    trips: int | None = None
+    """About how many iterations it has, if its bounds do not show that."""
+    planes: tuple[int, ...] = ()
+    """For each output, the plane that gets the subtrees of its groups; see `plait.passes.reductions.subtrees`."""
+
+    @property
+    def is_by_rows(self) -> bool:
+        """Whether its boxes are single groups, which follow each other along rows."""
+        return not (self.plan.rolled or self.plan.unrolled or self.sparse)
+
+
+class Partitioned(Planned, names="partitioned"):
+    """A planned loop with versions of its body. `lows` and `highs` follow its bounds, and are a half-open box.
+
+    The `interior` may run only in that box, and the `rim` in the box's rows. The first region may run anywhere.
+    """
+
+    @property
+    def lows(self) -> Values:
+        return self.operands[2 * self.rank : 3 * self.rank]
+
+    @property
+    def highs(self) -> Values:
+        return self.operands[3 * self.rank : 4 * self.rank]
+
+    @property
+    def interior(self) -> Region:
+        return self.regions[1]
+
+    @property
+    def rim(self) -> Region | None:
+        return self.regions[2] if len(self.regions) > 2 else None
+
+
+class Portion(Op, names="portion", effect=Effect.INERT, stages=Stage.LOOPS):
+    """Gives the results of its body, whose parallel loop visits only one of `count` parts of its boxes."""
+
+    number: Value = operand(0)
+    count: Value = operand(1)
+    blocks: Values = operands(2)
+    """For a sparse loop, the address and the length of its list of blocks."""
+    axes: tuple[int, ...]
+    """Those along which the loop may be cut."""
+
+
+class Share(Op, names="share", effect=Effect.INERT, stages=_CPU):
+    """Into how many tasks to cut so many operations."""
+
+    work: Value = operand(0)
+    most: int
+    """For each thread."""
+
+
+class Launch(Op, names="launch", effect=Effect.INERT, stages=Stage.TASKS | Stage.MACHINE):
+    """Runs `body(task)` for each task, on any threads."""
+
+    tasks: Value = operand(0)
+    growing: frozenset[int]
+    """The trees in which it may activate blocks."""
+
+
+class Lanes(Op, names="lanes", effect=Effect.INERT, stages=Stage.LOOPS | Stage.TASKS):
+    """Runs the 0-D `body(*index)` in each lane of the mask, and gives its results by lane."""
+
+    mask: Value = operand(0)
+    index: Values = operands(1)
+
+
+class Uninterrupted(Op, names="uninterrupted", effect=Effect.INERT, stages=_CPU):
+    """Runs its body to the end before Ctrl-C can stop the call."""
+
+
+class Call(Op, names="call", effect=Effect.WRITE, stages=_CPU):
+    """Runs a function that has no fields and cannot fail."""
+
+    routine: Function
+
+
+# More accesses in logical coordinates
+
+
+class Take(Atomic, names="take", stages=Stage.LOOPS | Stage.TASKS):
+    """Consecutive numbers for all lanes, idle ones too, from a counter that only the open task uses.
+
+    They stay near the value when the count goes beyond it.
+    """
+
+    reducer: str = "add"
+
+
+class Hint(Access, names="hint", effect=Effect.OTHER, stages=Stage.LOOPS | Stage.TASKS):
+    """Prefetches the elements. The index may be garbage."""
+
+
+class Bundle(Op, stages=Stage.TASKS):
+    """Accesses at constant shifts from one index, which is inside the buffer in the lanes of the mask."""
+
+    buffer: Buffer = operand(0)
+    mask: Value = operand(1)
+    shifts: tuple[tuple[int, ...], ...]
+    label: str = ""
+    active: bool = False
+
+    @property
+    def index(self) -> Values:
+        return self.operands[2 : 2 + self.buffer.type.rank]
+
+
+class Loads(Bundle, names="loads", effect=Effect.READ):
+    """Gives an element for each shift."""
+
+
+class Scatters(Bundle, names="scatters", effect=Effect.WRITE):
+    """Has a value for each shift, after the index."""
+
+    reducer: str
+
+
+# Accesses to addresses
+
+
+class Addressed(Op, stages=Stage.LOWERED):
+    """Reaches the bytes at `base + offset * unit`."""
+
+    base: Value = operand(0)
+    offset: Value = operand(1)
+    unit: int
+    space: Literal["shared", "local"] | None = None
+    """On a GPU: the memory of a block or a thread, if it is not the device's."""
+    field: Buffer | None = None
+    """On a GPU: the buffer that the address lies in, as a name for its type and its alignment."""
+
+
+class Read(Addressed, names="read", effect=Effect.READ):
+    """Consecutive elements. Those masked off are not touched. On a GPU the mask is 0-D, and they give zeros."""
+
+    mask: Value | None = optional(2)
+
+
+class Write(Addressed, names="write", effect=Effect.WRITE):
+    value: Value = operand(2)
+    mask: Value | None = optional(3)
+    stream: bool = False
+    """Whether it goes around the caches. Its address is then a multiple of its size."""
+
+
+class Gather(Addressed, names="gather", effect=Effect.READ, stages=_CPU):
+    """One element for each offset."""
+
+
+class Spread(Addressed, names="spread", effect=Effect.WRITE, stages=Stage.MACHINE):
+    """The opposite of a gather, in lane order."""
+
+    value: Value = operand(2)
+    mask: Value = operand(3)
+
+
+class Lookup(Addressed, names="lookup", effect=Effect.PURE, stages=_CPU):
+    """A read or a gather of memory that the launch around it does not change."""
+
+
+class Exchange(Addressed, names="exchange", effect=Effect.WRITE):
+    """One atomic update, giving the old value."""
+
+    value: Value = operand(2)
+    expected: Value = operand(3)
+    reducer: str
+
+
+class Prefetch(Addressed, names="prefetch", effect=Effect.OTHER, stages=_CPU):
+    """A hint, which cannot fault."""
+
+
+class Grow(Op, names="grow", effect=Effect.WRITE, stages=Stage.MACHINE):
+    """Gives nodes to the empty entries of a tree's table, -1 being no entry. Gives 0 if too few nodes are left."""
+
+    header: Value = operand(0)
+    entries: Value = operand(1)
+    hop: int
+    is_last: bool
+
+
+# On a GPU, whose code is 0-D but for what a `read` gives and a `write` takes
+
+
+class Aligned(NamedTuple):
+    """That a field is made of whole aligned vectors."""
+
+    width: int
+    """The elements in a vector."""
+    multiples: dict[int, int]
+    """What some of the field's words are multiples of, by their positions."""
+
+
+class Device(Op, names="device", effect=Effect.OTHER, stages=Stage.LOOPS):
+    """Gives the results of its body, which is serial code that has to run where the fields are."""
+
+
+class Grid(Op, names="grid", effect=Effect.WRITE, stages=_GPU):
+    """Runs `body(block, thread)`. The host goes on at once unless it `waits`."""
+
+    blocks: Value = operand(0)
+    threads: Value = operand(1)
+    waits: Value = operand(2)
+    aligned: Mapping[Buffer, Aligned]
+
+
+class Request(Print, names="request", effect=Effect.WRITE, stages=Stage.MACHINE):
+    """As `print`, but `render` stands for something that Python does for the code, such as launching a grid."""
+
+
+class Reserve(Op, names="reserve", effect=Effect.OTHER, stages=Stage.LOOPS | _GPU):
+    """Gives a buffer of so many `BYTES`, which a block shares or each thread has to itself."""
+
+    space: Literal["shared", "local"]
+    size: int
+
+    def define(self, tracer: Tracer, types: Sequence[Any]) -> Values:
+        return (Buffer(BYTES, self),)
+
+
+class Barrier(Op, names="barrier", effect=Effect.WRITE, stages=_GPU):
+    """Waits for the threads of the block."""
+
+
+class Swap(Op, names="swap", effect=Effect.OTHER, stages=_GPU):
+    """The value of the thread of this warp whose number differs in the bits of `distance`."""
+
+    value: Value = operand(0)
+    distance: int
+
+
+class Product(Op, names="product", effect=Effect.PURE, stages=Stage.DEVICE):
+    """Of two uint32, as an int64."""
+
+
+class Poll(Op, names="poll", effect=Effect.OTHER, stages=Stage.DEVICE):
+    """Counts iterations, and now and then ends the thread if the host says so."""
+
+    iterations: Value = operand(0)
+
+
+class Rank(Op, names="rank", effect=Effect.OTHER, stages=_GPU):
+    """Orders the checks and prints that follow among those of other threads."""
+
+    number: Value = operand(0)

@@ -1,46 +1,23 @@
-"""The whole IR: typed SSA values, one generic operation, and single-exit regions.
+"""The structure of the IR: typed SSA values, buffers, one generic operation, and single-exit regions.
 
-Every value is an n-D vector of fixed shape. Coordinates are int64. These are the operations of the front end, as
-`name(operands) {regions} [attributes]`; `plait.ir.machine` has those that passes add.
-
-    const() [value]                       a NumPy array
-    add(a, b), cast(a), select(c, a, b)   and every other name in `ops.PRIMITIVES`, on operands of one shape
-    shuffle(*sources) [picks]             `ops.shuffle`
-    extent() [field, axis]                and `origin`: of one of a field's axes
-
-    load(mask, fill, *index) [field, name, clip, tile]      `ops.load`, on operands of one shape
-    store(mask, value, *index) [field, name, clip, tile]    `ops.store`
-    scatter(mask, value, *index) [field, name, reducer]     `field[index] = reducer(field[index], value)`, losing no
-                                                            update. Only inside a parallel loop
-    atomic(value, expected, *index) [field, name, reducer]  the same at once, on 0-D operands, giving the old value.
-                                                            The reducer "cas" stores if the bits equal `expected`
-
-    is_active(*index) [field, name, level]    and `activate` and `deactivate`: the field's methods, on a 0-D coordinate.
-                                              In a parallel loop, `deactivate` acts when the outermost one ends
-    length(*index) [field, name]              of the list that holds the cell
-    append(*index) [field, name]              adds a cell of background to that list; gives its coordinate along it
-
-    check(condition, *values) [error]     raises `error(*values)` unless the 0-D condition holds
-    print(*values) [render]               writes the string `render(*values)` to `sys.stdout`
-
-    if(condition) {then} {otherwise}      gives the results of one region
-    for(start, stop, *state) {body}       `for i in range(start, stop): state = body(i, *state)`; gives the state
-    while(condition, *state) {body}       `while condition: condition, *state = body(*state)`; gives the state
-    parallel(*starts, *stops) {body} [field, reducers]
-                                          runs `body(*index)` over a box, or over the active cells of `field`, whose
-                                          box it then is. Gives, for each of the body's results, the even-odd tree of
-                                          its reducer over all iterations
+A value is an n-D vector of fixed shape, or a buffer. Coordinates are int64. What each operation means is in the table,
+which is `plait.ir.operations` for the front end, and `plait.ir.machine` for what passes add.
 """
 
-from collections.abc import Iterator, Mapping
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import field
-from typing import Any, NamedTuple
+from enum import Enum, Flag, auto
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+
+import numpy as np
 
 from plait._lightclass import lightclass
 from plait.ops import DType, Shape, Traced, Tracer
 from plait.storage import FieldType
 
-TOPOLOGY = frozenset({"is_active", "activate", "deactivate", "length", "append"})
+_Kind = TypeVar("_Kind", bound="Op")
 
 
 class Type(NamedTuple):
@@ -60,19 +37,8 @@ class Site:
     start: int
     end: int
     """The columns to mark, in characters."""
-    caller: "Site | None" = None
+    caller: Site | None = None
     """The call through which this function was inlined."""
-
-
-@lightclass
-class FieldParam:
-    """A field that a function is given."""
-
-    position: int
-    name: str
-    type: FieldType
-    tree: int | None = None
-    """Sparse fields with the same number share which cells are active."""
 
 
 class Value(Traced):
@@ -80,7 +46,7 @@ class Value(Traced):
 
     __slots__ = ("constant", "op", "type")
 
-    def __init__(self, tracer: Tracer, type: Type, op: "Op | None" = None) -> None:
+    def __init__(self, tracer: Tracer, type: Type, op: Op | None = None) -> None:
         self.tracer = tracer
         self.dtype, self.shape = self.type = type
         self.op = op
@@ -91,23 +57,170 @@ class Value(Traced):
         return f"<{self.op.name if self.op else 'argument'}: {self.dtype}{list(self.shape)}>"
 
 
-@lightclass(frozen=False, eq=False, slots=True)
+Values = tuple[Value, ...]
+
+_HANDLE = np.dtype(object)
+
+
+class Buffer(Value):
+    """Memory with a layout, which accesses reach in logical coordinates."""
+
+    __slots__ = ("name", "owner", "root", "tree")
+
+    type: FieldType  # type: ignore[assignment]
+
+    def __init__(self, type: FieldType, op: Op | None = None, name: str = "scratch") -> None:
+        self.dtype, self.shape, self.constant = _HANDLE, (), None
+        self.type, self.op, self.name = type, op, name
+        self.root: Buffer = self
+        """The field or allocation that it lies in. Buffers of different roots overlap only if both roots are fields."""
+        self.owner: Buffer = self
+        """The buffer whose bounds it has, and that an error names. A private copy's is the field that it stands for."""
+        self.tree: int | None = None
+        """Sparse buffers with the same number share which cells are active."""
+
+    def __bool__(self) -> bool:  # type: ignore[override]
+        return True
+
+    def __repr__(self) -> str:
+        return f"<buffer {self.name}>"
+
+
+class FieldParam(Buffer):
+    """A field that a function is given. Like a constant, it can be used anywhere, and in every copy of the function."""
+
+    __slots__ = ("position",)
+
+    def __init__(self, position: int, name: str, type: FieldType, tree: int | None = None) -> None:
+        super().__init__(type, None, name)
+        self.position, self.tree = position, tree
+
+
+class Effect(Enum):
+    """What an operation does beside giving its results, apart from what its regions do."""
+
+    PURE = auto()
+    """Nothing, so it may run anywhere that its operands are defined."""
+    INERT = auto()
+    """Nothing, but it must stay where it is."""
+    READ = auto()
+    WRITE = auto()
+    OTHER = auto()
+    """It may fail, print or never end, or it is a hint. It is never removed."""
+
+
+class Stage(Flag):
+    """How far a function has been lowered."""
+
+    SOURCE = auto()
+    """As the front end gives it: n-D values, and parallel loops in logical coordinates."""
+    LOOPS = auto()
+    """Values are elements or registers."""
+    TASKS = auto()
+    """Parallel loops have become tasks and lanes."""
+    MACHINE = auto()
+    """Accesses have become addresses. This is what the CPU's back end takes."""
+    GRIDS = auto()
+    """The same as `TASKS` for a GPU: parallel loops have become grids of threads."""
+    DEVICE = auto()
+    """The same as `MACHINE` for a GPU."""
+
+    LOGICAL = SOURCE | LOOPS | TASKS | GRIDS
+    LOWERED = LOOPS | TASKS | MACHINE | GRIDS | DEVICE
+    ANY = SOURCE | LOWERED
+
+
+OPERATIONS: dict[str, type[Op]] = {}
+"""The table: the class of each operation, by name."""
+
+
 class Op:
-    name: str
-    operands: tuple[Value, ...]
-    attrs: Mapping[str, Any]
-    regions: tuple["Region", ...]
-    site: Site | None
-    results: tuple[Value, ...] = ()
+    """The generic node. Each operation is a subclass that declares its names, its effect and its stages.
+
+    The subclass's annotations are its operands, if they are made by `operand` or `operands`, and else its attributes.
+    """
+
+    __slots__ = ("__dict__", "attrs", "name", "operands", "regions", "results", "site")
+
+    effect: ClassVar[Effect]
+    stages: ClassVar[Stage]
+    is_pure: ClassVar[bool]
+    reads: ClassVar[bool]
+    writes: ClassVar[bool]
+
+    def __init_subclass__(
+        cls, names: Iterable[str] = (), effect: Effect | None = None, stages: Stage | None = None
+    ) -> None:
+        OPERATIONS.update(dict.fromkeys(names.split() if isinstance(names, str) else names, cls))
+        if effect:
+            cls.effect = effect
+            cls.is_pure, cls.reads, cls.writes = effect is Effect.PURE, effect is Effect.READ, effect is Effect.WRITE
+        if stages:
+            cls.stages = stages
+
+    def __init__(
+        self, name: str, operands: Values, attrs: dict[str, Any], regions: tuple[Region, ...], site: Site | None
+    ) -> None:
+        self.name, self.operands, self.regions, self.site = name, operands, regions, site
+        self.results: Values = ()
+        self.attrs = self.__dict__ = attrs  # so `op.reducer` is a plain look-up, with the class's value as its default
+
+    def __repr__(self) -> str:
+        return f"<{self.name}{f' on line {self.site.line}' if self.site else ''}>"
+
+    def define(self, tracer: Tracer, types: Sequence[Any]) -> Values:
+        """Make its results."""
+        if len(types) == 1:
+            return (Value(tracer, types[0], self),)
+        return tuple(Value(tracer, type, self) for type in types)
+
+    def on(self, operands: Sequence[Value], **changes: Any) -> Self:
+        """A copy that is in no region, through which a pass can read new operands by their names."""
+        attrs = self.attrs | changes if changes else self.attrs
+        copy = type(self)(self.name, tuple(operands), attrs, self.regions, self.site)
+        copy.results = self.results
+        return copy
+
+    def set_attributes(self, attrs: dict[str, Any]) -> None:
+        """Copies of an operation share its attributes, so these are replaced and never changed."""
+        self.attrs = self.__dict__ = attrs
+
+    @property
+    def body(self) -> Region:
+        return self.regions[0]
+
+    @property
+    def has_effect(self) -> bool:
+        """Whether it must run even if its results are not used."""
+        return self.writes or self.effect is Effect.OTHER
+
+    def walk(self) -> Iterator[Op]:
+        """Itself, and every operation inside it."""
+        return Region((), [self]).walk()
+
+
+def operand(position: int) -> Any:
+    """Declare a named operand."""
+    return property(lambda op: op.operands[position])
+
+
+def optional(position: int) -> Any:
+    """Declare a last operand that may be left out."""
+    return property(lambda op: op.operands[position] if len(op.operands) > position else None)
+
+
+def operands(start: int) -> Any:
+    """Declare a name for the operands from a position on."""
+    return property(lambda op: op.operands[start:])
 
 
 @lightclass(frozen=False, eq=False, slots=True)
 class Region:
     """Operations in order. They may use any value defined before them in this region or around it."""
 
-    args: tuple[Value, ...]
+    args: Values
     ops: list[Op] = field(default_factory=list)
-    results: tuple[Value, ...] = ()
+    results: Values = ()
 
     def walk(self) -> Iterator[Op]:
         """Every operation at any depth, each before those inside it."""
@@ -121,14 +234,25 @@ class Region:
             else:
                 pending.pop()
 
-    def free_values(self) -> list[Value]:
-        """What it uses from outside, constants apart."""
-        own, used = set(self.args), list(self.results)
+    def find(self, *kinds: type[_Kind]) -> list[_Kind]:
+        """The operations of these classes, at any depth."""
+        return [op for op in self.walk() if isinstance(op, kinds)]
+
+    def own_values(self) -> set[Value]:
+        """What is defined in it, at any depth."""
+        own = set(self.args)
         for op in self.walk():
             own.update(op.results, *(inner.args for inner in op.regions))
+        return own
+
+    def free_values(self) -> list[Value]:
+        """What it uses from outside, constants and fields apart."""
+        own, used = self.own_values(), list(self.results)
+        for op in self.walk():
             used += op.operands
             used += (result for inner in op.regions for result in inner.results)
-        return [value for value in dict.fromkeys(used) if value not in own and value.constant is None]
+        outer = (value for value in dict.fromkeys(used) if value not in own)
+        return [value for value in outer if value.constant is None and not isinstance(value, FieldParam)]
 
 
 @lightclass(eq=False)

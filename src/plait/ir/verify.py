@@ -1,11 +1,14 @@
-"""Check that a function is well formed. Tests run this on the output of the front end and of every pass."""
+"""Check a function against the table of operations. The fuzzers run this after the front end and after every pass."""
 
 from collections.abc import Sequence
+from functools import cache
+from typing import ClassVar, get_origin, get_type_hints
 
+from plait.ir import machine as m
+from plait.ir import operations as o
 from plait.ir.builder import types_of
-from plait.ir.machine import ACCESSES
-from plait.ir.nodes import Function, Op, Region, Type, Value
-from plait.ops import BOOL, INT64, PRIMITIVES
+from plait.ir.nodes import OPERATIONS, Buffer, Function, Op, Region, Stage, Type, Value
+from plait.ops import BOOL, INT32, INT64, PRIMITIVES, UINT32
 
 _INDEX, _FLAG = Type(INT64), Type(BOOL)
 
@@ -14,55 +17,140 @@ class Malformed(AssertionError):
     """A fault of the compiler, never of the user's program."""
 
 
-def verify(function: Function) -> None:
-    _verify_region(function.body, set())
+def verify(function: Function, stage: Stage) -> None:
+    _verify_region(function.body, set(function.fields), stage)
 
 
-def _verify_region(region: Region, outer: set[Value]) -> None:
-    visible = outer | set(region.args)
+def _verify_region(region: Region, visible: set[Value], stage: Stage) -> None:
+    visible.update(region.args)
     for op in region.ops:
+        _require(stage in op.stages, op, f"is not legal at {stage}")
         _require(visible.issuperset(op.operands), op, "uses a value that is not defined before it")
         _require(visible.isdisjoint(op.results), op, "defines a value again")
+        _require(stage is Stage.SOURCE or all(len(value.shape) <= 1 for value in op.results), op, "is not cut up")
         for inner in op.regions:
-            _verify_region(inner, visible)
-        _verify_types(op, types_of(op.operands), types_of(op.results))
+            _verify_region(inner, visible, stage)
+        _verify_attributes(op)
+        _require(_has_right_types(op), op, f"has the wrong types: {types_of(op.operands)} -> {types_of(op.results)}")
         visible.update(op.results)
     if not visible.issuperset(region.results):
         raise Malformed("a region gives a value that is not defined in it")
+    visible.difference_update(region.args, *(op.results for op in region.ops))
 
 
-def _verify_types(op: Op, operands: list[Type], results: list[Type]) -> None:
-    def regions_are(args: Sequence[Type], gives: Sequence[Type]) -> bool:
-        return all(types_of(r.args) == list(args) and types_of(r.results) == list(gives) for r in op.regions)
+@cache
+def _attributes(operation: str) -> dict[str, type]:
+    """The declared attributes, each with a class that its value must have."""
+    kind = OPERATIONS[operation]
+    hints = {name: hint for name, hint in get_type_hints(kind).items() if get_origin(hint) is not ClassVar}
+    own = {name: get_origin(hint) or hint for name, hint in hints.items() if not _is_operand(kind, name)}
+    return {name: cls if cls in (bool, int, str, tuple, frozenset) else object for name, cls in own.items()}
 
-    match op.name:
-        case "const":
-            fits = results == [Type(op.attrs["value"].dtype, op.attrs["value"].shape)]
-        case "shuffle":
-            fits = {Type(type.dtype, op.attrs["picks"].shape) for type in operands} == set(results)
-        case "check":
-            fits = operands[0] == _FLAG
-        case "if":
-            fits = operands == [_FLAG] and len(op.regions) == 2 and regions_are((), results)
-        case "for":
-            fits = operands == [_INDEX, _INDEX, *results] and regions_are([_INDEX, *results], results)
-        case "while":
-            fits = operands == [_FLAG, *results] and regions_are(results, operands)
-        case "parallel":
-            index = [_INDEX] * len(op.regions[0].args)
-            fits = (
-                set(operands) <= {_INDEX} and regions_are(index, results) and len(op.attrs["reducers"]) == len(results)
-            )
-        case name if name in ACCESSES:
-            field = op.attrs["field"].type
-            dtypes = [type.dtype for type in operands[1 : 2 + field.rank]]
-            fits = dtypes == [field.dtype] + [INT64] * field.rank and len({t.shape for t in operands + results}) == 1
-        case name if name in PRIMITIVES:
-            dtype = PRIMITIVES[name].result([type.dtype for type in operands], results[0].dtype)
-            fits = {Type(dtype, type.shape) for type in operands} == set(results)
-        case _:
-            fits = True
-    _require(fits, op, f"has the wrong types: {operands} -> {results}")
+
+def _is_operand(kind: type[Op], name: str) -> bool:
+    return isinstance(getattr(kind, name, None), property)
+
+
+def _verify_attributes(op: Op) -> None:
+    declared = _attributes(op.name)
+    _require(op.attrs.keys() <= declared.keys(), op, f"has no attribute {op.attrs.keys() - declared.keys()}")
+    for name, cls in declared.items():
+        _require(hasattr(op, name) and isinstance(getattr(op, name), cls), op, f"needs a {cls.__name__} as `{name}`")
+
+
+def _has_right_types(op: Op) -> bool:
+    given, results = types_of(op.operands), types_of(op.results)
+
+    def regions_are(count: int, args: Sequence[object], gives: Sequence[Type]) -> bool:
+        signatures = [(types_of(region.args), types_of(region.results)) for region in op.regions]
+        return signatures == [(list(args), list(gives))] * count
+
+    match op:
+        case o.Const():
+            return results == [Type(op.value.dtype, op.value.shape)]
+        case o.Elementwise():
+            dtype = PRIMITIVES[op.name].result([type.dtype for type in given], results[0].dtype)
+            return {Type(dtype, type.shape) for type in given} == set(results)
+        case o.Shuffle():
+            return {Type(type.dtype, op.picks.shape) for type in given} == set(results)
+        case m.Assume() | m.Fence() | m.Swap():
+            return given == results
+        case m.Quotient():
+            return given == results * 2
+        case m.Product():
+            return (given, results) == ([Type(UINT32)] * 2, [_INDEX])
+        case m.Vote():
+            return op.mask.dtype == BOOL and results == [_FLAG]
+        case o.Bound() | m.WordOf():
+            return isinstance(op.buffer, Buffer) and results == [_INDEX]
+        case m.View() | m.Replica():
+            rest = op.strides if isinstance(op, m.View) else ()
+            return isinstance(op.memory, Buffer) and set(types_of([op.address, *rest])) == {_INDEX}
+        case m.Part():
+            return bool(op.original.type.gates)
+        case m.Reserve():
+            return not given and isinstance(op.results[0], Buffer)
+        case o.Access():
+            type, shape = op.buffer.type, op.mask.shape
+            expected = [Type(dtype, shape) for dtype in (BOOL, type.dtype, *[INT64] * type.rank)]
+            gives = expected[1:2] if isinstance(op, (o.Load, o.Atomic)) else []
+            if isinstance(op, o.Store) and op.streams is not None:
+                expected.append(op.streams.type._replace(dtype=BOOL))
+            elif isinstance(op, o.Atomic) and op.reducer == "cas":
+                expected += gives
+            return (given[1:], results) == (expected, gives)
+        case m.Bundle():
+            type, shape = op.buffer.type, op.mask.shape
+            index, each = [Type(INT64, shape)] * type.rank, [Type(type.dtype, shape)] * len(op.shifts)
+            return (given[2:], results) == ((index, each) if isinstance(op, m.Loads) else (index + each, []))
+        case o.Topology():
+            return given[1:] == [_INDEX] * op.buffer.type.ndim
+        case m.Addressed():
+            return op.base.type == _INDEX and op.offset.dtype in (INT32, INT64) and _moves_right_types(op)
+        case m.Grow():
+            return op.header.type == _INDEX and op.entries.dtype == INT64 and results == [Type(INT32)]
+        case o.Check():
+            return op.condition.type == _FLAG and not results
+        case o.Print() | m.Barrier():
+            return not results
+        case m.Poll() | m.Rank() | m.Share():
+            return given == [_INDEX] and results == [_INDEX] * isinstance(op, m.Share)
+        case m.Call():
+            return (given, results) == (types_of(op.routine.body.args), types_of(op.routine.body.results))
+        case o.If():
+            return given == [_FLAG] and regions_are(2, (), results)
+        case o.For():
+            return given == [_INDEX, _INDEX, *results] and regions_are(1, [_INDEX, *results], results)
+        case o.While():
+            return given == [_FLAG, *results] and regions_are(1, results, given)
+        case o.Parallel():
+            boxes, regions = (2, len(op.regions)) if isinstance(op, m.Partitioned) else (1, 1)
+            has_bounds = given[: len(given) - len(op.outputs)] == [_INDEX] * (2 * op.rank * boxes)
+            return has_bounds and regions_are(regions, [_INDEX] * op.rank, results) and len(op.reducers) == len(results)
+        case m.Lanes():
+            gives = [Type(type.dtype) for type in results]
+            return op.mask.dtype == BOOL and regions_are(1, [_INDEX] * len(op.index), gives)
+        case m.Alloc():
+            return given == [_INDEX] and regions_are(1, [m.BYTES], results)
+        case m.Launch():
+            return given == [_INDEX] and regions_are(1, [_INDEX], ())
+        case m.Grid():
+            return given == [_INDEX, _INDEX, _FLAG] and regions_are(1, [_INDEX, _INDEX], ())
+        case m.Portion() | m.Uninterrupted() | m.Device():
+            return set(given) <= {_INDEX} and regions_are(1, (), results)
+    raise Malformed(f"`{op.name}` has no rule for its types")
+
+
+def _moves_right_types(op: m.Addressed) -> bool:
+    match op:
+        case m.Read() | m.Write() | m.Spread():
+            data = op.results[0] if isinstance(op, m.Read) else op.value
+            return op.mask is None or op.mask.type in (_FLAG, Type(BOOL, data.shape))
+        case m.Gather():
+            return op.results[0].shape == op.offset.shape
+        case m.Exchange():
+            return op.value.type == op.expected.type == op.results[0].type
+    return len(op.results) == isinstance(op, m.Lookup)
 
 
 def _require(condition: bool, op: Op, complaint: str) -> None:

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator
 
-from plait.ir import Function
+from plait.ir import Function, Stage
+from plait.ir.operations import Parallel, Scatter
 from plait.passes.core.options import Machine, Report
 from plait.passes.core.parts import uses_topology
 from plait.passes.loops.carry import carry_stores
+from plait.passes.loops.expand import expand_loops
 from plait.passes.loops.hold import hold_cells
 from plait.passes.loops.partition import partition
 from plait.passes.loops.sink import sink_stores
-from plait.passes.loops.walk import expand_loops
 from plait.passes.memory.accesses import lower_accesses
 from plait.passes.memory.bundles import bundle_accesses
 from plait.passes.schedule.plan import plan
@@ -26,34 +27,38 @@ from plait.passes.values.vectorise import vectorise
 
 
 def lower(function: Function, machine: Machine, report: Report) -> Function:
-    *_, lowered = stages(function, machine, report)
+    *_, (_, lowered) = stages(function, machine, report)
     return lowered
 
 
-def stages(function: Function, machine: Machine, report: Report) -> Iterator[Function]:
-    """The function after each pass."""
-    yield (function := unroll(function, machine, report))  # n-D values to elements or registers
-    yield (function := fission(function, report))  # lanes for the loop around a column sum
-    yield (function := parallelise(function, report))  # serial loops that could be parallel
-    yield (function := carry_stores(function))  # recurrences through registers
-    yield (function := simplify_induction(function))  # the counters of `while` loops, apart from their exits
-    yield (function := collapse(function))  # packed rows as one
-    yield (function := _lower_topology(function))  # masks, lists and deactivation to plain accesses
-    yield (function := plan(function, machine, report))  # boxes and lanes for each parallel loop
-    yield (function := _order_reductions(function, machine, report))  # float sums through tiles of scratch
-    yield (function := _divide_scatters(function, machine, report))  # chunks with their own cells, copies or logs
-    yield (function := plan(function, machine, Report()))  # the loops that those two have added
-    yield (function := partition(function))  # a version of its body without checks
-    yield (function := hold_cells(function))  # an iteration's own cells in registers
-    yield (function := sink_stores(function))  # one store for both branches of an `if`
-    yield (function := expand_loops(function, machine))  # tasks and serial loops
-    yield (function := vectorise(function))  # iterations to lanes, branches to masks
-    yield (function := bundle_accesses(function))  # the neighbours of a gather or scatter together
-    yield (function := lower_accesses(function, machine, report))  # coordinates to addresses
-    yield (function := widen_halves(function))  # 16-bit floats to 32
-    yield (function := narrow(function))  # 64-bit lanes to 32 bits
-    yield (function := legalise(function, machine))  # total operations to the machine's
-    yield stage_shuffles(function)  # transposes to two-source shuffles
+def stages(function: Function, machine: Machine, report: Report) -> Iterator[tuple[Stage, Function]]:
+    """The function after each pass, with the stage that it has reached."""
+    loops, tasks, lowered = Stage.LOOPS, Stage.TASKS, Stage.MACHINE
+    yield loops, (function := unroll(function, machine, report))  # n-D values to elements or registers
+    yield loops, (function := fission(function, report))  # lanes for the loop around a column sum
+    yield loops, (function := parallelise(function, report))  # serial loops that could be parallel
+    yield loops, (function := carry_stores(function))  # recurrences through registers
+    yield loops, (function := simplify_induction(function))  # the counters of `while` loops, apart from their exits
+    yield loops, (function := collapse(function))  # packed rows as one
+    yield loops, (function := _lower_topology(function))  # masks, lists and deactivation to plain accesses
+    yield loops, (function := plan(function, machine, report))  # boxes and lanes for each parallel loop
+    yield loops, (function := _order_reductions(function, machine, report))  # float sums through tiles of scratch
+    yield (
+        loops,
+        (function := _divide_scatters(function, machine, report)),
+    )  # chunks with their own cells, copies or logs
+    yield loops, (function := plan(function, machine, Report()))  # the loops that those two have added
+    yield loops, (function := partition(function))  # a version of its body without checks
+    yield loops, (function := hold_cells(function))  # an iteration's own cells in registers
+    yield loops, (function := sink_stores(function))  # one store for both branches of an `if`
+    yield tasks, (function := expand_loops(function, machine))  # tasks and serial loops
+    yield tasks, (function := vectorise(function))  # iterations to lanes, branches to masks
+    yield tasks, (function := bundle_accesses(function))  # the neighbours of a gather or scatter together
+    yield lowered, (function := lower_accesses(function, machine, report))  # coordinates to addresses
+    yield lowered, (function := widen_halves(function))  # 16-bit floats to 32
+    yield lowered, (function := narrow(function))  # 64-bit lanes to 32 bits
+    yield lowered, (function := legalise(function, machine))  # total operations to the machine's
+    yield lowered, stage_shuffles(function)  # transposes to two-source shuffles
 
 
 # These three have a third of the passes' modules, which a kernel that does not need them should not wait for.
@@ -68,7 +73,7 @@ def _lower_topology(function: Function) -> Function:
 
 
 def _order_reductions(function: Function, machine: Machine, report: Report) -> Function:
-    if not any(op.name == "parallel" and (op.attrs["reducers"] or "into" in op.attrs) for op in function.body.walk()):
+    if not any(isinstance(op, Parallel) and op.reducers for op in function.body.walk()):
         return function
     from plait.passes.reductions.reduce import order_reductions
 
@@ -76,7 +81,7 @@ def _order_reductions(function: Function, machine: Machine, report: Report) -> F
 
 
 def _divide_scatters(function: Function, machine: Machine, report: Report) -> Function:
-    if not any(op.name == "scatter" for op in function.body.walk()):
+    if not any(isinstance(op, Scatter) for op in function.body.walk()):
         return function
     from plait.passes.reductions.scatter import divide_scatters
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from plait.backend import cuda
 from plait.frontend.limits import VECTOR_ELEMENTS
-from plait.ir import Fault, FieldParam, Function, Region
-from plait.ir.machine import ACCESSES
+from plait.ir import Buffer, Fault, FieldParam, Function, Region
+from plait.ir.operations import Access, Parallel
 from plait.ops import Vector
 from plait.storage import Field, Word
 from plait.storage.gpu import find_gpu
@@ -65,7 +65,14 @@ class OnGpu:
 
     def _mixed(self, stranger: FieldParam) -> Fault:
         home = next(field for field in self._function.fields if field.type.device == self._gpu.name)
-        site = next((op.site for op in self._function.body.walk() if op.attrs.get("field") is stranger), None)
+        site = next(
+            (
+                op.site
+                for op in self._function.body.walk()
+                if stranger in op.operands or op.attrs.get("field") is stranger
+            ),
+            None,
+        )
         advice = (
             f"a GPU takes no sparse fields, so use {home.name}.to('cpu')"
             if stranger.type.sparse
@@ -75,16 +82,16 @@ class OnGpu:
         return Fault(ValueError(f"{places}, but a kernel runs on one device; {advice}"), site)
 
 
-def _walked_over(region: Region) -> Iterator[FieldParam]:
+def _walked_over(region: Region) -> Iterator[Buffer]:
     """The fields that an outermost parallel loop goes through, which are data however small they are."""
     for loop in region.ops:
-        if loop.name != "parallel":
+        if not isinstance(loop, Parallel):
             for inner in loop.regions:
                 yield from _walked_over(inner)
             continue
-        moving = set(loop.regions[0].args)
-        for op in loop.regions[0].walk():
+        moving = set(loop.body.args)
+        for op in loop.body.walk():
             if op.name in ("add", "sub", "mul", "shuffle") and not moving.isdisjoint(op.operands):
                 moving.update(op.results)
-            elif op.name in ACCESSES and not moving.isdisjoint(op.operands[2:]):
-                yield op.attrs["field"]
+            elif isinstance(op, Access) and not moving.isdisjoint(op.index):
+                yield op.buffer

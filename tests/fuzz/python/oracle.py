@@ -19,6 +19,7 @@ from tests.fuzz.python import departures
 from tests.fuzz.python.departures import Array, Undecided
 from tests.fuzz.python.programs import HEADER, generate
 from tests.fuzz.ways import TARGETS
+from tests.passes.watching import verifying
 
 _REFUSALS = ("does not fit in", "integer type holds both", "`~` of a Python bool")
 """What a random function may be refused for. After the first, a branch that inputs decide is compiled on its own."""
@@ -32,6 +33,7 @@ def check(seed, tally: Counter):
         tempfile.TemporaryDirectory() as folder,
         mock.patch.dict(os.environ, settings),
         mock.patch.multiple(parallelise, _SHORTEST=3, _SHORTEST_WITH_TOTALS=3),
+        verifying(),
         np.errstate(all="ignore"),
         warnings.catch_warnings(action="ignore"),
     ):

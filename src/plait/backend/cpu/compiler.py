@@ -11,7 +11,9 @@ from plait.backend.cpu.emit import emit
 from plait.backend.cpu.targets import Target
 from plait.backend.llvm import generator
 from plait.errors import CompileError
-from plait.ir import Function, Op, types_of
+from plait.ir import FieldParam, Function, Op, types_of
+from plait.ir.machine import Grow
+from plait.ir.operations import Check, Print
 from plait.passes.core.options import Report
 from plait.passes.pipeline import lower
 from plait.storage.system import before_fork
@@ -43,7 +45,7 @@ def compile_anew(function: Function, target: Target) -> Compiled:
 def compile_lowered(lowered: Function, target: Target) -> Compiled:
     emitted = emit(lowered, target)
     code = generator.compile_object(emitted.text, target)
-    may_activate = any(op.name == "grow" for op in lowered.body.walk())
+    may_activate = any(isinstance(op, Grow) for op in lowered.body.walk())
     return Compiled(code, Frame(lowered), tuple(map(message_of, emitted.sites)), may_activate)
 
 
@@ -63,7 +65,9 @@ def room_to_recurse() -> Iterator[None]:
 
 
 def message_of(op: Op) -> Message:
-    if op.name != "check":
-        return Message(op.attrs["render"], types_of(op.operands), None, op.site)
-    field = op.attrs["field"].position if "field" in op.attrs else None
-    return Message(op.attrs["error"], types_of(op.operands[1:]), field, op.site)
+    if isinstance(op, Print):
+        return Message(op.render, types_of(op.operands), None, op.site)
+    assert isinstance(op, Check)
+    return Message(
+        op.error, types_of(op.values), op.field.position if isinstance(op.field, FieldParam) else None, op.site
+    )

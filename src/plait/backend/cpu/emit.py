@@ -16,7 +16,9 @@ from plait.backend.cpu.targets import Target
 from plait.backend.llvm import arithmetic
 from plait.backend.llvm.control import SURE, WEIGHTS, Control
 from plait.backend.llvm.writer import Module, Writer
-from plait.ir import Function, Op, Value, types_of
+from plait.ir import FieldParam, Function, Op, Value, types_of
+from plait.ir.machine import Alloc, Call, Launch, Share, Uninterrupted, WordOf, Write
+from plait.ir.operations import Bound, Check, For, Print
 from plait.storage.fieldtype import Word
 
 LOWERINGS = arithmetic.LOWERINGS | memory.LOWERINGS
@@ -61,35 +63,39 @@ class _Emitter(Control):
 
     def write(self, op: Op) -> None:
         w = self.w
-        match op.name:
-            case "word" | "extent" | "origin":
-                position = op.attrs["position"] if op.name == "word" else Word[op.name.upper()].of(op.attrs["axis"])
-                position += self.frame.fields[op.attrs["field"].position]
-                memory.load(w, op.results[0], self.at("%call", position * WORD))
-            case "share":
-                arguments = [w.typed(op.operands[0]), ("i64", str(op.attrs["most"]))]
+        if lowering := LOWERINGS.get(op.name):
+            lowering(w, op)
+            return
+        match op:
+            case WordOf(buffer=FieldParam() as field) | Bound(buffer=FieldParam() as field):
+                position = op.position if isinstance(op, WordOf) else Word[op.name.upper()].of(op.axis)
+                memory.load(w, op.results[0], self.at("%call", (self.frame.fields[field.position] + position) * WORD))
+            case WordOf():  # an allocation is held as its address
+                w.names[op.results[0]] = w.names[op.buffer]
+            case Share():
+                arguments = [w.typed(op.work), ("i64", str(op.most))]
                 w.set(op.results[0], w.call("plait_share", "i64", arguments))
-            case "check":
+            case Check():
                 self.check(op)
-            case "print" | "request":
+            case Print():
                 w.call("plait_print", "void", [("ptr", "%call"), *self.record(op, op.operands)[:2]])
-            case "launch":
+            case Launch():
                 self.launch(op)
-            case "call":
+            case Call():
                 self.call(op)
-            case "scratch":
+            case Alloc():
                 self.scratch(op)
-            case "uninterrupted":
+            case Uninterrupted():
                 polls, self.polls = self.polls, False
-                self.run(op.regions[0])
+                self.run(op.body)
                 self.polls = polls
-            case name:
-                LOWERINGS[name](w, op)
+            case _:
+                raise NotImplementedError(op.name)
 
     def loop(self, op: Op) -> None:
         """Rotated: one test before the loop, and one at the end of its body."""
         w, (body,), first = self.w, op.regions, len(op.operands) - len(op.results)
-        before, head, end, is_counted = w.fresh("enter"), w.fresh("loop"), w.fresh("end"), op.name == "for"
+        before, head, end, is_counted = w.fresh("enter"), w.fresh("loop"), w.fresh("end"), isinstance(op, For)
         payment = polling.payment(op, is_nested=self.depth > 0) if self.polls else Payment.NONE
         cost, state = polling.cost_of_iteration(op), body.args[is_counted:]
         start, stop = w.get(op.operands[0]), w.get(op.operands[first - 1])
@@ -217,7 +223,7 @@ class _Emitter(Control):
         for value, start in zip(captured, places(types_of(captured)), strict=False):
             memory.load(inner.w, value, inner.at("%environment", start))
         inner.run(body)
-        if any(write.attrs.get("stream") for write in body.walk()):
+        if any(write.stream for write in body.find(Write)):
             inner.w.call("llvm.x86.sse.sfence", "void", [])  # streaming stores are not ordered by the pool's atomics
         inner.w.do("ret i32 0")
         name = w.fresh("task")
@@ -225,8 +231,8 @@ class _Emitter(Control):
         arguments = [("ptr", f"@{name}"), ("ptr", self.pack(captured)), ("ptr", "%call"), w.typed(op.operands[0])]
         self.give_up(self.unless(w.let(f"icmp eq i32 {w.call('plait_launch', 'i32', arguments)}, 0")))
 
-    def call(self, op: Op) -> None:
-        w, routine = self.w, op.attrs["routine"]
+    def call(self, op: Call) -> None:
+        w, routine = self.w, op.routine
         result = "i64" if op.results else "void"
         name = w.module.routines.setdefault(routine, f"{routine.name}.{len(w.module.routines)}")
         if name not in w.module.definitions:

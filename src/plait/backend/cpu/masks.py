@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 
 from plait.backend.cpu.targets import Target
 from plait.ir import Region, Value
+from plait.ir.machine import Call, Gather, Read
+from plait.ir.operations import Const, Loop
 from plait.ops import BOOL
 
 
@@ -23,16 +25,16 @@ def _infer(region: Region, widths: dict[Value, int]) -> None:
             widths[target] = known[-1]
 
     for op in region.ops:
-        for inner in [op.attrs["routine"].body] if op.name == "call" else op.regions:
+        for inner in [op.routine.body] if isinstance(op, Call) else op.regions:
             _infer(inner, widths)
         for slot, result in enumerate(op.results, -len(op.results)):
-            if result.dtype != BOOL or not result.shape or op.name == "const":
+            if result.dtype != BOOL or not result.shape or isinstance(op, Const):
                 continue
             if op.regions:
                 inherit(result, [inner.results[slot] for inner in op.regions])
-                if op.name in ("for", "while"):
-                    inherit(op.regions[0].args[slot], [result])
-            elif op.name in ("read", "gather"):
+                if isinstance(op, Loop):
+                    inherit(op.body.args[slot], [result])
+            elif isinstance(op, (Read, Gather)):
                 widths[result] = 8
             elif op.operands[-1].dtype != BOOL:
                 widths[result] = 8 * op.operands[-1].dtype.itemsize

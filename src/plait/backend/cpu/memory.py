@@ -4,7 +4,8 @@ from math import prod
 
 from plait.backend.llvm.arithmetic import Lowering
 from plait.backend.llvm.writer import Writer, element_type, stored_type, suffix, type_of, vector_type
-from plait.ir import Op, Value
+from plait.ir import Value
+from plait.ir.machine import Addressed, Exchange, Grow, Write
 from plait.ops import BOOL
 from plait.storage.fieldtype import Header
 
@@ -21,11 +22,11 @@ def _pointer(w: Writer, address: Value) -> str:
     return w.let(f"inttoptr i64 {w.get(address)} to ptr")
 
 
-def _element(w: Writer, op: Op, base: str, type: str, offset: str) -> str:
-    return w.let(f"getelementptr [{op.attrs['unit']} x i8], ptr {base}, {type} {offset}")
+def _element(w: Writer, op: Addressed, base: str, type: str, offset: str) -> str:
+    return w.let(f"getelementptr [{op.unit} x i8], ptr {base}, {type} {offset}")
 
 
-def _address(w: Writer, op: Op) -> str:
+def _address(w: Writer, op: Addressed) -> str:
     return _element(w, op, _pointer(w, op.operands[0]), *w.typed(op.operands[1]))
 
 
@@ -53,7 +54,7 @@ def _masked(w: Writer, verb: str, value: Value, pointer: str, mask: Value, data:
     return w.call(name, result, [("ptr", pointer), (bits, packed), (type, data)])
 
 
-def _read(w: Writer, op: Op) -> None:
+def _read(w: Writer, op: Addressed) -> None:
     (result,) = op.results
     if op.operands[1].shape:
         _gather(w, op)
@@ -63,7 +64,7 @@ def _read(w: Writer, op: Op) -> None:
         w.receive(result, _masked(w, "load", result, _address(w, op), op.operands[2], "zeroinitializer"))
 
 
-def _gather(w: Writer, op: Op) -> None:
+def _gather(w: Writer, op: Addressed) -> None:
     """Lane by lane: on most CPUs a gather instruction is no quicker, and on some it is much slower."""
     (base, offsets), (result,) = op.operands, op.results
     pointer, (index, lanes) = _pointer(w, base), w.typed(offsets)
@@ -76,46 +77,46 @@ def _gather(w: Writer, op: Op) -> None:
     w.receive(result, whole)
 
 
-def _write(w: Writer, op: Op) -> None:
+def _write(w: Writer, op: Write) -> None:
     value, pointer = op.operands[2], _address(w, op)
     if len(op.operands) == 4:
         _masked(w, "store", value, pointer, op.operands[3], w.send(value))
-    elif op.attrs["stream"]:
+    elif op.stream:
         size = value.shape[0] * value.dtype.itemsize
         w.do(f"store {stored_type(value)} {w.send(value)}, ptr {pointer}, align {size}, !nontemporal !{{i32 1}}")
     else:
         store(w, value, pointer)
 
 
-def _spread(w: Writer, op: Op) -> None:
+def _spread(w: Writer, op: Addressed) -> None:
     _, _, value, mask = op.operands
     type, pointers = stored_type(value), vector_type("ptr", value.shape)
     arguments = [(type, w.send(value)), (pointers, _address(w, op)), ("i32", "1"), w.typed(mask)]
     w.call(f"llvm.masked.scatter.{suffix(type)}.v{value.shape[0]}p0", "void", arguments)
 
 
-def _exchange(w: Writer, op: Op) -> None:
+def _exchange(w: Writer, op: Exchange) -> None:
     (_, _, value, expected), pointer, type = op.operands, _address(w, op), type_of(op.results[0])
-    if op.attrs["reducer"] == "cas":
+    if op.reducer == "cas":
         pair = w.let(f"cmpxchg ptr {pointer}, {type} {w.get(expected)}, {type} {w.get(value)} seq_cst seq_cst")
         w.set(op.results[0], w.let(f"extractvalue {{{type}, i1}} {pair}, 0"))
         return
-    name = op.attrs["reducer"][:3]
+    name = op.reducer[:3]
     if name in ("min", "max") and value.dtype.kind == "u":
         name = f"u{name}"
     w.set(op.results[0], w.let(f"atomicrmw {name} ptr {pointer}, {type} {w.get(value)} seq_cst"))
 
 
-def _grow(w: Writer, op: Op) -> None:
+def _grow(w: Writer, op: Grow) -> None:
     header, entries = _pointer(w, op.operands[0]), op.operands[1]
-    hop = w.let(f"getelementptr i64, ptr {header}, i64 {Header.TABLE.of(op.attrs['hop']) - Header.TABLE}")
+    hop = w.let(f"getelementptr i64, ptr {header}, i64 {Header.TABLE.of(op.hop) - Header.TABLE}")
     count = prod(entries.shape)
     store(w, entries, room := w.outgoing(count * entries.dtype.itemsize))
-    arguments = [("ptr", header), ("ptr", hop), ("i1", str(op.attrs["is_last"]).lower()), ("ptr", room)]
+    arguments = [("ptr", header), ("ptr", hop), ("i1", str(op.is_last).lower()), ("ptr", room)]
     w.set(op.results[0], w.call("plait_activate", "i32", [("ptr", "%call"), *arguments, ("i64", str(count))]))
 
 
-def _prefetch(w: Writer, op: Op) -> None:
+def _prefetch(w: Writer, op: Addressed) -> None:
     w.call("llvm.prefetch.p0", "void", [("ptr", _address(w, op)), ("i32", "0"), ("i32", "3"), ("i32", "1")])
 
 

@@ -6,6 +6,7 @@ Each function has some fuel, counted in operations, and polls when that runs out
 from enum import Enum, auto
 
 from plait.ir import Op, Region
+from plait.ir.operations import For, Loop, While
 
 FIRST_FUEL = 1 << 15
 """Little, so that each task of some length polls at least once."""
@@ -35,9 +36,9 @@ class Payment(Enum):
 def payment(loop: Op, *, is_nested: bool) -> Payment:
     if _fixed_cost(loop) is not None:
         return Payment.NONE
-    if _survey(loop.regions[0])[1]:
+    if _survey(loop.body)[1]:
         return Payment.BY_ITERATION
-    if loop.name == "while":
+    if isinstance(loop, While):
         return Payment.FROM_REGISTER
     is_bounded = loop.attrs.get("most", _MOST_CREDIT) * cost_of_iteration(loop) < _MOST_CREDIT
     return Payment.ON_CREDIT if is_bounded and is_nested else Payment.BY_STRETCH
@@ -45,14 +46,14 @@ def payment(loop: Op, *, is_nested: bool) -> Payment:
 
 def cost_of_iteration(loop: Op) -> int:
     """Without the inner loops that pay for themselves."""
-    return min(_survey(loop.regions[0])[0], FUEL)
+    return min(_survey(loop.body)[0], FUEL)
 
 
 def _fixed_cost(loop: Op) -> int | None:
-    if loop.attrs.get("most", _SHORT + 1) > _SHORT:
+    if not isinstance(loop, For) or loop.most > _SHORT:
         return None
-    cost, has_long_loops = _survey(loop.regions[0])
-    cost *= loop.attrs["most"]
+    cost, has_long_loops = _survey(loop.body)
+    cost *= loop.most
     return None if has_long_loops or cost > _SHORT else cost
 
 
@@ -61,7 +62,7 @@ def _survey(region: Region) -> tuple[int, bool]:
     total, has_long_loops = 1, False
     for op in region.ops:
         total += _COSTLY.get(op.name, 1)
-        if op.name in ("for", "while"):
+        if isinstance(op, Loop):
             cost = _fixed_cost(op)
             total, has_long_loops = total + (cost or 0), has_long_loops or cost is None
         elif op.name not in _COSTLY:

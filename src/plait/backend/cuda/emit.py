@@ -21,6 +21,8 @@ from plait.backend.llvm.generator import Processor
 from plait.backend.llvm.writer import Module, Writer, stored_type
 from plait.errors import CompileError
 from plait.ir import Op, Region, Value, types_of
+from plait.ir.machine import Poll, Reserve
+from plait.ir.operations import Check, For
 from plait.passes.gpu.outline import HEADER, Kernel
 from plait.passes.gpu.pipeline import THREAD
 from plait.passes.gpu.threads import BLOCK
@@ -60,7 +62,7 @@ def emit(kernels: Sequence[Kernel], target: Processor, *, fastmath: bool) -> Emi
 class _Emitter(Control):
     def __init__(self, module: Module, sites: list[Op], name: str, kernel: Kernel) -> None:
         self.w, self.sites, self.name, self.kernel = Writer(module), sites, name, kernel
-        self.may_exit = any(op.name in ("check", "poll") for op in kernel.body.walk())
+        self.may_exit = any(isinstance(op, (Check, Poll)) for op in kernel.body.walk())
         self.rank = "0"
         self.frame = ["  %fuel = alloca i64", f"  store i64 {_FUEL}, ptr %fuel"]
         self.rooms, self.shared_bytes = count(), 0
@@ -95,8 +97,10 @@ class _Emitter(Control):
     def write(self, op: Op) -> None:
         w = self.w
         match op.name:
-            case "reserve":
-                w.names[op.results[0]] = self.reserve(op.attrs["space"], op.attrs["size"])
+            case "word":  # what is reserved is held as its address
+                w.names[op.results[0]] = w.names[op.operands[0]]
+            case "reserve" if isinstance(op, Reserve):
+                w.names[op.results[0]] = self.reserve(op.space, op.size)
             case "rank":
                 self.rank = w.get(op.operands[0])
             case "print":
@@ -117,7 +121,7 @@ class _Emitter(Control):
 
     def loop(self, op: Op) -> None:
         """Rotated: one test before the loop, and one at the end of its body."""
-        w, (body,), is_counted = self.w, op.regions, op.name == "for"
+        w, (body,), is_counted = self.w, op.regions, isinstance(op, For)
         head, end, (start, *_) = w.fresh("loop"), w.fresh("end"), map(w.get, op.operands)
         stop, state = w.get(op.operands[is_counted]), [w.get(value) for value in op.operands[1 + is_counted :]]
         entering = self.jump(
@@ -152,7 +156,7 @@ class _Emitter(Control):
         self.sites.append(op)
         room = [(GLOBAL, self.address("log")), ("i64", self.parameter(HEADER.index("log_bytes"), "i64"))]
         arguments = [*room, (GLOBAL, self.address("flags")), *(("i64", str(word)) for word in words)]
-        place = w.call("plait_record", GLOBAL, [*arguments, ("i1", str(op.name == "check").lower())])
+        place = w.call("plait_record", GLOBAL, [*arguments, ("i1", str(isinstance(op, Check)).lower())])
         done = self.unless(w.let(f"icmp eq {GLOBAL} {place}, null"))
         for position, value in enumerate(values):
             memory.store(w, value, f"{GLOBAL} {w.let(f'getelementptr i64, {GLOBAL} {place}, i64 {position}')}")

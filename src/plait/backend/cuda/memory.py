@@ -4,7 +4,8 @@ from math import prod
 
 from plait.backend.llvm.arithmetic import Lowering
 from plait.backend.llvm.writer import Writer, element_type, stored_type, type_of
-from plait.ir import Op, Value
+from plait.ir import Value
+from plait.ir.machine import Addressed, Exchange, Read, Swap, Write
 
 GLOBAL = "ptr addrspace(1)"
 POINTERS = {None: GLOBAL, "shared": "ptr addrspace(3)", "local": "ptr"}
@@ -20,13 +21,13 @@ def _size(value: Value) -> int:
     return prod(value.shape) * value.dtype.itemsize
 
 
-def _pointer(w: Writer, op: Op) -> str:
+def _pointer(w: Writer, op: Addressed) -> str:
     """With its type. What `reserve` gives is held as a pointer."""
-    type, base = POINTERS[op.attrs.get("space")], w.get(op.operands[0])
+    type, base = POINTERS[op.space], w.get(op.operands[0])
     if type == GLOBAL:
         base = w.let(f"inttoptr i64 {base} to {type}")
     offset = " ".join(w.typed(op.operands[1]))
-    element = w.let(f"getelementptr [{op.attrs['unit']} x i8], {type} {base}, {offset}")
+    element = w.let(f"getelementptr [{op.unit} x i8], {type} {base}, {offset}")
     return f"{type} {element}"
 
 
@@ -45,7 +46,7 @@ def _close(w: Writer, end: str) -> None:
     w.start(end)
 
 
-def _read(w: Writer, op: Op) -> None:
+def _read(w: Writer, op: Read) -> None:
     (result,), pointer, before = op.results, _pointer(w, op), w.block
     end = _open(w, op.operands[2])
     text, inside = w.let(f"load {stored_type(result)}, {pointer}, align {_size(result)}"), w.block
@@ -55,7 +56,7 @@ def _read(w: Writer, op: Op) -> None:
     w.receive(result, text)
 
 
-def _write(w: Writer, op: Op) -> None:
+def _write(w: Writer, op: Write) -> None:
     pointer = _pointer(w, op)
     end = _open(w, op.operands[3])
     store(w, op.operands[2], pointer)
@@ -63,9 +64,9 @@ def _write(w: Writer, op: Op) -> None:
         _close(w, end)
 
 
-def _exchange(w: Writer, op: Op) -> None:
+def _exchange(w: Writer, op: Exchange) -> None:
     (_, _, value, expected), pointer, type = op.operands, _pointer(w, op), type_of(op.results[0])
-    if (reducer := op.attrs["reducer"]) == "cas":
+    if (reducer := op.reducer) == "cas":
         pair = w.let(f"cmpxchg {pointer}, {type} {w.get(expected)}, {type} {w.get(value)} {_ORDER} monotonic")
         w.set(op.results[0], w.let(f"extractvalue {{{type}, i1}} {pair}, 0"))
         return
@@ -74,11 +75,11 @@ def _exchange(w: Writer, op: Op) -> None:
     w.set(op.results[0], w.let(f"atomicrmw {name} {pointer}, {type} {w.get(value)} {_ORDER}"))
 
 
-def _swap(w: Writer, op: Op) -> None:
+def _swap(w: Writer, op: Swap) -> None:
     """A shuffle moves 32 bits."""
 
     def shuffled(word: str) -> str:
-        arguments = ("-1", word, str(op.attrs["distance"]), "31")
+        arguments = ("-1", word, str(op.distance), "31")
         return w.call("llvm.nvvm.shfl.sync.bfly.i32", "i32", [("i32", text) for text in arguments])
 
     (value,), type = op.operands, element_type(op.operands[0].dtype)

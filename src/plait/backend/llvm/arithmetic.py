@@ -1,15 +1,18 @@
 """The LLVM for each element-wise primitive, and for shuffles and votes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from math import prod
+from typing import Any
 
 import numpy as np
 
 from plait.backend.llvm.writer import Writer, element_type, literal, suffix, type_of, vector_type
 from plait.ir import Op, Value
+from plait.ir.operations import Elementwise, Shuffle
 from plait.ops import BOOL
 
-Lowering = Callable[[Writer, Op], None]
+Lowering = Callable[[Writer, Any], None]
+"""Takes an operation of the class that its name has in the table."""
 
 
 def _choose(value: Value, signed: str, unsigned: str, real: str) -> str:
@@ -78,7 +81,7 @@ def _select(w: Writer, op: Op) -> None:
     w.set(result, w.let(f"select {type_of(condition)} {w.get(condition)}, {choices}"), element)
 
 
-def _cast(w: Writer, op: Op) -> None:
+def _cast(w: Writer, op: Elementwise) -> None:
     (x,), (result,) = op.operands, op.results
     (source, text), target = w.typed(x), type_of(result)
     grows = result.dtype.itemsize > x.dtype.itemsize or x.dtype == BOOL
@@ -96,7 +99,7 @@ def _cast(w: Writer, op: Op) -> None:
             name = _choose(x, "sitofp", "uitofp", "")
         case _:
             name = _choose(x, "sext", "zext", "") if grows else "trunc"
-    if op.attrs.get("saturate"):
+    if op.saturate:
         w.set(result, w.call(f"llvm.{name}.sat.{suffix(target)}.{suffix(source)}", target, [(source, text)]))
     elif name.startswith("fpto"):  # a lane that is masked off may be out of range, which must not be poison
         w.set(result, w.let(f"freeze {target} {w.let(f'{name} {source} {text} to {target}')}"))
@@ -125,13 +128,13 @@ def _vote(w: Writer, op: Op) -> None:
     )
 
 
-def _shuffle(w: Writer, op: Op) -> None:
-    (result,), sources, picks = op.results, op.operands, op.attrs["picks"].ravel().tolist()
+def _shuffle(w: Writer, op: Shuffle) -> None:
+    (result,), sources, picks = op.results, op.operands, op.picks.ravel().tolist()
     element = w.held_element(result if result.shape else sources[0])
     type, texts = vector_type(element, result.shape), [w.get(source, element) for source in sources]
     types = [vector_type(element, source.shape) for source in sources]
 
-    def permute(type: str, first: str, second: str, lanes: list[int | None]) -> str:
+    def permute(type: str, first: str, second: str, lanes: Sequence[int | None]) -> str:
         order = ", ".join("i32 poison" if lane is None else f"i32 {lane}" for lane in lanes)
         return w.let(f"shufflevector {type} {first}, {type} {second}, <{len(lanes)} x i32> <{order}>")
 

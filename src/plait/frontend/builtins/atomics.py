@@ -1,6 +1,7 @@
 """`pt.atomic_add` and its relatives."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,24 +17,21 @@ from plait.frontend.values import Num
 from plait.ir import Type
 
 
-def _atomic(reducer: str, field: Any, key: Any, value: Any, expected: Any = False) -> Num:
+def _atomic(reducer: str, field: Any, key: Any, *values: Any) -> Num:
     """On a vector cell or a row, each element is updated on its own."""
     if not isinstance(field, FieldRef):
         hint = "Pass the field and the index separately, as in pt.atomic_add(x, (i, j), v)."
         raise Refusal(f"an atomic acts on a field or an array, not on {describe(field)}", hint)
     if field.dtype == ops.BOOL and reducer != "cas":
         reducer = "and" if reducer == "minimum" else "or"
-    if (given := len(spliced(key))) < field.ndim and not as_num(value).shape:
+    if (given := len(spliced(key))) < field.ndim and not as_num(values[0]).shape:
         message = f"`{field.name}` has {counted(field.ndim, 'axis', 'axes')}"
         raise Refusal(f"{message}, but is given {counted(given, 'index', 'indices')}", "Write the index as a tuple.")
     index, shape = Place.at(field, key).index()
-    operands = [stored(operand, field.dtype, shape, field.name) for operand in (value, expected)]
-    operands += [ops.broadcast(axis, shape) for axis in index]
-    attributes = {"field": field.param, "name": field.name, "reducer": reducer}
-    olds = [
-        emitter().emit("atomic", [operand[at] for operand in operands], [Type(field.dtype)], (), **attributes)[0]
-        for at in np.ndindex(shape)
-    ]
+    value, *expected = (stored(operand, field.dtype, shape, field.name) for operand in values)
+    operands = [value, *(ops.broadcast(axis, shape) for axis in index), *expected]
+    update = partial(emitter().emit, "atomic", types=[Type(field.dtype)], label=field.name, reducer=reducer)
+    olds = [update([field.param, True, *(operand[at] for operand in operands)])[0] for at in np.ndindex(shape)]
     return Num(ops.shuffle(olds, ops.positions(shape)) if olds else np.zeros(shape, field.dtype))
 
 

@@ -35,7 +35,7 @@ def _coordinate(field: FieldRef, p: Any, count: int, what: str) -> list[Num]:
 
 
 def _emit(name: str, field: FieldRef, index: Sequence[Num], *types: Type, **attrs: Any) -> tuple[Value, ...]:
-    return emitter().emit(name, [at.data for at in index], types, (), field=field.param, name=field.name, **attrs)
+    return emitter().emit(name, [field.param, *(at.data for at in index)], types, (), label=field.name, **attrs)
 
 
 def _at_level(name: str, field: FieldRef, p: Any, level: Any, *types: Type) -> tuple[Value, ...]:

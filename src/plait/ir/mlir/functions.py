@@ -7,12 +7,14 @@ from collections.abc import Sequence
 from functools import partial
 
 from plait import ops
+from plait.ir import Function, Op, Region, Value
 from plait.ir.mlir.elements import apply
 from plait.ir.mlir.loops import Box
 from plait.ir.mlir.memory import Memref, identifier
 from plait.ir.mlir.shuffles import shuffle
 from plait.ir.mlir.writer import Ssa, Writer, listed, quoted, type_text
-from plait.ir.nodes import TOPOLOGY, Function, Op, Region, Value
+from plait.ir.nodes import Buffer
+from plait.ir.operations import Access, Bound, Check, Const, For, If, Parallel, Print, Shuffle, Topology, While
 from plait.ops import kind
 
 
@@ -22,15 +24,15 @@ def to_mlir(function: Function) -> str:
 
 
 def _present(values: Sequence[Value]) -> list[Value]:
-    """MLIR has no vectors without elements, so those are left out."""
-    return [value for value in values if 0 not in value.shape]
+    """MLIR has no vectors without elements, so those are left out. So are fields, which are `Memref`s."""
+    return [value for value in values if 0 not in value.shape and not isinstance(value, Buffer)]
 
 
 class _Printer:
     def __init__(self, function: Function) -> None:
         self.function = function
         self.w = Writer()
-        self.memrefs = {param.position: Memref(self.w, param) for param in function.fields}
+        self.memrefs: dict[Value, Memref] = {param: Memref(self.w, param) for param in function.fields}
         self.known: dict[Value, Ssa] = {}
         self.source = ""
         """The line of Python that was last shown."""
@@ -41,7 +43,7 @@ class _Printer:
         for memref in memrefs:
             w.lines += memref.declarations()
         w.lines += dict.fromkeys(
-            self.memrefs[op.attrs["field"].position].declaration(op) for op in body.walk() if op.name in TOPOLOGY
+            self.memrefs[op.buffer].declaration(op) for op in body.walk() if isinstance(op, Topology)
         )
         parameters = [text for memref in memrefs for text in memref.arguments()]
         parameters += [f"{arg}: {arg.type}" for arg in args]
@@ -55,7 +57,11 @@ class _Printer:
     def region(self, region: Region, *args: Ssa) -> list[Ssa]:
         self.known.update(zip(_present(region.args), args, strict=True))
         for op in region.ops:
-            if op.site and op.name != "const" and (source := f"{op.site.line}: {op.site.text.strip()}") != self.source:
+            if (
+                op.site
+                and not isinstance(op, Const)
+                and (source := f"{op.site.line}: {op.site.text.strip()}") != self.source
+            ):
                 self.source = source
                 self.w.line(f"// {op.site.function}:{' '.join(source.splitlines())}")
             self.known.update(zip(_present(op.results), self.operation(op, self.named(op.operands)), strict=True))
@@ -66,51 +72,51 @@ class _Printer:
 
     def operation(self, op: Op, operands: list[Ssa]) -> Sequence[Ssa]:
         w, bodies = self.w, [partial(self.region, region) for region in op.regions]
-        if not (op.regions or operands or _present(op.results)) and op.name != "print":
+        if not (op.regions or operands or _present(op.results)) and not isinstance(op, Print):
             return []
-        match op.name:
-            case "const":
-                return [w.constant(op.attrs["value"], *op.results[0].type)]
-            case "shuffle":
-                return [shuffle(w, operands, op.attrs["picks"])] if op.attrs["picks"].size else []
-            case "extent" | "origin":
-                memref = self.memrefs[op.attrs["field"].position]
-                return [w.broadcast((memref.extent if op.name == "extent" else memref.origin)(op.attrs["axis"]), ())]
-            case "load" | "store" | "scatter" | "atomic":
-                return self.memrefs[op.attrs["field"].position].access(op, operands)
-            case name if name in TOPOLOGY:
-                return self.memrefs[op.attrs["field"].position].topology(op, operands)
-            case "check":
+        match op:
+            case Const():
+                return [w.constant(op.value, *op.results[0].type)]
+            case Shuffle():
+                return [shuffle(w, operands, op.picks)] if op.picks.size else []
+            case Bound():
+                memref = self.memrefs[op.buffer]
+                return [w.broadcast((memref.extent if op.name == "extent" else memref.origin)(op.axis), ())]
+            case Access():
+                return self.memrefs[op.buffer].access(op, operands)
+            case Topology():
+                return self.memrefs[op.buffer].topology(op, operands)
+            case Check():
                 w.line(f"cf.assert {w.scalar(operands[0])}, {quoted(op.site.text.strip() if op.site else 'failed')}")
                 return []
-            case "print":
+            case Print():
                 for operand in operands:
                     w.line(f"vector.print {operand} : {operand.type}")
                 return []
-            case "if":
+            case If():
                 return w.branch(operands[0], *bodies)
-            case "for":
+            case For():
                 start, stop = map(w.index, operands[:2])
                 return w.count(start, stop, w.index(1), operands[2:], lambda i, *rest: bodies[0](self.at(i), *rest))
-            case "while":
+            case While():
                 return w.repeat(operands[0], operands[1:], bodies[0])
-            case "parallel":
+            case Parallel():
                 return self.parallel(op, operands)
         return [apply(w, op.name, *operands, to=op.results[0].dtype)]
 
     def at(self, index: str) -> Ssa:
         return self.w.broadcast(self.w.integer(index), ())
 
-    def parallel(self, op: Op, bounds: list[Ssa]) -> Sequence[Ssa]:
-        w, rank, param = self.w, len(bounds) // 2, op.attrs["field"]
-        kept = [pair for pair in zip(op.attrs["reducers"], op.results, strict=True) if 0 not in pair[1].shape]
+    def parallel(self, op: Parallel, bounds: list[Ssa]) -> Sequence[Ssa]:
+        w, rank, param = self.w, op.rank, op.sparse
+        kept = [pair for pair in zip(op.reducers, op.results, strict=True) if 0 not in pair[1].shape]
         reducers = [reducer for reducer, _ in kept]
         identities = [w.constant(ops.identity(reducer, value.dtype), *value.type) for reducer, value in kept]
 
         def iteration(index: Sequence[str]) -> list[Ssa]:
-            body = partial(self.region, op.regions[0], *map(self.at, index))
-            if param and param.type.sparse:
-                active = self.memrefs[param.position].is_active([*map(w.integer, index)])
+            body = partial(self.region, op.body, *map(self.at, index))
+            if param:
+                active = self.memrefs[param].is_active([*map(w.integer, index)])
                 return w.branch(active, body, lambda: identities)
             return body()
 

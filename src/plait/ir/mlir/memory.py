@@ -11,9 +11,10 @@ from functools import partial, reduce
 
 import numpy as np
 
+from plait.ir import FieldParam
 from plait.ir.mlir.elements import apply
 from plait.ir.mlir.writer import Ssa, Writer, listed, quoted, type_text
-from plait.ir.nodes import FieldParam, Op
+from plait.ir.operations import Access, Atomic, Load, Scatter, Store, Topology
 from plait.ops import BOOL, INT64, kind
 from plait.storage.fieldtype import Digit, FieldType
 
@@ -52,19 +53,19 @@ class Memref:
         externals = [f"@{self.name}.is_active({point}) -> i1", f"@{self.name}.activate({point})"]
         return [f"func.func private {external}" for external in externals if self.field.sparse]
 
-    def declaration(self, op: Op) -> str:
+    def declaration(self, op: Topology) -> str:
         """Of the external function that stands for an operation on the tree, in the field's own coordinates."""
         return f"func.func private {self._external(op)}{_signature(op)}"
 
-    def topology(self, op: Op, operands: Sequence[Ssa]) -> list[Ssa]:
+    def topology(self, op: Topology, operands: Sequence[Ssa]) -> list[Ssa]:
         w = self.w
         call = f"func.call {self._external(op)}({listed([*map(w.scalar, operands)])}) : {_signature(op)}"
         if not op.results:
             w.line(call)
         return [w.broadcast(Ssa(w.effect(call), result.dtype, None), ()) for result in op.results]
 
-    def _external(self, op: Op) -> str:
-        level = op.attrs.get("level")
+    def _external(self, op: Topology) -> str:
+        level = op.level
         return f"@{self.name}.{op.name}.{'leaf' if level is None else f'level{level}'}"
 
     def origin_name(self, axis: int) -> str:
@@ -83,7 +84,7 @@ class Memref:
         at = [self.w.index(position) for position in self._positions(index)]
         return Ssa(self.w.effect(f"{self._call('is_active', at)} -> i1"), BOOL, None)
 
-    def access(self, op: Op, operands: Sequence[Ssa]) -> list[Ssa]:
+    def access(self, op: Access, operands: Sequence[Ssa]) -> list[Ssa]:
         """A load, store, scatter or atomic. A vector of them goes lane by lane, in row-major order."""
         w, shape = self.w, operands[0].shape or ()
         lane = partial(self._lane, op)
@@ -102,24 +103,28 @@ class Memref:
         results = w.count(w.index(0), w.index(size), w.index(1), flat[1 : 1 + len(op.results)], step)
         return [w.reshape(result, shape) for result in results]
 
-    def _lane(self, op: Op, first: Ssa, second: Ssa, *index: Ssa) -> list[Ssa]:
-        w, positions = self.w, self._positions(index)
-        if op.name == "atomic":
-            return [self._update(op.attrs["reducer"], self._writable(op, positions), first, second)]
+    def _lane(self, op: Access, mask: Ssa, value: Ssa, *rest: Ssa) -> list[Ssa]:
+        w, positions = self.w, self._positions(rest[: self.field.rank])
+        if isinstance(op, Atomic):
+            return [
+                self._update(
+                    op.reducer, self._writable(op, positions), value, rest[-1] if op.reducer == "cas" else value
+                )
+            ]
 
         def run() -> list[Ssa]:
-            if op.name == "load":
+            if isinstance(op, Load):
                 return [self._read(op, positions)]
             at = self._writable(op, positions)
-            if op.name == "store":
-                w.line(f"memref.store {second}, {self._element(at)}")
-            else:
-                self._scatter(op.attrs["reducer"], at, second)
+            if isinstance(op, Store):
+                w.line(f"memref.store {value}, {self._element(at)}")
+            elif isinstance(op, Scatter):
+                self._scatter(op.reducer, at, value)
             return []
 
-        always = op.operands[0].constant is not None and op.operands[0].constant.all()
-        conditions = ([] if always else [first]) + (self._inside(positions) if op.attrs.get("clip") else [])
-        return self._guarded(conditions, run, lambda: [second] * len(op.results))
+        always = op.mask.constant is not None and op.mask.constant.all()
+        conditions = ([] if always else [mask]) + (self._inside(positions) if op.clip else [])
+        return self._guarded(conditions, run, lambda: [value] * len(op.results))
 
     def _guarded(
         self, conditions: Sequence[Ssa], then: Callable[[], list[Ssa]], otherwise: Callable[[], list[Ssa]]
@@ -139,7 +144,7 @@ class Memref:
         comparisons = (f"arith.cmpi ult, {position}, {self.extent(k)} : i64" for k, position in enumerate(positions))
         return [self.w.value(comparison, BOOL, None) for comparison in comparisons]
 
-    def _resolved(self, op: Op, positions: Sequence[Ssa], boundary: str) -> list[Ssa]:
+    def _resolved(self, op: Access, positions: Sequence[Ssa], boundary: str) -> list[Ssa]:
         """Bring the positions inside as the boundary says, and assert that they are."""
         w, positions = self.w, list(positions)
         for axis, position in enumerate(positions[: self.field.ndim]):
@@ -149,13 +154,13 @@ class Memref:
                 last = apply(w, "sub", self.extent(axis), w.like(position, 1))
                 positions[axis] = apply(w, "minimum", apply(w, "maximum", position, w.like(position, 0)), last)
         if checks := self._inside(positions)[self.field.ndim if boundary == "constant" else 0 :]:
-            w.line(f"cf.assert {self._all(checks)}, {quoted('index out of bounds for ' + op.attrs['name'])}")
+            w.line(f"cf.assert {self._all(checks)}, {quoted('index out of bounds for ' + op.label)}")
         return positions
 
-    def _read(self, op: Op, positions: Sequence[Ssa]) -> Ssa:
+    def _read(self, op: Access, positions: Sequence[Ssa]) -> Ssa:
         w, field = self.w, self.field
-        boundary = "error" if op.attrs["clip"] else field.boundary
-        positions = positions if op.attrs["clip"] else self._resolved(op, positions, boundary)
+        boundary = "error" if op.clip else field.boundary
+        positions = positions if op.clip else self._resolved(op, positions, boundary)
 
         def stored() -> list[Ssa]:
             return [Ssa(w.effect(f"memref.load {self._element([*map(w.index, positions)])}"), field.dtype, None)]
@@ -171,8 +176,8 @@ class Memref:
 
         return self._guarded(self._inside(positions[: field.ndim]) * (boundary == "constant"), stored, background)[0]
 
-    def _writable(self, op: Op, positions: Sequence[Ssa]) -> list[str]:
-        if not op.attrs.get("clip"):
+    def _writable(self, op: Access, positions: Sequence[Ssa]) -> list[str]:
+        if not op.clip:
             positions = self._resolved(op, positions, "wrap" if self.field.boundary == "wrap" else "error")
         at = [self.w.index(position) for position in positions]
         if self.field.sparse:
@@ -220,8 +225,8 @@ class Memref:
         return f"func.call @{self.name}.{external}({listed(at)}) : ({listed(['index'] * len(at))})"
 
 
-def _signature(op: Op) -> str:
-    operands, results = (listed([type_text(value.dtype) for value in values]) for values in (op.operands, op.results))
+def _signature(op: Topology) -> str:
+    operands, results = (listed([type_text(value.dtype) for value in values]) for values in (op.index, op.results))
     return f"({operands}) -> ({results})"
 
 

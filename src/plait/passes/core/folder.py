@@ -3,7 +3,7 @@
 So no pass needs a clean-up after it but `prune`, and LLVM's optimiser is not needed at all.
 """
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from math import gcd
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -11,10 +11,12 @@ import numpy as np
 
 from plait.analysis.affine import Form
 from plait.analysis.ranges import Facts, Interval
-from plait.ir import Builder, Op, Region, Type, Value, types_of
-from plait.ir.machine import PURE, READS, WRITES
+from plait.ir import Buffer, Builder, FieldParam, Op, Region, Type, Value, types_of
+from plait.ir.nodes import OPERATIONS
+from plait.ir.operations import Check, Scatter
 from plait.ops import BOOL, INT64, DType, Primitive, Vector, broadcast
 from plait.passes.core.identities import by_facts, simplify
+from plait.storage.fieldtype import FieldType
 
 Body = Callable[..., Sequence[Vector] | None]
 Kind = Literal["branch", "loop", "cold", "task"]
@@ -66,7 +68,13 @@ class Folder(Builder):
         """Once all is built, only the facts are still of use. The rest would wait for the garbage collector."""
         self._places, self._constants = {}, {}
 
-    def nest(self, kind: Kind, types: Sequence[Type], body: Body, intervals: Sequence[Interval] = ()) -> Region:
+    def declare(self, fields: Sequence[FieldParam]) -> None:
+        """Make a function's fields usable everywhere."""
+        self._define(fields, 0)
+
+    def nest(
+        self, kind: Kind, types: Sequence[Type | FieldType], body: Body, intervals: Sequence[Interval] = ()
+    ) -> Region:
         """Make a region from `body(*arguments)`. The first arguments lie in `intervals`."""
         region = self.region(*types)
         self._scopes.append(_Scope(region, kind, []))
@@ -83,23 +91,31 @@ class Folder(Builder):
         name: str,
         /,
         operands: Sequence[Vector] = (),
-        types: Sequence[Type] = (),
+        types: Sequence[Any] = (),
         regions: Sequence[Region] = (),
         **attrs: Any,
     ) -> tuple[Value, ...]:
-        values = self.values(operands)
-        if name in PURE:
+        values, kind = self.values(operands), OPERATIONS[name]
+        if kind.is_pure:
             return (self.fold(name, values, types[0], attrs),)
-        if name in READS:
-            view = getattr(attrs.get("field"), "view", None)  # a private copy has its field's position
-            key = self._epoch, _key(name, values, types[0], attrs), view and view.position
+        if kind.reads:
+            key = self._epoch, _key(name, values, types[0], attrs)
             return self.remember(key, lambda: self._append(self.level, name, values, types, (), attrs))
-        if name == "check":
+        if kind is Check:
             if self.facts.number(values[0]) == 1:
                 return ()
             return self.remember((name, values[0]), lambda: self._append(self.level, name, values, (), (), attrs))
-        self._epoch += name in WRITES and not (name == "scatter" and not attrs["within"])  # its loop never reads it
+        self._epoch += kind.writes and not (kind is Scatter and not attrs.get("within"))  # its loop never reads it
         return self._append(self.level, name, values, types, regions, attrs)
+
+    def derive(self, name: str, operands: Sequence[Vector], type: FieldType, **attrs: Any) -> Buffer:
+        """Emit a `Derivation`. One that follows from a field alone is the same buffer in all the function."""
+        values = self.values(operands)
+        if (key := _key(name, values, type, attrs)) not in self._known:
+            home = self._home(values) if len(values) > 1 else 0
+            self._note(key, self._append(home, name, values, [type], (), attrs)[0])
+        buffer: Buffer = self._known[key]
+        return buffer
 
     def value(self, vector: Vector) -> Value:
         if isinstance(vector, Value):
@@ -119,7 +135,7 @@ class Folder(Builder):
         type = values[0].type
         return self.fold(primitive.name, values, type if dtype is type.dtype else Type(dtype, type.shape), {})
 
-    def fold(self, name: str, operands: tuple[Value, ...], type: Type, attrs: Mapping[str, Any]) -> Value:
+    def fold(self, name: str, operands: tuple[Value, ...], type: Type, attrs: dict[str, Any]) -> Value:
         """The simplest value that equals a pure operation. Passes ask for the same one over and over."""
         if name == "const":
             return self.value(attrs["value"])
@@ -141,15 +157,13 @@ class Folder(Builder):
 
     def restate(self, op: Op, operands: tuple[Value, ...]) -> Value:
         """Emit a pure operation of one result here, as it stands. Nothing is learnt of it."""
-        new = Op(op.name, operands, op.attrs, (), op.site)
+        new = type(op)(op.name, operands, op.attrs, (), op.site)
         new.results = (result := Value(self, op.results[0].type, new),)
         self._scopes[-1].region.ops.append(new)
         self._places[result] = len(self._scopes) - 1, len(self._places)
         return result
 
-    def _share(
-        self, key: Hashable, name: str, operands: tuple[Value, ...], type: Type, attrs: Mapping[str, Any]
-    ) -> Value:
+    def _share(self, key: Hashable, name: str, operands: tuple[Value, ...], type: Type, attrs: dict[str, Any]) -> Value:
         result: Value | None = self._known.get(key)
         if result is None:
             result = self._note(key, self._append(self._home(operands), name, operands, (type,), (), attrs)[0])
@@ -187,14 +201,14 @@ class Folder(Builder):
         depth: int,
         name: str,
         operands: tuple[Value, ...],
-        types: Sequence[Type],
+        types: Sequence[Type | FieldType],
         regions: Sequence[Region],
-        attrs: Mapping[str, Any],
+        attrs: dict[str, Any],
     ) -> tuple[Value, ...]:
         op = self._make(name, operands, types, regions, attrs)
         self._scopes[depth].region.ops.append(op)
         self._define(op.results, depth)
-        if name in PURE or name == "assume":
+        if op.is_pure or name == "assume":
             self.facts.learn(op)
         return op.results
 
@@ -246,6 +260,15 @@ class Folder(Builder):
             return operands[1:]
         types = types_of(operands[1:])
         return self.emit("while", operands, types, [self.nest("loop", types, body)])
+
+    def parallel(
+        self, starts: Sequence[Vector], stops: Sequence[Vector], body: Body, *outputs: Buffer, **attrs: Any
+    ) -> tuple[Value, ...]:
+        """Emit a parallel loop of `body(*index)`. With a `plan`, it is a planned one."""
+        starts, stops = self.values(starts), self.values(stops)
+        region = self.nest("loop", [_INDEX] * len(starts), body, list(map(self.counter, starts, stops)))
+        name = "planned" if "plan" in attrs else "parallel"
+        return self.emit(name, [*starts, *stops, *outputs], types_of(region.results), [region], **attrs)
 
     def trips(self, start: Value, stop: Value) -> int | None:
         """The length of a range, if it is a constant."""
@@ -327,9 +350,7 @@ def _separate(form: Form, divisor: int) -> tuple[Form, Form]:
     return Form(whole, form.constant // divisor), Form(rest, form.constant % divisor)
 
 
-def _key(name: str, operands: tuple[Value, ...], type: Type, attrs: Mapping[str, Any]) -> tuple[Hashable, ...]:
-    key: tuple[Hashable, ...] = name, operands, type
-    for attribute, value in attrs.items():
-        plain = value.position if attribute == "field" else value
-        key += (plain.tobytes() if isinstance(plain, np.ndarray) else plain,)
-    return key
+def _key(name: str, operands: tuple[Value, ...], type: Hashable, attrs: dict[str, Any]) -> tuple[Hashable, ...]:
+    if not attrs:
+        return name, operands, type
+    return name, operands, type, attrs["picks"].tobytes() if name == "shuffle" else tuple(attrs.items())

@@ -11,7 +11,10 @@ from plait import ops
 from plait.analysis.affine import Form
 from plait.analysis.ranges import limits
 from plait.ir import Op, Type, Value
+from plait.ir.machine import Part, Replica, View
+from plait.ir.operations import Shuffle
 from plait.ops import INT64, PRIMITIVES, Vector
+from plait.storage.fieldtype import Word
 
 if TYPE_CHECKING:
     from plait.passes.core.folder import Folder
@@ -23,6 +26,8 @@ def simplify(b: "Folder", name: str, operands: tuple[Value, ...], type: Type, at
         return _shuffle(b, operands, attrs["picks"])
     if name in ("any", "all"):
         return _vote(b, name, operands[0])
+    if name == "word":
+        return _word(b, operands[0].op, attrs["position"])
     if name not in PRIMITIVES:
         return None
     primitive = PRIMITIVES[name]
@@ -63,7 +68,7 @@ def splat_of(value: Value) -> Vector:
     op = value.op
     if not value.shape:
         return value
-    if op and op.name == "shuffle" and len(op.operands) == 1 and not op.operands[0].shape:
+    if isinstance(op, Shuffle) and len(op.operands) == 1 and not op.operands[0].shape:
         return op.operands[0]
     known = value.constant
     if known is not None and known.size and known.tobytes() == known.flat[0].tobytes() * known.size:
@@ -75,12 +80,33 @@ def _made_by(value: Value, name: str) -> Op | None:
     return value.op if value.op and value.op.name == name else None
 
 
+def _word(b: "Folder", derivation: Op | None, position: int) -> Vector:
+    """The descriptor of a derived buffer is made of its operands, and of the words of its original."""
+
+    def word_of(buffer: Value, position: int) -> Value:
+        return b.emit("word", [buffer], [Type(INT64)], position=int(position))[0]
+
+    match derivation:
+        case View() | Replica() if position == Word.DATA:
+            return derivation.address
+        case View():
+            return derivation.strides[[*map(Word.STRIDE.of, range(len(derivation.strides)))].index(position)]
+        case Replica():
+            return word_of(derivation.original, position)
+        case Part() if position == Word.DATA:
+            header = word_of(derivation.original, Word.HEADER)
+            return b.emit("lookup", [header, derivation.word], [Type(INT64)], unit=INT64.itemsize)[0]
+        case Part():
+            return word_of(derivation.original, position)
+    return None
+
+
 def _vote(b: "Folder", name: str, mask: Value) -> Vector:
     if mask.constant is not None:
         return getattr(mask.constant, name)()
-    if (copy := _made_by(mask, "shuffle")) and mask.shape and len(copy.operands) == 1:
+    if isinstance(copy := mask.op, Shuffle) and mask.shape and len(copy.operands) == 1:
         source = copy.operands[0]
-        if len(set(copy.attrs["picks"].flat)) == prod(source.shape):
+        if len(set(copy.picks.flat)) == prod(source.shape):
             return b.emit(name, [source], [Type(ops.BOOL)])[0]
     return None if mask.shape else mask
 
@@ -118,10 +144,10 @@ def _shuffle(b: "Folder", sources: tuple[Value, ...], picks: NDArray[np.intp]) -
 
 def _origin(source: Value, lane: int, shape: ops.Shape) -> tuple[Value, int]:
     """Where an element was copied from. Shuffles of two sources at one width are stages, and are kept."""
-    while (op := _made_by(source, "shuffle")) and source.shape:
+    while isinstance(op := source.op, Shuffle) and source.shape:
         if source.shape == shape and len(op.operands) <= 2 and splat_of(source) is None:
             break
-        lane = int(op.attrs["picks"].flat[lane])
+        lane = int(op.picks.flat[lane])
         for source in op.operands:
             if lane < prod(source.shape):
                 break

@@ -1,7 +1,6 @@
 """Remove what nothing needs: operations, the results of branches, and the state of loops."""
 
 from plait.ir import Op, Region, Value
-from plait.ir.machine import PURE, has_effect
 
 _STATE = {"if": (1, 0, 0), "for": (2, 1, 0), "while": (1, 0, 1)}
 """Where the state starts among the operands, the region's arguments and the region's results."""
@@ -37,12 +36,12 @@ class _Marker:
     def survey(self, region: Region, parent: Op | None) -> None:
         self.parents.update(dict.fromkeys(region.ops, parent))
         for op in region.ops:
-            if op.name in PURE:
+            if op.is_pure:
                 continue
             if op.name in _STATE:
-                for state in (op.results, op.regions[0].args[_STATE[op.name][1] :]):
+                for state in (op.results, op.body.args[_STATE[op.name][1] :]):
                     self.slots.update((value, (op, slot)) for slot, value in enumerate(state))
-            if has_effect(op):
+            if op.has_effect:
                 self.keep(op)
             for inner in op.regions:
                 self.survey(inner, op)

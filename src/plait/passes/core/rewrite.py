@@ -3,16 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
-from plait.ir import Function, Op, Region, Value, types_of
-from plait.ir.machine import PURE
+from plait.ir import Buffer, Function, Op, Region, Value, types_of
+from plait.ir.machine import Derivation
+from plait.ir.operations import Access, Const, For, If, Parallel, While
 from plait.ops import Vector
 from plait.passes.core.folder import Folder, Kind
 from plait.passes.core.prune import prune
 
 _KINDS: dict[str, Kind] = {"launch": "task", "lanes": "loop", "grid": "loop"}
-_KINDS |= dict.fromkeys(("scratch", "device", "uninterrupted"), "branch")
+"""The other operations with one region run it once, like a branch."""
 
 
 class Rewriter:
@@ -22,6 +23,8 @@ class Rewriter:
         """What each old value has become."""
 
     def run(self, function: Function) -> Function:
+        self.b.declare(function.fields)
+        self.new.update(zip(function.fields, function.fields, strict=True))
         body = self.b.nest("task", types_of(function.body.args), partial(self.inline, function.body))
         self.b.forget()
         prune(body)
@@ -52,23 +55,29 @@ class Rewriter:
     def copy(self, op: Op, operands: Sequence[Value], **changes: Any) -> Sequence[Value]:
         """Emit the operation as it was, with its regions rewritten and perhaps other attributes."""
         b = self.b
-        if op.name in PURE and not changes:
+        if op.is_pure and not changes:
+            if isinstance(result := op.results[0], Buffer):
+                return [b.derive(op.name, operands, result.type, **op.attrs)]
             return [b.fold(op.name, b.values(operands), op.results[0].type, op.attrs)]
         if not op.regions:
             return b.emit(op.name, operands, types_of(op.results), **{**op.attrs, **changes})
         bodies = [partial(self.inline, region) for region in op.regions]
-        match op.name:
-            case "if":
-                return b.when(operands[0], *bodies, likely=op.attrs.get("likely"))
-            case "for":
+        match op:
+            case If():
+                return b.when(operands[0], *bodies, likely=op.likely)
+            case For():
                 return b.count(operands[0], operands[1], operands[2:], bodies[0])
-            case "while":
+            case While():
                 return b.repeat(operands[0], operands[1:], bodies[0])
-            case "parallel":
+            case Parallel():
                 regions = [self.loop_body(operands, region) for region in op.regions]
             case _:
-                regions = [b.nest(_KINDS[op.name], types_of(op.regions[0].args), bodies[0])]
+                regions = [b.nest(_KINDS.get(op.name, "branch"), types_of(op.body.args), bodies[0])]
         return b.emit(op.name, operands, types_of(op.results), regions, **{**op.attrs, **changes})
+
+    def buffer(self, access: Access) -> Buffer:
+        """What the buffer of an old access has become."""
+        return cast(Buffer, self.new[access.buffer])
 
     def loop_body(self, bounds: Sequence[Value], region: Region) -> Region:
         """Rewrite the body of a parallel loop."""
@@ -84,7 +93,9 @@ class Respeller(Rewriter):
     """
 
     def copy(self, op: Op, operands: Sequence[Value], **changes: Any) -> Sequence[Value]:
-        earlier = op.results[0].tracer if op.name in PURE and op.name != "const" and not changes else None
+        earlier = (
+            op.results[0].tracer if op.is_pure and not isinstance(op, (Const, Derivation)) and not changes else None
+        )
         if not isinstance(earlier, Folder):
             return super().copy(op, operands, **changes)
         for old, new in zip(op.operands, operands, strict=True):

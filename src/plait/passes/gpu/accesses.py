@@ -7,12 +7,15 @@ from collections.abc import Sequence
 from functools import partial
 
 from plait import ops
-from plait.ir import Function, Op, Type, Value
+from plait.ir import Function, Type, Value
+from plait.ir.machine import Reserve
+from plait.ir.operations import Access, Atomic, Load, Scatter, Store
 from plait.ops import FLOAT32, FLOAT64, Vector
+from plait.passes.core.buffers import word
 from plait.passes.core.folder import Body
 from plait.passes.core.options import Machine, Report
 from plait.passes.memory.accesses import Lowering
-from plait.passes.memory.addressing import covers, word
+from plait.passes.memory.addressing import covers
 from plait.passes.memory.updates import atomic_update
 from plait.storage.fieldtype import Word
 
@@ -30,15 +33,15 @@ class _Lowering(Lowering):
         self.is_near = False
         """Whether the open access is known to wrap once at most."""
 
-    def access(self, op: Op, operands: list[Value]) -> Sequence[Value]:
-        self.is_near = "proved" in op.attrs
-        return super().access(op, operands)
+    def access(self, op: Access) -> Sequence[Value]:
+        self.is_near = op.safe
+        return super().access(op)
 
-    def is_worth_a_branch(self, op: Op, positions: Sequence[Value], doubtful: Sequence[int]) -> bool:
+    def is_worth_a_branch(self, op: Access, positions: Sequence[Value], doubtful: Sequence[int]) -> bool:
         return False
 
-    def check(self, op: Op, is_fine: Value, suspects: Value, index: Sequence[Value]) -> None:
-        if "proved" not in op.attrs:
+    def check(self, op: Access, is_fine: Value, suspects: Value, index: Sequence[Value]) -> None:
+        if not op.safe:
             super().check(op, is_fine, suspects, index)
 
     def wrapped(self, coordinate: Value, origin: Value, extent: Value, inside: Value) -> Value:
@@ -50,27 +53,30 @@ class _Lowering(Lowering):
         is_near = (coordinate >= origin - extent) & (coordinate < origin + 2 * extent)
         return self.b.when(is_near, lambda: [near], lambda: [far()], likely=True)[0]
 
-    def move(self, op: Op, operands: list[Value], positions: list[Value], mask: Value, *, safe: bool) -> list[Value]:
-        b, field = self.b, op.attrs["field"]
+    def move(self, op: Access, positions: list[Value], mask: Value, *, safe: bool) -> list[Value]:
+        b, field = self.b, op.buffer
         found = covers(b, field, [b.facts.scalar_form(position) for position in positions], 1)
         assert found, "one element is one run"
         (run,) = found[0].runs
         address = word(b, field, Word.DATA), b.compute(run.base.shifted(run.offsets[0]))
-        is_shared = address[0].op is not None and address[0].op.name == "reserve"
+        is_shared = isinstance(field.root.op, Reserve)
         attrs = {"unit": field.type.unit, **({"space": "shared"} if is_shared else {"field": field})}
-        if op.name == "load":
+        if isinstance(op, Load):
             return list(b.emit("read", [*address, mask], [Type(field.type.dtype)], (), **attrs))
-        if op.name == "store":
-            return list(b.emit("write", [*address, operands[1], mask], (), (), **attrs))
-        expected = operands[-1] if op.attrs["reducer"] == "cas" else operands[1]
-        update: Body = partial(self.update, op, address, operands[1], expected)
+        if isinstance(op, Store):
+            return list(b.emit("write", [*address, op.value, mask], (), (), **attrs))
+        assert isinstance(op, (Scatter, Atomic))
+        expected = op.expected if isinstance(op, Atomic) and op.reducer == "cas" else op.value
+        update: Body = partial(self.update, op, address, op.value, expected)
         if is_shared:  # there, the hardware's float addition keeps subnormals
-            attrs["reducer"] = op.attrs["reducer"]
-            update = partial(b.emit, "exchange", [*address, operands[1], expected], [operands[1].type], (), **attrs)
+            attrs["reducer"] = op.reducer
+            update = partial(b.emit, "exchange", [*address, op.value, expected], [op.value.type], (), **attrs)
         return list(b.when(mask, update, lambda: [field.type.dtype.type(0)]))[: len(op.results)]
 
-    def update(self, op: Op, address: tuple[Value, Value], value: Value, expected: Value) -> Sequence[Vector]:
-        b, unit, reducer = self.b, value.dtype.itemsize, op.attrs["reducer"]
+    def update(
+        self, op: Scatter | Atomic, address: tuple[Value, Value], value: Value, expected: Value
+    ) -> Sequence[Vector]:
+        b, unit, reducer = self.b, value.dtype.itemsize, op.reducer
 
         def by_swaps() -> list[Value]:
             return [atomic_update(b, address, unit, reducer, value, expected)]
@@ -88,5 +94,5 @@ class _Lowering(Lowering):
             return b.when(is_same & ops.eq(value, 0), lambda: [old], by_swaps)
 
         return b.when(
-            ops.absolute(value) < _TINY, carefully if op.name == "scatter" else by_swaps, at_once, likely=False
+            ops.absolute(value) < _TINY, carefully if isinstance(op, Scatter) else by_swaps, at_once, likely=False
         )

@@ -3,21 +3,15 @@
 from collections.abc import Mapping
 from functools import reduce
 from math import gcd
-from typing import NamedTuple
 
 from plait import ops
-from plait.ir import FieldParam, Value
+from plait.ir import Buffer, Value
+from plait.ir.machine import Aligned, WordOf
+from plait.ir.operations import Bound
+from plait.passes.core.buffers import word
 from plait.passes.core.folder import Folder
-from plait.passes.memory.addressing import word
 from plait.storage import FieldType
 from plait.storage.fieldtype import Word
-
-
-class Aligned(NamedTuple):
-    width: int
-    """The elements in a vector."""
-    multiples: dict[int, int]
-    """What some of the field's words are multiples of, by their positions."""
 
 
 def alignment_of(type: FieldType, width: int) -> Aligned | None:
@@ -40,15 +34,15 @@ def alignment_of(type: FieldType, width: int) -> Aligned | None:
     return None if run and run % width else Aligned(width, multiples)
 
 
-def is_aligned(b: Folder, field: FieldParam, aligned: Aligned) -> Value:
+def is_aligned(b: Folder, field: Buffer, aligned: Aligned) -> Value:
     tests = (ops.eq(word(b, field, position) % multiple, 0) for position, multiple in aligned.multiples.items())
     return b.value(reduce(ops.and_, tests))
 
 
-def multiple_of(value: Value, aligned: Mapping[FieldParam, Aligned]) -> int:
+def multiple_of(value: Value, aligned: Mapping[Buffer, Aligned]) -> int:
     """What a value is known to be a multiple of, if it is a word of one of these fields, and otherwise 1."""
     op = value.op
-    if op is None or op.name not in ("word", "extent", "origin") or op.attrs["field"] not in aligned:
+    if not isinstance(op, (WordOf, Bound)) or op.buffer not in aligned:
         return 1
-    position = op.attrs["position"] if op.name == "word" else Word[op.name.upper()].of(op.attrs["axis"])
-    return aligned[op.attrs["field"]].multiples.get(position, 1)
+    position = op.position if isinstance(op, WordOf) else Word[op.name.upper()].of(op.axis)
+    return aligned[op.buffer].multiples.get(position, 1)

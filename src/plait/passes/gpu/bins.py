@@ -10,15 +10,15 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from plait import ops
-from plait.ir import FieldParam, Function, Op, Value
+from plait.ir import Buffer, Function, Op, Value
+from plait.ir.operations import Atomic, Parallel, Scatter
 from plait.ops import Vector
+from plait.passes.core.buffers import load, replica, store, view, word
 from plait.passes.core.rewrite import Rewriter
-from plait.passes.core.views import Copy, Views, load, store
 from plait.passes.gpu.chunks import Chunks, over
 from plait.passes.gpu.jam import is_light
 from plait.passes.gpu.nests import Survey, accesses, outermost_loops
 from plait.passes.gpu.threads import Room, clamp
-from plait.passes.memory.addressing import word
 from plait.passes.memory.overlap import span_of
 from plait.passes.schedule.tasks import saturated_product
 from plait.storage.fieldtype import Word
@@ -29,30 +29,32 @@ _UPDATES = 32
 
 
 def copy_bins(function: Function) -> Function:
-    targets = {loop: scatter for loop in outermost_loops(function.body) if (scatter := _only_target(loop))}
+    targets: dict[Op, Scatter | Atomic] = {
+        loop: scatter for loop in outermost_loops(function.body) if (scatter := _only_target(loop))
+    }
     return _Copier(function, targets).run(function) if targets else function
 
 
-def _only_target(loop: Op) -> Op | None:
+def _only_target(loop: Op) -> Scatter | Atomic | None:
     """One of a loop's scatters, if all are into one field, in a type that shared memory has atomics for."""
-    updates = [op for op in accesses(loop.regions[0]) if op.name in ("scatter", "atomic")]
-    if loop.results or not is_light(loop.regions[0]) or len({op.attrs["field"] for op in updates}) != 1:
+    updates = [op for op in accesses(loop.body) if isinstance(op, (Scatter, Atomic))]
+    if loop.results or not is_light(loop.body) or len({op.buffer for op in updates}) != 1:
         return None
-    return updates[0] if updates[0].attrs["field"].type.dtype.itemsize >= 4 else None
+    return updates[0] if updates[0].buffer.type.dtype.itemsize >= 4 else None
 
 
 class _Copier(Rewriter):
-    def __init__(self, function: Function, targets: dict[Op, Op]) -> None:
+    def __init__(self, function: Function, targets: dict[Op, Scatter | Atomic]) -> None:
         super().__init__()
-        self.targets, self.survey, self.views = targets, Survey(function), Views(self.b, function)
-        self.stand_in: Copy | None = None
+        self.targets, self.survey = targets, Survey(function)
+        self.stand_in: Buffer | None = None
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
-        if op.name == "scatter" and self.stand_in:
-            return self.copy(op, operands, field=self.stand_in)
-        if op not in self.targets:
+        if isinstance(op, Scatter) and self.stand_in:
+            return self.copy(op, [self.stand_in, *operands[1:]])
+        if not isinstance(op, Parallel) or op not in self.targets:
             return self.copy(op, operands)
-        b, field, rank = self.b, self.targets[op].attrs["field"], len(operands) // 2
+        b, field, rank = self.b, self.targets[op].buffer, len(operands) // 2
         (low, high), unit = span_of(b, field), field.type.unit
         length = clamp(b, (high - low) // unit, 1, _COPY_BYTES // unit)
         cells = saturated_product(b, [stop - start for start, stop in zip(operands, operands[rank:], strict=False)])
@@ -60,26 +62,28 @@ class _Copier(Rewriter):
 
         def with_copies() -> None:
             chunks = Chunks(self, self.survey, op, operands, _UPDATES * length)
-            whole = self.views.bind(field.name, field.type.dtype, low, [1])
+            whole = view(b, field, field.type.dtype, [1], low)
             chunks.each(lambda _, run: self.chunk(self.targets[op], whole, length, run))
 
         return b.when(fits, with_copies, partial(self.copy, op, operands))
 
-    def chunk(self, scatter: Op, whole: FieldParam, length: Value, run: Callable[[], Sequence[Value]]) -> None:
+    def chunk(
+        self, scatter: Scatter | Atomic, whole: Buffer, length: Value, run: Callable[[], Sequence[Value]]
+    ) -> None:
         """`whole` is the field's memory, gaps included. What no update has changed is not merged into it."""
-        b, field, dtype = self.b, scatter.attrs["field"], whole.type.dtype
+        b, field, dtype = self.b, scatter.buffer, whole.type.dtype
         room, nothing = (
             Room(b, "shared", dtype, _COPY_BYTES // dtype.itemsize),
-            ops.identity(scatter.attrs["reducer"], dtype),
+            ops.identity(scatter.reducer, dtype),
         )
-        own, bits = self.views.bind("copy", dtype, room.address, [1]), partial(ops.bitcast, to=f"u{dtype.itemsize}")
+        own, bits = view(b, room.memory, dtype, [1]), partial(ops.bitcast, to=f"u{dtype.itemsize}")
 
         def merge(at: Value) -> None:
             total = load(b, own, [at])
-            self.copy(scatter, [ops.ne(bits(total), bits(nothing)), total, at], field=whole, proved=frozenset({0}))
+            self.copy(scatter, [whole, ops.ne(bits(total), bits(nothing)), total, at], proved=frozenset({0}))
 
-        over(b, [length], lambda at: store(b, own, [at], b.value(nothing)), reducers=())
-        self.stand_in = Copy(field.position, field.name, field.type, view=own)
+        over(b, [length], lambda at: store(b, own, [at], b.value(nothing)))
+        self.stand_in = replica(b, room.memory, room.address, field)
         run()
         self.stand_in = None
-        over(b, [length], merge, reducers=())
+        over(b, [length], merge)

@@ -9,8 +9,9 @@ from functools import partial, reduce
 from typing import Any
 
 from plait import ops
-from plait.ir import Op, Type, Value, types_of
-from plait.ops import INT64, Vector
+from plait.ir import Value, types_of
+from plait.ir.operations import Parallel
+from plait.ops import Vector
 from plait.passes.core.folder import Body, Folder
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.gpu.nests import Survey
@@ -23,7 +24,9 @@ MOST_CHUNKS = 4096
 
 
 class Chunks:
-    def __init__(self, rewriter: Rewriter, survey: Survey, loop: Op, bounds: Sequence[Value], cells: Vector) -> None:
+    def __init__(
+        self, rewriter: Rewriter, survey: Survey, loop: Parallel, bounds: Sequence[Value], cells: Vector
+    ) -> None:
         """A chunk has about so many `cells`, or more. Short axes of a constant length that come first stay whole."""
         self.rewriter, self.b, self.loop = rewriter, (b := rewriter.b), loop
         bounds, axes = [limited(b, bound) for bound in bounds], survey.reduction_axes(loop)
@@ -40,22 +43,20 @@ class Chunks:
 
     def each(self, body: Callable[[Sequence[Value], Callable[[], Sequence[Value]]], None]) -> None:
         """Emit a loop of `body(place, run)`, where `run()` emits the loop over that chunk and gives its results."""
-        over(self.b, self.counts, lambda *place: body(place, partial(self.run, place)), reducers=(), chunks=True)
+        over(self.b, self.counts, lambda *place: body(place, partial(self.run, place)), chunks=True)
 
     def run(self, place: Sequence[Value]) -> Sequence[Value]:
         b, loop = self.b, self.loop
         lows = [start + _times(at, side) for start, at, side in zip(self.starts, place, self.sides, strict=True)]
         highs = [ops.minimum(low + side, stop) for low, side, stop in zip(lows, self.sides, self.stops, strict=True)]
-        b.site, body = loop.site, self.rewriter.loop_body([*self.starts, *self.stops], loop.regions[0])
+        b.site, body = loop.site, self.rewriter.loop_body([*self.starts, *self.stops], loop.body)
         return b.emit("parallel", [*lows, *highs], types_of(loop.results), [body], **loop.attrs)
 
 
 def over(b: Folder, counts: Sequence[Value], body: Body, **attrs: Any) -> Sequence[Value]:
     """Emit a parallel loop from 0 that is none of the user's."""
-    zeros = [b.value(0)] * len(counts)
-    region = b.nest("loop", [Type(INT64)] * len(counts), body, list(map(b.counter, zeros, counts)))
     site, b.site = b.site, None
-    results = b.emit("parallel", [*zeros, *counts], types_of(region.results), [region], field=None, **attrs)
+    results = b.parallel([0] * len(counts), counts, body, **attrs)
     b.site = site
     return results
 

@@ -10,21 +10,21 @@ from functools import partial, reduce
 
 from plait import ops
 from plait._lightclass import lightclass
-from plait.ir import FieldParam, Function, Op, Value
-from plait.ir.machine import ACCESSES, WRITES, is_proved
+from plait.ir import Buffer, Function, Op, Value
+from plait.ir.machine import Aligned
+from plait.ir.operations import Access, Check, Parallel, Print
 from plait.ops import Vector
 from plait.passes.core.options import Report
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.gpu import remarks
-from plait.passes.gpu.alignment import Aligned, multiple_of
+from plait.passes.gpu.alignment import multiple_of
 from plait.passes.gpu.cells import Cells
-from plait.passes.gpu.groups import Plan, one_each, several
+from plait.passes.gpu.groups import ThreadPlan, one_each, several
 from plait.passes.gpu.jam import is_light
 from plait.passes.gpu.nests import Survey
 from plait.passes.gpu.sections import Uses, everything, sections
 from plait.passes.gpu.threads import Room, Team, barrier, clamp
 from plait.passes.gpu.walks import Walk
-from plait.passes.memory.accesses import rule_of
 from plait.passes.schedule.plan import limited
 
 _OUTER_BITS, _STAGE_BITS, _INNER_BITS = 32, 6, 25
@@ -37,11 +37,11 @@ class Version:
 
     reach: int | None = None
     """If no check can fail, how far from zero the bounds of parallel loops lie at most."""
-    aligned: Mapping[FieldParam, Aligned] = field(default_factory=dict)
+    aligned: Mapping[Buffer, Aligned] = field(default_factory=dict)
 
 
 def _has_effect(op: Op) -> bool:
-    return op.name in WRITES or op.name == "print"
+    return op.writes or isinstance(op, Print)
 
 
 class DeviceCode(Rewriter):
@@ -59,7 +59,7 @@ class DeviceCode(Rewriter):
         if self.team is None:
             super().rewrite_all(ops)
             return
-        for is_section, run in sections(ops, _has_effect, lambda op: op.name == "parallel"):
+        for is_section, run in sections(ops, _has_effect, lambda op: isinstance(op, Parallel)):
             if is_section:
                 self.alone(self.team, run)
             else:
@@ -82,7 +82,7 @@ class DeviceCode(Rewriter):
         self.new.update((value, room.get(0)) for value, room in rooms.items())
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
-        if op.name == "parallel":
+        if isinstance(op, Parallel):
             bounds = self.bounds(operands)
             walk = self.walk(op, bounds, self.announce_inner)
             is_filled = reduce(ops.and_, map(ops.lt, walk.starts, walk.stops))
@@ -90,10 +90,10 @@ class DeviceCode(Rewriter):
             self.announce_inner(self.b.value(0))
             return results
         is_safe = self.version.reach is not None
-        if is_safe and op.name in ACCESSES and not is_proved(op):
-            strict = (axis for axis in range(op.attrs["field"].type.rank) if rule_of(op, axis) == "error")
-            return self.copy(op, operands, proved=frozenset((*strict, *op.attrs.get("proved", ()))))
-        return [] if is_safe and op.name == "check" else self.copy(op, operands)
+        if is_safe and isinstance(op, Access) and not op.is_proved:
+            strict = (axis for axis in range(op.buffer.type.rank) if op.rule(axis) == "error")
+            return self.copy(op, operands, proved=frozenset((*strict, *op.proved)), safe=True)
+        return [] if is_safe and isinstance(op, Check) else self.copy(op, operands)
 
     def bounds(self, operands: Sequence[Value]) -> list[Value]:
         b, reach = self.b, self.version.reach
@@ -107,24 +107,24 @@ class DeviceCode(Rewriter):
                 bounds[rank + axis] = clamp(b, stop, -reach, reach)
         return bounds
 
-    def walk(self, loop: Op, bounds: Sequence[Value], announce: Callable[[Value], None]) -> Walk:
+    def walk(self, loop: Parallel, bounds: Sequence[Value], announce: Callable[[Value], None]) -> Walk:
         is_ordered = self.survey.is_ordered(loop)
         return Walk(self, loop, bounds, announce, is_ordered=is_ordered, is_jammed=self.is_jammed(loop))
 
-    def is_jammed(self, loop: Op) -> bool:
-        return (self.version.reach is not None or "small" in loop.attrs) and is_light(loop.regions[0])
+    def is_jammed(self, loop: Parallel) -> bool:
+        return (self.version.reach is not None or loop.small) and is_light(loop.body)
 
-    def plan(self, loop: Op) -> Plan:
+    def plan(self, loop: Parallel) -> ThreadPlan:
         """For a loop that takes threads."""
         if self.is_jammed(loop):
             return several(self.survey, loop, is_wide=bool(self.version.aligned))
         return one_each(self.survey, loop)
 
-    def cells(self, walk: Walk, plan: Plan) -> Cells:
+    def cells(self, walk: Walk, plan: ThreadPlan) -> Cells:
         multiples = {stop: multiple_of(stop, self.version.aligned) for stop in walk.stops}
         return Cells(self.b, walk.starts, walk.stops, plan.grouping, multiples)
 
-    def inner(self, loop: Op, walk: Walk) -> Sequence[Value]:
+    def inner(self, loop: Parallel, walk: Walk) -> Sequence[Value]:
         team = self.team
         if team is None or not self.survey.takes_threads(loop):
             return walk.one_by_one()

@@ -13,9 +13,11 @@ from typing import Any
 
 from plait import ops
 from plait.ir import Function, Op, Type, Value
+from plait.ir.machine import Device
+from plait.ir.operations import Loop, Parallel
 from plait.ops import INT64, Vector
+from plait.passes.core.buffers import fetch
 from plait.passes.core.options import Report
-from plait.passes.core.scratch import fetch
 from plait.passes.gpu import remarks
 from plait.passes.gpu.alignment import alignment_of, is_aligned
 from plait.passes.gpu.cells import Cells
@@ -47,9 +49,9 @@ class _Distributor(DeviceCode):
         self.is_host = True
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
-        if self.is_host and op.name == "device":
+        if self.is_host and isinstance(op, Device):
             return self.serial(op)
-        if self.is_host and op.name == "parallel":
+        if self.is_host and isinstance(op, Parallel):
             rank, bounds = len(operands) // 2, self.bounds(operands)
             return self.b.when(reduce(ops.and_, map(ops.lt, bounds[:rank], bounds[rank:])), _Nest(self, op, bounds).run)
         return super().rewrite(op, operands)
@@ -72,7 +74,7 @@ class _Distributor(DeviceCode):
 
         def body(_: Value, thread: Value) -> None:
             self.team = Team(thread, b.value(threads)) if threads > 1 else None
-            for slot, result in enumerate(self.inline(op.regions[0])):
+            for slot, result in enumerate(self.inline(op.body)):
                 b.emit("write", [mailbox, slot, result, ops.eq(thread, 0)], unit=8)
 
         is_safe = Proof(b, self.survey.facts, self.new, op).cannot_fail()
@@ -81,14 +83,14 @@ class _Distributor(DeviceCode):
 
 
 def _may_be_long(op: Op) -> bool:
-    loops = (inner for inner in everything([op]) if inner.name in ("for", "while"))
+    loops = (inner for inner in everything([op]) if isinstance(inner, Loop))
     return any(loop.attrs.get("most", _LONG_LOOP + 1) > _LONG_LOOP for loop in loops)
 
 
 class _Nest:
     """One outermost loop, over a box that is not empty."""
 
-    def __init__(self, code: _Distributor, loop: Op, bounds: Sequence[Value]) -> None:
+    def __init__(self, code: _Distributor, loop: Parallel, bounds: Sequence[Value]) -> None:
         self.code, self.b, self.survey, self.loop, self.bounds = code, code.b, code.survey, loop, bounds
         self.proof = Proof(self.b, self.survey.facts, code.new, loop)
         self.takes_threads = self.survey.takes_threads(loop)
@@ -98,11 +100,11 @@ class _Nest:
         waits = is_safe is None or _may_be_long(self.loop) or ~is_safe
         checked = partial(self.launch, Version(), waits)
         run: Callable[[], Any] = checked
-        if is_safe is not None and any(is_light(loop.regions[0]) for loop in inner_loops(self.loop) or [self.loop]):
+        if is_safe is not None and any(is_light(loop.body) for loop in inner_loops(self.loop) or [self.loop]):
             is_safe &= self.cells(self.bounds).total <= (self.proof.reach if self.takes_threads else MOST_BLOCKS)
             run = partial(b.when, is_safe, self.unchecked, checked)
         cells = self.inner_cells()
-        if self.takes_threads or cells is None or "chunks" in self.loop.attrs:
+        if self.takes_threads or cells is None or self.loop.chunks:
             run()
         else:
             b.when(cells > _CELLS_A_THREAD, run, partial(self.by_threads, waits))
@@ -111,7 +113,7 @@ class _Nest:
 
     def unchecked(self) -> None:
         """The versions with and without vectors."""
-        light = (loop for loop in self.threaded(self.loop) if is_light(loop.regions[0]))
+        light = (loop for loop in self.threaded(self.loop) if is_light(loop.body))
         widths = [pair for loop in light for pair in several(self.survey, loop, is_wide=True).widths]
         widths.sort(key=lambda pair: pair[1])  # a field gets its widest
         aligned = {field: found for field, width in widths if (found := alignment_of(field.type, width))}
@@ -120,12 +122,12 @@ class _Nest:
         versions = Version(self.proof.reach, aligned), Version(self.proof.reach)
         self.b.when(is_wide, *(partial(self.launch, version, _may_be_long(self.loop)) for version in versions))
 
-    def threaded(self, loop: Op) -> Iterator[Op]:
+    def threaded(self, loop: Parallel) -> Iterator[Parallel]:
         """The loops of a nest that take threads."""
         if self.survey.takes_threads(loop):
             yield loop
         else:
-            for inner in outermost_loops(loop.regions[0]):
+            for inner in outermost_loops(loop.body):
                 yield from self.threaded(inner)
 
     def inner_cells(self) -> Value | None:
@@ -165,7 +167,7 @@ class _Nest:
     def by_blocks(self, waits: Vector) -> None:
         b, code = self.b, self.code
         walk = code.walk(self.loop, code.bounds(self.bounds), code.announce_outer)
-        if "chunks" not in self.loop.attrs:
+        if not self.loop.chunks:
             code.report.add(self.loop.site, "parallel loop: a block of threads for each iteration")
         cells, inner = self.cells([*walk.starts, *walk.stops]), self.inner_cells()
         blocks = clamp(b, cells.total, 1, MOST_BLOCKS)

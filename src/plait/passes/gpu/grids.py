@@ -4,18 +4,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from plait.ir import Op, Value
+from plait.ir.machine import Grid
 from plait.passes.core.rewrite import Rewriter
 
 
 class GridRewriter(Rewriter):
     def __init__(self) -> None:
         super().__init__()
-        self.grid: Op | None = None
+        self.grid: Grid | None = None
         """The old grid that is open."""
         self._host = 0
 
     def copy(self, op: Op, operands: Sequence[Value], **changes: Any) -> Sequence[Value]:
-        if op.name != "grid":
+        if not isinstance(op, Grid):
             return super().copy(op, operands, **changes)
         self.grid, self._host = op, self.b.level
         results = super().copy(op, operands, **changes)

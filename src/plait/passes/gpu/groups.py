@@ -3,7 +3,8 @@
 from math import gcd, prod
 from typing import NamedTuple
 
-from plait.ir import FieldParam, Op
+from plait.ir import Buffer
+from plait.ir.operations import Parallel
 from plait.passes.gpu.cells import Grouping
 from plait.passes.gpu.jam import MOST_OPERATIONS
 from plait.passes.gpu.nests import Survey, size_of
@@ -17,27 +18,27 @@ _REPEATS = {(False, False): 4, (False, True): 1, (True, False): 16, (True, True)
 """By whether the loop reduces, and whether it has vectors."""
 
 
-class Plan(NamedTuple):
+class ThreadPlan(NamedTuple):
     grouping: Grouping
     repeats: int = 1
     """The groups that a thread takes at once, a warp apart."""
-    widths: tuple[tuple[FieldParam, int], ...] = ()
+    widths: tuple[tuple[Buffer, int], ...] = ()
     """The fields that a group takes whole vectors of, with their lengths."""
 
 
-def one_each(survey: Survey, loop: Op) -> Plan:
+def one_each(survey: Survey, loop: Parallel) -> ThreadPlan:
     """For a reduction, the digits are its axes in the order in which they are reduced."""
-    rank = len(loop.regions[0].args)
+    rank = len(loop.body.args)
     axes = Order(tuple((axis, None) for axis in survey.reduction_axes(loop)), (None,) * rank)
-    return Plan(Grouping(axes if loop.results else survey.lead(loop)[1], survey.counts(loop)))
+    return ThreadPlan(Grouping(axes if loop.results else survey.lead(loop)[1], survey.counts(loop)))
 
 
-def several(survey: Survey, loop: Op, *, is_wide: bool) -> Plan:
+def several(survey: Survey, loop: Parallel, *, is_wide: bool) -> ThreadPlan:
     """Enough that memory is kept busy. If `is_wide`, they are neighbours that fill vectors."""
-    grouping, widths = one_each(survey, loop).grouping, list[tuple[FieldParam, int]]()
+    grouping, widths = one_each(survey, loop).grouping, list[tuple[Buffer, int]]()
 
     def affordable(count: int) -> int:
-        room = MOST_OPERATIONS // size_of(loop.regions[0]) // prod(grouping.sides)
+        room = MOST_OPERATIONS // size_of(loop.body) // prod(grouping.sides)
         return min(count, 1 << max(room, 1).bit_length() - 1)
 
     grouping.take_short_axes(affordable(VECTOR_BYTES))
@@ -53,4 +54,4 @@ def several(survey: Survey, loop: Op, *, is_wide: bool) -> Plan:
     if slowest is not None:
         grouping.take(slowest, affordable(_PLANES))
     repeats = 1 if slowest is not None else affordable(_REPEATS[bool(loop.results), is_wide])
-    return Plan(grouping, repeats, tuple(pair for pair in widths if pair[1] > 1))
+    return ThreadPlan(grouping, repeats, tuple(pair for pair in widths if pair[1] > 1))

@@ -5,26 +5,24 @@ them. Only for bodies that cannot fail: an iteration that is not wanted computes
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from plait import ops
-from plait.ir import Op, Region, Value
-from plait.ir.machine import PURE, is_proved
+from plait.ir import FieldParam, Op, Region, Value
+from plait.ir.machine import Assume
+from plait.ir.operations import Check, If, Load, Scatter, Store
 from plait.ops import Vector
 from plait.passes.core.rewrite import Rewriter
-from plait.passes.core.views import is_view
 from plait.passes.gpu.nests import size_of
-from plait.passes.memory.accesses import rule_of
 from plait.passes.memory.addressing import bounds_of
 
 MOST_OPERATIONS = 1024
 """In all the copies of a body."""
 
-_STRAIGHT = PURE | {"load", "store", "scatter", "check", "assume"}
+_STRAIGHT = (Load, Store, Scatter, Check, Assume, If)
 _CHEAP = 64
 """Both branches of an `if` of up to so many operations run, without a test."""
 
@@ -38,9 +36,11 @@ class Point(NamedTuple):
 
 def is_light(body: Region) -> bool:
     """Whether a body's time goes to waiting for memory."""
-    is_straight = all(op.name in _STRAIGHT or op.name == "if" for op in body.walk())
+    is_straight = all(op.is_pure or isinstance(op, _STRAIGHT) for op in body.walk())
     return (
-        is_straight and 2 * size_of(body) <= MOST_OPERATIONS and any(op.name in ("load", "store") for op in body.walk())
+        is_straight
+        and 2 * size_of(body) <= MOST_OPERATIONS
+        and any(isinstance(op, (Load, Store)) for op in body.walk())
     )
 
 
@@ -66,13 +66,13 @@ class Jam:
         """`masks` say which iterations take this branch. Stores in a row go by iteration, as they lie in memory."""
         stores: list[Op] = []
         for op in run:
-            if op.name == "store":
+            if isinstance(op, Store):
                 stores.append(op)
                 continue
-            if op.name not in PURE:
+            if not op.is_pure:
                 self.each(stores, masks)
                 stores = []
-            if op.name == "if" and sum(map(size_of, op.regions)) <= _CHEAP:
+            if isinstance(op, If) and sum(map(size_of, op.regions)) <= _CHEAP:
                 self.branch(op, masks)
             else:
                 self.each([op], masks)
@@ -96,35 +96,40 @@ class Jam:
 
     def one(self, op: Op, operands: list[Value], is_wanted: Value, mask: Value) -> Sequence[Vector]:
         b = self.b
-        if op.name == "if":
+        if isinstance(op, If):
             zeros = [np.zeros((), result.dtype) for result in op.results]
             return b.when(is_wanted & mask, partial(self.rewriter.rewrite, op, operands), lambda: zeros)
-        if op.name == "assume":
+        if isinstance(op, Assume):
             return operands
-        if op.name in ("load", "store", "scatter"):
-            index = [b.compute(b.facts.scalar_form(coordinate)) for coordinate in operands[2:]]
-            op = self.with_proofs(op, index) if op.name == "load" else op
-            is_safe = self.is_readable(op, index) if op.name == "load" else None
-            operands = [(is_wanted if is_safe is None else is_safe) & mask & operands[0], operands[1], *index]
+        if isinstance(op, (Load, Store, Scatter)):
+            index = [b.compute(b.facts.scalar_form(coordinate)) for coordinate in operands[3:]]
+            op = self.with_proofs(op, index) if isinstance(op, Load) else op
+            is_safe = self.is_readable(op, index) if isinstance(op, Load) else None
+            operands = [
+                operands[0],
+                (is_wanted if is_safe is None else is_safe) & mask & operands[1],
+                operands[2],
+                *index,
+            ]
         return self.rewriter.rewrite(op, operands)
 
-    def with_proofs(self, load: Op, index: Sequence[Value]) -> Op:
+    def with_proofs(self, load: Load, index: Sequence[Value]) -> Load:
         """The load, proved on the axes where its index is in a range that the field covers."""
-        b, proved = self.b, set(load.attrs.get("proved", ()))
-        for axis, (origin, extent) in enumerate(() if is_proved(load) else bounds_of(b, load.attrs["field"])):
+        b, proved = self.b, set(load.proved)
+        for axis, (origin, extent) in enumerate(() if load.is_proved else bounds_of(b, load.buffer)):
             ends = self.ranges.get(b.facts.scalar_form(index[axis]))
             if ends and b.facts.number((ends[0] >= origin) & (ends[1] <= origin + extent)) == 1:
                 proved.add(axis)
-        return replace(load, attrs={**load.attrs, "proved": frozenset(proved)}) if proved else load
+        return load.on(load.operands, proved=frozenset(proved)) if proved else load
 
-    def is_readable(self, load: Op, index: Sequence[Value]) -> Value | None:
+    def is_readable(self, load: Load, index: Sequence[Value]) -> Value | None:
         """A mask that depends on the cell alone, so that the iterations which read one cell share the load."""
-        field = load.attrs["field"]
-        if is_view(field) or field.type.boundary == "wrap":
+        field = load.buffer
+        if not isinstance(field, FieldParam) or field.type.boundary == "wrap":
             return None
         tests = (
             (index[axis] >= origin) & (index[axis] < origin + extent)
             for axis, (origin, extent) in enumerate(bounds_of(self.b, field))
-            if rule_of(load, axis) == "error" and axis not in load.attrs.get("proved", ())
+            if load.rule(axis) == "error" and axis not in load.proved
         )
         return self.b.value(reduce(ops.and_, tests, self.b.value(True)))

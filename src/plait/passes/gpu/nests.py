@@ -5,12 +5,10 @@ from collections.abc import Iterator, Sequence
 from math import gcd, prod
 from typing import NamedTuple
 
-from plait import ops
 from plait.analysis.affine import Form
 from plait.analysis.ranges import Facts
-from plait.ir import FieldParam, Function, Op, Region, Value
-from plait.ir.machine import ACCESSES
-from plait.passes.core.views import is_view
+from plait.ir import Buffer, FieldParam, Function, Op, Region, Value
+from plait.ir.operations import Access, If, Load, Parallel, Store
 from plait.passes.gpu.threads import VECTOR_BYTES, WARP
 from plait.passes.schedule.orders import Order, storage_order
 
@@ -21,26 +19,26 @@ _LONGEST_STEP = 64
 class Step(NamedTuple):
     """How far an access moves when one loop index grows by one."""
 
-    field: FieldParam
+    field: Buffer
     bytes: int
 
 
-def outermost_loops(region: Region) -> Iterator[Op]:
+def outermost_loops(region: Region) -> Iterator[Parallel]:
     """The parallel loops in a region that lie in no other one of it."""
     for op in region.ops:
-        if op.name == "parallel":
+        if isinstance(op, Parallel):
             yield op
         else:
             for inner in op.regions:
                 yield from outermost_loops(inner)
 
 
-def inner_loops(op: Op) -> list[Op]:
-    return [inner for region in op.regions for inner in region.walk() if inner.name == "parallel"]
+def inner_loops(op: Op) -> list[Parallel]:
+    return [inner for region in op.regions for inner in region.walk() if isinstance(inner, Parallel)]
 
 
-def accesses(body: Region) -> list[Op]:
-    return [op for op in body.walk() if op.name in ACCESSES]
+def accesses(body: Region) -> list[Access]:
+    return [op for op in body.walk() if isinstance(op, Access)]
 
 
 def size_of(body: Region) -> int:
@@ -53,23 +51,22 @@ class Survey:
     def __init__(self, function: Function) -> None:
         self.fastmath, self.facts = function.fastmath, Facts.of(function.body)
 
-    def index(self, access: Op) -> list[Form]:
-        return [self.facts.scalar_form(value) for value in access.operands[2 : 2 + access.attrs["field"].type.rank]]
+    def index(self, access: Access) -> list[Form]:
+        return [self.facts.scalar_form(value) for value in access.index]
 
-    def counts(self, loop: Op) -> list[int | None]:
+    def counts(self, loop: Parallel) -> list[int | None]:
         """The lengths of a loop's axes, where they are constants."""
         rank, bounds = len(loop.operands) // 2, [self.facts.scalar_form(bound) for bound in loop.operands]
         lengths = (stop.plus(start, -1) for start, stop in zip(bounds[:rank], bounds[rank:], strict=True))
         return [max(length.constant, 0) if length.is_number else None for length in lengths]
 
-    def is_ordered(self, loop: Op) -> bool:
+    def is_ordered(self, loop: Parallel) -> bool:
         """Whether the results of a loop depend on the order in which they are combined."""
-        pairs = zip(loop.attrs["reducers"], loop.results, strict=True)
-        return not self.fastmath and any(r in ("add", "mul") and ops.kind(total.dtype) == "f" for r, total in pairs)
+        return bool(loop.ordered_results(fastmath=self.fastmath))
 
     # Storage order
 
-    def order_of(self, access: Op, index: Sequence[Value]) -> Order:
+    def order_of(self, access: Access, index: Sequence[Value]) -> Order:
         """How an access's field lies along some loop indices."""
         axes: list[int | None] = []
         forms = self.index(access)
@@ -77,48 +74,52 @@ class Survey:
             own = [index.index(atom) for atom, _ in form.terms if atom in index]
             axes.append(max(own) if own and max(own) not in axes else None)
         shifts = [form.constant if abs(form.constant) < 2**32 else 0 for form in forms]
-        return storage_order(access.attrs["field"].type, axes, shifts, len(index))
+        return storage_order(access.buffer.type, axes, shifts, len(index))
 
-    def lead(self, loop: Op) -> tuple[FieldParam | None, Order]:
+    def lead(self, loop: Parallel) -> tuple[Buffer | None, Order]:
         """The field whose order the threads follow, with a digit for every axis. Inner loops count the most."""
-        body = loop.regions[0]
+        body = loop.body
         votes: Counter[Order] = Counter()
-        voters: dict[Order, FieldParam] = {}
-        repeated = {access for op in body.walk() if op.name != "if" for own in op.regions for access in accesses(own)}
+        voters: dict[Order, Buffer] = {}
+        repeated = {
+            access for op in body.walk() if not isinstance(op, If) for own in op.regions for access in accesses(own)
+        }
         for access in accesses(body):
             if (order := self.order_of(access, body.args)).digits:
                 is_packed = self.step(access, body.args[order.digits[0][0]]) is not None
-                votes[order] += 1 if not is_packed else 16 if access in repeated else 2 if access.name == "load" else 5
-                voters.setdefault(order, access.attrs["field"])
+                votes[order] += (
+                    1 if not is_packed else 16 if access in repeated else 2 if isinstance(access, Load) else 5
+                )
+                voters.setdefault(order, access.buffer)
         order = votes.most_common(1)[0][0] if votes else Order((), (None,) * len(body.args))
         rest = [(axis, None) for axis in reversed(range(len(body.args))) if (axis, None) not in order.digits]
         return voters.get(order), order._replace(digits=(*order.digits, *rest))
 
-    def reduction_axes(self, loop: Op) -> list[int]:
+    def reduction_axes(self, loop: Parallel) -> list[int]:
         """From the first that is reduced to the last: in storage order, where any order will do."""
         if self.is_ordered(loop):
-            return list(reversed(range(len(loop.regions[0].args))))
+            return list(reversed(range(len(loop.body.args))))
         return list(dict.fromkeys(axis for axis, _ in self.lead(loop)[1].digits))
 
-    def takes_threads(self, loop: Op) -> bool:
+    def takes_threads(self, loop: Parallel) -> bool:
         """Whether threads are better spent on a loop's own iterations than on those of the loops inside it."""
-        body, inner = loop.regions[0], inner_loops(loop)
-        if "chunks" in loop.attrs:
+        body, inner = loop.body, inner_loops(loop)
+        if loop.chunks:
             return False
         if all(None not in (counts := self.counts(op)) and prod(filter(None, counts)) < WARP for op in inner):
             return True
         votes = 0
         for op in inner:
-            for access in accesses(op.regions[0]):
-                digits = self.order_of(access, [*body.args, *op.regions[0].args]).digits
+            for access in accesses(op.body):
+                digits = self.order_of(access, [*body.args, *op.body.args]).digits
                 votes += (1 if digits[0][0] < len(body.args) else -1) if digits else 0
         return votes > 0
 
     # Neighbours
 
-    def step(self, access: Op, index: Value) -> int | None:
+    def step(self, access: Access, index: Value) -> int | None:
         """The bytes by which an access moves when a loop index grows by one, if they are few whatever the sizes."""
-        type, forms = access.attrs["field"].type, enumerate(self.index(access))
+        type, forms = access.buffer.type, enumerate(self.index(access))
         moving = [(axis, factor) for axis, form in forms for atom, factor in form.terms if atom is index]
         if len(moving) != 1:
             return None
@@ -127,23 +128,23 @@ class Survey:
         step: int = factor * (stride or 0) * type.pitch * type.unit
         return step if 0 < abs(step) <= _LONGEST_STEP else None
 
-    def steps(self, loop: Op, axis: int) -> Iterator[Step]:
+    def steps(self, loop: Parallel, axis: int) -> Iterator[Step]:
         """Of the loads and stores that could move in vectors along an axis."""
-        for access in accesses(loop.regions[0]):
-            step = self.step(access, loop.regions[0].args[axis])
-            if step and step > 0 and access.name in ("load", "store") and not is_view(access.attrs["field"]):
-                yield Step(access.attrs["field"], step)
+        for access in accesses(loop.body):
+            step = self.step(access, loop.body.args[axis])
+            if step and step > 0 and isinstance(access, (Load, Store)) and isinstance(access.buffer, FieldParam):
+                yield Step(access.buffer, step)
 
-    def width(self, loop: Op, axis: int) -> int:
+    def width(self, loop: Parallel, axis: int) -> int:
         """How many cells along an axis make whole vectors of the loop's widest field."""
         return min((VECTOR_BYTES // gcd(VECTOR_BYTES, step.bytes) for step in self.steps(loop, axis)), default=1)
 
-    def stencil_axes(self, loop: Op) -> set[int]:
+    def stencil_axes(self, loop: Parallel) -> set[int]:
         """The axes along which neighbouring iterations read the same cells."""
-        args, shifts = loop.regions[0].args, defaultdict(set)
-        for access in accesses(loop.regions[0]):
-            for form in self.index(access) if access.name == "load" else ():
+        args, shifts = loop.body.args, defaultdict(set)
+        for access in accesses(loop.body):
+            for form in self.index(access) if isinstance(access, Load) else ():
                 for atom, _ in form.terms:
                     if atom in args:
-                        shifts[access.attrs["field"].position, args.index(atom)].add(form.constant)
+                        shifts[access.buffer, args.index(atom)].add(form.constant)
         return {axis for (_, axis), found in shifts.items() if len(found) > 1}

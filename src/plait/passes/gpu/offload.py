@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from plait.ir import Function, Op, Value, types_of
-from plait.ir.machine import ACCESSES
+from plait.ir.operations import Access, Parallel
 from plait.ops import Vector
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.gpu.sections import Uses, sections
@@ -21,7 +21,7 @@ def offload(function: Function) -> Function:
 
 
 def _is_launched(op: Op) -> bool:
-    return op.name == "parallel" and "small" not in op.attrs
+    return isinstance(op, Parallel) and not op.small
 
 
 class _Offloader(Rewriter):
@@ -33,7 +33,7 @@ class _Offloader(Rewriter):
         if not self.is_host:
             super().rewrite_all(ops)
             return
-        for is_section, run in sections(ops, lambda op: op.name in ACCESSES, _is_launched):
+        for is_section, run in sections(ops, lambda op: isinstance(op, Access), _is_launched):
             if not is_section:
                 super().rewrite_all(run)
                 continue
@@ -47,7 +47,7 @@ class _Offloader(Rewriter):
         return [self.new[value] for value in wanted]
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
-        was_host, self.is_host = self.is_host, self.is_host and op.name != "parallel"
+        was_host, self.is_host = self.is_host, self.is_host and not isinstance(op, Parallel)
         results = self.copy(op, operands)
         self.is_host = was_host
         return results

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from plait._lightclass import lightclass
 from plait.ir import Function, Op, Region, Value
+from plait.ir.machine import Grid
 from plait.ops import Vector
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.gpu.workspace import Place, find
@@ -41,9 +42,9 @@ class _Outliner(Rewriter):
         self.function, self.kernels = function, list[Kernel]()
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
-        if op.name != "grid":
+        if not isinstance(op, Grid):
             return self.copy(op, operands)
-        b, body = self.b, op.regions[0]
+        b, body = self.b, op.body
         self.kernels.append(kernel := Kernel(body, body.free_values()))
         header = [*operands, *(find(b, self.function, place) for place in (Place.LOG, Place.LOG_BYTES, Place.FLAGS))]
         b.emit(

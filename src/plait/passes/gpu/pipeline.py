@@ -3,7 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from plait.ir import Function
+from plait.ir import Function, Stage
+from plait.ir.machine import Device
+from plait.ir.operations import Parallel
 from plait.passes.core.options import Machine, Report
 from plait.passes.gpu.accesses import lower_accesses
 from plait.passes.gpu.bins import copy_bins
@@ -43,27 +45,28 @@ class Lowered(NamedTuple):
 
 def lower(function: Function, report: Report) -> Lowered:
     combined = fetched = 0
-    for stage in stages(function, report):
+    for _, stage in stages(function, report):
         for op in stage.body.walk():
-            combined = max(combined, len(op.results) if "small" in op.attrs else 0)
-            fetched = max(fetched, len(op.results) if op.name == "device" else 0)
+            combined = max(combined, len(op.results) if isinstance(op, Parallel) and op.small else 0)
+            fetched = max(fetched, len(op.results) if isinstance(op, Device) else 0)
     return Lowered(*outline(stage), combined * RESULT_BYTES, fetched * 8)
 
 
-def stages(function: Function, report: Report) -> Iterator[Function]:
-    """The function after each pass."""
-    yield (function := unroll(with_workspace(function), THREAD, report))  # n-D values to elements
-    yield (function := parallelise(function, report))  # serial loops that could be parallel
-    yield (function := lower_topology(function))  # a dense field's cells are always active
-    yield (function := total_scatters(function))  # updates of one cell to a reduction
-    yield (function := copy_bins(function))  # a histogram in each block's shared memory
-    yield (function := cut_reductions(function))  # chunks for blocks, and then one block for their results
-    yield (function := offload(function))  # serial accesses to the device
-    yield (function := distribute(function, report))  # loops to grids of threads
-    yield (function := lower_accesses(function, THREAD))  # coordinates to addresses, scatters to atomics
-    yield (function := join_accesses(function))  # neighbours to 128-bit vectors
-    yield (function := prepare_divisions(function))  # divisions to multiplications
-    yield (function := insert_polls(function))  # a way out of long loops
-    yield (function := widen_halves(function))  # 16-bit floats to 32
-    yield (function := legalise(function, THREAD))  # total operations to the machine's
-    yield narrow_scalars(function)  # 64-bit integers to 32 bits
+def stages(function: Function, report: Report) -> Iterator[tuple[Stage, Function]]:
+    """The function after each pass, with the stage that it has reached."""
+    loops, grids, device = Stage.LOOPS, Stage.GRIDS, Stage.DEVICE
+    yield loops, (function := unroll(with_workspace(function), THREAD, report))  # n-D values to elements
+    yield loops, (function := parallelise(function, report))  # serial loops that could be parallel
+    yield loops, (function := lower_topology(function))  # a dense field's cells are always active
+    yield loops, (function := total_scatters(function))  # updates of one cell to a reduction
+    yield loops, (function := copy_bins(function))  # a histogram in each block's shared memory
+    yield loops, (function := cut_reductions(function))  # chunks for blocks, and then one block for their results
+    yield loops, (function := offload(function))  # serial accesses to the device
+    yield grids, (function := distribute(function, report))  # loops to grids of threads
+    yield device, (function := lower_accesses(function, THREAD))  # coordinates to addresses, scatters to atomics
+    yield device, (function := join_accesses(function))  # neighbours to 128-bit vectors
+    yield device, (function := prepare_divisions(function))  # divisions to multiplications
+    yield device, (function := insert_polls(function))  # a way out of long loops
+    yield device, (function := widen_halves(function))  # 16-bit floats to 32
+    yield device, (function := legalise(function, THREAD))  # total operations to the machine's
+    yield device, narrow_scalars(function)  # 64-bit integers to 32 bits

@@ -9,6 +9,8 @@ from functools import partial
 
 from plait import ops
 from plait.ir import Function, Op, Value
+from plait.ir.machine import Grid
+from plait.ir.operations import For, Loop, While
 from plait.ops import UINT64, Vector
 from plait.passes.gpu.grids import GridRewriter
 from plait.passes.gpu.sections import everything
@@ -23,24 +25,24 @@ def insert_polls(function: Function) -> Function:
 
 
 def _may_wait(op: Op) -> bool:
-    return op.name == "grid" and (op.operands[2].constant is None or bool(op.operands[2].constant))
+    return isinstance(op, Grid) and (op.operands[2].constant is None or bool(op.operands[2].constant))
 
 
 def _is_loop(op: Op) -> bool:
-    return op.name in ("for", "while")
+    return isinstance(op, Loop)
 
 
 class _Poller(GridRewriter):
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
         if not (_is_loop(op) and self.grid and _may_wait(self.grid)):
             return self.copy(op, operands)
-        body = op.regions[0]
-        if op.name == "while":
+        body = op.body
+        if isinstance(op, While):
             return self.b.repeat(operands[0], operands[1:], partial(self.polled, op))
         start, stop, *state = operands
         if any(map(_is_loop, body.walk())):
             return self.b.count(start, stop, state, partial(self.polled, op))
-        if op.attrs["most"] <= _SHORT:
+        if isinstance(op, For) and op.most <= _SHORT:
             return self.copy(op, operands)
 
         def stretch(first: Value, *state: Value) -> list[Vector]:
@@ -54,4 +56,4 @@ class _Poller(GridRewriter):
 
     def polled(self, loop: Op, *args: Value) -> list[Value]:
         self.b.emit("poll", [1])
-        return self.inline(loop.regions[0], *args)
+        return self.inline(loop.body, *args)

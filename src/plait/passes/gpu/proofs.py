@@ -7,11 +7,10 @@ from functools import reduce
 from plait import ops
 from plait.analysis.ranges import Facts, Interval
 from plait.ir import Op, Value
-from plait.ir.machine import ACCESSES, is_proved
+from plait.ir.operations import Access, Check, If, Parallel, Print
 from plait.ops import INT64, Vector
 from plait.passes.core.folder import Folder
 from plait.passes.gpu.sections import everything
-from plait.passes.memory.accesses import rule_of
 from plait.passes.memory.addressing import bounds_of
 from plait.storage.fieldtype import NARROW_LIMIT
 
@@ -39,10 +38,10 @@ class Proof:
         self.ranges: dict[Value, tuple[Value, Value]] = {}
         for op in every:
             rank = {"for": 1, "parallel": len(op.operands) // 2}.get(op.name, 0)
-            self.ranges.update((op.regions[0].args[k], (op.operands[k], op.operands[rank + k])) for k in range(rank))
+            self.ranges.update((op.body.args[k], (op.operands[k], op.operands[rank + k])) for k in range(rank))
         self.spans: dict[Value, Span] = {}
         self.conditions: list[Value] = []
-        is_narrow = all(op.attrs["field"].type.narrow for op in every if op.name in ACCESSES)
+        is_narrow = all(op.buffer.type.narrow for op in every if isinstance(op, Access))
         self.reach = NARROW_LIMIT if is_narrow else 2**38
         """If the proof holds, no parallel loop of the nest has a bound further from zero."""
 
@@ -56,20 +55,20 @@ class Proof:
 
     def cover(self, run: Sequence[Op]) -> None:
         for op in run:
-            if op.name in ACCESSES and not is_proved(op):
+            if isinstance(op, Access) and not op.is_proved:
                 self.access(op)
-            elif op.name == "parallel":
+            elif isinstance(op, Parallel):
                 for bound in op.operands:
                     self.require(self.span(bound), -self.reach, self.reach)
-            elif op.name == "check" and op.operands[0] not in self.own:
+            elif isinstance(op, Check) and op.operands[0] not in self.own:
                 self.conditions.append(self.new[op.operands[0]])
-            elif op.name in ("check", "print"):
+            elif isinstance(op, (Check, Print)):
                 raise _Unprovable
             for region in op.regions:
                 outside = self.spans
-                if op.name == "if" and any(inner.name in ACCESSES for inner in region.walk()):
+                if isinstance(op, If) and any(isinstance(inner, Access) for inner in region.walk()):
                     self.spans = dict(outside)
-                    self.suppose(op.operands[0], region is op.regions[0])
+                    self.suppose(op.operands[0], region is op.body)
                 self.cover(region.ops)
                 self.spans = outside
 
@@ -105,18 +104,18 @@ class Proof:
     def lengths(self, loop: Op) -> list[Value] | None:
         """The most that each axis of a loop in the nest can have."""
         try:
-            spans = [self.span(index) for index in loop.regions[0].args]
+            spans = [self.span(index) for index in loop.body.args]
         except _Unprovable:
             return None
         return [high - low + 1 for low, high in spans]
 
-    def access(self, op: Op) -> None:
-        for axis, (origin, extent) in enumerate(bounds_of(self.b, op.attrs["field"])):
-            match rule_of(op, axis):
+    def access(self, op: Access) -> None:
+        for axis, (origin, extent) in enumerate(bounds_of(self.b, op.buffer)):
+            match op.rule(axis):
                 case "error":
-                    self.require(self.span(op.operands[2 + axis]), origin, origin + extent - 1)
+                    self.require(self.span(op.index[axis]), origin, origin + extent - 1)
                 case "wrap":  # once at most
-                    self.require(self.span(op.operands[2 + axis]), origin - extent, origin + 2 * extent - 1)
+                    self.require(self.span(op.index[axis]), origin - extent, origin + 2 * extent - 1)
                     self.conditions.append(extent > 0)
                 case "clamp":
                     self.conditions.append(extent > 0)

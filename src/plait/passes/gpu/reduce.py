@@ -8,9 +8,10 @@ from functools import reduce
 
 from plait import ops
 from plait.ir import Function, Op, Value
+from plait.ir.operations import Parallel
 from plait.ops import Vector
+from plait.passes.core.buffers import load, store, view
 from plait.passes.core.rewrite import Rewriter
-from plait.passes.core.views import Views, load, store
 from plait.passes.gpu.chunks import MOST_CHUNKS, Chunks, over
 from plait.passes.gpu.nests import Survey, outermost_loops
 from plait.passes.gpu.threads import BLOCK
@@ -24,7 +25,7 @@ _CHUNK_WORK = 2**15
 
 
 def cut_reductions(function: Function) -> Function:
-    loops = {loop for loop in outermost_loops(function.body) if loop.results}
+    loops: set[Op] = {loop for loop in outermost_loops(function.body) if loop.results}
     return _Cutter(function, loops).run(function) if loops else function
 
 
@@ -32,26 +33,26 @@ class _Cutter(Rewriter):
     def __init__(self, function: Function, loops: set[Op]) -> None:
         super().__init__()
         self.function, self.loops = function, loops
-        self.survey, self.views = Survey(function), Views(self.b, function)
+        self.survey = Survey(function)
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
-        if op not in self.loops:
+        if not isinstance(op, Parallel) or op not in self.loops:
             return self.copy(op, operands)
-        b, work = self.b, ops.maximum(work_of(self.b, op.regions[0], self.new), 1)
+        b, work = self.b, ops.maximum(work_of(self.b, op.body, self.new), 1)
         cells = ops.maximum(_CHUNK_WORK // work, BLOCK if self.survey.takes_threads(op) else 1)
         chunks, scratch = Chunks(self, self.survey, op, operands, cells), find(b, self.function, Place.SCRATCH)
         strides = [reduce(ops.mul, chunks.counts[axis + 1 :], b.value(1)) for axis in range(len(chunks.counts))]
         views = [
-            self.views.bind("partial results", result.dtype, scratch + slot * RESULT_BYTES, strides)
+            view(b, self.function.fields[-1], result.dtype, strides, scratch + slot * RESULT_BYTES)
             for slot, result in enumerate(op.results)
         ]
 
         def keep(place: Sequence[Value], run: Callable[[], Sequence[Value]]) -> None:
-            for view, result in zip(views, run(), strict=True):
-                store(b, view, place, result)
+            for partials, result in zip(views, run(), strict=True):
+                store(b, partials, place, result)
 
         def fetch(*place: Value) -> list[Value]:
-            return [load(b, view, place) for view in views]
+            return [load(b, partials, place) for partials in views]
 
         chunks.each(keep)
-        return over(b, chunks.counts, fetch, reducers=op.attrs["reducers"], small=True)
+        return over(b, chunks.counts, fetch, reducers=op.reducers, small=True)

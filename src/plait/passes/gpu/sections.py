@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
 
 from plait.ir import Op, Region, Value
-from plait.ir.machine import PURE
 
 
 def everything(ops: Iterable[Op]) -> Iterator[Op]:
@@ -29,7 +28,7 @@ def sections(
             continue
         before, section, made = run[: members[0]], list[Op](), set[Value]()
         for op in run[members[0] : members[-1] + 1]:
-            if op.name in PURE and made.isdisjoint(op.operands):
+            if op.is_pure and made.isdisjoint(op.operands):
                 before.append(op)
             else:
                 section.append(op)

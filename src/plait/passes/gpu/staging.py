@@ -11,7 +11,7 @@ from itertools import takewhile
 from plait import ops
 from plait._lightclass import lightclass
 from plait.ir import Op, Value
-from plait.ir.machine import PURE, WRITES
+from plait.ir.operations import Load, Parallel
 from plait.layout import Layout, Swizzle, find_swizzle
 from plait.ops import INT32
 from plait.passes.core.rewrite import Rewriter
@@ -29,8 +29,8 @@ _SIDES = (64, 32)
 
 @lightclass
 class Staging:
-    loop: Op
-    loads: Sequence[Op]
+    loop: Parallel
+    loads: Sequence[Load]
     along: int
     against: int
     """The loop's fastest axis, and that of the loads."""
@@ -39,7 +39,7 @@ class Staging:
     """Whose groups are the tiles."""
 
     def run(self, rewriter: Rewriter, tiles: Cells, block: Value, thread: Value) -> None:
-        b, body, team = rewriter.b, self.loop.regions[0], Team(thread, rewriter.b.value(BLOCK))
+        b, body, team = rewriter.b, self.loop.body, Team(thread, rewriter.b.value(BLOCK))
         corner = tiles.corner(block)
         rooms = [Room(b, "shared", load.results[0].dtype, self.side**2) for load in self.loads]
         rows, columns = range(0, self.side, BLOCK // WARP), range(0, self.side, WARP)
@@ -71,14 +71,14 @@ def swizzle_for(side: int, itemsize: int) -> Swizzle:
     return find_swizzle(Layout(WARP, 1), Layout(WARP, side), itemsize=itemsize)
 
 
-def find_staging(survey: Survey, loop: Op) -> Staging | None:
+def find_staging(survey: Survey, loop: Parallel) -> Staging | None:
     """For an outermost loop whose body is light."""
-    body, counts, (_, lead) = loop.regions[0], survey.counts(loop), survey.lead(loop)
-    along, found = lead.digits[0][0], dict[int, list[Op]]()
-    for op in takewhile(lambda op: not any(inner.name in WRITES for inner in everything([op])), body.ops):
-        if op.name == "load":
+    body, counts, (_, lead) = loop.body, survey.counts(loop), survey.lead(loop)
+    along, found = lead.digits[0][0], dict[int, list[Load]]()
+    for op in takewhile(lambda op: not any(inner.writes for inner in everything([op])), body.ops):
+        if isinstance(op, Load):
             axes = [axis for axis, _ in survey.order_of(op, body.args).digits]
-            is_plain = all(inner.name in PURE for inner in _needed_by([op], body.ops)[:-1])
+            is_plain = all(inner.is_pure for inner in _needed_by([op], body.ops)[:-1])
             if is_plain and along in axes[1:] and axes[0] != along:
                 found.setdefault(axes[0], []).append(op)
     if not found:

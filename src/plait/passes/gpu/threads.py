@@ -1,12 +1,14 @@
 """The operations of device code, and arithmetic on the numbers of threads."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 
 from plait import ops
-from plait.ir import Type, Value
-from plait.ops import INT64, DType, Vector
+from plait.ir import Buffer, Type, Value
+from plait.ir.machine import BYTES
+from plait.ops import DType, Vector
+from plait.passes.core.buffers import address_of
 from plait.passes.core.folder import Folder
 
 WARP = 32
@@ -39,7 +41,8 @@ class Room:
     def __init__(self, b: Folder, space: Literal["shared", "local"], dtype: DType, length: int) -> None:
         self.b, self.dtype = b, dtype
         self.attrs: dict[str, Any] = {"space": space, "unit": dtype.itemsize}
-        (self.address,) = b.emit("reserve", (), [Type(INT64)], space=space, size=length * dtype.itemsize)
+        self.memory = cast(Buffer, b.emit("reserve", (), [BYTES], space=space, size=length * dtype.itemsize)[0])
+        self.address = address_of(b, self.memory)
 
     def get(self, offset: Vector) -> Value:
         return self.b.emit("read", [self.address, offset, np.True_], [Type(self.dtype)], **self.attrs)[0]

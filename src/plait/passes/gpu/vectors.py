@@ -17,10 +17,10 @@ import numpy as np
 
 from plait import ops
 from plait.analysis.affine import Form, Terms
-from plait.ir import FieldParam, Function, Op, Type, Value
-from plait.ir.machine import PURE
+from plait.ir import Buffer, Function, Op, Type, Value
+from plait.ir.machine import Aligned, Assume, Read, Write
 from plait.ops import Vector
-from plait.passes.gpu.alignment import Aligned, multiple_of
+from plait.passes.gpu.alignment import multiple_of
 from plait.passes.gpu.grids import GridRewriter
 from plait.passes.gpu.threads import VECTOR_BYTES
 from plait.storage.fieldtype import NARROW_LIMIT
@@ -32,7 +32,7 @@ _SLACK = 2**31 - NARROW_LIMIT - VECTOR_BYTES
 class _Line(NamedTuple):
     """Elements at constant offsets from one address."""
 
-    field: FieldParam
+    field: Buffer
     data: Value
     terms: Terms
 
@@ -52,8 +52,8 @@ class _Joiner(GridRewriter):
         """For each element that has been read, the mask without which it is zero."""
 
     @property
-    def aligned(self) -> Mapping[FieldParam, Aligned]:
-        return self.grid.attrs["aligned"] if self.grid else {}
+    def aligned(self) -> Mapping[Buffer, Aligned]:
+        return self.grid.aligned if self.grid else {}
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
         if op.name == "select" and self.masks.get(operands[1]) is operands[0] and _is_zero(operands[2]):
@@ -64,8 +64,8 @@ class _Joiner(GridRewriter):
     def rewrite_all(self, ops: Sequence[Op]) -> None:
         kinds, kind = [], ""
         for op in ops:
-            if op.name not in PURE and op.name != "assume":
-                kind = op.name if "field" in op.attrs and op.name in ("read", "write") else ""
+            if not op.is_pure and not isinstance(op, Assume):
+                kind = op.name if isinstance(op, (Read, Write)) and op.field else ""
             kinds.append(kind)
         for kind, pairs in groupby(zip(kinds, ops, strict=True), lambda pair: pair[0]):
             {"read": self.reads, "write": self.writes, "": super().rewrite_all}[kind]([op for _, op in pairs])
@@ -81,12 +81,12 @@ class _Joiner(GridRewriter):
         rounds, waits = defaultdict[int, list[Op]](list), dict[Value, int]()
         for op in run:
             number = max((waits.get(operand, 0) for operand in op.operands), default=0)
-            waits[op.results[0]] = number + (op.name == "read")
+            waits[op.results[0]] = number + (isinstance(op, Read))
             rounds[number].append(op)
         for _, ready in sorted(rounds.items()):
-            super().rewrite_all([op for op in ready if op.name != "read"])
+            super().rewrite_all([op for op in ready if not isinstance(op, Read)])
             lines: dict[_Line, dict[int, list[Op]]] = defaultdict(lambda: defaultdict(list))
-            for op in (op for op in ready if op.name == "read"):
+            for op in (op for op in ready if isinstance(op, Read)):
                 line, offset = self.place(op)
                 lines[line][offset].append(op)
             for line, readers in lines.items():
@@ -107,8 +107,8 @@ class _Joiner(GridRewriter):
 
     def writes(self, run: Sequence[Op]) -> None:
         """Only writes that follow each other on one line are joined, since two lines may be one in memory."""
-        super().rewrite_all([op for op in run if op.name != "write"])
-        for line, own in groupby((op for op in run if op.name == "write"), lambda op: self.place(op)[0]):
+        super().rewrite_all([op for op in run if not isinstance(op, Write)])
+        for line, own in groupby((op for op in run if isinstance(op, Write)), lambda op: self.place(op)[0]):
             writers: dict[int, Op] = {}
             for op in own:
                 if (offset := self.place(op)[1]) in writers:

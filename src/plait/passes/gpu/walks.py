@@ -5,11 +5,12 @@ from functools import partial, reduce
 from itertools import product
 
 from plait import ops
-from plait.ir import Op, Value, types_of
+from plait.ir import Value, types_of
+from plait.ir.operations import Parallel
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.gpu.cells import Cells
 from plait.passes.gpu.even_odd import Totals, Trees
-from plait.passes.gpu.groups import Plan
+from plait.passes.gpu.groups import ThreadPlan
 from plait.passes.gpu.jam import MOST_OPERATIONS, Jam, Point
 from plait.passes.gpu.nests import size_of
 from plait.passes.gpu.threads import WARP, Team, bits_for, ceiling, power_of_two
@@ -25,16 +26,16 @@ class Walk:
     def __init__(
         self,
         rewriter: Rewriter,
-        loop: Op,
+        loop: Parallel,
         bounds: Sequence[Value],
         announce: Callable[[Value], None],
         *,
         is_ordered: bool,
         is_jammed: bool,
     ) -> None:
-        self.rewriter, self.b, self.body = rewriter, rewriter.b, loop.regions[0]
+        self.rewriter, self.b, self.body = rewriter, rewriter.b, loop.body
         self.starts, self.stops = bounds[: len(bounds) // 2], bounds[len(bounds) // 2 :]
-        self.trees = Trees(self.b, loop.attrs["reducers"], types_of(loop.results), is_ordered=is_ordered)
+        self.trees = Trees(self.b, loop.reducers, types_of(loop.results), is_ordered=is_ordered)
         self.announce, self.is_jammed = announce, is_jammed
 
     def visit(self, points: Sequence[Point]) -> list[Totals]:
@@ -60,7 +61,7 @@ class Walk:
         self.announce(first)
         self.visit([point for repeat in range(repeats) for point in cells.points(first + WARP * repeat)])
 
-    def reduce(self, team: Team, plan: Plan) -> Totals:
+    def reduce(self, team: Team, plan: ThreadPlan) -> Totals:
         """The groups are numbered by the bits of their coordinates side by side, which makes one tree of all axes."""
         b, trees, sides = self.b, self.trees, plan.grouping.sides
         axes = [axis for axis, _ in plan.grouping.digits]

@@ -3,14 +3,10 @@
 from dataclasses import replace
 from enum import IntEnum
 
-import numpy as np
-
-from plait.ir import FieldParam, Function, Type, Value
-from plait.ops import INT64
+from plait.ir import FieldParam, Function, Value
+from plait.ir.machine import BYTES
+from plait.passes.core.buffers import word
 from plait.passes.core.folder import Folder
-from plait.storage import FieldType, Stage
-
-_TYPE = FieldType(np.dtype(np.uint8), 1, (None,), (None,), Stage((), None), 1)
 
 
 class Place(IntEnum):
@@ -26,8 +22,8 @@ class Place(IntEnum):
 
 
 def with_workspace(function: Function) -> Function:
-    return replace(function, fields=(*function.fields, FieldParam(len(function.fields), "workspace", _TYPE)))
+    return replace(function, fields=(*function.fields, FieldParam(len(function.fields), "workspace", BYTES)))
 
 
 def find(b: Folder, function: Function, place: Place) -> Value:
-    return b.emit("word", (), [Type(INT64)], field=function.fields[-1], position=int(place))[0]
+    return word(b, function.fields[-1], place)

@@ -3,43 +3,42 @@
 from collections.abc import Container, Sequence
 
 from plait import ops
-from plait.ir import FieldParam, Op, Value
+from plait.ir import Buffer, FieldParam, Value
+from plait.ir.machine import Planned
+from plait.ir.operations import Load, Store
 from plait.passes.core.folder import Folder
-from plait.passes.core.views import is_placed_late
 from plait.passes.loops.lookahead import element_number
 from plait.passes.memory.overlap import is_strided
-from plait.passes.schedule.plan import is_by_rows
 from plait.passes.schedule.tasks import Range
 
 _BAND_CELLS = 2**14
 
 
-def is_banded(loop: Op) -> bool:
+def is_banded(loop: Planned) -> bool:
     """Whether an outermost loop is over rows in three dimensions, and reads some field more than once."""
-    loads = [op.attrs["field"].position for op in loop.regions[0].walk() if op.name == "load"]
-    return len(loop.regions[0].args) == 3 and is_by_rows(loop) and len(loads) > len(set(loads))
+    loads = [op.buffer for op in loop.body.walk() if isinstance(op, Load)]
+    return len(loop.body.args) == 3 and loop.is_by_rows and len(loads) > len(set(loads))
 
 
-def band_rows(b: Folder, loop: Op, row: Range) -> Value:
+def band_rows(b: Folder, loop: Planned, row: Range) -> Value:
     """The most rows of a plane that a task should take. `row` counts the groups along one."""
-    rows: Value = ops.maximum(_BAND_CELLS // loop.attrs["walk"].width // b.assume(row[1] - row[0], 1, 2**62), 16)
+    rows: Value = ops.maximum(_BAND_CELLS // loop.plan.width // b.assume(row[1] - row[0], 1, 2**62), 16)
     return rows
 
 
-def look_rows_ahead(b: Folder, loop: Op, corner: Sequence[Value], streamed: Container[FieldParam]) -> None:
+def look_rows_ahead(b: Folder, loop: Planned, corner: Sequence[Value], streamed: Container[Buffer]) -> None:
     """Prefetch two rows on, in the one plane of each field that is not yet in the cache."""
-    body, (_, across, through) = loop.regions[0], loop.attrs["walk"].order
-    planes: dict[FieldParam, int] = {}
-    for op in body.walk():
-        field = op.attrs["field"] if op.name in ("load", "store") else None
+    body, (_, across, through) = loop.body, loop.plan.order
+    planes: dict[Buffer, int] = {}
+    for op in body.find(Load, Store):
+        field = op.buffer
         if (
-            field
+            isinstance(field, FieldParam)
             and is_strided(field)
-            and not is_placed_late(field)
             and field.type.rank == len(corner)
             and field not in streamed
         ):
-            shift = _shift(op.operands[2 + through], body.args[through])
+            shift = _shift(op.index[through], body.args[through])
             planes[field] = max(planes.get(field, 0), shift)
     for field, shift in planes.items():
         index = list(corner)

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 from plait import ops
 from plait.analysis.affine import Form
 from plait.ir import Op, Region, Value
-from plait.ir.machine import ACCESSES
+from plait.ir.operations import Access, For
 from plait.ops import INT64, PRIMITIVES, Vector
 from plait.passes.core.folder import Folder
 from plait.passes.loops.interior import FAR, Interior, clamped
@@ -135,9 +135,9 @@ def _unlimited(interior: Interior, name: str, x: Value, y: Value, *, is_limit: b
 def _indices(body: Region) -> frozenset[Value]:
     """The values that become an index, perhaps after being limited or chosen, or that are both ends of a window."""
     inner = list(body.walk())
-    pending = [index for op in inner if op.name in ACCESSES for index in op.operands[2:]]
+    pending = [index for op in inner if isinstance(op, Access) for index in op.index]
     own = {*body.args, *(result for op in inner for result in op.results)}
-    windows = {op.regions[0].args[0]: op.operands[:2] for op in inner if op.name == "for" and own >= {*op.operands[:2]}}
+    windows = {op.body.args[0]: op.operands[:2] for op in inner if isinstance(op, For) and own >= {*op.operands[:2]}}
     found = set()
     while pending:
         value = pending.pop()

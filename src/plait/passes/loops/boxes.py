@@ -9,8 +9,11 @@ import numpy as np
 
 from plait import ops
 from plait.analysis.ranges import Interval
-from plait.ir import Op, Region, Type, Value, types_of
-from plait.ir.machine import ACCESSES, PURE
+from plait.ir import Region, Type, Value, types_of
+from plait.ir.machine import Planned
+from plait.ir.operations import Access, If, Load, Store
+from plait.ir.plan import Plan, Step
+from plait.passes.core.options import Machine
 from plait.passes.core.parts import any_marked
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.loops.bands import look_rows_ahead
@@ -19,7 +22,6 @@ from plait.passes.loops.rows import Row, run_row
 from plait.passes.loops.streams import Streams
 from plait.passes.memory.addressing import block_shape
 from plait.passes.memory.trees import Tree
-from plait.passes.schedule.plan import Step, Walk, is_by_rows, sparse_field
 from plait.passes.schedule.ranges import anchors_of, box_ranges
 from plait.passes.schedule.tasks import Range, identities
 
@@ -36,26 +38,34 @@ _MANY_ACCESSES = 16
 
 
 class Boxes:
-    """Its ranges count boxes along `walk.order` and then, if the loop is sparse, listed blocks."""
+    """Its ranges count boxes along `plan.order` and then, if the loop is sparse, listed blocks."""
 
-    def __init__(self, walker: Rewriter, streams: Streams, op: Op, operands: Sequence[Value]) -> None:
+    def __init__(
+        self, walker: Rewriter, streams: Streams, machine: Machine, op: Planned, operands: Sequence[Value]
+    ) -> None:
         self.walker, self.b, self.streams, self.op = walker, walker.b, streams, op
-        self.walk: Walk = op.attrs["walk"]
-        self.sparse = sparse_field(op)
-        self.reducers: Sequence[str] = op.attrs["reducers"]
-        rank = len(self.walk.order)
-        self.starts, self.stops, self.lows, self.highs = (list(operands[k * rank : (k + 1) * rank]) for k in range(4))
-        self.anchors = anchors_of(self.b, self.walk, self.starts)
+        self.plan: Plan = op.plan
+        self.sparse = op.sparse
+        self.reducers: Sequence[str] = op.reducers
+        rank = len(self.plan.order)
+        outputs = op.on(operands).outputs
+        bounds = operands[: len(operands) - len(outputs)]
+        self.starts, self.stops, self.lows, self.highs = (list(bounds[k * rank : (k + 1) * rank]) for k in range(4))
+        self.anchors = anchors_of(self.b, self.plan, self.starts)
         self.is_narrowed = [False] * rank
-        self.leaves: Sequence[Leaf] = op.attrs.get("into", ())
+        self.leaves: Sequence[Leaf] = ()
+        if outputs:
+            from plait.passes.reductions.subtrees import leaves_of
+
+            self.leaves = leaves_of(op.on(operands), machine)
         self.is_banded = False
         if self.lows:
             self.shrink_interior()
 
     def shrink_interior(self) -> None:
         """The interior must also lie inside the loop, wherever a box could stick out of it."""
-        fields = [op.attrs["field"] for op in self.op.regions[0].walk() if op.name in ACCESSES]
-        for axis, lanes in enumerate(self.walk.extents(self.walk.lanes)):
+        fields = [op.buffer for op in self.op.body.walk() if isinstance(op, Access)]
+        for axis, lanes in enumerate(self.plan.extents(self.plan.lanes)):
             low, high = ops.maximum(self.lows[axis], -_UNBOUNDED), ops.minimum(self.highs[axis], _UNBOUNDED)
             if self.may_stick_out(axis):
                 low, high = ops.maximum(low, self.starts[axis]), ops.minimum(high, self.stops[axis])
@@ -65,14 +75,14 @@ class Boxes:
             self.lows[axis], self.highs[axis] = ops.minimum(low, _UNBOUNDED), ops.maximum(high, -_UNBOUNDED)
 
     def may_stick_out(self, axis: int) -> bool:
-        return self.walk.box[axis] > 1 or self.sparse is not None
+        return self.plan.box[axis] > 1 or self.sparse is not None
 
     def ranges(self, blocks: Value | None) -> list[Range]:
         return box_ranges(self.b, self.op, self.starts, self.stops, blocks)
 
     def run(self, blocks: Value | None, ranges: Sequence[Range]) -> State:
         """Visit the boxes in some ranges, and give the results of the reductions over them."""
-        b, lanes = self.b, (self.walk.width,) if self.walk.lanes else ()
+        b, lanes = self.b, (self.plan.width,) if self.plan.lanes else ()
         state: State = b.values(identities(self.reducers, [Type(r.dtype, lanes or r.shape) for r in self.op.results]))
         if blocks is None:
             state = self.boxes(ranges, self.anchors, state)
@@ -87,15 +97,15 @@ class Boxes:
         return self.boxes(ranges, corner, state)
 
     def boxes(self, ranges: Sequence[Range], corner: Sequence[Value], state: State) -> State:
-        walk = self.walk
+        plan = self.plan
         if not ranges:
-            return self.steps(walk.rolled, corner, state, self.subtrees if self.leaves else self.group)
-        axis = walk.order[len(ranges) - 1]
-        if len(ranges) == 1 and self.lows and is_by_rows(self.op):
+            return self.steps(plan.rolled, corner, state, self.subtrees if self.leaves else self.group)
+        axis = plan.order[len(ranges) - 1]
+        if len(ranges) == 1 and self.lows and self.op.is_by_rows:
             return self.row(axis, ranges[0], corner, state)
 
         def box(number: Value, *state: Value) -> State:
-            return self.boxes(ranges[:-1], _moved(corner, axis, number * walk.box[axis]), state)
+            return self.boxes(ranges[:-1], _moved(corner, axis, number * plan.box[axis]), state)
 
         return self.b.count(*ranges[-1], state, box)
 
@@ -108,38 +118,39 @@ class Boxes:
         )
 
     def group(self, corner: Sequence[Value], state: State) -> State:
-        edge = partial(self.steps, self.walk.unrolled, corner, state, self.near_edge)
+        edge = partial(self.steps, self.plan.unrolled, corner, state, self.near_edge)
         if not self.lows:
             return edge()
-        is_inside = self.is_interior(corner, self.walk.order)
+        is_inside = self.is_interior(corner, self.plan.order)
         return self.b.when(is_inside, partial(self.unless_empty, corner, state), edge, likely=True)
 
     def near_edge(self, corner: Sequence[Value], state: State) -> State:
         """One visit of a group that is not all interior. In a dense tile at the field's edge, most still are."""
         edge = partial(self.edge, corner, state)
-        if not (self.lows and self.walk.unrolled) or self.sparse:
+        if not (self.lows and self.plan.unrolled) or self.sparse:
             return edge()
-        is_inside = self.is_interior(corner, self.walk.order, self.walk.extents(self.walk.lanes))
+        is_inside = self.is_interior(corner, self.plan.order, self.plan.extents(self.plan.lanes))
         return self.b.when(is_inside, partial(self.interior, corner, state, is_single=True), edge)
 
     def unless_empty(self, corner: Sequence[Value], state: State) -> State:
         """The interior of a group, which one test passes over if the loop's masks have none of its cells."""
-        masks, interior = self.op.attrs.get("masks"), partial(self.interior, corner, state)
-        if masks is None or not self.walk.lanes or self.leaves:
+        interior = partial(self.interior, corner, state)
+        if not (self.op.masked and self.plan.lanes and not self.leaves and (loads := self.op.body.find(Load))):
             return interior()
-        offsets = np.array(self.walk.offsets(self.walk.lanes + self.walk.unrolled)).T
+        masks = self.walker.buffer(loads[0])
+        offsets = np.array(self.plan.offsets(self.plan.lanes + self.plan.unrolled)).T
         index = [at + steps for at, steps in zip(corner, offsets, strict=True)]
         return self.b.when(any_marked(self.b, masks, index), interior, lambda: state)
 
     def subtrees(self, corner: Sequence[Value], state: State) -> State:
         """A group whose state is followed by a queue of what its visits gave for the leaves."""
         count = len(self.leaves)
-        queue = identities(self.reducers[-count:], types_of(state[-count:])) * self.walk.unrolled[0].size
+        queue = identities(self.reducers[-count:], types_of(state[-count:])) * self.plan.unrolled[0].size
         look_ahead(self.b, self.op, corner, self.walker.new)
         results = self.group(corner, [*state, *self.b.values(queue)])
         place = [at - start for at, start in zip(corner, self.starts, strict=True)]
         for number, leaf in enumerate(self.leaves):
-            leaf.store(self.b, self.walk, place, results[len(state) + number :: count])
+            leaf.store(self.b, self.plan, place, results[len(state) + number :: count])
         return results[: len(state)]
 
     def row(self, axis: int, boxes: Range, corner: Sequence[Value], state: State) -> State:
@@ -150,17 +161,17 @@ class Boxes:
             def along(streams: bool) -> State:
                 lines = self.streams.lines(self.op, corner) if streams else None
                 bounds = self.stops[axis], self.lows[axis], self.highs[axis]
-                row = Row(corner[axis], self.walk.box[axis], boxes, *bounds, lines)
+                row = Row(corner[axis], self.plan.box[axis], boxes, *bounds, lines)
                 visits = (partial(at, visit) for visit in (self.interior, self.streaming, partial(self.edge, body=end)))
                 return run_row(self.b, self.op, row, is_inside, state, *visits)
 
             return self.b.when(self.streams.of_rows(self.op), partial(along, True), partial(along, False))
 
         def outside(box: Value, *state: Value) -> State:
-            return at(self.edge, corner[axis] + box * self.walk.box[axis], state)
+            return at(self.edge, corner[axis] + box * self.plan.box[axis], state)
 
         edge, _, *rim = self.op.regions
-        is_inside = self.is_interior(corner, self.walk.order[1:])
+        is_inside = self.is_interior(corner, self.plan.order[1:])
         if not rim:
             return run(is_inside, edge)
         edges = partial(self.b.count, *boxes, state, outside)
@@ -168,7 +179,7 @@ class Boxes:
 
     def is_interior(self, corner: Sequence[Value], axes: Sequence[int], extents: Sequence[int] = ()) -> Value:
         """Whether a group is, or a box of other extents."""
-        result, extents = self.b.value(True), extents or self.walk.group
+        result, extents = self.b.value(True), extents or self.plan.group
         for axis in reversed(axes):
             result &= (corner[axis] >= self.lows[axis]) & (corner[axis] <= self.highs[axis] - extents[axis])
         return result
@@ -180,7 +191,7 @@ class Boxes:
         ]
         if self.is_banded:
             look_rows_ahead(b, self.op, corner, self.streams.fields)
-        for offset in self.walk.offsets(() if is_single else self.walk.unrolled):
+        for offset in self.plan.offsets(() if is_single else self.plan.unrolled):
             index = self.index([coordinate + shift for coordinate, shift in zip(corner, offset, strict=True)])
             state = self.visit(self.op.regions[1], b.value(True), index, state)
         return state
@@ -202,16 +213,16 @@ class Boxes:
         return b.compute(rest.plus(b.facts.scalar_form(known), common))
 
     def edge(self, corner: Sequence[Value], state: State, body: Region | None = None) -> State:
-        body = body or self.op.regions[0]
+        body = body or self.op.body
         if self.has_scalar_edge(body):
-            return self.steps(self.walk.lanes, corner, state, partial(self.masked, body))
+            return self.steps(self.plan.lanes, corner, state, partial(self.masked, body))
         return self.masked(body, self.index(corner), state)
 
     def has_scalar_edge(self, body: Region) -> bool:
         """Masking each of many accesses takes long to compile, and gains little if a loop has only its two ends."""
         inner = list(body.walk())
-        is_plain = not self.reducers and all(op.name in PURE or op.name in ("load", "store", "if") for op in inner)
-        return is_plain and len(body.args) == 1 and sum(op.name in ACCESSES for op in inner) > _MANY_ACCESSES
+        is_plain = not self.reducers and all(op.is_pure or isinstance(op, (Load, Store, If)) for op in inner)
+        return is_plain and len(body.args) == 1 and sum(isinstance(op, Access) for op in inner) > _MANY_ACCESSES
 
     def masked(self, body: Region, index: Sequence[Value], state: State) -> State:
         uniform, lanes = self.b.value(True), self.b.value(True)
@@ -229,7 +240,7 @@ class Boxes:
         return self.absorb(state, neutral) if self.leaves else state
 
     def index(self, corner: Sequence[Value]) -> list[Value]:
-        offsets = np.array(self.walk.offsets(self.walk.lanes)).T
+        offsets = np.array(self.plan.offsets(self.plan.lanes)).T
         return [at + steps if steps.any() else at for at, steps in zip(corner, offsets, strict=True)]
 
     def visit(self, body: Region, mask: Value, index: Sequence[Value], state: State) -> State:
@@ -237,7 +248,7 @@ class Boxes:
         if any(coordinate.shape for coordinate in index):
             intervals = [b.facts.interval(coordinate) for coordinate in index]
             region = b.nest("loop", types_of(body.args), partial(self.walker.inline, body), intervals)
-            mask = ops.broadcast(mask, (self.walk.width,))
+            mask = ops.broadcast(mask, (self.plan.width,))
             types = types_of(state[: len(self.reducers)])
             results = b.emit("lanes", [mask, *index], types, [region])
             neutral = identities(self.reducers, types)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from plait.analysis.ranges import Facts
 from plait.ir import Function, Op, Value
-from plait.ir.machine import WRITES
+from plait.ir.operations import For, If, Load, Store
 from plait.ops import Vector, kind
 from plait.passes.core.rewrite import Rewriter
 
@@ -27,41 +27,43 @@ class _Recurrence(NamedTuple):
 
 
 def carry_stores(function: Function) -> Function:
-    loops = {op: pairs for op in function.body.walk() if op.name == "for" and (pairs := _candidates(op))}
+    loops: dict[Op, tuple[Store, list[Load]]] = {
+        op: pairs for op in function.body.walk() if isinstance(op, For) and (pairs := _candidates(op))
+    }
     if not loops:
         return function
     facts, found = Facts.of(function.body), {}
     for loop, (store, loads) in loops.items():
         if loads := [load for load in loads if _follows(facts, loop, store, load)]:
-            found[loop] = _Recurrence(store.operands[1], loads)
+            found[loop] = _Recurrence(store.value, loads)
     return _Carrier(found).run(function) if found else function
 
 
-def _candidates(loop: Op) -> tuple[Op, list[Op]] | None:
+def _candidates(loop: Op) -> tuple[Store, list[Load]] | None:
     """The store that is a small loop's last write, and the loads from its field before the first."""
-    body = loop.regions[0]
+    body = loop.body
     inner = list(body.walk())
-    writes = [op for op in inner if op.name in WRITES]
-    if len(inner) > _SMALL_BODY or any(op.regions and op.name != "if" for op in inner) or not writes:
+    writes = [op for op in inner if op.writes]
+    if len(inner) > _SMALL_BODY or any(op.regions and not isinstance(op, If) for op in inner) or not writes:
         return None
     store = writes[-1]
-    if store.name != "store" or not _is_plain(store) or store not in body.ops or kind(store.operands[1].dtype) != "f":
+    if (
+        not isinstance(store, Store)
+        or not store.is_unconditional
+        or store not in body.ops
+        or kind(store.value.dtype) != "f"
+    ):
         return None
     before = takewhile(lambda op: op is not writes[0], inner)
-    loads = [op for op in before if op.name == "load" and op.attrs["field"] is store.attrs["field"] and _is_plain(op)]
+    loads = [op for op in before if isinstance(op, Load) and op.buffer is store.buffer and op.is_unconditional]
     return (store, loads) if loads else None
 
 
-def _is_plain(access: Op) -> bool:
-    mask = access.operands[0]
-    return not mask.shape and mask.constant is not None and bool(mask.constant) and not access.attrs["clip"]
-
-
-def _follows(facts: Facts, loop: Op, store: Op, load: Op) -> bool:
+def _follows(facts: Facts, loop: Op, store: Store, load: Load) -> bool:
     """Whether a load reads the cell that the iteration before has stored to."""
-    body = loop.regions[0]
+    body = loop.body
     counter, changing = body.args[0], {*body.args[1:], *(result for op in body.walk() for result in op.results)}
-    for written, read in zip(store.operands[2:], load.operands[2:], strict=True):
+    for written, read in zip(store.index, load.index, strict=True):
         form = facts.scalar_form(read)
         factors = dict(form.terms)
         if not changing.isdisjoint(factors) or form.shifted(factors.get(counter, 0)) != facts.scalar_form(written):
@@ -81,7 +83,7 @@ class _Carrier(Rewriter):
             return [self.carried[op]]
         if op not in self.recurrences:
             return self.copy(op, operands)
-        (stored, loads), body, (start, stop, *state) = self.recurrences[op], op.regions[0], operands
+        (stored, loads), body, (start, stop, *state) = self.recurrences[op], op.body, operands
 
         def iteration(*args: Value) -> list[Value]:
             return [*self.inline(body, *args), self.new[stored]]

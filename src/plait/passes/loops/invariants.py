@@ -10,10 +10,10 @@ from itertools import islice, takewhile
 from typing import NamedTuple
 
 from plait import ops
-from plait.ir import FieldParam, Op, Region, Value
-from plait.ir.machine import ACCESSES, PURE, WRITES
+from plait.ir import Buffer, FieldParam, Op, Region, Value
+from plait.ir.operations import Access, Load
 from plait.ops import kind
-from plait.passes.core import views
+from plait.passes.core.buffers import load
 from plait.passes.core.folder import Folder
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.memory.addressing import bounds_of
@@ -31,37 +31,37 @@ class Hoisted(NamedTuple):
 def hoist_loads(rewriter: Rewriter, body: Region) -> Hoisted:
     """Emit the loads of an old body here."""
     b, inner = rewriter.b, list(body.walk())
-    written = {op.attrs["field"].position: op.attrs["field"] for op in inner if op.name in ACCESSES - {"load"}}
+    written = dict.fromkeys(op.buffer for op in inner if isinstance(op, Access) and not isinstance(op, Load))
     needed = _needed(_fixed(body, inner, {*written}))
-    # Another iteration may as well write later. Only a write of its own, through another field, must be seen.
-    early = {*takewhile(lambda op: op.name not in WRITES, inner)} - _inside(inner, "for")
-    late = [op.attrs["field"] for op in needed if op.name == "load" and op not in early]
-    targets = [field for field in written.values() if not field.type.sparse and not views.is_placed_late(field)]
-    is_valid, loads = are_apart(b, targets, late, may_interleave=True), {}
+    # Only this iteration's earlier stores, through another field, can invalidate a hoisted load.
+    early = {*takewhile(lambda op: not op.writes, inner)} - _inside(inner, "for")
+    late = [op.buffer for op in needed if isinstance(op, Load) and op not in early]
+    targets = [field for field in written if not field.type.sparse and isinstance(field, FieldParam)]
+    is_valid, loads = are_apart(b, targets, late, may_interleave=True), dict[Op, Value]()
     for op in needed:
         operands = [rewriter.new[operand] for operand in op.operands]
-        if op.name == "load":
-            is_inside, loads[op] = _read_if_inside(b, op.attrs["field"], operands[2:])
+        if isinstance(op, Load):
+            is_inside, loads[op] = _read_if_inside(b, op.buffer, operands[3:])
             is_valid &= is_inside
         rewriter.new[op.results[0]] = loads[op] if op in loads else rewriter.copy(op, operands)[0]
     return Hoisted(loads, is_valid)
 
 
-def _read_if_inside(b: Folder, field: FieldParam, index: Sequence[Value]) -> tuple[Value, Value]:
+def _read_if_inside(b: Folder, field: Buffer, index: Sequence[Value]) -> tuple[Value, Value]:
     axes = zip(index, bounds_of(b, field), strict=True)
     is_inside = reduce(ops.and_, ((at >= low) & (at < low + size) for at, (low, size) in axes), b.value(True))
-    return is_inside, b.when(is_inside, lambda: [views.load(b, field, index)], lambda: [field.type.dtype.type(0)])[0]
+    return is_inside, b.when(is_inside, lambda: [load(b, field, index)], lambda: [field.type.dtype.type(0)])[0]
 
 
 def _inside(inner: Sequence[Op], loop: str) -> set[Op]:
-    return {each for op in inner if op.name == loop for each in op.regions[0].walk()}
+    return {each for op in inner if op.name == loop for each in op.body.walk()}
 
 
-def _fixed(body: Region, inner: Sequence[Op], written: set[int]) -> list[Op]:
+def _fixed(body: Region, inner: Sequence[Op], written: set[Buffer]) -> list[Op]:
     """The operations whose results no iteration changes. A `while` loop may be waiting for another thread's write."""
     changing, waiting, found = set(body.args), _inside(inner, "while"), []
     for op in inner:
-        is_plain = op.name in PURE or (_is_plain_load(op, written) and op not in waiting)
+        is_plain = op.is_pure or (_is_plain_load(op, written) and op not in waiting)
         if is_plain and changing.isdisjoint(op.operands):
             found.append(op)
         else:
@@ -69,17 +69,17 @@ def _fixed(body: Region, inner: Sequence[Op], written: set[int]) -> list[Op]:
     return found
 
 
-def _is_plain_load(op: Op, written: set[int]) -> bool:
-    if op.name != "load" or op.results[0].shape or op.operands[0].constant is None or op.attrs["clip"]:
+def _is_plain_load(op: Op, written: set[Buffer]) -> bool:
+    if not isinstance(op, Load) or op.results[0].shape or op.mask.constant is None or op.clip:
         return False
-    field = op.attrs["field"]
-    return not (field.type.sparse or views.is_placed_late(field) or field.position in written)
+    field = op.buffer
+    return isinstance(field, FieldParam) and not field.type.sparse and field not in written
 
 
 def _needed(fixed: list[Op]) -> list[Op]:
     """The loads that are worth it, and what they need. A float that is only broadcast comes as well from memory."""
     used = {operand for op in fixed for operand in op.operands}
-    loads = (op for op in fixed if op.name == "load" and (op.results[0] in used or kind(op.results[0].dtype) != "f"))
+    loads = (op for op in fixed if isinstance(op, Load) and (op.results[0] in used or kind(op.results[0].dtype) != "f"))
     wanted = {op.results[0] for op in islice(loads, _MOST_LOADS)}
     for op in reversed(fixed):
         if op.results[0] in wanted:

@@ -11,14 +11,14 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from plait.ir import Function, Op, Region, Value, types_of
-from plait.ir.machine import ACCESSES, is_proved
+from plait.ir.machine import Lanes, Planned
+from plait.ir.operations import Access, For, Load, Parallel
 from plait.ops import Vector
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.loops.borders import Borders
 from plait.passes.loops.interior import FAR, Interior
 from plait.passes.loops.invariants import hoist_loads
 from plait.passes.memory.addressing import bounds_of
-from plait.passes.schedule.plan import is_by_rows
 
 _SMALL_BODY = 128
 
@@ -43,24 +43,24 @@ class _Partitioner(Rewriter):
         self.at_edge = False
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
-        if op.name == "parallel" and not any(inner.name in ("parallel", "lanes") for inner in op.regions[0].walk()):
+        if isinstance(op, Planned) and not any(isinstance(inner, (Parallel, Lanes)) for inner in op.body.walk()):
             return self.split(op, operands)
         if self.version is None:
-            if self.at_edge and op.name in ACCESSES:
+            if self.at_edge and isinstance(op, Access):
                 return self.copy(op, operands, at_edge=True)
             return self.copy(op, operands)
         interior, borders, loads = self.version
         if op in loads:
             return [loads[op]]
-        if op.name in ACCESSES:
+        if isinstance(op, Access):
             return self.access(interior, op, operands)
-        if op.name == "for":
+        if isinstance(op, For):
             return self.serial(interior, op, operands)
         simpler = borders.within(interior, op, operands)
         return self.copy(op, operands) if simpler is None else [simpler]
 
-    def split(self, op: Op, bounds: list[Value]) -> Sequence[Value]:
-        b, walk, old = self.b, op.attrs["walk"], op.regions[0]
+    def split(self, op: Planned, operands: list[Value]) -> Sequence[Value]:
+        b, plan, old, bounds = self.b, op.plan, op.body, operands[: 2 * op.rank]
         borders, hoisted = Borders(b, old, bounds), hoist_loads(self, old)
         self.at_edge = True
         edge = self.loop_body(bounds, old)
@@ -76,24 +76,24 @@ class _Partitioner(Rewriter):
             self.version = None
             return region
 
-        interior = Interior(b, len(old.args), walk.order[-1], None)
+        interior = Interior(b, len(old.args), plan.order[-1], None)
         regions, inner = [edge, proved(interior)], list(old.walk())
-        has_rim = len(old.args) > 1 and walk.lanes and is_by_rows(op)
-        if has_rim and len(inner) <= _SMALL_BODY and any(access.name == "load" for access in inner):
-            rim = Interior(b, len(old.args), walk.order[-1], walk.order[0])
+        has_rim = len(old.args) > 1 and plan.lanes and op.is_by_rows
+        if has_rim and len(inner) <= _SMALL_BODY and any(isinstance(access, Load) for access in inner):
+            rim = Interior(b, len(old.args), plan.order[-1], plan.order[0])
             regions.append(proved(rim))
             interior.intersect(rim)  # the rim has branches that the interior lacks
         interior.insist(hoisted.is_valid)
-        operands = [*bounds, *interior.lows, *interior.highs]
-        return b.emit("parallel", operands, types_of(op.results), regions, **op.attrs)
+        operands = [*bounds, *interior.lows, *interior.highs, *operands[len(bounds) :]]
+        return b.emit("partitioned", operands, types_of(op.results), regions, **op.attrs)
 
-    def access(self, interior: Interior, op: Op, operands: list[Value]) -> Sequence[Value]:
-        field, at_edge = op.attrs["field"], interior.rim is not None
-        if is_proved(op):
+    def access(self, interior: Interior, op: Access, operands: list[Value]) -> Sequence[Value]:
+        field, at_edge = op.buffer, interior.rim is not None
+        if op.is_proved:
             return self.copy(op, operands, at_edge=at_edge)
         require = interior.require if field.type.sparse else interior.require_unless_idle
         ranges = enumerate(bounds_of(self.b, field))
-        proved = [axis for axis, (low, size) in ranges if require(operands[2 + axis], low, low + size)]
+        proved = [axis for axis, (low, size) in ranges if require(operands[3 + axis], low, low + size)]
         return self.copy(op, operands, proved=frozenset(proved), at_edge=at_edge)
 
     def serial(self, interior: Interior, op: Op, operands: list[Value]) -> Sequence[Value]:
@@ -108,6 +108,6 @@ class _Partitioner(Rewriter):
             are_fixed = interior.is_fixed(start) and interior.is_fixed(stop)
             if counter.op is None and are_fixed and not interior.is_fixed(counter):
                 interior.counters[counter] = b.facts.scalar_form(start), b.facts.scalar_form(stop).shifted(-1)
-            return self.inline(op.regions[0], counter + shift, *carried)
+            return self.inline(op.body, counter + shift, *carried)
 
         return b.count(start, stop, state, body)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from plait import ops
 from plait.ir import Op, Value
-from plait.ir.machine import ACCESSES
+from plait.ir.operations import Access, Atomic, Load, Print, Scatter, Store
 from plait.passes.core.folder import Folder
 from plait.passes.memory.overlap import are_apart, fields_in, is_strided
 from plait.passes.schedule.tasks import Range
@@ -48,7 +48,7 @@ def run_row(
     edge: Visit,
 ) -> Sequence[Value]:
     """`is_inside` says whether the row crosses the interior."""
-    start, body = row.start, loop.regions[0]
+    start, body = row.start, loop.body
     may_slide = row.size > 1 and _is_free(loop)
     has_copy = may_slide and sum(1 for _ in body.walk()) <= _SMALL_BODY
     # Counting in whole groups lets the accesses know where their lanes fall in a tile.
@@ -60,7 +60,7 @@ def run_row(
     lines = first, first
     if may_slide:
         end = ops.minimum(end, length)
-        slides = are_apart(b, fields_in(body, "store"), fields_in(body, "load"))
+        slides = are_apart(b, fields_in(body, Store), fields_in(body, Load))
     if may_slide and row.lines:
         lines = _whole_lines(row, first, ops.maximum(first, lowest), ops.minimum(highest + step, end))
         streams = slides & is_inside & (lines[0] < lines[1])
@@ -114,11 +114,11 @@ def _whole_lines(row: Row, first: Value, low: Value, high: Value) -> tuple[Value
 
 def _is_free(loop: Op) -> bool:
     """Whether groups may start anywhere, and the loop does nothing but store what it computes."""
-    inner = list(loop.regions[0].walk())
+    inner = list(loop.body.walk())
     for op in inner:
-        if op.name in ("scatter", "atomic", "print") or (op.name in ACCESSES and not is_strided(op.attrs["field"])):
+        if isinstance(op, (Scatter, Atomic, Print)) or (isinstance(op, Access) and not is_strided(op.buffer)):
             return False
         if op.name in ("floordiv", "mod") and op.operands[1].constant is not None:
             return False
-    written, read = fields_in(loop.regions[0], "store"), fields_in(loop.regions[0], "load")
+    written, read = fields_in(loop.body, Store), fields_in(loop.body, Load)
     return not loop.results and not any(field is other for field in written for other in read)

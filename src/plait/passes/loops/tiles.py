@@ -8,18 +8,19 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from math import prod
 
-from plait.ir import Op, Region, Value
+from plait.ir import FieldParam, Op, Region, Value
+from plait.ir.machine import Planned
+from plait.ir.operations import Access, For, Loop, Parallel, Store, While
+from plait.ir.plan import Plan
 from plait.ops import Shape
-from plait.passes.core.views import is_placed_late
 from plait.passes.memory.overlap import is_strided
-from plait.passes.schedule.plan import Walk, sparse_field
 from plait.storage import SHORT
 from plait.storage.fieldtype import CACHE_LINE
 
 Counters = Sequence[tuple[Value, int]]
 """The indices of the loops around, the fastest last, each with what one iteration adds to it."""
 
-_LOOPS = ("for", "while", "parallel")
+_LOOPS = (Loop, Parallel)
 _BYTES_AHEAD, _ROWS_AHEAD = 2 * CACHE_LINE, 16
 """Along the rows of a field, and across them."""
 
@@ -28,14 +29,14 @@ def tiles_ahead(region: Region, around: Counters = (), *, is_nested: bool = Fals
     """Accesses in planned loops, each with the shift of its index at which to prefetch."""
     for op in region.ops:
         counters = [*around, *_counters(op)]
-        bodies = op.regions[1:2] if op.name == "parallel" and len(op.regions) > 1 else op.regions
+        bodies = op.regions[1:2] if isinstance(op, Parallel) and len(op.regions) > 1 else op.regions
         for body in bodies:
-            if op.name not in _LOOPS or any(inner.name in _LOOPS for inner in body.walk()):
-                yield from tiles_ahead(body, counters, is_nested=is_nested or op.name == "parallel")
-            elif op.name != "while" and not op.results and len(counters) > 1:
+            if not isinstance(op, _LOOPS) or body.find(*_LOOPS):
+                yield from tiles_ahead(body, counters, is_nested=is_nested or isinstance(op, Parallel))
+            elif not isinstance(op, While) and not op.results and len(counters) > 1:
                 # What an inner loop writes is likely to be a buffer, which is in the cache.
                 for access in _tile_accesses(op, body, ("load",) if is_nested else ("load", "store")):
-                    own = dict(zip(op.regions[0].args, body.args, strict=True))
+                    own = dict(zip(op.body.args, body.args, strict=True))
                     counter, step = counters[-2]
                     if shift := _shift(access, own.get(counter, counter), step):
                         yield access, shift
@@ -43,30 +44,30 @@ def tiles_ahead(region: Region, around: Counters = (), *, is_nested: bool = Fals
 
 def only_moves_tiles(body: Region) -> bool:
     """Whether a loop's body is straight and stores many vectors, with no products to hide a wait behind."""
-    stores = [op for op in body.ops if op.name == "store" and op.operands[1].shape]
+    stores = [op for op in body.ops if isinstance(op, Store) and op.value.shape]
     return len(stores) >= SHORT and not body.results and not any(op.regions or op.name == "fma" for op in body.ops)
 
 
 def _counters(op: Op) -> Counters:
-    if op.name != "parallel":
-        return [(op.regions[0].args[0], 1)] if op.name == "for" else []
-    walk: Walk = op.attrs["walk"]
-    axes = [*(step.axis for step in walk.rolled), *walk.order]
-    return [(op.regions[0].args[axis], walk.group[axis]) for axis in reversed(axes)]
+    if not isinstance(op, Planned):
+        return [(op.body.args[0], 1)] if isinstance(op, For) else []
+    plan: Plan = op.plan
+    axes = [*(step.axis for step in plan.rolled), *plan.order]
+    return [(op.body.args[axis], plan.group[axis]) for axis in reversed(axes)]
 
 
-def _tile_accesses(loop: Op, body: Region, names: Sequence[str]) -> list[Op]:
+def _tile_accesses(loop: Op, body: Region, names: Sequence[str]) -> list[Access]:
     """Those to strided fields of which an iteration touches many rows."""
-    accesses = [op for op in body.ops if op.name in names and is_strided(op.attrs["field"])]
-    accesses = [op for op in accesses if not is_placed_late(op.attrs["field"])]
-    if loop.name == "parallel" and (walk := loop.attrs["walk"]).lanes:
-        is_tile = len(walk.lanes) > 1 and min(step.size for step in walk.lanes) > SHORT and not sparse_field(loop)
+    accesses = [op for op in body.ops if isinstance(op, Access) and op.name in names and is_strided(op.buffer)]
+    accesses = [op for op in accesses if isinstance(op.buffer, FieldParam)]
+    if isinstance(loop, Planned) and (plan := loop.plan).lanes:
+        is_tile = len(plan.lanes) > 1 and min(step.size for step in plan.lanes) > SHORT and not loop.sparse
         return accesses if is_tile else []
-    rows = Counter((op.name, op.attrs["field"]) for op in accesses if prod(op.operands[0].shape) > 1)
-    return [op for op in accesses if rows[op.name, op.attrs["field"]] >= SHORT] if only_moves_tiles(body) else []
+    rows = Counter((op.name, op.buffer) for op in accesses if prod(op.mask.shape) > 1)
+    return [op for op in accesses if rows[op.name, op.buffer] >= SHORT] if only_moves_tiles(body) else []
 
 
-def _shift(access: Op, counter: Value, step: int) -> Shape | None:
+def _shift(access: Access, counter: Value, step: int) -> Shape | None:
     """How far the index moves in enough iterations to hide the wait for memory, if it moves along one axis."""
 
     @cache
@@ -87,8 +88,8 @@ def _shift(access: Op, counter: Value, step: int) -> Shape | None:
                 return max(map(slope, operands), key=abs)
         return 0
 
-    type = access.attrs["field"].type
-    moves = [slope(index) * step for index in access.operands[2 : 2 + type.rank]]
+    type = access.buffer.type
+    moves = [slope(index) * step for index in access.index]
     axes = [axis for axis, move in enumerate(moves) if move]
     if len(axes) != 1 or abs(moves[axes[0]]) > _BYTES_AHEAD:
         return None

@@ -1,7 +1,7 @@
 """Turn accesses in logical coordinates into accesses to memory, with their checks and boundaries.
 
-Assumes vectorised IR. Guarantees that every access is proved in bounds or guarded, and that no `load`, `store`,
-`scatter`, `atomic` or `bind` is left.
+Assumes vectorised IR. Guarantees that every access is proved in bounds or guarded, and that only accesses to
+addresses are left.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,16 +12,16 @@ import numpy as np
 
 from plait import ops
 from plait.analysis.ranges import limits
-from plait.ir import FieldParam, Function, Op, Value
-from plait.ir.machine import ACCESSES, PURE, is_proved
+from plait.ir import Buffer, Function, Op, Value
+from plait.ir.machine import Bundle, Hint, Launch, Loads, Scatters
+from plait.ir.operations import Access, Atomic, Load, Scatter, Store
 from plait.ops import INT32, UINT64, Vector
+from plait.passes.core.buffers import stands_for_field
 from plait.passes.core.folder import Folder
 from plait.passes.core.identities import splat_of
 from plait.passes.core.options import Machine, Report
-from plait.passes.core.parts import owner_of
 from plait.passes.core.rewrite import Rewriter
-from plait.passes.core.views import is_view
-from plait.passes.memory.addressing import bind, bounds_of
+from plait.passes.memory.addressing import bounds_of
 from plait.passes.memory.neighbours import load_bundle, scatter_bundle
 from plait.passes.memory.transfer import Transfer
 from plait.passes.memory.updates import update
@@ -44,108 +44,101 @@ class Lowering(Rewriter):
 
     def rewrite_all(self, ops: Sequence[Op]) -> None:
         """Hold back proved accesses to one row, such as `pos[i, 0]` to `pos[i, 2]`, and make them one wide access."""
-        row: list[Op] = []
+        row: list[Access] = []
         for op in ops:
             is_needed = row and any(operand.op in row for operand in op.operands)
-            if row and (is_needed or not (op.name in PURE or self.joins(row[0], op))):
+            if row and (is_needed or not (op.is_pure or self.joins(row[0], op))):
                 self.access_row(row)
                 row = []
-            if op.name in ("load", "store") and is_proved(op) and op.operands[0].shape:
+            if isinstance(op, (Load, Store)) and op.is_proved and op.mask.shape:
                 row.append(op)
             else:
                 super().rewrite_all([op])
         if row:
             self.access_row(row)
 
-    def joins(self, first: Op, op: Op) -> bool:
-        if op.name != first.name or op.attrs["field"] is not first.attrs["field"] or not is_proved(op):
+    def joins(self, first: Access, op: Op) -> bool:
+        if not (isinstance(op, Access) and op.name == first.name and op.buffer is first.buffer and op.is_proved):
             return False
-        if (
-            len(op.operands) != len(first.operands)
-            or op.operands[0] is not first.operands[0]
-            or op.attrs.get("active") != first.attrs.get("active")
-        ):
+        if len(op.operands) != len(first.operands) or op.mask is not first.mask or op.active != first.active:
             return False
-        facts, extents = self.b.facts, op.attrs["field"].type.extents
-        pairs = zip(first.operands[2:], op.operands[2:], extents, strict=False)
+        facts, extents = self.b.facts, op.buffer.type.extents
+        pairs = zip(first.index, op.index, extents, strict=False)
         forms = [(facts.form(self.new[a]), facts.form(self.new[b]), extent) for a, b, extent in pairs]
         return all(
             a and b and (a == b or (a.is_number and b.is_number and (extent or np.inf) <= _LONGEST_ROW))
             for a, b, extent in forms
         )
 
-    def access_row(self, row: Sequence[Op]) -> None:
+    def access_row(self, row: Sequence[Access]) -> None:
         if len(row) == 1:
             super().rewrite_all(row)
             return
         self.b.site = row[0].site
-        columns = zip(*([self.new[operand] for operand in op.operands] for op in row), strict=True)
+        columns = zip(*([self.new[operand] for operand in op.operands[1:]] for op in row), strict=True)
         operands = [ops.rearrange(lambda *parts: np.concatenate(parts), *column) for column in columns]
-        results, lanes = self.access(row[0], operands), row[0].operands[0].shape[0]
+        results, lanes = self.access(row[0].on([self.new[row[0].buffer], *operands])), row[0].mask.shape[0]
         for number, op in enumerate(row):
             self.new.update(zip(op.results, (r[number * lanes : (number + 1) * lanes] for r in results), strict=True))
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
-        if op.name in ACCESSES:
-            return self.access(op, operands)
-        if op.name in ("loads", "scatters"):
-            return self.bundle(op, operands)
-        if op.name == "bind":
-            bind(self.b, op.attrs["field"], *operands)
-            return []
-        if op.name == "launch":
-            self.growing = op.attrs["growing"]
+        if isinstance(op, Access):
+            return self.access(op.on(operands))
+        if isinstance(op, Bundle):
+            return self.bundle(op.on(operands))
+        if isinstance(op, Launch):
+            self.growing = op.growing
             self.copy(op, operands)
             self.growing = None
             return []
         return self.copy(op, operands)
 
-    def access(self, op: Op, operands: list[Value]) -> Sequence[Value]:
-        b, field = self.b, op.attrs["field"]
-        index, bounds = operands[2 : 2 + field.type.rank], bounds_of(b, field)
-        mask = operands[0]
+    def access(self, op: Access) -> Sequence[Value]:
+        """From here on, operations have their new operands."""
+        b, index, mask, bounds = self.b, op.index, op.mask, bounds_of(self.b, op.buffer)
         positions = [at - low if b.facts.number(low) != 0 else at for at, (low, _) in zip(index, bounds, strict=True)]
-        doubtful = [axis for axis in range(len(index)) if axis not in op.attrs.get("proved", ())]
+        doubtful = [axis for axis in range(len(index)) if axis not in op.proved]
         tests = [self.is_all_inside(positions[axis], bounds[axis][1]) for axis in doubtful]
         sure = reduce(ops.and_, tests, b.value(True))
-        is_strict = all(rule_of(op, axis) == "error" for axis in doubtful)
+        is_strict = all(op.rule(axis) == "error" for axis in doubtful)
         if is_strict and b.facts.number(mask) == 1:
             self.check(op, sure, mask, index)
             sure = b.value(True)
         # At an edge, what is proved of a loop's iterations says nothing of the lanes that stick out of it.
-        quick = partial(self.move, op, operands, positions, mask, safe=bool(doubtful) or not op.attrs.get("at_edge"))
-        careful = partial(self.guarded, op, operands, positions, doubtful)
+        quick = partial(self.move, op, positions, mask, safe=bool(doubtful) or not op.at_edge)
+        careful = partial(self.guarded, op, positions, doubtful)
         if b.facts.number(sure) is None and not self.is_worth_a_branch(op, positions, doubtful):
             return careful()
         return b.when(sure, quick, careful, likely=True)
 
-    def check(self, op: Op, is_fine: Value, suspects: Value, index: Sequence[Value]) -> None:
-        error = partial(_bad_index, op.attrs["name"])
-        self.b.emit("check", [is_fine, suspects, *index], field=owner_of(op.attrs["field"]), error=error)
+    def check(self, op: Access, is_fine: Value, suspects: Value, index: Sequence[Value]) -> None:
+        error = partial(_bad_index, op.label or op.buffer.name)
+        self.b.emit("check", [is_fine, suspects, *index], field=op.buffer.owner, error=error)
 
-    def bundle(self, op: Op, operands: list[Value]) -> Sequence[Value]:
-        b, field, (mask, *rest) = self.b, op.attrs["field"], operands
+    def bundle(self, op: Bundle) -> Sequence[Value]:
+        b, field, mask = self.b, op.buffer, op.mask
         # The lanes outside the mask go to the field's first corner, around which there is room for a bundle.
-        positions = [ops.select(mask, at - low, 0) for at, (low, _) in zip(rest, bounds_of(b, field), strict=False)]
+        positions = [ops.select(mask, at - low, 0) for at, (low, _) in zip(op.index, bounds_of(b, field), strict=True)]
         fixed = self.growing is not None and field.tree not in self.growing
         transfer = Transfer(b, field, positions, mask, self.machine.register_bits, fixed=fixed)
-        together = f", {count} neighbours at a time" if (count := len(op.attrs["shifts"])) > 1 else ""
-        if op.name == "loads":
+        together = f", {count} neighbours at a time" if (count := len(op.shifts)) > 1 else ""
+        if isinstance(op, Loads):
             self.remark(op, lambda: transfer.describe() + together)
             return load_bundle(transfer, op)
         self.remark(op, lambda: "updated one lane after another" + together)
-        scatter_bundle(transfer, op, rest[len(positions) :])
+        assert isinstance(op, Scatters)
+        scatter_bundle(transfer, op, op.operands[-count:])
         return []
 
-    def is_worth_a_branch(self, op: Op, positions: Sequence[Value], doubtful: Sequence[int]) -> bool:
+    def is_worth_a_branch(self, op: Access, positions: Sequence[Value], doubtful: Sequence[int]) -> bool:
         """Whether an access is much quicker when it is known that all its lanes are inside."""
-        type, forms = op.attrs["field"].type, [self.b.facts.form(position) for position in positions]
+        type, forms = op.buffer.type, [self.b.facts.form(position) for position in positions]
         if None in forms:
             return False
-        if any(positions[axis].shape and rule_of(op, axis) in ("clamp", "wrap") for axis in doubtful):
+        if any(positions[axis].shape and op.rule(axis) in ("clamp", "wrap") for axis in doubtful):
             return True
         # An edge is nearly always partial, but an index that merely could not be proved is nearly always inside.
-        return not op.attrs.get("at_edge") or (not type.sparse and type.dtype.itemsize < self.machine.masked_itemsize)
+        return not op.at_edge or (not type.sparse and type.dtype.itemsize < self.machine.masked_itemsize)
 
     def is_all_inside(self, position: Value, extent: Value) -> Value:
         b = self.b
@@ -153,15 +146,14 @@ class Lowering(Rewriter):
             return b.all(_is_inside(b, position, extent))
         return _is_inside(b, b.compute(form.lowest), ops.maximum(extent - form.span, 0))
 
-    def guarded(self, op: Op, operands: list[Value], positions: list[Value], doubtful: list[int]) -> Sequence[Value]:
+    def guarded(self, op: Access, positions: list[Value], doubtful: list[int]) -> Sequence[Value]:
         """An access of which some lanes may be outside the field."""
-        b, field = self.b, op.attrs["field"]
-        index, bounds, positions = operands[2 : 2 + field.type.rank], bounds_of(b, field), list(positions)
-        mask = operands[0]
+        b, field = self.b, op.buffer
+        index, mask, bounds, positions = op.index, op.mask, bounds_of(b, field), list(positions)
         inside = {axis: _is_inside(b, positions[axis], bounds[axis][1]) for axis in doubtful}
         valid, present, row, lanes = b.value(True), b.value(True), b.value(True), mask
         for axis in doubtful:
-            (origin, extent), rule = bounds[axis], rule_of(op, axis)
+            (origin, extent), rule = bounds[axis], op.rule(axis)
             if rule == "error":
                 valid &= inside[axis]
             elif rule in ("constant", "clip"):
@@ -180,11 +172,11 @@ class Lowering(Rewriter):
         bad = mask & ~valid
         self.check(op, ~b.any(bad), bad, index)
         # A row that lies outside is skipped: a masked access to unmapped memory takes hundreds of cycles.
-        move = partial(self.move, op, operands, positions, lanes, safe=False)
-        results = b.when(row, move, lambda: operands[1 : 1 + len(op.results)])
-        if op.name != "load":
+        move = partial(self.move, op, positions, lanes, safe=False)
+        results = b.when(row, move, lambda: [op.value] * len(op.results))
+        if not isinstance(op, Load):
             return results
-        outside = operands[1] if op.attrs["clip"] else _background(field, index[field.type.ndim :])
+        outside = op.value if op.clip else _background(field, index[field.type.ndim :])
         return [ops.select(present, results[0], outside)]
 
     def wrapped(self, coordinate: Value, origin: Value, extent: Value, inside: Value) -> Value:
@@ -197,48 +189,42 @@ class Lowering(Rewriter):
             return slowly()[0]
         return self.b.when(self.b.all(inside), lambda: [coordinate - origin], slowly)[0]
 
-    def move(self, op: Op, operands: list[Value], positions: list[Value], mask: Value, *, safe: bool) -> list[Value]:
-        field, active = op.attrs["field"], op.attrs.get("active", False)
+    def move(self, op: Access, positions: list[Value], mask: Value, *, safe: bool) -> list[Value]:
+        field, active = op.buffer, op.active
         fixed = self.growing is not None and field.tree not in self.growing
         transfer = Transfer(self.b, field, positions, mask, self.machine.register_bits, fixed=fixed)
-        if op.name in ("scatter", "atomic"):
+        if isinstance(op, Hint):
+            transfer.prefetch(transfer.offsets(self.b.value(True), activate=False))
+            return []
+        if isinstance(op, (Scatter, Atomic)):
             self.remark(op, lambda: "updated one lane after another")
-            return update(transfer, op, operands)
+            return update(transfer, op)
         self.remark(op, transfer.describe)
-        if "ahead" in op.attrs:
-            transfer.look_ahead(op.attrs["ahead"])
-        if op.name == "load":
+        if op.ahead:
+            transfer.look_ahead(op.ahead)
+        if not isinstance(op, Store):
             return [transfer.read(safe=safe)]
-        if op.attrs.get("exclusive") and safe and mask.shape and transfer.covers and self.b.facts.number(mask) != 1:
+        if op.exclusive and safe and mask.shape and transfer.covers and self.b.facts.number(mask) != 1:
             # Without the fence, LLVM makes this a masked store again, which is many times slower on some CPUs.
-            (old,) = self.b.emit("fence", [transfer.read(safe=True)], [operands[1].type])
-            value = ops.select(mask, operands[1], old)
+            (old,) = self.b.emit("fence", [transfer.read(safe=True)], [op.value.type])
             everything = self.b.value(np.ones(mask.shape, bool))
-            return self.move(op, [everything, value, *operands[2:]], positions, everything, safe=True)
-        stream = operands[2 + field.type.rank :]
-        transfer.write(operands[1], active=active, stream=splat_of(stream[0]) if stream else False)
+            blended = op.on([field, everything, ops.select(mask, op.value, old), *op.operands[3:]])
+            return self.move(blended, positions, everything, safe=True)
+        transfer.write(op.value, active=active, stream=False if op.streams is None else splat_of(op.streams))
         return []
 
-    def remark(self, op: Op, describe: Callable[[], str]) -> None:
+    def remark(self, op: Access | Bundle, describe: Callable[[], str]) -> None:
         site = op.site
         is_hot = self.growing is not None and not self.b.is_cold
-        if site and self.report.is_read and is_hot and not is_view(op.attrs["field"]):
+        if site and self.report.is_read and is_hot and stands_for_field(op.buffer):
             self.report.add(site, f"{subject_of(op)}: {describe()}")
 
 
-def subject_of(op: Op) -> str:
+def subject_of(op: Access | Bundle) -> str:
     """How the report names an access."""
     marked = op.site.text[op.site.start : op.site.end] if op.site else ""
-    what = marked if marked.endswith("]") and marked.startswith(op.attrs["name"]) else op.attrs["name"]
+    what = marked if marked.endswith("]") and marked.startswith(op.label) else op.label
     return f"{'read' if op.name.startswith('load') else 'write'} {what}"
-
-
-def rule_of(op: Op, axis: int) -> str:
-    """What an access does outside the field on one axis."""
-    type = op.attrs["field"].type
-    if op.attrs.get("clip"):
-        return "clip"
-    return type.boundary if axis < type.ndim and (op.name == "load" or type.boundary == "wrap") else "error"
 
 
 def _is_inside(b: Folder, position: Value, extent: Value) -> Value:
@@ -255,7 +241,7 @@ def _is_inside(b: Folder, position: Value, extent: Value) -> Value:
     return b.value((position >= 0) & (position < extent) if inside is None else inside)
 
 
-def _background(field: FieldParam, within_cell: Sequence[Value]) -> Vector:
+def _background(field: Buffer, within_cell: Sequence[Value]) -> Vector:
     type = field.type
     cell = np.frombuffer(type.background or bytes(prod(type.cell) * type.dtype.itemsize), type.dtype)
     result = cell[0] if cell.size else type.dtype.type(0)

@@ -14,13 +14,11 @@ import numpy as np
 
 from plait import ops
 from plait.analysis.affine import ZERO, Form, Terms, wrap
-from plait.ir import FieldParam, Type, Value
+from plait.ir import Buffer, Type, Value
 from plait.layout import Swizzle
 from plait.ops import INT64, Vector
+from plait.passes.core.buffers import word
 from plait.passes.core.folder import Folder
-from plait.passes.core.parts import Part
-from plait.passes.core.scratch import fetch
-from plait.passes.core.views import Copy, is_view
 from plait.storage import FieldType
 from plait.storage.fieldtype import Digit, Word
 
@@ -49,35 +47,11 @@ class Cover(NamedTuple):
     mask: Value
 
 
-def word(b: Folder, field: FieldParam, position: int) -> Value:
-    if isinstance(field, Part):
-        if isinstance(field.data, FieldParam) and position == Word.DATA:
-            return word(b, field.data, position)
-        header = word(b, field.owner, Word.HEADER)
-        return fetch(b, header, field.data, Type(INT64), fixed=True) if position == Word.DATA else header
-    if isinstance(field, Copy) and position == Word.DATA:
-        field = field.view
-    if is_view(field):
-        return b.remember(("word", field.position, position), _unbound)
-    return b.emit("word", (), [Type(INT64)], field=field, position=position)[0]
-
-
-def bind(b: Folder, view: FieldParam, address: Value, *strides: Value) -> None:
-    """Give a view its words, for the rest of the open region."""
-    words = {Word.DATA: address, **{Word.STRIDE.of(axis): stride for axis, stride in enumerate(strides)}}
-    for position, value in words.items():
-        b.remember(("word", view.position, position), lambda value=value: value)  # type: ignore[misc]
-
-
-def _unbound() -> Value:
-    raise AssertionError("a view is used outside the region that binds it")
-
-
-def bounds_of(b: Folder, field: FieldParam) -> list[tuple[Value, Value]]:
+def bounds_of(b: Folder, field: Buffer) -> list[tuple[Value, Value]]:
     """The origin and extent of every axis."""
 
     def get(name: str, axis: int, known: int | None) -> Value:
-        return b.emit(name, (), [Type(INT64)], field=field, axis=axis)[0] if known is None else b.value(known)
+        return b.emit(name, [field.owner], [Type(INT64)], axis=axis)[0] if known is None else b.value(known)
 
     pairs = enumerate(zip(field.type.origin, field.type.extents, strict=True))
     return [(get("origin", axis, origin), get("extent", axis, extent)) for axis, (origin, extent) in pairs]
@@ -92,7 +66,7 @@ def block_shape(type: FieldType) -> tuple[int, ...]:
     )
 
 
-def stride_of(b: Folder, field: FieldParam, digit: Digit) -> Value:
+def stride_of(b: Folder, field: Buffer, digit: Digit) -> Value:
     return word(b, field, Word.STRIDE.of(digit.axis)) if digit.stride is None else b.value(digit.stride)
 
 
@@ -104,10 +78,10 @@ def _digits(type: FieldType, axis: int) -> list[tuple[int, Digit]]:
     return sorted(found, key=lambda pair: (pair[1].divisor, pair[1].size is None))
 
 
-def covers(b: Folder, field: FieldParam, positions: Sequence[Form], lanes: int) -> list[Cover] | None:
+def covers(b: Folder, field: Buffer, positions: Sequence[Form], lanes: int) -> list[Cover] | None:
     """Where the lanes lie, or None if that takes too many runs to be worth it."""
     choices = [
-        b.remember(("choices", *_identity(field), axis, at, lanes), partial(_axis_choices, b, field, axis, at, lanes))
+        b.remember(("choices", field, axis, at, lanes), partial(_axis_choices, b, field, axis, at, lanes))
         for axis, at in enumerate(positions)
     ]
     if prod(map(len, choices)) > _MOST_STRETCHES:
@@ -138,9 +112,7 @@ def _runs(b: Folder, type: FieldType, lanes: Sequence[Sequence[Shares]]) -> list
     return list(runs.values())
 
 
-def _axis_choices(
-    b: Folder, field: FieldParam, axis: int, position: Form, lanes: int
-) -> list[tuple[list[Shares], Vector]]:
+def _axis_choices(b: Folder, field: Buffer, axis: int, position: Form, lanes: int) -> list[tuple[list[Shares], Vector]]:
     """Each lane's shares. Where it is not known how the lanes fall into tiles, one masked choice for each tile."""
     if not position.steps:
         return [([_shares(b, field, axis, position)] * lanes, True)]
@@ -164,7 +136,7 @@ def _axis_choices(
     return choices
 
 
-def _shares(b: Folder, field: FieldParam, axis: int, position: Form) -> Shares:
+def _shares(b: Folder, field: Buffer, axis: int, position: Form) -> Shares:
     def make() -> Shares:
         shares, rest = [ZERO] * (len(field.type.hops) + 1), position
         for stage, digit in _digits(field.type, axis):
@@ -172,12 +144,7 @@ def _shares(b: Folder, field: FieldParam, axis: int, position: Form) -> Shares:
             shares[stage] = shares[stage].plus(_scale(b, value, stride_of(b, field, digit)))
         return tuple(shares)
 
-    return b.remember(("shares", *_identity(field), axis, position), make)
-
-
-def _identity(field: FieldParam) -> tuple[Hashable, ...]:
-    """A private copy has its field's position, and is quicker to tell from it than by their whole types."""
-    return field.position, field.type.sparse, field.type.dtype
+    return b.remember(("shares", field, axis, position), make)
 
 
 def _scale(b: Folder, form: Form, factor: Value) -> Form:
@@ -211,7 +178,7 @@ def swizzled(swizzle: Swizzle, offset: Value) -> Value:
     return result
 
 
-def scattered(b: Folder, field: FieldParam, positions: Sequence[Value]) -> list[Value]:
+def scattered(b: Folder, field: Buffer, positions: Sequence[Value]) -> list[Value]:
     """The entry of each hop and the offset in the block, for lanes at any positions. Those outside give garbage."""
     type = field.type
     totals, within_cell = [b.value(0)] * (len(type.hops) + 1), b.value(0)

@@ -8,16 +8,16 @@ one, unless it is a scatter into a sparse field.
 """
 
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from plait import ops
 from plait.ir import Function, Op, Value, types_of
-from plait.ir.machine import READS, has_effect, is_proved
+from plait.ir.operations import Access, Load, Scatter
 from plait.ops import INT32, INT64, Vector
+from plait.passes.core.buffers import check_index
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.memory.addressing import bounds_of
 
@@ -25,51 +25,51 @@ _FARTHEST = 2**12
 
 
 class _Member(NamedTuple):
-    op: Op
+    op: Load | Scatter
     shift: tuple[int, ...]
     """What its index adds to the one that all members have in common."""
 
 
 def bundle_accesses(function: Function) -> Function:
-    is_needed = any(op.name == "scatter" or _may_be_irregular(op) for op in function.body.walk())
+    is_needed = any(isinstance(op, Scatter) or _may_be_irregular(op) for op in function.body.walk())
     return _Bundler().run(function) if is_needed else function
 
 
 def _may_be_irregular(op: Op) -> bool:
     """A proof covers only an index that is linear in the loop's."""
-    return op.name == "load" and bool(op.operands[0].shape) and not is_proved(op) and not op.attrs.get("at_edge")
+    return isinstance(op, Load) and bool(op.mask.shape) and not op.is_proved and not op.at_edge
 
 
 class _Bundler(Rewriter):
     def rewrite_all(self, ops: Sequence[Op]) -> None:
         """Loads move up to the first of their bundle, and scatters down to the last."""
-        bundles = {member.op: bundle for bundle in _bundles(ops) for member in bundle}
+        bundles: dict[Op, list[_Member]] = {member.op: bundle for bundle in _bundles(ops) for member in bundle}
         done: set[Op] = set()
         for op in ops:
             bundle = bundles.get(op)
             if op in done:
                 continue
-            if bundle is None or self.is_regular(op):
+            if bundle is None or not isinstance(op, (Load, Scatter)) or self.is_regular(op):
                 super().rewrite_all([op])
-            elif op is bundle[0 if op.name == "load" else -1].op:
+            elif op is bundle[0 if isinstance(op, Load) else -1].op:
                 self.bundle(op, bundle)
                 done.update(member.op for member in bundle)
 
-    def is_regular(self, op: Op) -> bool:
-        forms = (self.b.facts.form(self.new[coordinate]) for coordinate in _index(op))
-        return not op.attrs.get("in_order") and None not in forms
+    def is_regular(self, op: Access) -> bool:
+        forms = (self.b.facts.form(self.new[coordinate]) for coordinate in op.index)
+        return not _is_in_order(op) and None not in forms
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
-        is_wrapped = op.name == "scatter" and op.attrs["field"].type.boundary == "wrap" and not is_proved(op)
-        if op.name == "scatter" and operands[0].shape and self.is_regular(op) and not is_wrapped:
-            self.update(op, operands)
+        is_wrapped = isinstance(op, Scatter) and op.buffer.type.boundary == "wrap" and not op.is_proved
+        if isinstance(op, Scatter) and op.mask.shape and self.is_regular(op) and not is_wrapped:
+            self.update(op.on(operands))
             return []
         return self.copy(op, operands)
 
-    def update(self, op: Op, operands: list[Value]) -> None:
+    def update(self, op: Scatter) -> None:
         """Combine the lanes that go to one cell, and then update all cells at once."""
-        b, field, reducer = self.b, op.attrs["field"], op.attrs["reducer"]
-        mask, value, *index = operands
+        b, field, reducer = self.b, op.buffer, op.reducer
+        mask, value, index = op.mask, op.value, list(op.index)
         cells: dict[Hashable, list[int]] = {}
         forms = [form for coordinate in index if (form := b.facts.form(coordinate)) is not None]
         for lane in range(mask.shape[0]):
@@ -80,55 +80,57 @@ class _Bundler(Rewriter):
         firsts = np.squeeze([lanes[0] for lanes in cells.values()])
         index = [ops.shuffle([coordinate], firsts) for coordinate in index]
         attrs = {key: value for key, value in op.attrs.items() if key not in ("reducer", "within")}
-        attrs.update(clip=False, tile=False)
 
         def run(mask: Vector) -> None:
-            (old,) = b.emit("load", [mask, np.zeros(value.shape, field.type.dtype), *index], [value.type], **attrs)
-            b.emit("store", [mask, ops.PRIMITIVES[reducer](old, value), *index], **attrs)
+            (old,) = b.emit(
+                "load", [field, mask, np.zeros(value.shape, field.type.dtype), *index], [value.type], **attrs
+            )
+            b.emit("store", [field, mask, ops.PRIMITIVES[reducer](old, value), *index], **attrs)
 
         b.when(b.any(mask), partial(run, mask if mask.shape else True))
 
-    def bundle(self, leader: Op, members: Sequence[_Member]) -> None:
-        b, field = self.b, leader.attrs["field"]
+    def bundle(self, leader: Load | Scatter, members: Sequence[_Member]) -> None:
+        b, field = self.b, self.buffer(leader)
         b.site = leader.site
-        mask, shifts = self.new[leader.operands[0]], np.array([member.shift for member in members])
+        mask, shifts = self.new[leader.mask], np.array([member.shift for member in members])
         own = next(member.shift for member in members if member.op is leader)
-        index = [self.new[coordinate] for coordinate in _index(leader)]
+        index = [self.new[coordinate] for coordinate in leader.index]
         lows, spans = shifts.min(axis=0).tolist(), np.ptp(shifts, axis=0).tolist()
         corner = [coordinate + (low - shift) for coordinate, low, shift in zip(index, lows, own, strict=True)]
         shifts -= lows
-        values = [self.new[member.op.operands[1]] for member in members if leader.name == "scatter"]
+        values = [self.new[member.op.value] for member in members if isinstance(leader, Scatter)]
         types = [type for member in members for type in types_of(member.op.results)]
 
         def together() -> Sequence[Value]:
-            attrs = {**leader.attrs, "shifts": tuple(map(tuple, shifts.tolist()))}
-            emit = partial(b.emit, f"{leader.name}s", [mask, *corner, *values], types, **attrs)
-            if leader.name == "scatter" and field.type.sparse:  # without a branch, siblings share their blocks
+            attrs: dict[str, Any] = {
+                key: leader.attrs[key] for key in ("label", "active", "reducer") if key in leader.attrs
+            }
+            attrs["shifts"] = tuple(map(tuple, shifts.tolist()))
+            emit = partial(b.emit, f"{leader.name}s", [field, mask, *corner, *values], types, **attrs)
+            if isinstance(leader, Scatter) and field.type.sparse:  # without a branch, siblings share their blocks
                 return emit()
             return b.when(b.any(mask), emit, lambda: [np.zeros(type.shape, type.dtype) for type in types])
-
-        as_checked_read = {"field": replace(field, type=replace(field.type, boundary="error")), "clip": False}
 
         def each(*, only_checks: bool) -> list[Value]:
             results: list[Value] = []
             for number, (member, _) in enumerate(members):
                 b.site = member.site
                 at = [coordinate + shift for coordinate, shift in zip(corner, shifts[number].tolist(), strict=True)]
-                value = values[number] if values else self.new[leader.operands[1]]
+                value = values[number] if values else self.new[leader.value]
                 if only_checks:
-                    b.emit("load", [mask, value, *at], [value.type], **{**member.attrs, **as_checked_read})
+                    check_index(b, member.on([field, mask, value, *at]))
                 else:
-                    results += b.emit(member.name, [mask, value, *at], types_of(member.results), **member.attrs)
+                    results += self.copy(member, [field, mask, value, *at])
             b.site = leader.site
             return results
 
         is_inside = b.value(True)
         for axis, (origin, extent) in enumerate(bounds_of(b, field)):
-            if not all(axis in member.op.attrs.get("proved", ()) for member in members):
+            if not all(axis in member.op.proved for member in members):
                 is_inside &= (corner[axis] >= origin) & (corner[axis] < origin + extent - spans[axis])
         sure = b.all(is_inside | ~mask)
-        is_strict = field.type.boundary == "error" or (leader.name == "scatter" and field.type.boundary != "wrap")
-        if is_strict and not leader.attrs.get("clip"):
+        is_strict = field.type.boundary == "error" or (isinstance(leader, Scatter) and field.type.boundary != "wrap")
+        if is_strict and not leader.clip:
             b.when(sure, tuple, partial(each, only_checks=True), likely=True)
             results = together()
         else:
@@ -153,10 +155,10 @@ def _bundles(ops: Sequence[Op]) -> Iterator[list[_Member]]:
     for op in ops:
         for key in [key for key, members in pending.items() if _separates(op, members[0].op)]:
             yield from _worthwhile(pending.pop(key))
-        if op.name in ("load", "scatter") and op.operands[0].shape and _index(op):
-            field = op.attrs["field"]
+        if isinstance(op, (Load, Scatter)) and op.mask.shape and op.index:
+            field = op.buffer
             commons, shift = zip(*(_split(op, axis) for axis in range(field.type.rank)), strict=True)
-            kind = op.name, field, op.operands[0], op.attrs.get("clip"), op.attrs.get("reducer"), op.attrs.get("active")
+            kind = op.name, field, op.mask, op.clip, op.attrs.get("reducer"), op.attrs.get("strict"), op.active
             key = (*kind, *commons)
             pending.setdefault(key, []).append(_Member(op, shift))
     for members in pending.values():
@@ -164,27 +166,27 @@ def _bundles(ops: Sequence[Op]) -> Iterator[list[_Member]]:
 
 
 def _worthwhile(members: list[_Member]) -> list[list[_Member]]:
-    return [members] if len(members) > 1 or members[0].op.name == "scatter" else []
+    return [members] if len(members) > 1 or isinstance(members[0].op, Scatter) else []
 
 
 def _separates(op: Op, access: Op) -> bool:
     """Whether an access may not move past an operation."""
-    for inner in (op, *(inner for region in op.regions for inner in region.walk())):
-        if inner.name in READS:
+    for inner in op.walk():
+        if inner.reads:
             if access.attrs.get("within"):
                 return True
-        elif has_effect(inner) and (inner.name != "scatter" or inner.attrs["within"] != access.attrs.get("within", 0)):
+        elif inner.has_effect and (not isinstance(inner, Scatter) or inner.within != access.attrs.get("within", 0)):
             return True
     return False
 
 
-def _index(op: Op) -> Sequence[Value]:
-    return op.operands[2 : 2 + op.attrs["field"].type.rank]
+def _is_in_order(access: Access) -> bool:
+    return isinstance(access, Scatter) and access.in_order
 
 
-def _split(access: Op, axis: int) -> tuple[Value | None, int]:
+def _split(access: Access, axis: int) -> tuple[Value | None, int]:
     """A coordinate as a value plus a small constant, if the axis has one distance in memory between all neighbours."""
-    coordinate, type = _index(access)[axis], access.attrs["field"].type
+    coordinate, type = access.index[axis], access.buffer.type
     digits = [digit for stage in (*type.hops, type.block) for digit in stage.digits if digit.axis == axis]
     if len(digits) != 1 or digits[0] not in type.block.digits or (type.swizzle and axis < type.ndim):
         return coordinate, 0
@@ -193,7 +195,7 @@ def _split(access: Op, axis: int) -> tuple[Value | None, int]:
     # A sum in 32 bits may wrap, but is then outside such a field, as the true sum is.
     is_near_zero = type.narrow and type.origin[axis] == 0 and type.boundary == "error"
     shift = 0
-    while (op := coordinate.op) and abs(shift) <= _FARTHEST and not access.attrs.get("in_order"):
+    while (op := coordinate.op) and abs(shift) <= _FARTHEST and not _is_in_order(access):
         if op.name in ("add", "sub") and (number := _small_number(op.operands[1])) is not None:
             coordinate, shift = op.operands[0], shift + (number if op.name == "add" else -number)
         elif op.name == "add" and (number := _small_number(op.operands[0])) is not None:

@@ -8,10 +8,10 @@ import numpy as np
 from plait import ops
 from plait.ir import Function, Type, Value
 from plait.ops import INT32, INT64, Shape, Vector
+from plait.passes.core.buffers import fetch, put
 from plait.passes.core.folder import Body, Folder
 from plait.passes.core.options import ANY_MACHINE
 from plait.passes.core.prune import prune
-from plait.passes.core.scratch import fetch, put
 from plait.passes.values.legalise import legalise
 from plait.storage.fieldtype import STRETCH, SUMMARISED, Header, Stage
 

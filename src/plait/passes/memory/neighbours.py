@@ -12,7 +12,8 @@ import numpy as np
 
 from plait import ops
 from plait.analysis.affine import ZERO, Form
-from plait.ir import FieldParam, Op, Type, Value
+from plait.ir import Buffer, Type, Value
+from plait.ir.machine import Loads, Scatters
 from plait.ops import INT64, Vector
 from plait.passes.core.folder import Folder
 from plait.passes.memory.addressing import stride_of
@@ -32,12 +33,12 @@ class _Window(NamedTuple):
     """For each, the accesses to it."""
 
 
-def load_bundle(transfer: Transfer, op: Op) -> list[Value]:
+def load_bundle(transfer: Transfer, op: Loads) -> list[Value]:
     b, type = transfer.b, transfer.type
     places = transfer.offsets(b.value(True), activate=False)
     offsets = _each_lane(transfer, places)
     results: dict[int, Value] = {}
-    for window in _windows(transfer, op.attrs["shifts"]):
+    for window in _windows(transfer, op.shifts):
         size = len(window.members)
         if size == 1:
             operands = _base(transfer, window.start), places
@@ -51,13 +52,13 @@ def load_bundle(transfer: Transfer, op: Op) -> list[Value]:
     return [results[number] for number in range(len(results))]
 
 
-def scatter_bundle(transfer: Transfer, op: Op, values: Sequence[Value]) -> None:
-    b, unit, combine = transfer.b, transfer.type.unit, ops.PRIMITIVES[op.attrs["reducer"]]
-    mask, windows = transfer.mask, _windows(transfer, op.attrs["shifts"])
-    places = transfer.offsets(b.value(True) if op.attrs.get("active") else mask, activate=not op.attrs.get("active"))
+def scatter_bundle(transfer: Transfer, op: Scatters, values: Sequence[Value]) -> None:
+    b, unit, combine = transfer.b, transfer.type.unit, ops.PRIMITIVES[op.reducer]
+    mask, windows = transfer.mask, _windows(transfer, op.shifts)
+    places = transfer.offsets(b.value(True) if op.active else mask, activate=not op.active)
     if b.facts.number(mask) != 1 and len(windows) <= _FEW_WINDOWS:
         # A branch for each lane would often be mispredicted. So idle lanes add nothing to the cells of a busy one.
-        identity = ops.identity(op.attrs["reducer"], transfer.type.dtype)
+        identity = ops.identity(op.reducer, transfer.type.dtype)
         values = [ops.select(mask, value, identity) for value in values]
         lowest = 0 if transfer.type.sparse else np.iinfo(places.dtype).min
         places = ops.select(mask, places, _highest(ops.select(mask, places, lowest)))
@@ -75,7 +76,7 @@ def scatter_bundle(transfer: Transfer, op: Op, values: Sequence[Value]) -> None:
         for base, start, pieces in rows:
             address, piece = (base, offsets[lane] + start), pieces[lane]
             (old,) = b.emit("read", address, [piece.type], unit=unit)
-            b.emit("write", [*address, combine(old, piece)], unit=unit, stream=False)
+            b.emit("write", [*address, combine(old, piece)], unit=unit)
 
     for lane in range(transfer.lanes):
         b.when(mask[lane], partial(update, lane))
@@ -94,7 +95,7 @@ def _each_lane(transfer: Transfer, offsets: Value) -> list[Value]:
     return [ops.cast(unsigned[lane], to=INT64) for lane in range(transfer.lanes)]
 
 
-def _is_forward(field: FieldParam) -> bool:
+def _is_forward(field: Buffer) -> bool:
     return all(digit.stride is not None and digit.stride >= 0 for digit in field.type.block.digits)
 
 

@@ -7,27 +7,25 @@ from math import prod
 from typing import NamedTuple
 
 from plait import ops
-from plait.ir import FieldParam, Region, Value
+from plait.ir import Buffer, FieldParam, Region, Value
+from plait.ir.operations import Access
+from plait.passes.core.buffers import word
 from plait.passes.core.folder import Folder
-from plait.passes.core.views import is_placed_late
-from plait.passes.memory.addressing import bounds_of, stride_of, word
+from plait.passes.memory.addressing import bounds_of, stride_of
 from plait.storage.fieldtype import SHORT, Word
 
 
-def fields_in(body: Region, *names: str) -> list[FieldParam]:
-    """The user's fields that operations of these names access."""
-    found = (op.attrs["field"] for op in body.walk() if op.name in names)
-    return list({field.position: field for field in found if not is_placed_late(field)}.values())
+def fields_in(body: Region, *kinds: type[Access]) -> list[Buffer]:
+    """The user's fields that operations of these kinds access."""
+    return list(dict.fromkeys(op.buffer for op in body.find(*kinds) if isinstance(op.buffer, FieldParam)))
 
 
-def is_strided(field: FieldParam) -> bool:
+def is_strided(field: Buffer) -> bool:
     type = field.type
     return not type.sparse and not type.swizzle and all(digit.size is None for digit in type.block.digits)
 
 
-def are_apart(
-    b: Folder, written: Iterable[FieldParam], others: Iterable[FieldParam], *, may_interleave: bool = False
-) -> Value:
+def are_apart(b: Folder, written: Iterable[Buffer], others: Iterable[Buffer], *, may_interleave: bool = False) -> Value:
     """Whether no written field, which must be dense, shares memory with a different one of the others.
 
     Columns of one array count as sharing it, unless they `may_interleave`, which takes a longer test.
@@ -52,7 +50,7 @@ class _Comb(NamedTuple):
     is_regular: Value
 
 
-def _comb_of(b: Folder, field: FieldParam) -> _Comb | None:
+def _comb_of(b: Folder, field: Buffer) -> _Comb | None:
     """None unless the field may have gaps between its cells or its short rows."""
     type, digits = field.type, field.type.block.digits
     short = [*takewhile(lambda digit: (type.extents[digit.axis] or SHORT + 1) <= SHORT, digits)]
@@ -65,7 +63,7 @@ def _comb_of(b: Folder, field: FieldParam) -> _Comb | None:
     return _Comb(width, period, reduce(ops.and_, (ops.eq(step % period, 0) for step in slower), period > 0))
 
 
-def span_of(b: Folder, field: FieldParam) -> tuple[Value, Value]:
+def span_of(b: Folder, field: Buffer) -> tuple[Value, Value]:
     """The addresses between which a dense field lies."""
     type, bounds, data = field.type, bounds_of(b, field), word(b, field, Word.DATA)
     if type.block.size is not None:

@@ -11,10 +11,11 @@ import numpy as np
 
 from plait import ops
 from plait.analysis.affine import Form
-from plait.ir import FieldParam, Type, Value
+from plait.ir import Buffer, Type, Value
 from plait.ops import INT32, INT64, Vector
+from plait.passes.core.buffers import word
 from plait.passes.core.folder import Folder
-from plait.passes.memory.addressing import Cover, Run, covers, scattered, stride_of, word
+from plait.passes.memory.addressing import Cover, Run, covers, scattered, stride_of
 from plait.passes.memory.trees import Tree
 from plait.passes.memory.windows import read_windows, write_windows
 from plait.storage.fieldtype import CACHE_LINE, FieldType, Word
@@ -28,7 +29,7 @@ class Transfer:
     """One access to one field, of the shape of `mask`."""
 
     def __init__(
-        self, b: Folder, field: FieldParam, positions: Sequence[Value], mask: Value, register_bits: int, *, fixed: bool
+        self, b: Folder, field: Buffer, positions: Sequence[Value], mask: Value, register_bits: int, *, fixed: bool
     ) -> None:
         """`fixed` says that no block of the field is activated in the launch around."""
         self.b, self.field, self.positions, self.mask, self.fixed = b, field, positions, mask, fixed
@@ -161,7 +162,7 @@ class Transfer:
             for lane, place in inside:
                 picks[place] = lane
             operands = [base, offset + window.start, ops.shuffle([value], picks.squeeze())]
-            write = partial(b.emit, "write", unit=self.type.unit, stream=False)
+            write = partial(b.emit, "write", unit=self.type.unit)
             window_mask = _window_mask(b, mask, inside, window)
             if is_masked and window_mask.shape:
                 write([*operands, window_mask])
@@ -198,7 +199,7 @@ class Transfer:
         def find() -> Value:
             return Tree(b, self.field).find([b.compute(entry) for entry in run.entries], fixed=self.fixed)
 
-        return b.remember(("slot", self.field.position, run.entries), find) if self.fixed else find()
+        return b.remember(("slot", self.field, run.entries), find) if self.fixed else find()
 
     def _activate(self, run: Run) -> Value:
         if not self.type.sparse:

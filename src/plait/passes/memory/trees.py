@@ -4,19 +4,18 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from plait import ops
-from plait.ir import FieldParam, Type, Value
+from plait.ir import Buffer, Type, Value
 from plait.ops import INT32, INT64, Vector
+from plait.passes.core.buffers import fetch, put, with_scratch, word
 from plait.passes.core.folder import Folder
-from plait.passes.core.parts import owner_of
-from plait.passes.core.scratch import fetch, put, with_scratch
-from plait.passes.memory.addressing import block_shape, word
+from plait.passes.memory.addressing import block_shape
 from plait.passes.memory.listing import lister
 from plait.storage import Field
 from plait.storage.fieldtype import Header, Word
 
 
 class Tree:
-    def __init__(self, b: Folder, field: FieldParam) -> None:
+    def __init__(self, b: Folder, field: Buffer) -> None:
         self.b, self.field = b, field
         self.hops = field.type.hops
         self.header = word(b, field, Word.HEADER)
@@ -55,7 +54,7 @@ class Tree:
         return slot
 
     def _grow(self, hop: int, index: Value, missing: Value) -> list[Value]:
-        b, owner = self.b, owner_of(self.field)
+        b, owner = self.b, self.field.owner
         entries = ops.cast(ops.select(missing, index, -1) if index.shape else index, to=INT64)
         is_last = hop == len(owner.type.hops) - 1
         (status,) = b.emit("grow", [self.header, entries], [Type(INT32)], hop=hop, is_last=is_last)

@@ -1,38 +1,37 @@
 """Read, combine and write cells one lane after another: atomics, and the scatters that `bundles` leaves."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from itertools import accumulate
 
 import numpy as np
 
 from plait import ops
-from plait.ir import Op, Type, Value
+from plait.ir import Type, Value
+from plait.ir.machine import Take
+from plait.ir.operations import Atomic, Scatter
 from plait.ops import INT64, DType, Vector
+from plait.passes.core.buffers import fetch, put
 from plait.passes.core.folder import Folder
-from plait.passes.core.scratch import fetch, put
 from plait.passes.memory.transfer import Transfer
 
 Address = tuple[Value, Value]
 
 
-def update(transfer: Transfer, op: Op, operands: Sequence[Value]) -> list[Value]:
-    """The operands are `mask, value, *index, expected?`. A scatter's task is the only one that touches its cells."""
-    b, reducer, unit = transfer.b, op.attrs["reducer"], transfer.type.unit
-    if reducer == "prefetch":
-        transfer.prefetch(transfer.offsets(b.value(True), activate=False))
-        return []
-    if reducer == "take":
-        return [_take(transfer, operands[1])]
-    if op.name == "atomic" and reducer == "add" and operands[1].dtype.kind in "iuf" and _is_one_cell(transfer):
-        together = _add_in_turn if operands[1].dtype.kind == "f" else _add_together
-        return [together(transfer, operands[1], partial(_at_one_cell, transfer, active=op.attrs.get("active", False)))]
-    values = ops.rearrange(np.ravel, operands[1])
-    expected = ops.rearrange(np.ravel, operands[-1] if reducer == "cas" else operands[1])
+def update(transfer: Transfer, op: Scatter | Atomic) -> list[Value]:
+    """The operation has new operands. A scatter's task is the only one that touches its cells."""
+    b, reducer, unit = transfer.b, op.reducer, transfer.type.unit
+    if isinstance(op, Take):
+        return [_take(transfer, op.value)]
+    if isinstance(op, Atomic) and reducer == "add" and op.value.dtype.kind in "iuf" and _is_one_cell(transfer):
+        together = _add_in_turn if op.value.dtype.kind == "f" else _add_together
+        return [together(transfer, op.value, partial(_at_one_cell, transfer, active=op.active))]
+    values = ops.rearrange(np.ravel, op.value)
+    expected = ops.rearrange(np.ravel, op.expected) if isinstance(op, Atomic) and reducer == "cas" else values
 
     def scatter(lane: int, base: Value, offset: Value) -> list[Value]:
         (old,) = b.emit("read", [base, offset], [values[lane].type], unit=unit)
-        b.emit("write", [base, offset, ops.PRIMITIVES[reducer](old, values[lane])], unit=unit, stream=False)
+        b.emit("write", [base, offset, ops.PRIMITIVES[reducer](old, values[lane])], unit=unit)
         return [old]
 
     def atomic(lane: int, base: Value, offset: Value) -> list[Value]:
@@ -44,8 +43,8 @@ def update(transfer: Transfer, op: Op, operands: Sequence[Value]) -> list[Value]
         is_beaten = seen < value if reducer == "minimum" else value < seen  # as most are, and then nothing is locked
         return list(b.when(is_beaten, lambda: [seen], lambda: [swap()]))
 
-    olds = transfer.each_lane(scatter if op.name == "scatter" else atomic, active=op.attrs.get("active", False))
-    return [ops.shuffle(olds, ops.positions(operands[1].shape))] if op.results else []
+    olds = transfer.each_lane(scatter if isinstance(op, Scatter) else atomic, active=op.active)
+    return [ops.shuffle(olds, ops.positions(op.value.shape))] if op.results else []
 
 
 def _take(transfer: Transfer, most: Value) -> Value:

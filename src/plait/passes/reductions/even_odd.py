@@ -12,10 +12,10 @@ from plait import ops
 from plait._lightclass import lightclass
 from plait.ir import Function, Type, Value
 from plait.ops import INT64, DType, Vector
+from plait.passes.core.buffers import fetch, put
 from plait.passes.core.folder import Folder
 from plait.passes.core.options import Machine
 from plait.passes.core.prune import prune
-from plait.passes.core.scratch import fetch, put
 from plait.passes.values.halves import widen_halves
 from plait.passes.values.legalise import legalise
 

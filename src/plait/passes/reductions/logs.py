@@ -10,12 +10,11 @@ from functools import cache, partial
 import numpy as np
 
 from plait import ops
-from plait.ir import FieldParam, Function, Type, Value
+from plait.ir import Buffer, Function, Type, Value
 from plait.ops import BOOL, INT64, DType, Vector
+from plait.passes.core.buffers import address_of, cut_out, fetch, load, put, store, view
 from plait.passes.core.folder import Folder
 from plait.passes.core.prune import prune
-from plait.passes.core.scratch import fetch, put
-from plait.passes.core.views import Views, load
 from plait.passes.reductions.records import BUCKETS, Group
 
 _WORD = np.dtype(np.uint32)
@@ -37,8 +36,8 @@ Visit = Callable[[list[Value]], None]
 class Log:
     """The logs of some groups with one signature. Each has room for `capacity` records, and takes `size` bytes."""
 
-    def __init__(self, b: Folder, views: Views, group: Group, capacity: Value) -> None:
-        self.b, self.views, self.group, self.capacity = b, views, group, capacity
+    def __init__(self, b: Folder, group: Group, capacity: Value) -> None:
+        self.b, self.group, self.capacity = b, group, capacity
         self.head = _HEAD + -(-(group.buckets + 3) // _LINE) * _LINE
         # An odd number of lines keeps the columns from all falling into one set of the cache.
         self.pitch = ((capacity + _SPARE) // _LINE | 1) * _LINE
@@ -48,27 +47,27 @@ class Log:
     def columns(group: Group) -> int:
         return _UNSORTED + group.cut.words
 
-    def view(self, address: Value) -> FieldParam:
-        return self.views.bind("log", _WORD, address + self.head * _WORD.itemsize, [self.pitch, 1])
+    def records(self, log: Buffer) -> Buffer:
+        return view(self.b, cut_out(self.b, log, self.head * _WORD.itemsize), _WORD, [self.pitch, 1])
 
-    def open(self, address: Value) -> Callable[[Vector, Sequence[Value]], None]:
+    def open(self, log: Buffer) -> Callable[[Vector, Sequence[Value]], None]:
         """Empty a log, and give what adds a bucket and values to it in the rest of the open region."""
-        b, view, counter = self.b, self.view(address), Counter(self.b, self.views, address)
+        b, address, records, counter = self.b, address_of(self.b, log), self.records(log), Counter(self.b, log)
         idle = np.full(_LINE, self.group.buckets, _WORD)
         keys = self.head + _KEYS * self.pitch
         b.count(0, self.pitch // _LINE, (), lambda line: put(b, address, keys + line * _LINE, idle))
-        attrs = {"field": view, "name": view.name, "clip": False, "tile": False, "proved": frozenset([0, 1])}
 
         def add(bucket: Vector, values: Sequence[Value]) -> None:
             place = counter.take(self.capacity)
             words = [bucket, *(word for value in values for word in _to_words(value))]
             for column, word in enumerate(words, _KEYS):
-                b.emit("store", [True, word, column, place], (), (), **attrs, exclusive=True)
+                store(b, records, [column, place], b.value(word), exclusive=True)
 
         return add
 
-    def close(self, address: Value) -> None:
-        b, count = self.b, fetch(self.b, address, 0, Type(INT64))
+    def close(self, log: Buffer) -> None:
+        b, address = self.b, address_of(self.b, log)
+        count = fetch(b, address, 0, Type(INT64))
         b.check(count <= self.capacity, _changed_meanwhile)
         operands = [address + _HEAD * _WORD.itemsize, self.group.buckets, address + self.head * _WORD.itemsize]
         b.emit("call", [*operands, count, self.pitch, self.group.cut.words], routine=_sorting())
@@ -78,19 +77,19 @@ class Log:
         return self.b.any(ops.eq(*starts))
 
     def each_record(
-        self, address: Value, following: Value, bucket: Value, lanes: int, body: Visit, foresee: Visit
+        self, log: Buffer, following: Value, bucket: Value, lanes: int, body: Visit, foresee: Visit
     ) -> None:
         """Run `body(values)` for the records of a bucket in their order, in SIMD lanes.
 
         `foresee` gets the values of a later record, or garbage. The bucket's records in the `following` log are fetched
         meanwhile, as they lie in stretches too short for the hardware to notice.
         """
-        b, view = self.b, self.view(address)
+        b, address, records = self.b, address_of(self.b, log), self.records(log)
         start, stop = (b.assume(_number(b, address, _HEAD + bucket + k), 0, 2**30) for k in range(2))
         ahead, end = (_number(b, following, _HEAD + bucket + k) for k in range(2))
 
         def read(place: Value) -> list[Value]:
-            words = iter([load(b, view, [_KEYS + column, place]) for column in range(self.group.cut.words)])
+            words = iter([load(b, records, [_KEYS + column, place]) for column in range(self.group.cut.words)])
             return [_from_words(value.dtype, partial(next, words)) for value in self.group.cut.values]
 
         def record(place: Value) -> None:
@@ -112,14 +111,13 @@ class Log:
 class Counter:
     """A word that only the open task uses, and that starts at 0."""
 
-    def __init__(self, b: Folder, views: Views, address: Value) -> None:
-        self.b, self.view = b, views.bind("count", INT64, address, [1])
-        put(b, address, 0, 0)
+    def __init__(self, b: Folder, memory: Buffer) -> None:
+        self.b, self.word = b, view(b, memory, INT64, [1])
+        put(b, address_of(b, memory), 0, 0)
 
     def take(self, most: Vector) -> Value:
         """A number for each lane, idle ones too. They stay near `most` when the count goes beyond it."""
-        attrs = {"field": self.view, "name": self.view.name, "reducer": "take", "proved": frozenset([0])}
-        return self.b.emit("atomic", [True, most, 0], [Type(INT64)], (), **attrs)[0]
+        return self.b.emit("take", [self.word, True, most, 0], [Type(INT64)], proved=frozenset([0]))[0]
 
 
 def _to_words(value: Value) -> list[Value]:

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from plait.analysis.divergence import varying_values
-from plait.ir import FieldParam, Op, Value
+from plait.ir import Buffer, Value
+from plait.ir.machine import Planned
+from plait.ir.operations import Scatter
 from plait.passes.memory.addressing import block_shape
 from plait.passes.reductions.scattering import Scattering, is_shared
-from plait.passes.schedule.plan import sparse_field
 
 _LARGEST = 2**8
 """Of the constants in an index, and of how far apart iterations that meet may be."""
@@ -46,10 +47,10 @@ def reach(loop: Scattering, axis: int) -> int | None:
 
 def meeting_axes(loop: Scattering) -> list[int] | None:
     """The axes along which the blocks of a sparse loop may update one cell, if only adjacent ones may."""
-    if (field := sparse_field(loop.op)) is None:
+    if (field := loop.op.sparse) is None:
         return None
 
-    def is_owner(target: FieldParam, axis: int, side: int) -> bool:
+    def is_owner(target: Buffer, axis: int, side: int) -> bool:
         origin = field.type.origin[axis] or 0
         return side >= (field.type.extents[axis] or 0) or any(
             (first.factor, first.fixed, side % first.divisor) == (1, (), 0)
@@ -67,10 +68,10 @@ def meeting_axes(loop: Scattering) -> list[int] | None:
     return axes
 
 
-def irregular(loop: Op) -> Iterator[Op]:
+def irregular(loop: Planned) -> Iterator[Scatter]:
     """The shared scatters whose lanes, if they have any, go to cells that do not follow from the loop's index."""
-    walk, body = loop.attrs["walk"], loop.regions[0]
-    varying = varying_values(body, [body.args[step.axis] for step in walk.lanes] or body.args)
+    plan, body = loop.plan, loop.body
+    varying = varying_values(body, [body.args[step.axis] for step in plan.lanes] or body.args)
     scattered = varying.difference(body.args)
     for op in body.walk():
         moving = [operand for operand in op.operands if operand in varying]
@@ -78,22 +79,22 @@ def irregular(loop: Op) -> Iterator[Op]:
         is_regular = op.name in _SUMS or (op.name in _BOUNDS and len(moving) == 1) or (op.name in _SCALES and is_small)
         if is_regular and scattered.isdisjoint(moving):
             scattered.difference_update(op.results)
-    inner = [op for op in body.walk() if op.name == "parallel" and op.attrs["walk"].lanes]
-    elsewhere = {each for op in inner for each in op.regions[0].walk()}
-    yield from (op for op in body.walk() if is_shared(op) and op not in elsewhere and scattered & {*op.operands[2:]})
+    inner = [op for op in body.walk() if isinstance(op, Planned) and op.plan.lanes]
+    elsewhere = {each for op in inner for each in op.body.walk()}
+    yield from (op for op in body.walk() if is_shared(op) and op not in elsewhere and scattered & {*op.index})
     for op in inner:
         yield from irregular(op)
 
 
-def is_far_flung(scatter: Op) -> bool:
+def is_far_flung(scatter: Scatter) -> bool:
     """False if its index is made of so few bits that the cells stay in a cache, however large the target."""
-    sources = (at.op.operands[0] if at.op and at.op.name == "cast" else at for at in scatter.operands[2:])
+    sources = (at.op.operands[0] if at.op and at.op.name == "cast" else at for at in scatter.index)
     return sum(source.dtype.itemsize for source in sources if source.constant is None) > 2
 
 
-def _along(loop: Scattering, target: FieldParam, axis: int) -> Iterator[list[_Index]]:
+def _along(loop: Scattering, target: Buffer, axis: int) -> Iterator[list[_Index]]:
     """The scatters' indices on each axis of a target where they follow the loop's, and differ only by constants."""
-    rows = [scatter.operands[2:] for scatter in loop.scatters if scatter.attrs["field"] == target]
+    rows = [scatter.index for scatter in loop.scatters if scatter.buffer is target]
     for coordinates in zip(*rows, strict=True) if target.type.boundary != "wrap" else ():
         parsed = [_parse(coordinate, loop.body.args[axis], loop.own) for coordinate in coordinates]
         indices = [index for index in parsed if index and 0 < abs(index.factor) <= _LARGEST]

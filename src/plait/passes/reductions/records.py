@@ -13,8 +13,8 @@ import numpy as np
 
 from plait import ops
 from plait._lightclass import lightclass
-from plait.ir import FieldParam, Op, Value
-from plait.ir.machine import PURE
+from plait.ir import Buffer, Op, Value
+from plait.ir.operations import Scatter
 from plait.ops import INT64, Vector
 from plait.passes.core.folder import Folder
 from plait.passes.memory.addressing import bounds_of
@@ -46,7 +46,7 @@ class _Axis(NamedTuple):
 class Group:
     """The scatters of one record, in the order of the program."""
 
-    scatters: Sequence[Op]
+    scatters: Sequence[Scatter]
     cut: Cut
     axes: Sequence[_Axis]
 
@@ -57,12 +57,12 @@ class Group:
     @property
     def has_seam(self) -> bool:
         """Whether records may wrap around. Those that do get one more bucket, which is replayed alone."""
-        return self.colours > 1 and self.scatters[0].attrs["field"].type.boundary == "wrap"
+        return self.colours > 1 and self.scatters[0].buffer.type.boundary == "wrap"
 
     @property
     def is_checked_early(self) -> bool:
         """Whether its indices are checked when it is logged. Scatters on different lines can then share a log."""
-        return self.colours == 1 and self.scatters[0].attrs["field"].type.boundary != "wrap"
+        return self.colours == 1 and self.scatters[0].buffer.type.boundary != "wrap"
 
     @property
     def buckets(self) -> int:
@@ -70,7 +70,7 @@ class Group:
 
     def bucket(self, b: Folder, index: Sequence[Value]) -> Vector:
         """From the index of the first scatter. Only its low bits count, so it may be outside, or have overflowed."""
-        field: FieldParam = self.scatters[0].attrs["field"]
+        field = self.scatters[0].buffer
         mixed, colour, is_whole = b.value(np.uint32(0)), b.value(np.uint32(0)), b.value(True)
         for axis, mixer in zip(self.axes, _MIXERS, strict=False):
             corner = index[axis.number] + axis.to_corner
@@ -92,7 +92,7 @@ class Group:
         steps = []
         for op in (*self.cut.ops, *self.scatters):
             site = None if self.is_checked_early else op.site
-            details = (op.attrs["field"].position, site) if op.name == "scatter" else (op.results[0].dtype,)
+            details = (op.buffer, site) if isinstance(op, Scatter) else (op.results[0].dtype,)
             steps.append((op.name, *details, *(numbers.get(operand, operand) for operand in op.operands)))
             numbers.update((result, len(numbers)) for result in op.results)
         return *self.axes, *steps
@@ -100,16 +100,16 @@ class Group:
 
 def groups_of(loop: Scattering) -> list[Group]:
     """The loop's scatters must be 0-D."""
-    found: dict[Hashable, dict[Op, dict[int, int]]] = {}
+    found: dict[Hashable, dict[Scatter, dict[int, int]]] = {}
     for region in regions_in(loop.body):
         for op in filter(is_shared, region.ops):
-            parts = {axis: _split(at) for axis, at in enumerate(op.operands[2:]) if at.constant is None}
-            key = region, _period(op.attrs["field"]), *((axis, base) for axis, (base, _) in parts.items())
+            parts = {axis: _split(at) for axis, at in enumerate(op.index) if at.constant is None}
+            key = region, _period(op.buffer), *((axis, base) for axis, (base, _) in parts.items())
             found.setdefault(key, {})[op] = {axis: shift for axis, (_, shift) in parts.items()}
     return [_group(shifts, lambda value: value not in loop.own) for shifts in found.values()]
 
 
-def keep_order(kinds: Sequence[Sequence[Group]], scatters: Sequence[Op]) -> bool:
+def keep_order(kinds: Sequence[Sequence[Group]], scatters: Sequence[Scatter]) -> bool:
     """Whether logs give each cell of floats its updates one at a time, and in the order of the program.
 
     The groups of a kind share a log. Each record is written at its group's last scatter.
@@ -117,27 +117,27 @@ def keep_order(kinds: Sequence[Sequence[Group]], scatters: Sequence[Op]) -> bool
     homes = {op: (kind, group) for kind, groups in enumerate(kinds) for group in groups for op in group.scatters}
     turns = {op: turn for turn, op in enumerate(scatters)}
 
-    def is_row(field: FieldParam, group: Group) -> bool:
+    def is_row(field: Buffer, group: Group) -> bool:
         """Whether a group updates distinct elements, whose indices differ only where they are constants."""
-        indices = [op.operands[2:] for op in group.scatters if op.attrs["field"] == field]
+        indices = [op.index for op in group.scatters if op.buffer is field]
         constant = field.type.ndim if field.type.boundary == "wrap" else 0
         bases = {tuple(at for at in index if at.constant is None) for index in indices}
         return group.colours == len(bases) == 1 and len({index[constant:] for index in indices}) == len(indices)
 
-    def is_orderly(field: FieldParam) -> bool:
-        own = [homes[op] for op in scatters if op.attrs["field"] == field]
+    def is_orderly(field: Buffer) -> bool:
+        own = [homes[op] for op in scatters if op.buffer is field]
         ends = [turns[group.scatters[-1]] for _, group in own]
         return len({kind for kind, _ in own}) == 1 and ends == sorted(ends) and all(is_row(field, g) for _, g in {*own})
 
     return all(is_orderly(field) for field in fields_of(scatters) if ops.kind(field.type.dtype) == "f")
 
 
-def _group(shifts: Mapping[Op, Mapping[int, int]], is_free: Callable[[Value], bool]) -> Group:
+def _group(shifts: Mapping[Scatter, Mapping[int, int]], is_free: Callable[[Value], bool]) -> Group:
     """`shifts` has, for each scatter, what it adds to the common base on each axis that varies."""
     first, *_ = scatters = list(shifts)
     cut_at = partial(smallest_cut, [operand for op in scatters for operand in op.operands], is_free)
     late, early = cut_at(_is_trivial), cut_at(_is_pure)
-    type = first.attrs["field"].type
+    type = first.buffer.type
     stored = [digit.axis for digit in type.block.digits]
     varying = sorted(shifts[first], key=lambda axis: stored.index(axis) if axis in stored else len(stored))[::-1]
     axes = []
@@ -149,7 +149,7 @@ def _group(shifts: Mapping[Op, Mapping[int, int]], is_free: Callable[[Value], bo
 
 
 def _is_pure(op: Op) -> bool:
-    return op.name in PURE and not any(value.shape for value in (*op.operands, *op.results))
+    return op.is_pure and not any(value.shape for value in (*op.operands, *op.results))
 
 
 def _is_trivial(op: Op) -> bool:
@@ -157,11 +157,11 @@ def _is_trivial(op: Op) -> bool:
     return _is_pure(op) and (is_shift or op.name in ("cast", "neg"))
 
 
-def _period(field: FieldParam) -> Hashable:
+def _period(field: Buffer) -> Hashable:
     """Only fields that wrap alike can share tiles."""
     type = field.type
     bounds = type.origin[: type.ndim], type.extents[: type.ndim]
-    return None if type.boundary != "wrap" else field.position if None in sum(bounds, ()) else bounds
+    return None if type.boundary != "wrap" else field if None in sum(bounds, ()) else bounds
 
 
 def _split(coordinate: Value) -> tuple[Value, int]:

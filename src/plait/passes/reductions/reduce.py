@@ -13,10 +13,11 @@ from functools import partial, reduce
 
 from plait import ops
 from plait.ir import Function, Op, Value
+from plait.ir.machine import Planned
+from plait.ir.operations import Parallel
 from plait.ops import Vector
 from plait.passes.core.options import Machine, Report
 from plait.passes.core.rewrite import Rewriter
-from plait.passes.core.views import Views
 from plait.passes.reductions.even_odd import EvenOdd
 from plait.passes.reductions.reduce_blocks import reduce_blocks
 from plait.passes.reductions.reduce_short import unless_short
@@ -32,36 +33,33 @@ def order_reductions(function: Function, machine: Machine, report: Report) -> Fu
 
 def _ordered(op: Op, function: Function) -> list[int]:
     """The results of a parallel loop that depend on the order, or that are wanted for each of its leading indices."""
-    if op.name != "parallel" or "into" in op.attrs:
-        return list(range(len(op.attrs.get("into", ()))))
-    pairs = () if function.fastmath else enumerate(zip(op.attrs["reducers"], op.results, strict=True))
-    return [slot for slot, (reducer, result) in pairs if reducer in ("add", "mul") and ops.kind(result.dtype) == "f"]
+    if not isinstance(op, Parallel):
+        return []
+    return list(range(len(op.results))) if op.kept else op.ordered_results(fastmath=function.fastmath)
 
 
 class _Orderer(Rewriter):
     def __init__(self, function: Function, machine: Machine, report: Report) -> None:
         super().__init__()
         self.function, self.machine, self.report = function, machine, report
-        self.views = Views(self.b, function)
         self.depth = 0
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
-        if op.name != "parallel":
+        if not isinstance(op, Planned):
             return self.copy(op, operands)
         self.depth += 1
         results = self.order(op, operands) if _ordered(op, self.function) else self.copy(op, operands)
         self.depth -= 1
         return results
 
-    def order(self, op: Op, bounds: list[Value]) -> Sequence[Value]:
+    def order(self, op: Planned, operands: list[Value]) -> Sequence[Value]:
         self.report.add(op.site, "reduction: in the even-odd order, through a tile of scratch memory")
         groups: dict[EvenOdd, list[int]] = {}
         for slot in _ordered(op, self.function):
-            tree = EvenOdd(op.attrs["reducers"][slot], op.results[slot].dtype, self.machine)
+            tree = EvenOdd(op.reducers[slot], op.results[slot].dtype, self.machine)
             groups.setdefault(tree, []).append(slot)
-        loop = Reduction(self, self.views, op, bounds, groups, is_nested=self.depth > 1)
-        field = op.attrs["field"]
+        loop = Reduction(self, op.on(operands), groups, is_nested=self.depth > 1)
         dense = partial(unless_short, loop, partial(reduce_tiles, loop))
-        run = partial(reduce_blocks, loop, field) if field and field.type.sparse else dense
+        run = partial(reduce_blocks, loop, op.sparse) if op.sparse else dense
         is_filled = reduce(ops.and_, map(ops.lt, loop.starts, loop.stops))
         return self.b.when(is_filled, run, loop.nothing)

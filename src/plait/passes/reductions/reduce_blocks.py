@@ -12,8 +12,8 @@ from math import prod
 from plait import ops
 from plait.ir import FieldParam, Type, Value
 from plait.ops import INT64, Vector
+from plait.passes.core.buffers import fetch, put, with_scratch
 from plait.passes.core.folder import Folder
-from plait.passes.core.scratch import fetch, put, with_scratch
 from plait.passes.memory.addressing import block_shape
 from plait.passes.memory.trees import Tree
 from plait.passes.reductions.even_odd import LAST_KEY, SLACK, EvenOdd
@@ -26,7 +26,7 @@ def reduce_blocks(loop: Reduction, field: FieldParam) -> Sequence[Value]:
     b, tree = loop.b, Tree(loop.b, field)
 
     def run(blocks: Value, count: Value) -> Sequence[Value]:
-        neutral = partial(identities, loop.op.attrs["reducers"], [result.type for result in loop.op.results])
+        neutral = partial(identities, loop.op.reducers, [result.type for result in loop.op.results])
         return b.when(count > 0, _Slabs(loop, tree, blocks, count).run, neutral)
 
     def in_order(blocks: Value, count: Value) -> Sequence[Value]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from plait import ops
 from plait.ir import Type, Value, types_of
+from plait.ir.operations import Loop, Scatter
 from plait.ops import INT64, Vector
 from plait.passes.reductions.reduction import Reduction
 from plait.passes.schedule.tasks import identities
@@ -20,9 +21,9 @@ _SMALL_BODY = 48
 
 def unless_short(loop: Reduction, otherwise: Callable[[], Sequence[Vector]]) -> Sequence[Vector]:
     """The results of a loop over a box that is not empty."""
-    b, inner = loop.b, list(loop.op.regions[0].walk())
-    is_simple = len(inner) <= _SMALL_BODY and not any(op.name in ("scatter", "for", "while") for op in inner)
-    if not (loop.is_nested and loop.rank == 1 and not loop.kept and loop.walk.lanes and is_simple):
+    b, inner = loop.b, list(loop.op.body.walk())
+    is_simple = len(inner) <= _SMALL_BODY and not any(isinstance(op, (Loop, Scatter)) for op in inner)
+    if not (loop.is_nested and loop.rank == 1 and not loop.kept and loop.plan.lanes and is_simple):
         return otherwise()
     lanes = 2 * max(tree.lanes for tree in loop.groups)
     count = loop.stops[0] - loop.starts[0]
@@ -33,7 +34,7 @@ def unless_short(loop: Reduction, otherwise: Callable[[], Sequence[Vector]]) -> 
 
 def _in_registers(loop: Reduction, count: Value, lanes: int) -> list[Value]:
     """Each turn folds its lanes to one subtree, and puts that into a lane of its own."""
-    b, reducers, body = loop.b, loop.op.attrs["reducers"], loop.op.regions[0]
+    b, reducers, body = loop.b, loop.op.reducers, loop.op.body
     (start,), (stop,), types = loop.starts, loop.stops, types_of(loop.op.results)
 
     def turn(number: Value, *subtrees: Value) -> list[Value]:

@@ -10,11 +10,12 @@ from functools import partial
 
 from plait import ops
 from plait.ir import Type, Value
+from plait.ir.operations import Scatter
+from plait.ir.plan import Plan
 from plait.ops import INT64, Vector
-from plait.passes.core.scratch import fetch, put
+from plait.passes.core.buffers import fetch, put
 from plait.passes.reductions.reduction import Reduction, product, strides_of
 from plait.passes.reductions.subtrees import RADIX, walk_by_subtrees
-from plait.passes.schedule.plan import Walk
 from plait.passes.schedule.tasks import saturated_product, work_of
 
 _TILE_BYTES = 16384
@@ -38,10 +39,10 @@ class _Tiling:
         self.counts = [b.assume(stop - start, 1, 2**62) for start, stop in zip(loop.starts, loop.stops, strict=True)]
         trees = [tree for tree, depth in zip(loop.groups, loop.depths, strict=True) for _ in range(depth)]
         self.subtrees = walk_by_subtrees(loop.op, trees)
-        self.walk = self.subtrees or loop.walk
+        self.plan = self.subtrees or loop.plan
         self.radix = RADIX if self.subtrees else 1
-        self.order = _scratch_order(loop.walk)
-        self.is_across = self.order[-1] != last and self.walk.anchors[self.order[-1]] is None
+        self.order = _scratch_order(loop.plan)
+        self.is_across = self.order[-1] != last and self.plan.anchors[self.order[-1]] is None
         is_stream = self.subtrees and loop.rank == 1
         size = (_WIDE_TILE_BYTES if self.is_across else _STREAM_TILE_BYTES if is_stream else _TILE_BYTES) * self.radix
         self.cell_bits = max((size // sum(tree.dtype.itemsize for tree in trees)).bit_length() - 1, 8)
@@ -56,7 +57,7 @@ class _Tiling:
     def choose_bits(self) -> list[Value]:
         """The logarithms of a tile's sides: what the storage order needs, and the rest from the last axis on."""
         rank, last = self.loop.rank, self.loop.rank - 1
-        box = [(side - 1).bit_length() for side in self.walk.box]
+        box = [(side - 1).bit_length() for side in self.plan.box]
         least, left = [0] * rank, max(self.cell_bits - _ROW_BITS, 3)
         for axis in reversed(self.order):
             if axis != last:
@@ -75,11 +76,11 @@ class _Tiling:
 
     def affordable_bits(self) -> Vector:
         """Costly iterations get smaller tiles, so that all threads have some; not so a scatter, whose order shows."""
-        b, loop, body = self.b, self.loop, self.loop.op.regions[0]
-        if loop.is_nested or any(op.name == "scatter" for op in body.walk()):
+        b, loop, body = self.b, self.loop, self.loop.op.body
+        if loop.is_nested or any(isinstance(op, Scatter) for op in body.walk()):
             return self.cell_bits
         cells = saturated_product(b, self.counts)
-        work = saturated_product(b, [work_of(b, body, loop.rewriter.new), cells // loop.walk.width + 1])
+        work = saturated_product(b, [work_of(b, body, loop.rewriter.new), cells // loop.plan.width + 1])
         (tasks,) = b.emit("share", [work], [Type(INT64)], most=16)
         return ops.minimum(_bits_for(cells) - _bits_for(b.assume(tasks, 1, 2**30)), self.cell_bits)
 
@@ -87,7 +88,7 @@ class _Tiling:
         b, loop = self.b, self.loop
 
         def with_partials(buffers: list[Value]) -> Sequence[Vector]:
-            free = loop.over(self.tiles, self.walk.order, partial(self.tile, buffers[::2]))
+            free = loop.over(self.tiles, self.plan.order, partial(self.tile, buffers[::2]))
             wanted = [b.value(axis >= loop.kept) for axis in range(loop.rank)]
             arrays, shape = self.fold(buffers, self.partials, wanted)
             if loop.kept:
@@ -108,8 +109,8 @@ class _Tiling:
         stops = [start + extent for start, extent in zip(starts, extents, strict=True)]
         contribute, stored = partial(loop.contribute, is_block=False), extents
         if self.subtrees:
-            contribute = partial(loop.contribute_subtrees, walk=self.subtrees)
-            stored = [(extent + (side - 1)) // side * side for extent, side in zip(extents, self.walk.box, strict=True)]
+            contribute = partial(loop.contribute_subtrees, plan=self.subtrees)
+            stored = [(extent + (side - 1)) // side * side for extent, side in zip(extents, self.plan.box, strict=True)]
             stored[-1] //= RADIX
 
         def run(buffers: list[Value]) -> Sequence[Value]:
@@ -167,15 +168,15 @@ class _Tiling:
         )
 
 
-def _scratch_order(walk: Walk) -> list[int]:
+def _scratch_order(plan: Plan) -> list[int]:
     """The axes of a tile in scratch, the slowest first.
 
     Lanes that have some of the last axis are cheaply sorted along it, where they are the quickest to fold.
     """
-    last = len(walk.order) - 1
-    first = [last] if walk.extents(walk.lanes)[last] > 1 else []
-    steps = walk.lanes + walk.unrolled + walk.rolled
-    return list(dict.fromkeys([*first, *(step.axis for step in steps), *walk.order]))[::-1]
+    last = len(plan.order) - 1
+    first = [last] if plan.extents(plan.lanes)[last] > 1 else []
+    steps = plan.lanes + plan.unrolled + plan.rolled
+    return list(dict.fromkeys([*first, *(step.axis for step in steps), *plan.order]))[::-1]
 
 
 def _bits_for(count: Value) -> Value:

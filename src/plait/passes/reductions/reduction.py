@@ -5,22 +5,18 @@ from dataclasses import replace
 from functools import partial, reduce
 from itertools import accumulate
 from math import prod
-from typing import Any
 
 import numpy as np
 
 from plait import ops
-from plait.ir import Op, Type, Value, types_of
-from plait.ops import INT64, Vector
+from plait.ir import Buffer, Value, types_of
+from plait.ir.machine import Planned
+from plait.ir.plan import Plan
+from plait.ops import Vector
+from plait.passes.core.buffers import address_of, allocate, fetch, load, store, view
 from plait.passes.core.rewrite import Rewriter
-from plait.passes.core.scratch import fetch, with_scratch
-from plait.passes.core.views import Views, load, store
 from plait.passes.reductions.even_odd import SLACK, EvenOdd
-from plait.passes.reductions.subtrees import Leaf
-from plait.passes.schedule.plan import Walk
 from plait.passes.schedule.tasks import identities
-
-_SMALL_BYTES = 16384
 
 
 class Reduction:
@@ -32,31 +28,31 @@ class Reduction:
     def __init__(
         self,
         rewriter: Rewriter,
-        views: Views,
-        op: Op,
-        bounds: Sequence[Value],
+        op: Planned,
         groups: Mapping[EvenOdd, Sequence[int]],
         *,
         is_nested: bool,
     ) -> None:
-        self.rewriter, self.b, self.views, self.op = rewriter, rewriter.b, views, op
+        """The loop has its new operands."""
+        self.rewriter, self.b, self.op = rewriter, rewriter.b, op
+        self.allocations: list[Buffer] = []
+        """Those that are open, the innermost last."""
         self.groups, self.is_nested = groups, is_nested
-        self.walk: Walk = op.attrs["walk"]
-        self.rank = len(bounds) // 2
-        self.starts, self.stops = bounds[: self.rank], bounds[self.rank :]
+        self.plan: Plan = op.plan
+        self.rank, self.starts, self.stops = op.rank, op.starts, op.stops
         self.depths = [sum(prod(op.results[slot].shape) for slot in slots) for slots in groups.values()]
         """The length of each group's leading axis."""
         self.free = [slot for slot in range(len(op.results)) if not any(slot in slots for slots in groups.values())]
-        self.kept: int = op.attrs.get("kept", 0)
+        self.kept: int = op.kept
         """The leading axes that are not reduced; see `plait.passes.transforms.fission`."""
-        self.reducers = tuple(op.attrs["reducers"][slot] for slot in self.free)
+        self.reducers = tuple(op.reducers[slot] for slot in self.free)
 
     def neutral(self) -> list[Vector]:
         return identities(self.reducers, [self.op.results[slot].type for slot in self.free])
 
     def nothing(self) -> list[Vector]:
         """The results of a loop without iterations."""
-        neutral = identities(self.op.attrs["reducers"], types_of(self.op.results))
+        neutral = identities(self.op.reducers, types_of(self.op.results))
         if self.kept:
             self.deliver(lambda _: self.b.values(neutral))
         return neutral
@@ -66,21 +62,23 @@ class Reduction:
         b, counts = self.b, [stop - start for start, stop in zip(self.starts, self.stops, strict=True)][: self.kept]
 
         def body(*place: Value) -> None:
-            for view, result in zip(self.op.attrs["into"], results(list(place)), strict=True):
-                store(b, view, place, result)
+            for output, result in zip(self.op.outputs, results(list(place)), strict=True):
+                store(b, output, place, result)
 
-        region = b.nest("loop", [Type(INT64)] * self.kept, body, [b.counter(b.value(0), count) for count in counts])
-        b.emit("parallel", [*[0] * self.kept, *counts], (), [region], field=None, reducers=(), vectorised=True)
+        b.parallel([0] * self.kept, counts, body, vectorised=True)
+
+    def view(self, tree: EvenOdd, array: Value, strides: Sequence[Vector]) -> Buffer:
+        """Of an array in the innermost allocation."""
+        return view(self.b, self.allocations[-1], tree.dtype, strides, array)
 
     def deliver_arrays(self, arrays: Sequence[Value], strides: Sequence[Vector]) -> list[Vector]:
         """The same from an array for each group."""
         planes = {}
         for (tree, slots), array in zip(self.groups.items(), arrays, strict=True):
-            view = self.views.bind("scratch", tree.dtype, array, strides)
-            planes.update({slot: (view, plane) for plane, slot in enumerate(slots)})
+            planes.update({slot: (self.view(tree, array, strides), plane) for plane, slot in enumerate(slots)})
         ordered = [planes[slot] for slot in sorted(planes)]
-        self.deliver(lambda place: [load(self.b, view, [plane, *place]) for view, plane in ordered])
-        return identities(self.op.attrs["reducers"], types_of(self.op.results))
+        self.deliver(lambda place: [load(self.b, array, [plane, *place]) for array, plane in ordered])
+        return identities(self.op.reducers, types_of(self.op.results))
 
     def buffers(self, cells: Vector) -> list[Vector]:
         """The bytes of two buffers for each group, with room for so many cells."""
@@ -90,41 +88,22 @@ class Reduction:
     def with_scratch(self, sizes: Sequence[Vector], body: Callable[[list[Value]], Sequence[Vector]]) -> Sequence[Value]:
         """The results of `body(addresses)`, with one aligned address for each size."""
         *offsets, total = accumulate(((size + 63) // 64 * 64 for size in sizes), initial=0)
-        b, total = self.b, self.b.value(total)
 
-        def run(address: Value) -> Sequence[Vector]:
-            return body([address + offset for offset in offsets])
+        def run(memory: Buffer) -> Sequence[Vector]:
+            self.allocations.append(memory)
+            results = body([address_of(self.b, memory) + offset for offset in offsets])
+            self.allocations.pop()
+            return results
 
-        def with_both(small: Value) -> Sequence[Value]:
-            is_small = total <= _SMALL_BYTES
-            return with_scratch(
-                b, ops.select(is_small, 0, total), lambda large: run(ops.select(is_small, small, large))
-            )
-
-        # An inner loop starts often, and scratch of a constant size is allocated only once for each task.
-        is_direct = not self.is_nested or total.constant is not None
-        return with_scratch(b, total, run) if is_direct else with_scratch(b, _SMALL_BYTES, with_both)
+        return allocate(self.b, total, run)
 
     def over(
         self, counts: Sequence[Value], order: Sequence[int], body: Callable[..., Sequence[Vector]]
     ) -> Sequence[Value]:
         """A parallel loop without lanes, whose body gives the free results."""
         rank = len(counts)
-        walk = Walk(tuple(order), (None,) * rank)
-        return self.loop([self.b.value(0)] * rank, counts, body, self.reducers, walk=walk, vectorised=False)
-
-    def loop(
-        self,
-        starts: Sequence[Value],
-        stops: Sequence[Value],
-        body: Callable[..., Sequence[Vector]],
-        reducers: Sequence[str],
-        **attrs: Any,
-    ) -> Sequence[Value]:
-        b = self.b
-        region = b.nest("loop", [Type(INT64)] * len(starts), body, list(map(b.counter, starts, stops)))
-        types = types_of(region.results)
-        return b.emit("parallel", [*starts, *stops], types, [region], field=None, reducers=tuple(reducers), **attrs)
+        plan = Plan(tuple(order), (None,) * rank)
+        return self.b.parallel([0] * rank, counts, body, reducers=self.reducers, plan=plan)
 
     def contribute(
         self,
@@ -140,25 +119,23 @@ class Reduction:
 
         `strides` has the leading axis first. A sparse block starts a box, and may stick out of a trimmed field.
         """
-        b, old = self.b, self.op.regions[0]
-        views = [
-            self.views.bind("scratch", tree.dtype, a, strides) for tree, a in zip(self.groups, arrays, strict=True)
-        ]
+        b, old = self.b, self.op.body
+        views = [self.view(tree, a, strides) for tree, a in zip(self.groups, arrays, strict=True)]
 
         def body(*index: Value) -> list[Value]:
             is_inside = reduce(ops.and_, map(ops.lt, index, self.stops)) if is_block else True
-            neutral = partial(identities, self.op.attrs["reducers"], types_of(self.op.results))
+            neutral = partial(identities, self.op.reducers, types_of(self.op.results))
             results = b.when(is_inside, partial(self.rewriter.inline, old, *index), neutral)
             place = [coordinate - start for coordinate, start in zip(index, starts, strict=True)]
-            for view, slots in zip(views, self.groups.values(), strict=True):
+            for array, slots in zip(views, self.groups.values(), strict=True):
                 elements = (results[slot][at] for slot in slots for at in np.ndindex(results[slot].shape))
                 for number, element in enumerate(elements):
-                    store(b, view, [number, *place], element)
+                    store(b, array, [number, *place], element)
             return [results[slot] for slot in self.free]
 
-        walk = replace(self.walk, anchors=(None,) * self.rank) if is_block else self.walk
-        return self.loop(
-            starts, stops, body, self.reducers, walk=walk, vectorised=self.op.attrs["vectorised"], trips=cells
+        plan = replace(self.plan, anchors=(None,) * self.rank) if is_block else self.plan
+        return b.parallel(
+            starts, stops, body, reducers=self.reducers, plan=plan, vectorised=self.op.vectorised, trips=cells
         )
 
     def contribute_subtrees(
@@ -168,22 +145,22 @@ class Reduction:
         arrays: Sequence[Value],
         strides: Sequence[Vector],
         *,
-        walk: Walk,
+        plan: Plan,
         cells: int,
     ) -> Sequence[Value]:
         """As `contribute`, by a walk from `walk_by_subtrees`."""
-        leaves, slots = list[Leaf](), list(self.free)
+        outputs, planes, slots = list[Buffer](), list[int](), list(self.free)
         for (tree, own), array in zip(self.groups.items(), arrays, strict=True):
-            view = self.views.bind("scratch", tree.dtype, array, strides)
-            leaves += (Leaf(tree, view, plane) for plane in range(len(own)))
+            outputs += [self.view(tree, array, strides)] * len(own)
+            planes += range(len(own))
             slots += own
 
         def body(*index: Value) -> list[Value]:
-            results = self.rewriter.inline(self.op.regions[0], *index)
+            results = self.rewriter.inline(self.op.body, *index)
             return [results[slot] for slot in slots]
 
-        reducers = [self.op.attrs["reducers"][slot] for slot in slots]
-        results = self.loop(starts, stops, body, reducers, walk=walk, vectorised=True, trips=cells, into=tuple(leaves))
+        attrs = {"reducers": tuple(self.op.reducers[slot] for slot in slots), "planes": tuple(planes), "trips": cells}
+        results = self.b.parallel(starts, stops, body, *outputs, plan=plan, vectorised=True, **attrs)
         return results[: len(self.free)]
 
     def results(self, free: Sequence[Value], arrays: Sequence[Value]) -> list[Value]:

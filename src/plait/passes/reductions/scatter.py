@@ -19,19 +19,18 @@ from functools import partial
 from itertools import accumulate
 
 from plait import ops
-from plait.ir import FieldParam, Function, Op, Value
-from plait.ir.machine import ACCESSES
+from plait.ir import Buffer, Function, Op, Value
+from plait.ir.machine import Planned
+from plait.ir.operations import Access, Load
 from plait.ops import Vector
+from plait.passes.core.buffers import allocate, cut_out
 from plait.passes.core.options import Machine, Report
-from plait.passes.core.scratch import with_scratch
-from plait.passes.core.views import Views
 from plait.passes.memory.overlap import are_apart
 from plait.passes.memory.trees import Tree
 from plait.passes.reductions.copies import Copies, copies_of, is_copyable
 from plait.passes.reductions.owners import meeting_axes, reach
 from plait.passes.reductions.scattering import SCRATCH_BYTES, Scattering, Substituter, is_shared
 from plait.passes.reductions.waves import waves_of
-from plait.passes.schedule.plan import sparse_field
 from plait.storage.fieldtype import SHORT
 
 _CHUNK_WORK = 2**15
@@ -44,32 +43,32 @@ _LEAST_COLUMNS = 32
 
 def divide_scatters(function: Function, machine: Machine, report: Report) -> Function:
     is_needed = any(map(is_shared, function.body.walk()))
-    return _Divider(function, machine, report).run(function) if is_needed else function
+    return _Divider(machine, report).run(function) if is_needed else function
 
 
 class _Divider(Substituter):
-    def __init__(self, function: Function, machine: Machine, report: Report) -> None:
+    def __init__(self, machine: Machine, report: Report) -> None:
         super().__init__()
-        self.machine, self.report, self.views = machine, report, Views(self.b, function)
+        self.machine, self.report = machine, report
         self.is_inside = False
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
-        if op.name != "parallel" or self.is_inside or not any(map(is_shared, op.regions[0].walk())):
+        if not isinstance(op, Planned) or self.is_inside or not any(map(is_shared, op.body.walk())):
             return super().rewrite(op, operands)
         self.is_inside = True
         results = self.divide(op, operands)
         self.is_inside = False
         return results
 
-    def divide(self, op: Op, bounds: list[Value]) -> Sequence[Value]:
+    def divide(self, op: Planned, bounds: list[Value]) -> Sequence[Value]:
         def run(*listed: Value) -> Sequence[Value]:
-            return _Choice(Scattering(self, self.views, op, bounds, *listed), self.machine, self.report).run()
+            return _Choice(Scattering(self, op, bounds, *listed), self.machine, self.report).run()
 
-        if (field := sparse_field(op)) is None:
+        if (field := op.sparse) is None:
             return run()
         # The tree's own list would take in the blocks that an earlier launch of this loop has activated.
-        writes = (inner for inner in op.regions[0].walk() if inner.name in ACCESSES and inner.name != "load")
-        grows = any(write.attrs["field"].tree == field.tree and not write.attrs.get("active") for write in writes)
+        writes = (inner for inner in op.body.walk() if isinstance(inner, Access) and not isinstance(inner, Load))
+        grows = any(write.buffer.tree == field.tree and not write.active for write in writes)
         if not grows:
             Tree(self.b, field).refresh_list()
         return Tree(self.b, field).with_list(run, private=grows)
@@ -79,8 +78,8 @@ class _Choice:
     def __init__(self, loop: Scattering, machine: Machine, report: Report) -> None:
         self.loop, self.b, self.machine, self.report = loop, loop.b, machine, report
         trips = map(loop.b.trips, loop.starts, loop.stops)
-        is_long = [(count or SHORT + 1) > SHORT and not sparse_field(loop.op) for count in trips]
-        self.reaches = {axis: reach(loop, axis) for axis in loop.walk.order if is_long[axis]}
+        is_long = [(count or SHORT + 1) > SHORT and not loop.op.sparse for count in trips]
+        self.reaches = {axis: reach(loop, axis) for axis in loop.plan.order if is_long[axis]}
         """For the long axes of a dense loop, the fastest first."""
 
     def run(self) -> Sequence[Value]:
@@ -107,8 +106,8 @@ class _Choice:
 
     def by_colours(self, axis: int, distance: int) -> Sequence[Value]:
         loop = self.loop
-        boxes = (loop.stops[axis] - loop.starts[axis]) // loop.walk.box[axis]
-        most = ops.minimum(boxes // (distance // loop.walk.box[axis] + 1), loop.work // _CHUNK_WORK)
+        boxes = (loop.stops[axis] - loop.starts[axis]) // loop.plan.box[axis]
+        most = ops.minimum(boxes // (distance // loop.plan.box[axis] + 1), loop.work // _CHUNK_WORK)
         chunks = ops.select(loop.are_targets_apart(), ops.minimum(ops.maximum(most, 1), 2 * _MOST_CHUNKS), 1)
 
         def colour(first: Value, *totals: Value) -> Sequence[Value]:
@@ -119,7 +118,8 @@ class _Choice:
 
     def by_blocks(self, axes: Sequence[int]) -> Sequence[Value]:
         """A block's colour says along which of these axes its number is odd."""
-        b, loop, field = self.b, self.loop, self.loop.op.attrs["field"]
+        b, loop, field = self.b, self.loop, self.loop.op.field
+        assert field
         (blocks, count), tasks = loop.listed, ops.select(loop.are_targets_apart(), loop.share(8), 1)
 
         def block(colour: Value, number: Value, *totals: Value) -> Sequence[Value]:
@@ -163,8 +163,8 @@ class _Choice:
         if not all(is_copyable(target, SCRATCH_BYTES // 2) for target in loop.targets):
             return []
         self.remark("into a private copy for each chunk of iterations, if the target is small")
-        reducers = {scatter.attrs["field"].position: scatter.attrs["reducer"] for scatter in loop.scatters}
-        return [copies_of(self.b, loop.views, target, reducers[target.position]) for target in loop.targets]
+        reducers = {scatter.buffer: scatter.reducer for scatter in loop.scatters}
+        return [copies_of(self.b, target, reducers[target]) for target in loop.targets]
 
     def count_chunks(self, copies: Sequence[Copies]) -> Value:
         """With the square root of work over cost, a chunk takes about as long as all the copies do."""
@@ -183,11 +183,11 @@ class _Choice:
             chunks = b.assume(ops.minimum(chunks, loop.share(4)), 1, _MOST_CHUNKS)
         *starts, size = accumulate((copy.size * (chunks - copy.is_direct) for copy in copies), initial=b.value(0))
 
-        def run(scratch: Value) -> Sequence[Value]:
-            placed = [(copy, scratch + start) for copy, start in zip(copies, starts, strict=True)]
+        def run(scratch: Buffer) -> Sequence[Value]:
+            placed = [(copy, cut_out(b, scratch, start)) for copy, start in zip(copies, starts, strict=True)]
 
             def chunk(number: Value) -> Sequence[Value]:
-                stand_ins = {copy.field.position: copy.open(room, number) for copy, room in placed}
+                stand_ins = {copy.field: copy.open(room, number) for copy, room in placed}
                 return loop.portion(number, chunks, substitute=partial(self.redirect, stand_ins))
 
             results = loop.over(chunks, chunk)
@@ -195,17 +195,17 @@ class _Choice:
                 b.when(chunks > int(copy.is_direct), partial(copy.merge, room, chunks))
             return results
 
-        return with_scratch(b, size, run)
+        return allocate(b, size, run)
 
     def redirect(
-        self, stand_ins: Mapping[int, Sequence[FieldParam]], op: Op, operands: list[Value]
+        self, stand_ins: Mapping[Buffer, Sequence[Buffer]], op: Op, operands: list[Value]
     ) -> list[Value] | None:
-        """For a target's position, `stand_ins` has its copy in the open chunk and then, if it is sparse, the marks."""
+        """For a target, `stand_ins` has its copy in the open chunk and then, if it is sparse, the marks."""
         if not is_shared(op):
             return None
-        rewriter, (copy, *marks) = self.loop.rewriter, stand_ins[op.attrs["field"].position]
-        rewriter.copy(op, operands, field=copy)
+        rewriter, (copy, *marks) = self.loop.rewriter, stand_ins[op.buffer]
+        rewriter.copy(op, [copy, *operands[1:]])
         for field in marks:
-            true = self.b.value(ops.broadcast(self.b.value(True), operands[0].shape))
-            rewriter.copy(op, [operands[0], true, *operands[2:]], field=field, reducer="or")
+            true = self.b.value(ops.broadcast(self.b.value(True), operands[1].shape))
+            rewriter.copy(op, [field, operands[1], true, *operands[3:]], reducer="or")
         return []

@@ -1,16 +1,17 @@
 """An outermost parallel loop that scatters, and the parts from which its replacement is built."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, TypeGuard
 
 from plait import ops
-from plait.ir import FieldParam, Op, Region, Type, Value, types_of
-from plait.ir.machine import ACCESSES
+from plait.ir import Buffer, FieldParam, Op, Region, Type, Value, types_of
+from plait.ir.machine import Planned
+from plait.ir.operations import Access, Scatter
+from plait.ir.plan import Plan
 from plait.ops import INT64, Vector
 from plait.passes.core.rewrite import Rewriter
-from plait.passes.core.views import Views, is_view
 from plait.passes.memory.overlap import are_apart, span_of
-from plait.passes.schedule.plan import Walk
 from plait.passes.schedule.ranges import box_ranges
 from plait.passes.schedule.tasks import identities, saturated_product, work_of
 
@@ -25,9 +26,9 @@ _LANE_UPDATE = 3
 """The operations that it takes to update one cell."""
 
 
-def is_shared(op: Op) -> bool:
+def is_shared(op: Op) -> TypeGuard[Scatter]:
     """Whether this is a scatter that may meet one from another iteration of the outermost loop."""
-    return op.name == "scatter" and not op.attrs["within"]
+    return isinstance(op, Scatter) and not op.within
 
 
 class Substituter(Rewriter):
@@ -48,26 +49,26 @@ class Substituter(Rewriter):
 
 
 class Scattering:
-    def __init__(self, rewriter: Substituter, views: Views, op: Op, bounds: list[Value], *listed: Value) -> None:
+    def __init__(self, rewriter: Substituter, op: Planned, bounds: list[Value], *listed: Value) -> None:
         """A sparse loop is given the address and the length of its list of blocks, which must not change."""
         self.listed = listed
-        self.rewriter, self.b, self.views, self.op, self.bounds = rewriter, rewriter.b, views, op, bounds
-        self.walk: Walk = op.attrs["walk"]
-        self.rank = len(self.walk.order)
+        self.rewriter, self.b, self.op, self.bounds = rewriter, rewriter.b, op, bounds
+        self.plan: Plan = op.plan
+        self.rank = len(self.plan.order)
         self.starts, self.stops = bounds[: self.rank], bounds[self.rank :]
-        self.body: Region = op.regions[0]
-        self.own = values_in(self.body)
+        self.body: Region = op.body
+        self.own = self.body.own_values()
         """What the loop may change."""
-        self.accesses = [inner for inner in self.body.walk() if inner.name in ACCESSES]
+        self.accesses = [inner for inner in self.body.walk() if isinstance(inner, Access)]
         self.scatters = list(filter(is_shared, self.accesses))
         self.targets = fields_of(self.scatters)
         self.dense = [target for target in self.targets if not target.type.sparse]
         self.others = fields_of([access for access in self.accesses if not is_shared(access)])
         self.has_floats = any(ops.kind(target.type.dtype) == "f" for target in self.targets)
         """If so, the order of the updates shows, and nothing that changes it may depend on the threads."""
-        b, width = self.b, self.walk.width
+        b, width = self.b, self.plan.width
         self.ranges = box_ranges(b, op, self.starts, self.stops, listed[1] if listed else None)
-        self.cells = saturated_product(b, [*self.walk.box, *(stop - start for start, stop in self.ranges)], _MUCH)
+        self.cells = saturated_product(b, [*self.plan.box, *(stop - start for start, stop in self.ranges)], _MUCH)
         once = work_of(b, self.body, rewriter.new)
         self.repeats: Value = once // sum(1 for _ in self.body.walk())
         """About how often inner loops make an iteration go through its body."""
@@ -89,7 +90,7 @@ class Scattering:
 
     def nothing(self) -> list[Vector]:
         """The results of a loop without iterations."""
-        return identities(self.op.attrs["reducers"], types_of(self.op.results))
+        return identities(self.op.reducers, types_of(self.op.results))
 
     def serially(self) -> Sequence[Value]:
         return self.over(self.b.value(1), lambda _: self.portion(0, 1))
@@ -98,25 +99,22 @@ class Scattering:
         self, number: Vector, count: Vector, axes: Sequence[int] | None = None, substitute: Substitute | None = None
     ) -> Sequence[Value]:
         """Run one of so many parts of the loop, which is cut along some axes, by default along all."""
-        self.b.emit("portion", [number, count, *self.listed], axes=tuple(range(self.rank) if axes is None else axes))
         self.rewriter.substitute = substitute
-        results = self.rewriter.copy(self.op, self.bounds)
+        region = self.b.nest("branch", (), partial(self.rewriter.copy, self.op, self.bounds))
         self.rewriter.substitute = None
-        return results
+        axes = tuple(range(self.rank) if axes is None else axes)
+        return self.b.emit("portion", [number, count, *self.listed], types_of(region.results), [region], axes=axes)
 
     def over(
         self, count: Vector, body: Callable[[Value], Sequence[Vector] | None], reducers: Sequence[str] | None = None
     ) -> Sequence[Value]:
         """A parallel loop without lanes. By default its reducers are those of the original."""
-        b, count = self.b, self.b.value(count)
-        region = b.nest("loop", [Type(INT64)], body, [b.counter(b.value(0), count)])
-        reducers = self.op.attrs["reducers"] if reducers is None else tuple(reducers)
-        attrs = {"field": None, "reducers": reducers, "vectorised": False, "walk": Walk((0,), (None,))}
-        return b.emit("parallel", [0, count], types_of(region.results), [region], **attrs)
+        reducers = self.op.reducers if reducers is None else tuple(reducers)
+        return self.b.parallel([0], [count], body, reducers=reducers, plan=Plan((0,), (None,)))
 
     def combined(self, first: Sequence[Value], second: Sequence[Value]) -> list[Value]:
         """The results of two parts of the loop."""
-        return [ops.PRIMITIVES[r](a, c) for r, a, c in zip(self.op.attrs["reducers"], first, second, strict=True)]
+        return [ops.PRIMITIVES[r](a, c) for r, a, c in zip(self.op.reducers, first, second, strict=True)]
 
 
 def regions_in(region: Region) -> list[Region]:
@@ -124,11 +122,5 @@ def regions_in(region: Region) -> list[Region]:
     return [region, *(inner for op in region.walk() for inner in op.regions)]
 
 
-def values_in(region: Region) -> set[Value]:
-    results = (result for op in region.walk() for result in op.results)
-    return {*results, *(arg for inner in regions_in(region) for arg in inner.args)}
-
-
-def fields_of(accesses: Sequence[Op]) -> list[FieldParam]:
-    fields = (access.attrs["field"] for access in accesses)
-    return list({field.position: field for field in fields if not is_view(field)}.values())
+def fields_of(accesses: Iterable[Access]) -> list[Buffer]:
+    return list(dict.fromkeys(access.buffer for access in accesses if isinstance(access.buffer, FieldParam)))

@@ -11,11 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from plait import ops
-from plait.ir import FieldParam, Op, Value
+from plait.ir import Buffer, Value
+from plait.ir.machine import Planned
+from plait.ir.operations import Loop
+from plait.ir.plan import Plan, Step
+from plait.passes.core.buffers import store
 from plait.passes.core.folder import Folder
-from plait.passes.core.views import store
+from plait.passes.core.options import Machine
 from plait.passes.reductions.even_odd import EvenOdd
-from plait.passes.schedule.plan import Step, Walk
 
 RADIX = 8
 
@@ -27,31 +30,37 @@ class Leaf(NamedTuple):
     """One result of a loop's body, and the plane of a view that gets its subtrees."""
 
     tree: EvenOdd
-    view: FieldParam
+    view: Buffer
     plane: int
 
-    def store(self, b: Folder, walk: Walk, place: Sequence[Value], visits: Sequence[Value]) -> None:
+    def store(self, b: Folder, plan: Plan, place: Sequence[Value], visits: Sequence[Value]) -> None:
         """Fold what a group's visits contribute. `place` is where it starts, counted from the start of the loop."""
-        tree, (lanes,) = self.tree, walk.lanes
+        tree, (lanes,) = self.tree, plan.lanes
         if lanes.axis == len(place) - 1:
-            registers = [visit[k : k + tree.lanes] for visit in visits for k in range(0, walk.width, tree.lanes)]
-            folded = ops.shuffle(tree.fold_lanes(b, registers, RADIX), np.arange(walk.width))
+            registers = [visit[k : k + tree.lanes] for visit in visits for k in range(0, plan.width, tree.lanes)]
+            folded = ops.shuffle(tree.fold_lanes(b, registers, RADIX), np.arange(plan.width))
         else:
             folded = ops.even_odd(ops.PRIMITIVES[tree.reducer], visits)
         index = [*place[:-1], place[-1] // RADIX]
-        index[lanes.axis] += np.arange(walk.width)
+        index[lanes.axis] += np.arange(plan.width)
         store(b, self.view, [self.plane, *index], folded)
 
 
-def walk_by_subtrees(loop: Op, trees: Sequence[EvenOdd]) -> Walk | None:
-    """A walk in such groups, if the loop's own goes along rows and its body is worth so many copies."""
-    walk: Walk = loop.attrs["walk"]
-    inner = list(loop.regions[0].walk())
-    if len(walk.lanes) != 1 or walk.unrolled or walk.rolled or any(anchor is not None for anchor in walk.anchors):
+def leaves_of(loop: Planned, machine: Machine) -> list[Leaf]:
+    """For the last results of a loop that has outputs."""
+    columns = zip(loop.reducers[-len(loop.planes) :], loop.outputs, loop.planes, strict=True)
+    return [Leaf(EvenOdd(reducer, view.type.dtype, machine), view, plane) for reducer, view, plane in columns]
+
+
+def walk_by_subtrees(loop: Planned, trees: Sequence[EvenOdd]) -> Plan | None:
+    """A plan in such groups, if the loop's own goes along rows and its body is worth so many copies."""
+    plan: Plan = loop.plan
+    inner = list(loop.body.walk())
+    if len(plan.lanes) != 1 or plan.unrolled or plan.rolled or any(anchor is not None for anchor in plan.anchors):
         return None
-    if walk.width & (walk.width - 1) or any(walk.width % tree.lanes for tree in trees):
+    if plan.width & (plan.width - 1) or any(plan.width % tree.lanes for tree in trees):
         return None
-    if len(inner) > _SMALL_BODY or len(trees) > _FEW_RESULTS or any(op.name in ("for", "while") for op in inner):
+    if len(inner) > _SMALL_BODY or len(trees) > _FEW_RESULTS or any(isinstance(op, Loop) for op in inner):
         return None
-    last = len(walk.order) - 1
-    return replace(walk, unrolled=(Step(last, RADIX, walk.box[last]),))
+    last = len(plan.order) - 1
+    return replace(plan, unrolled=(Step(last, RADIX, plan.box[last]),))

@@ -6,24 +6,20 @@ from the sizes alone, so the order of a cell's updates does too.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 from math import prod
 
 from plait import ops
-from plait.ir import FieldParam, Op, Type, Value
-from plait.ir.machine import WRITES
+from plait.ir import Buffer, FieldParam, Op, Type, Value
+from plait.ir.operations import Access, Atomic, Load, Print, Scatter, Store
 from plait.ops import INT64, Vector
-from plait.passes.core.folder import Folder
-from plait.passes.core.parts import owner_of
-from plait.passes.core.scratch import fetch, with_scratch
-from plait.passes.core.views import is_view
-from plait.passes.memory.overlap import are_apart, span_of
+from plait.passes.core.buffers import address_of, allocate, check_index, cut_out, fetch
+from plait.passes.memory.overlap import are_apart, fields_in, span_of
 from plait.passes.reductions.logs import Counter, Log
 from plait.passes.reductions.owners import irregular, is_far_flung
 from plait.passes.reductions.records import BUCKETS, Group, groups_of, keep_order
-from plait.passes.reductions.scattering import Scattering, fields_of, is_shared
+from plait.passes.reductions.scattering import Scattering, is_shared
 from plait.passes.schedule.tasks import UNKNOWN_TRIPS, Parts, once_each, saturated_product
 
 _CHUNKS = 32
@@ -56,16 +52,18 @@ class Waves:
             kinds.setdefault(group.signature(), []).append(group)
         self.kinds = list(kinds.values())
         """The groups of each log."""
-        self.ends = {group.scatters[-1]: (kind, group) for kind, own in enumerate(self.kinds) for group in own}
+        self.ends: dict[Op, tuple[int, Group]] = {
+            group.scatters[-1]: (kind, group) for kind, own in enumerate(self.kinds) for group in own
+        }
         self.is_straight = set(once_each(loop.body)).issuperset(loop.scatters)
         self.words = sum(group.cut.words for group in self.groups)
         self.is_compact = len(loop.scatters) > self.words
         """Whether a word of the logs stands for several updates, so that logging is a small part of the work."""
-        floats = [op for op in loop.scatters if ops.kind(op.operands[1].dtype) == "f"]
+        floats = [op for op in loop.scatters if ops.kind(op.value.dtype) == "f"]
         self.is_optional = set(irregular(loop.op)).issuperset(floats) and keep_order(self.kinds, loop.scatters)
         """Whether one thread gives the same bits without logs."""
         self.is_enough = self.is_straight and not loop.dense and not self.is_optional
-        """Whether they take every loop that copies do not, which spares compiling a version for one thread."""
+        """True if logging covers every case that private copies cannot, so that no serial version is needed."""
         if self.is_optional:
             loop.rewriter.in_order.update(floats)
 
@@ -82,7 +80,7 @@ class Waves:
         is_wanted = is_few & may_pay & may_fit & self.is_possible()
         chunks, *capacities = b.when(is_wanted, partial(self.measure, wanted), lambda: [0] * (1 + len(self.kinds)))
         capacities = [b.assume(capacity, 0, _MOST_RECORDS) for capacity in capacities]
-        logs = [Log(b, loop.views, kind[0], capacity) for kind, capacity in zip(self.kinds, capacities, strict=True)]
+        logs = [Log(b, kind[0], capacity) for kind, capacity in zip(self.kinds, capacities, strict=True)]
         at_once = ops.minimum(budget // b.assume(sum(log.size for log in logs), 1, 2**62), chunks)
         if not self.is_enough:
             updates = sum(log.capacity * len(log.group.scatters) for log in logs)
@@ -102,7 +100,7 @@ class Waves:
         threads = loop.share(1, work=2**40)
         if self.is_compact or loop.dense != loop.targets:
             return threads >= 2, False
-        if any(op.name in (*WRITES, "print") and not is_shared(op) for op in loop.body.walk()):
+        if any((op.writes or isinstance(op, Print)) and not is_shared(op) for op in loop.body.walk()):
             return threads >= _SOME_THREADS, False
         size = sum(high - low for low, high in (span_of(b, target) for target in loop.dense))
         is_slow = (size > _CACHED_BYTES) | (not self.is_straight)
@@ -110,8 +108,10 @@ class Waves:
 
     def is_possible(self) -> Value:
         loop = self.loop
-        stored = [] if self.is_straight else [field for field in _used(loop, "store") if not field.type.sparse]
-        result: Value = (loop.cells > 0) & loop.are_targets_apart() & are_apart(self.b, stored, _used(loop, "load"))
+        stored = [] if self.is_straight else [field for field in fields_in(loop.body, Store) if not field.type.sparse]
+        result: Value = (
+            (loop.cells > 0) & loop.are_targets_apart() & are_apart(self.b, stored, fields_in(loop.body, Load))
+        )
         return result
 
     def estimate(self, budget: Value) -> tuple[Value, Value]:
@@ -124,13 +124,13 @@ class Waves:
         cells = budget // (trips * 4 * sum(map(Log.columns, self.groups)))
         for_threads = ops.minimum(saturated_product(self.b, [loop.cells, trips]) // _LEAST_RECORDS, _CHUNKS)
         chunks = ops.maximum(loop.cells // ops.maximum(cells // _CHUNKS, 1) + 1, for_threads)
-        return chunks, (cells >= prod(loop.walk.box)) | self.is_straight
+        return chunks, (cells >= prod(loop.plan.box)) | self.is_straight
 
     def measure(self, wanted: Value) -> list[Value]:
         """How many chunks there are, and for each log the most records that one of them has."""
         parts = Parts(self.b, self.loop.ranges, wanted)
         if self.is_straight:
-            cells = saturated_product(self.b, [*self.loop.walk.box, *parts.sizes])
+            cells = saturated_product(self.b, [*self.loop.plan.box, *parts.sizes])
             counts: Sequence[Value] = [cells * len(kind) for kind in self.kinds]
         else:
             counts = self.loop.over(parts.count, partial(self.rehearse, wanted), ["maximum"] * len(self.kinds))
@@ -140,77 +140,80 @@ class Waves:
         """Run a chunk without its effects, and count its records."""
         b, places = self.b, range(len(self.kinds))
 
-        def run(address: Value) -> list[Value]:
-            counters = [Counter(b, self.loop.views, address + place * INT64.itemsize) for place in places]
+        def run(memory: Buffer) -> list[Value]:
+            counters = [Counter(b, cut_out(b, memory, place * INT64.itemsize)) for place in places]
 
             def count(op: Op, _: list[Value]) -> Sequence[Vector] | None:
                 if op in self.ends:
                     counters[self.ends[op][0]].take(0)
-                is_effect = op.name == "print" or (op.name in ("store", "scatter") and not is_view(op.attrs["field"]))
+                is_effect = isinstance(op, Print) or (
+                    isinstance(op, (Store, Scatter)) and isinstance(op.buffer, FieldParam)
+                )
                 return [] if is_effect else None
 
             self.loop.portion(chunk, wanted, substitute=count)
-            return [fetch(b, address, place, Type(INT64)) for place in places]
+            return [fetch(b, address_of(b, memory), place, Type(INT64)) for place in places]
 
-        return with_scratch(b, len(places) * INT64.itemsize, run)
+        return allocate(b, len(places) * INT64.itemsize, run)
 
     def in_waves(
         self, logs: Sequence[Log], wanted: Value, chunks: Value, at_once: Value, is_doubtful: Vector
     ) -> Sequence[Value]:
         """Gives whether the loop has run, and its results.
 
-        If it `is_doubtful`, wave -1 logs one chunk on trial. The loop is left undone if that stays within a few tiles.
+        If it `is_doubtful`, wave -1 logs one chunk on trial. If its updates stay within a few tiles, this
+        gives False, and the caller runs the loop without logs.
         """
         b, loop = self.b, self.loop
         *offsets, size = accumulate((log.size for log in logs), initial=b.value(0))
         waves = (chunks - 1) // ops.maximum(at_once, 1) + 1
         at_once = (chunks - 1) // b.assume(waves, 1, 2**62) + 1
 
-        def wave(room: Value, number: Value, *totals: Value) -> list[Value]:
+        def wave(room: Buffer, number: Value, *totals: Value) -> list[Value]:
             first = ops.maximum(number, 0) * at_once
             count = ops.select(number < 0, 1, ops.minimum(at_once, chunks - first))
 
             def chunk(k: Value) -> Sequence[Value]:
-                return self.write(logs, [room + k * size + offset for offset in offsets], first + k, wanted)
+                return self.write(logs, [cut_out(b, room, k * size + offset) for offset in offsets], first + k, wanted)
 
             def judge() -> list[Value]:
-                return [~logs[0].has_empty_bucket(room), *totals]
+                return [~logs[0].has_empty_bucket(address_of(b, room)), *totals]
 
             def replay() -> list[Vector]:
                 for log, offset in zip(logs, offsets, strict=True):
-                    self.replay(log, room + offset, size, count)
+                    self.replay(log, cut_out(b, room, offset), size, count)
                 return [number + 1 < waves, *loop.combined(totals, results)]
 
             results = loop.over(count, chunk)
             goes_on, *after = b.when((number < 0) & is_doubtful, judge, replay)
             return [goes_on, number + 1, *after]
 
-        def run(room: Value) -> list[Value]:
+        def run(room: Buffer) -> list[Value]:
             start = ops.select(b.value(is_doubtful), b.value(-1), 0)
             number, *results = b.repeat(True, [start, *loop.nothing()], partial(wave, room))
             return [number > 0, *results]
 
-        return with_scratch(b, at_once * size, run)
+        return allocate(b, at_once * size, run)
 
-    def write(self, logs: Sequence[Log], addresses: Sequence[Value], chunk: Value, wanted: Value) -> Sequence[Value]:
-        new, adders = self.loop.rewriter.new, [log.open(at) for log, at in zip(logs, addresses, strict=True)]
+    def write(self, logs: Sequence[Log], rooms: Sequence[Buffer], chunk: Value, wanted: Value) -> Sequence[Value]:
+        new, adders = self.loop.rewriter.new, [log.open(room) for log, room in zip(logs, rooms, strict=True)]
         checked = {op for group in self.groups if group.is_checked_early for op in group.scatters}
 
         def record(op: Op, operands: list[Value]) -> Sequence[Vector] | None:
-            if op in checked:
-                _check(self.b, op, operands)
+            if isinstance(op, Scatter) and op in checked:
+                check_index(self.b, op.on(operands, proved=frozenset(), at_edge=False))
             if op in self.ends:
                 kind, group = self.ends[op]
-                bucket = group.bucket(self.b, [new[coordinate] for coordinate in group.scatters[0].operands[2:]])
+                bucket = group.bucket(self.b, [new[coordinate] for coordinate in group.scatters[0].index])
                 adders[kind](bucket, [new[value] for value in group.cut.values])
             return [] if is_shared(op) else None
 
         results = self.loop.portion(chunk, wanted, substitute=record)
-        for log, address in zip(logs, addresses, strict=True):
-            log.close(address)
+        for log, room in zip(logs, rooms, strict=True):
+            log.close(room)
         return results
 
-    def replay(self, log: Log, first: Value, distance: Value, chunks: Value) -> None:
+    def replay(self, log: Log, first: Buffer, distance: Value, chunks: Value) -> None:
         b, group, rewriter = self.b, log.group, self.loop.rewriter
 
         def record(values: list[Value]) -> None:
@@ -225,13 +228,13 @@ class Waves:
                 return
             rewriter.new.update(zip(group.cut.values, values, strict=True))
             rewriter.rewrite_all(group.cut.ops)
-            for field, op in {op.attrs["field"]: op for op in group.scatters}.items():
-                attrs = {"field": field, "name": field.name, "proved": frozenset(range(field.type.rank))}
-                b.emit("atomic", [rewriter.new[operand] for operand in op.operands], reducer="prefetch", **attrs)
+            for field, op in {op.buffer: op for op in group.scatters}.items():
+                operands = [rewriter.new[operand] for operand in op.operands]
+                b.emit("hint", operands, proved=frozenset(range(field.type.rank)))
 
         def segment(bucket: Value, chunk: Value) -> None:
-            following = first + ops.minimum(chunk + 1, chunks - 1) * distance
-            log.each_record(first + chunk * distance, following, bucket, self.lanes, record, foresee)
+            following = address_of(b, first) + ops.minimum(chunk + 1, chunks - 1) * distance
+            log.each_record(cut_out(b, first, chunk * distance), following, bucket, self.lanes, record, foresee)
 
         def colour(number: Value) -> None:
             def bucket(k: Value) -> None:
@@ -242,24 +245,15 @@ class Waves:
         b.count(0, group.colours + group.has_seam, (), colour)
 
 
-def _check(b: Folder, scatter: Op, operands: Sequence[Value]) -> None:
-    """A load whose value is not used leaves only its check."""
-    field = scatter.attrs["field"]
-    strict = replace(field, type=replace(field.type, boundary="error"))
-    b.emit("load", operands, [operands[1].type], field=strict, name=scatter.attrs["name"], clip=False, tile=False)
-
-
-def _used(loop: Scattering, name: str) -> list[FieldParam]:
-    return fields_of([op for op in loop.accesses if op.name == name])
-
-
 def _may_rehearse(loop: Scattering) -> bool:
     """Whether the loop takes the same way when its writes are left out."""
 
-    def owners(accesses: Iterable[Op]) -> set[Hashable]:
-        fields = (owner_of(op.attrs["field"]) for op in accesses)
-        return {("tree", field.tree) if field.type.sparse else field.position for field in fields if not is_view(field)}
+    def owners(accesses: Iterable[Access]) -> set[Hashable]:
+        fields = (op.buffer.owner for op in accesses)
+        return {
+            ("tree", field.tree) if field.type.sparse else field for field in fields if isinstance(field, FieldParam)
+        }
 
-    read = owners(op for op in loop.accesses if op.name == "load")
-    written = owners(op for op in loop.accesses if op.name != "load" and not is_shared(op))
-    return read.isdisjoint(written) and all(op.name != "atomic" for op in loop.accesses)
+    read = owners(op for op in loop.accesses if isinstance(op, Load))
+    written = owners(op for op in loop.accesses if not isinstance(op, Load) and not is_shared(op))
+    return read.isdisjoint(written) and all(not isinstance(op, Atomic) for op in loop.accesses)

@@ -11,7 +11,7 @@ from plait.analysis.conditions import implied, source_of
 from plait.analysis.divergence import diverges, varying_values
 from plait.analysis.ranges import Facts
 from plait.ir import Op, Region, Value
-from plait.ir.machine import ACCESSES
+from plait.ir.operations import Access, For, Load, Loop, While
 from plait.ops import BOOL, PRIMITIVES
 from plait.passes.core.options import Machine
 from plait.passes.values.unroll import element_bytes
@@ -39,7 +39,7 @@ class _Inner(NamedTuple):
     def is_better_alone(self) -> bool:
         if self.is_uneven:
             return self.arithmetic < _WORTH_A_GATHER * self.gathers
-        return self.loop.name == "for" and self.gathers >= _MANY_GATHERS and self.arithmetic < self.gathers
+        return isinstance(self.loop, For) and self.gathers >= _MANY_GATHERS and self.arithmetic < self.gathers
 
 
 def count_lanes(facts: Facts, machine: Machine, body: Region, axis: int) -> int:
@@ -53,29 +53,29 @@ def count_lanes(facts: Facts, machine: Machine, body: Region, axis: int) -> int:
     if all(loop.is_better_alone for loop in inner):
         return 1
     # Two registers hide the latency of a short chain, unless each lane of them reads a row of its own.
-    is_chain = all(len(op.results) <= 6 and sum(1 for _ in op.regions[0].walk()) <= 64 for op in loops)
-    reads_rows = any(each.gathers and each.loop.name == "for" for each in inner)
+    is_chain = all(len(op.results) <= 6 and sum(1 for _ in op.body.walk()) <= 64 for op in loops)
+    reads_rows = any(each.gathers and isinstance(each.loop, For) for each in inner)
     return 2 * lanes if is_chain and not reads_rows and lanes * 32 == machine.register_bits else lanes
 
 
 def _is_loop(op: Op) -> bool:
-    return op.name in ("for", "while")
+    return isinstance(op, Loop)
 
 
 def _survey(facts: Facts, body: Region, loops: Sequence[Op], index: Value) -> list[_Inner]:
     varying = varying_values(body, [index])
-    loaded = (op.results[0] for op in body.walk() if op.name == "load" and op.results[0] in varying)
+    loaded = (op.results[0] for op in body.walk() if isinstance(op, Load) and op.results[0] in varying)
     from_data, found = varying_values(body, loaded), []
     for loop in loops:
-        own = list(loop.regions[0].walk())
+        own = list(loop.body.walk())
         if any(map(_is_loop, own)):
             continue
-        gathers = [op for op in own if op.name in ACCESSES and _is_gather(facts, op, index, varying)]
+        gathers = [op for op in own if isinstance(op, Access) and _is_gather(facts, op, index, varying)]
         divisions = [op for op in own if _is_division(op) and op.results[0] in varying]
-        stores = sum(op.name != "load" for op in gathers)
+        stores = sum(not isinstance(op, Load) for op in gathers)
         arithmetic = sum(_SLOW.get(op.name, 1) for op in own if _is_arithmetic(op))
-        is_search = loop.name == "while" and _decide_only_the_exit(loop, gathers + divisions)
-        is_uneven = is_search or (diverges(loop, from_data) and (loop.name == "for" or stores > 0))
+        is_search = isinstance(loop, While) and _decide_only_the_exit(loop, gathers + divisions)
+        is_uneven = is_search or (diverges(loop, from_data) and (isinstance(loop, For) or stores > 0))
         by_lane = len(gathers) + stores + _GATHERS_A_DIVISION * len(divisions) * is_search
         found.append(_Inner(loop, by_lane, arithmetic, is_uneven))
     return found
@@ -92,7 +92,7 @@ def _is_division(op: Op) -> bool:
 
 def _decide_only_the_exit(loop: Op, slow: Sequence[Op]) -> bool:
     """Whether no iteration of a `while` loop waits for these operations of the last, so that a CPU overlaps them."""
-    body = loop.regions[0]
+    body = loop.body
     again, *state = body.results
     waiting, known = varying_values(body, (result for op in slow for result in op.results)), implied(again)
     carried = {arg: source_of(value, known) for arg, value in zip(body.args, state, strict=True)}
@@ -100,10 +100,10 @@ def _decide_only_the_exit(loop: Op, slow: Sequence[Op]) -> bool:
     return again in waiting and not any(carried[arg] in waiting for arg in carried if arg in read and arg.dtype != BOOL)
 
 
-def _is_gather(facts: Facts, access: Op, index: Value, varying: set[Value]) -> bool:
-    type = access.attrs["field"].type
+def _is_gather(facts: Facts, access: Access, index: Value, varying: set[Value]) -> bool:
+    type = access.buffer.type
     fastest = next((d.axis for d in type.block.digits if (type.extents[d.axis] or SHORT + 1) > SHORT), None)
-    for axis, position in enumerate(access.operands[2 : 2 + type.rank]):
+    for axis, position in enumerate(access.index):
         moving = {atom for atom, _ in facts.scalar_form(position).terms if atom in varying}
         if moving and (moving != {index} or axis != fastest):
             return True

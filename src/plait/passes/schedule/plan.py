@@ -1,17 +1,17 @@
 """Choose how each parallel loop walks its cells: in boxes, and inside a box in the storage order of one field.
 
-Assumes unrolled IR. Guarantees that each parallel loop has a `walk` and bounds within `LOOP_LIMIT`, and marks as
+Assumes unrolled IR. Guarantees that each parallel loop has a `plan` and bounds within `LOOP_LIMIT`, and marks as
 `active` the writes to a cell that its loop knows to be active.
 """
 
 from collections import Counter
 from collections.abc import Sequence
 from math import prod
-from typing import NamedTuple
 
-from plait._lightclass import lightclass
-from plait.ir import FieldParam, Function, Op, Region, Value, types_of
-from plait.ir.machine import ACCESSES, PURE
+from plait.ir import Buffer, Function, Op, Region, Value, types_of
+from plait.ir.machine import Assume, Planned
+from plait.ir.operations import Access, Check, Const, Load, Parallel, Scatter, Store
+from plait.ir.plan import Plan, Step
 from plait.ops import Vector
 from plait.passes.core.folder import Folder
 from plait.passes.core.options import Machine, Report
@@ -31,51 +31,8 @@ _TILE_SIDE = 8
 _BLOCK_SIDE = 128
 
 
-class Step(NamedTuple):
-    """One digit of the walk inside a box: `size` values of a loop axis, `stride` apart."""
-
-    axis: int
-    size: int
-    stride: int
-
-
-@lightclass
-class Walk:
-    """All steps are listed with the fastest first. The lanes, and the `unrolled` steps of them, are a group."""
-
-    order: tuple[int, ...]
-    """The axes along which boxes follow each other."""
-    anchors: tuple[int | None, ...]
-    """For each axis a coordinate at which a box starts, or None for the loop's own start."""
-    lanes: tuple[Step, ...] = ()
-    unrolled: tuple[Step, ...] = ()
-    rolled: tuple[Step, ...] = ()
-
-    @property
-    def width(self) -> int:
-        return prod(step.size for step in self.lanes)
-
-    @property
-    def box(self) -> tuple[int, ...]:
-        return self.extents(self.lanes + self.unrolled + self.rolled)
-
-    @property
-    def group(self) -> tuple[int, ...]:
-        return self.extents(self.lanes + self.unrolled)
-
-    def extents(self, steps: Sequence[Step]) -> tuple[int, ...]:
-        return tuple(prod(step.size for step in steps if step.axis == axis) for axis in range(len(self.order)))
-
-    def offsets(self, steps: Sequence[Step]) -> list[list[int]]:
-        """The coordinates that some steps go through, in order."""
-        points = [[0] * len(self.order)]
-        for axis, size, stride in steps:
-            points = [[*p[:axis], p[axis] + k * stride, *p[axis + 1 :]] for k in range(size) for p in points]
-        return points
-
-
 def plan(function: Function, machine: Machine, report: Report) -> Function:
-    is_needed = any(op.name == "parallel" and "walk" not in op.attrs for op in function.body.walk())
+    is_needed = any(op.name == "parallel" for op in function.body.walk())
     return _Planner(machine, report, function.fastmath).run(function) if is_needed else function
 
 
@@ -85,91 +42,81 @@ def limited(b: Folder, bound: Value) -> Value:
     return b.assume(bound, -LOOP_LIMIT, LOOP_LIMIT)
 
 
-def sparse_field(op: Op) -> FieldParam | None:
-    """The field whose active cells a parallel loop visits, if that is sparse."""
-    field: FieldParam | None = op.attrs["field"] if op.name == "parallel" else None
-    return field if field and field.type.sparse else None
-
-
-def is_by_rows(loop: Op) -> bool:
-    """Whether a planned loop's boxes are single groups, which follow each other along rows."""
-    walk = loop.attrs["walk"]
-    return not (walk.rolled or walk.unrolled or sparse_field(loop))
-
-
 class _Planner(Rewriter):
     def __init__(self, machine: Machine, report: Report, fastmath: bool) -> None:
         super().__init__()
         self.machine, self.report, self.fastmath = machine, report, fastmath
-        self.visiting: list[Op] = []
+        self.visiting: list[Parallel] = []
         """The loops over sparse fields around."""
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
-        if op.name in ACCESSES and op.name != "load" and any(is_own_cell(op, loop) for loop in self.visiting):
+        if isinstance(op, Access) and not isinstance(op, Load) and any(is_own_cell(op, loop) for loop in self.visiting):
             return self.copy(op, operands, active=True)
-        if op.name != "parallel" or "walk" in op.attrs:
+        if not isinstance(op, Parallel) or isinstance(op, Planned):
             return self.copy(op, operands)
-        b, sparse, bounds = self.b, sparse_field(op), [limited(self.b, bound) for bound in operands]
+        b, sparse, bounds = self.b, op.sparse, [limited(self.b, bound) for bound in operands[: 2 * op.rank]]
         outer = self.visiting
         self.visiting = [*outer, op] if sparse else outer
-        body = self.loop_body(bounds, op.regions[0])
+        body = self.loop_body(bounds, op.body)
         self.visiting = outer
         rank = len(body.args)
         orders = [] if sparse else self.orders(body)
         lead, order = (sparse, storage_order(sparse.type, list(range(rank)), [0] * rank, rank)) if sparse else orders[0]
         counts = [b.trips(bounds[axis], bounds[rank + axis]) for axis in range(rank)]
         axis = order.digits[0][0] if order.digits else rank - 1
-        lanes = count_lanes(b.facts, self.machine, body, axis) if op.attrs["vectorised"] and rank else 1
+        lanes = count_lanes(b.facts, self.machine, body, axis) if op.vectorised and rank else 1
         if lanes > 1 and not sparse and _is_accumulating(op, body, self.fastmath):
             lanes *= 4
         against = _against(orders) if lanes > 1 and _only_moves(op, body) else None
-        walk = _walk(order, counts, lanes, sum(1 for _ in body.walk()), against, is_sparse=bool(sparse))
-        self.report.add(op.site, _describe(op, walk, lead, lanes))
-        return b.emit("parallel", bounds, types_of(op.results), [body], **op.attrs, walk=walk)
+        plan = _walk(order, counts, lanes, sum(1 for _ in body.walk()), against, is_sparse=bool(sparse))
+        self.report.add(op.site, _describe(op, plan, lead, lanes))
+        return b.emit(
+            "planned", [*bounds, *operands[len(bounds) :]], types_of(op.results), [body], **op.attrs, plan=plan
+        )
 
-    def orders(self, body: Region) -> list[tuple[FieldParam | None, Order]]:
+    def orders(self, body: Region) -> list[tuple[Buffer | None, Order]]:
         """The orders of the fields, the best first. Going against a write or a tile costs the most."""
         rank = len(body.args)
         votes: Counter[Order] = Counter()
-        voters: dict[Order, FieldParam] = {}
+        voters: dict[Order, Buffer] = {}
         for op in body.walk():
-            if op.name not in ACCESSES:
+            if not isinstance(op, Access):
                 continue
             axes: list[int | None] = []
             shifts = []
-            for index in op.operands[2 : 2 + op.attrs["field"].type.rank]:
+            for index in op.index:
                 form = self.b.facts.form(index)
                 own = [body.args.index(atom) for atom, _ in form.terms if atom in body.args] if form else []
                 axes.append(own[0] if len(own) == 1 and own[0] not in axes else None)
                 shifts.append(form.constant if form and abs(form.constant) < 2**32 else 0)
-            order = storage_order(op.attrs["field"].type, axes, shifts, rank)
+            order = storage_order(op.buffer.type, axes, shifts, rank)
             if order.digits:
                 is_tiled = any(anchor is not None for anchor in order.anchors)
                 # Lanes that share one cell read it once, or combine their updates, which costs less than any gather.
-                is_reused = op.name in ("load", "scatter") and len({axis for axis, _ in order.digits}) < rank
-                votes[order] += 1 if is_reused else (4 if op.name == "load" else 10) * (4 if is_tiled else 1)
-                voters.setdefault(order, op.attrs["field"])
+                is_reused = isinstance(op, (Load, Scatter)) and len({axis for axis, _ in order.digits}) < rank
+                votes[order] += 1 if is_reused else (4 if isinstance(op, Load) else 10) * (4 if is_tiled else 1)
+                voters.setdefault(order, op.buffer)
         # In a tie, the fewer accesses that would have to gather their lanes, the better.
         gathers = Counter(axis for order in votes for axis in {axis for axis, _ in order.digits} - {order.digits[0][0]})
         ranked = sorted(votes, key=lambda order: (-votes[order], gathers[order.digits[0][0]]))
         return [(voters[order], order) for order in ranked] or [(None, Order((), (None,) * rank))]
 
 
-def _is_accumulating(loop: Op, body: Region, fastmath: bool) -> bool:
+def _is_accumulating(loop: Parallel, body: Region, fastmath: bool) -> bool:
     """Whether a loop would wait for a float accumulator, and so is better off with several registers of it."""
-    pairs = zip(loop.attrs["reducers"], loop.results, strict=True)
+    pairs = zip(loop.reducers, loop.results, strict=True)
     is_slow = [(fastmath or reducer in ("minimum", "maximum")) and total.dtype.kind == "f" for reducer, total in pairs]
-    return 0 < len(is_slow) <= 2 and all(is_slow) and sum(1 for _ in body.walk()) <= 16 and "into" not in loop.attrs
+    return 0 < len(is_slow) <= 2 and all(is_slow) and sum(1 for _ in body.walk()) <= 16 and not loop.outputs
 
 
-def _only_moves(loop: Op, body: Region) -> bool:
+def _only_moves(loop: Parallel, body: Region) -> bool:
     """Whether a loop is short and straight, so that its time goes to its loads and stores."""
-    inner = [op for op in body.walk() if op.name != "const"]
-    is_straight = all(op.name in PURE or op.name in ("load", "store", "check", "assume") for op in inner)
-    return is_straight and len(inner) <= _MOVING_SIZE and not loop.results and "into" not in loop.attrs
+    inner = [op for op in body.walk() if not isinstance(op, Const)]
+    is_straight = all(op.is_pure or isinstance(op, (Load, Store, Check, Assume)) for op in inner)
+    return is_straight and len(inner) <= _MOVING_SIZE and not loop.results and not loop.outputs
 
 
-def _against(orders: Sequence[tuple[FieldParam | None, Order]]) -> int | None:
+def _against(orders: Sequence[tuple[Buffer | None, Order]]) -> int | None:
     """The axis along which some field is contiguous that the leading one's lanes would have to gather from."""
     leading = [axis for _, order in orders[:1] for axis, _ in order.digits[:1]]
     for field, order in orders[1:]:
@@ -183,7 +130,7 @@ def _against(orders: Sequence[tuple[FieldParam | None, Order]]) -> int | None:
 
 def _walk(
     order: Order, counts: Sequence[int | None], lanes: int, size: int, against: int | None, *, is_sparse: bool
-) -> Walk:
+) -> Plan:
     """If there is an axis to go `against`, the lanes are a tile that both orders move in whole rows."""
     rank, anchors = len(counts), list(order.anchors)
     pending = list(order.digits)
@@ -249,7 +196,7 @@ def _walk(
 
     axes = dict.fromkeys([axis for axis, _ in pending] + list(reversed(range(rank))))
     tiled = tuple(None if a is None or box[axis] == 1 else a for axis, a in enumerate(anchors))
-    return Walk(tuple(axes), tiled, tuple(step for step in across if step.size > 1), tuple(unrolled), tuple(rolled))
+    return Plan(tuple(axes), tiled, tuple(step for step in across if step.size > 1), tuple(unrolled), tuple(rolled))
 
 
 def _fills(count: int, lanes: int) -> bool:
@@ -278,20 +225,20 @@ def _largest_divisor(size: int, most: int) -> int:
     return max((count for count in range(1, min(size, most) + 1) if size % count == 0), default=1)
 
 
-def _describe(loop: Op, walk: Walk, lead: FieldParam | None, wanted: int) -> str:
+def _describe(loop: Parallel, plan: Plan, lead: Buffer | None, wanted: int) -> str:
     parts = []
-    if field := sparse_field(loop):
+    if field := loop.sparse:
         parts.append(f"active blocks of {_cells(block_shape(field.type))}")
-    elif walk.unrolled or walk.rolled:
-        parts.append(f"boxes of {_cells(walk.box)}")
+    elif plan.unrolled or plan.rolled:
+        parts.append(f"boxes of {_cells(plan.box)}")
     if lead:
         parts.append(f"in the storage order of `{lead.name}`")
-    if walk.lanes:
-        spans = ", ".join(f"{n} along axis {axis}" for axis, n in enumerate(walk.extents(walk.lanes)) if n > 1)
-        parts.append(f"{walk.width} SIMD lanes ({spans})")
-    elif loop.attrs["vectorised"] and wanted == 1:
+    if plan.lanes:
+        spans = ", ".join(f"{n} along axis {axis}" for axis, n in enumerate(plan.extents(plan.lanes)) if n > 1)
+        parts.append(f"{plan.width} SIMD lanes ({spans})")
+    elif loop.vectorised and wanted == 1:
         parts.append("one lane, as the loop inside would spend more on gathers and divisions than lanes save")
-    elif loop.attrs["vectorised"]:
+    elif loop.vectorised:
         parts.append("one lane, as its blocks are too small or of too odd a size")
     else:
         parts.append("the lanes go to the loop or the tiles inside")

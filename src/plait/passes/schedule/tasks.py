@@ -7,9 +7,11 @@ import numpy as np
 
 from plait import ops
 from plait.ir import Op, Region, Type, Value
+from plait.ir.machine import Alloc, Planned, Portion
+from plait.ir.operations import Const, If
 from plait.ops import INT64, Vector
+from plait.passes.core.buffers import fetch, put, with_scratch
 from plait.passes.core.folder import Folder
-from plait.passes.core.scratch import fetch, put, with_scratch
 
 Range = tuple[Value, Value]
 
@@ -20,23 +22,23 @@ UNKNOWN_TRIPS = 256
 
 def work_of(b: Folder, region: Region, new: dict[Value, Value]) -> Value:
     """About how many operations one run of an old region takes. `new` has the values that are known before it."""
-    total = b.value(sum(op.name != "const" for op in region.ops))
+    total = b.value(sum(not isinstance(op, Const) for op in region.ops))
     for op in region.ops:
-        if op.name == "if":
+        if isinstance(op, If):
             total += ops.maximum(*(work_of(b, branch, new) for branch in op.regions))
-        elif op.name == "scratch":
-            total += work_of(b, op.regions[0], new)
+        elif isinstance(op, (Alloc, Portion)):
+            total += work_of(b, op.body, new)
         elif op.regions:
-            total += ops.minimum(_trips(b, op, new) * work_of(b, op.regions[0], new), _MUCH)
+            total += ops.minimum(_trips(b, op, new) * work_of(b, op.body, new), _MUCH)
     result: Value = ops.minimum(total, _MUCH)
     return result
 
 
 def _trips(b: Folder, loop: Op, new: dict[Value, Value]) -> Value:
-    rank = {"for": 1, "while": 0}.get(loop.name, len(loop.regions[0].args))
+    rank = {"for": 1, "while": 0}.get(loop.name, len(loop.body.args))
     bounds = loop.operands[: 2 * rank]
-    if "trips" in loop.attrs:
-        return b.value(-(-loop.attrs["trips"] // loop.attrs["walk"].width))
+    if isinstance(loop, Planned) and loop.trips is not None:
+        return b.value(-(-loop.trips // loop.plan.width))
     if not rank or any(bound not in new for bound in bounds):
         return b.value(UNKNOWN_TRIPS)
     return saturated_product(
@@ -48,7 +50,7 @@ def once_each(region: Region) -> Iterator[Op]:
     """The operations that run at most once when a region does."""
     for op in region.ops:
         yield op
-        for branch in op.regions if op.name == "if" else ():
+        for branch in op.regions if isinstance(op, If) else ():
             yield from once_each(branch)
 
 

@@ -1,17 +1,16 @@
 """Ask and change whether one cell is active, by loads and stores on the parts of its tree."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from plait import ops
-from plait.ir import FieldParam, Type, Value
+from plait.ir import Buffer, Type, Value
 from plait.ops import INT64, Vector
 from plait.passes.core.folder import Folder
-from plait.passes.core.parts import Parts
+from plait.passes.core.parts import slots_of, stamps_of, state_of
 from plait.passes.memory.addressing import block_shape, bounds_of
 from plait.passes.sparse.deferral import Log
 from plait.passes.sparse.release import release
@@ -21,19 +20,19 @@ from plait.storage import Gate, list_is_full
 class Cell:
     """The cell at a 0-D coordinate, which is checked as that of any access is."""
 
-    def __init__(self, b: Folder, parts: Parts, field: FieldParam, name: str, index: Sequence[Value]) -> None:
-        self.b, self.parts, self.field, self.name, self.index = b, parts, field, name, index
+    def __init__(self, b: Folder, field: Buffer, name: str, index: Sequence[Value]) -> None:
+        self.b, self.field, self.name, self.index = b, field, name, index
         self.bounds = bounds_of(b, field)[: field.type.ndim]
 
     def is_active(self, gate: Gate, *, writing: bool = False) -> Value:
         """`writing` makes a coordinate outside the field an error, unless it wraps."""
         result: Value
         if gate.test == "mask":
-            result = self._load(self.parts.state(self.field, writing=writing))
+            result = self._load(state_of(self.b, self.field, writing=writing))
         elif gate.test == "slot":
-            result = ops.ne(self._load(self.parts.slots(self.field, gate.depth, writing=writing)), np.int32(0))
+            result = ops.ne(self._load(slots_of(self.b, self.field, gate.depth, writing=writing)), np.int32(0))
         elif gate.test == "length":
-            result = self.position(gate.axis) < self._load(self.parts.state(self.field, writing=writing))
+            result = self.position(gate.axis) < self._load(state_of(self.b, self.field, writing=writing))
             result &= self._exists()
         else:
             self._check(writing=writing)
@@ -43,16 +42,16 @@ class Cell:
     def length(self, *, writing: bool = False) -> Value:
         """While an `append` fails, the stored length is above the limit."""
         _, limit = self.bounds[self.field.type.gate().axis]
-        length: Value = ops.minimum(self._load(self.parts.state(self.field, writing=writing)), limit)
+        length: Value = ops.minimum(self._load(state_of(self.b, self.field, writing=writing)), limit)
         return length
 
     def activate(self, gate: Gate) -> None:
         if gate.test == "mask":
-            self._store(self.parts.state(self.field, writing=True), True)
+            self._store(state_of(self.b, self.field, writing=True), True)
         elif gate.test == "length":
             self._extend(gate.axis)
         elif gate.test == "slot":
-            activate = partial(self._store, self.parts.stamps(self.field, gate.depth), 0)
+            activate = partial(self._store, stamps_of(self.b, self.field, gate.depth), 0)
             self.b.when(~self.is_active(gate, writing=True), activate)
         else:
             self._check(writing=True)
@@ -78,12 +77,12 @@ class Cell:
         b, is_active = self.b, self._holds_anything(gate)
         is_needed = is_active | may_grow
         if gate.test == "slot":  # its many cells need only one record
-            stamps = self.parts.stamps(self.field, gate.depth)
+            stamps = stamps_of(self.b, self.field, gate.depth)
             is_needed &= ops.ne(self._load(stamps), log.stamp)
             b.when(is_needed & is_active, partial(self._store, stamps, log.stamp, active=True))
         b.when(is_needed, lambda: log.add(self.name, self._positions()))
 
-    def doom(self, marks: FieldParam, *, is_alone: bool) -> None:
+    def doom(self, marks: Buffer, *, is_alone: bool) -> None:
         """Mark the cell if it is active. It `is_alone` if each iteration marks only the cell that it visits."""
         mark = partial(self._store, marks, True, active=True, exclusive=is_alone)
         self.b.when(is_alone or self.is_active(self.field.type.gate(), writing=True), mark)
@@ -122,32 +121,25 @@ class Cell:
 
     def _activate_chunk(self, axis: int, position: Value) -> None:
         index = [*self.index[:axis], self.bounds[axis][0] + position, *self.index[axis + 1 :]]
-        chunk = Cell(self.b, self.parts, self.field, self.name, index)
+        chunk = Cell(self.b, self.field, self.name, index)
         chunk.activate(Gate("slot", len(self.field.type.hops)))
 
     def _discard(self, reducer: str, value: Vector) -> None:
         self._update_length(reducer, value)
 
     def _update_length(self, reducer: str, value: Vector) -> Value:
-        attrs: dict[str, Any] = {"field": self.parts.state(self.field, writing=True), "name": self.name}
-        return self.b.emit("atomic", [True, value, *self.index], [Type(INT64)], reducer=reducer, **attrs)[0]
+        operands = [state_of(self.b, self.field, writing=True), True, value, *self.index]
+        return self.b.emit("atomic", operands, [Type(INT64)], label=self.name, reducer=reducer)[0]
 
     def _check(self, *, writing: bool) -> None:
         """A load whose value is not used leaves only its check."""
         type = self.field.type
-        field = (
-            replace(self.field, type=replace(type, boundary="error")) if writing and type.boundary != "wrap" else None
-        )
-        index = [*self.index, *[0] * len(type.cell)]
-        attrs = {**self._attrs(field or self.field), "writing": writing}
-        self.b.emit("load", [True, type.dtype.type(0), *index], [Type(type.dtype)], (), **attrs)
+        operands = [self.field, True, type.dtype.type(0), *self.index, *[0] * len(type.cell)]
+        self.b.emit("load", operands, [Type(type.dtype)], label=self.name, strict=writing)
 
-    def _load(self, part: FieldParam) -> Value:
+    def _load(self, part: Buffer) -> Value:
         dtype = part.type.dtype
-        return self.b.emit("load", [True, dtype.type(0), *self.index], [Type(dtype)], (), **self._attrs(part))[0]
+        return self.b.emit("load", [part, True, dtype.type(0), *self.index], [Type(dtype)], label=self.name)[0]
 
-    def _store(self, part: FieldParam, value: Vector, **attrs: Any) -> None:
-        self.b.emit("store", [True, value, *self.index], (), (), **self._attrs(part), **attrs)
-
-    def _attrs(self, field: FieldParam) -> dict[str, Any]:
-        return {"field": field, "name": self.name, "clip": False, "tile": False}
+    def _store(self, part: Buffer, value: Vector, **attrs: Any) -> None:
+        self.b.emit("store", [part, True, value, *self.index], (), (), label=self.name, **attrs)

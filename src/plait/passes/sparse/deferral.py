@@ -8,12 +8,10 @@ import numpy as np
 
 from plait import ops
 from plait._lightclass import lightclass
-from plait.ir import FieldParam, Type, Value
+from plait.ir import Buffer, Type, Value
 from plait.ops import INT64, Vector
+from plait.passes.core.buffers import address_of, allocate, fetch, put, replica, store, view
 from plait.passes.core.folder import Folder
-from plait.passes.core.parts import Part
-from plait.passes.core.scratch import fetch, put, with_scratch
-from plait.passes.core.views import Views, store
 from plait.passes.memory.trees import Tree
 from plait.passes.sparse.release import release, release_doomed
 from plait.storage import Gate
@@ -26,41 +24,42 @@ _FIRST_RECORD = 8
 
 
 def with_snapshot(
-    views: Views, state: Part, body: Callable[[FieldParam], Sequence[Vector]], *, is_shared: bool
+    b: Folder, state: Buffer, body: Callable[[Buffer], Sequence[Vector]], *, is_shared: bool
 ) -> Sequence[Value]:
-    """The results of `body(view)`, where the view holds a copy of some masks or lengths.
+    """The results of `body(snapshot)`, which is a copy of some masks or lengths.
 
     If the tree `is_shared`, other threads may be adding nodes; there is room for those, which hold anything.
     """
-    b, tree, hop = views.b, Tree(views.b, state.owner), len(state.type.hops) - 1
+    tree, hop = Tree(b, state.owner), len(state.type.hops) - 1
     size = (state.type.block.size or 1) * state.type.unit
     used = tree.word(Header.USED.of(hop), fixed=False) if hop >= 0 else b.value(1)
     room = tree.word(Header.CAPACITY.of(hop), fixed=True) if hop >= 0 and is_shared else used
     width = gcd(size, 64)
     source, piece = tree.word(Header.STATE, fixed=True), Type(np.dtype(np.uint8), (width,) * (width > 1))
 
-    def run(address: Value) -> Sequence[Vector]:
+    def run(memory: Buffer) -> Sequence[Vector]:
+        address = address_of(b, memory)
         b.count(0, used * (size // width), (), lambda k: put(b, address, k * width, fetch(b, source, k * width, piece)))
-        return body(views.bind("snapshot", state.type.dtype, address, ()))
+        return body(replica(b, memory, address, state))
 
-    return with_scratch(b, room * size, run)
+    return allocate(b, room * size, run)
 
 
-def with_doomed(views: Views, state: Part, body: Callable[[FieldParam], Sequence[Vector]]) -> Sequence[Value]:
-    """The results of `body(view)`, after which the cells that it has marked in the view are deactivated.
+def with_doomed(b: Folder, state: Buffer, body: Callable[[Buffer], Sequence[Vector]]) -> Sequence[Value]:
+    """The results of `body(marks)`, after which the cells that it has marked are deactivated.
 
-    The view lies like some masks, whose tree must not grow. The cost follows the tree's size, not that of the change.
+    The marks lie like some masks, whose tree must not grow. The cost follows the tree's size, not that of the change.
     """
-    b = views.b
     lines = (Tree(b, state.owner).used() * (state.type.block.size or 1) + (CACHE_LINE - 1)) // CACHE_LINE
 
-    def run(address: Value) -> Sequence[Vector]:
+    def run(memory: Buffer) -> Sequence[Vector]:
+        address = address_of(b, memory)
         b.count(0, lines, (), lambda k: put(b, address, k * CACHE_LINE, np.zeros(CACHE_LINE, np.uint8)))
-        results = body(views.bind("doomed", state.type.dtype, address, ()))
+        results = body(replica(b, memory, address, state))
         release_doomed(b, state.owner, address)
         return results
 
-    return with_scratch(b, lines * CACHE_LINE, run)
+    return allocate(b, lines * CACHE_LINE, run)
 
 
 @lightclass
@@ -68,14 +67,14 @@ class Log:
     """The cells at which a loop deactivates one level of one field. Word 0 counts them."""
 
     b: Folder
-    words: FieldParam
+    words: Buffer
     capacity: Value
     stamp: Value
     """Differs from that of every earlier loop on the tree."""
 
     def add(self, name: str, positions: Sequence[Value]) -> None:
-        b, attrs = self.b, {"field": self.words, "name": name, "reducer": "add", "proved": frozenset([0])}
-        (number,) = b.emit("atomic", [True, 1, 0], [Type(INT64)], (), **attrs)
+        b, operands = self.b, [self.words, True, 1, 0]
+        (number,) = b.emit("atomic", operands, [Type(INT64)], reducer="add", proved=frozenset([0]))
         message = f"one loop deactivates too many cells of `{name}` to keep track of; split it into several loops"
         b.check(number < self.capacity, partial(MemoryError, message))
         for axis, position in enumerate(positions):
@@ -83,22 +82,24 @@ class Log:
 
 
 def with_log(
-    views: Views, field: FieldParam, gate: Gate, most: Value | None, body: Callable[[Log], Sequence[Vector]]
+    b: Folder, field: Buffer, gate: Gate, most: Value | None, body: Callable[[Log], Sequence[Vector]]
 ) -> Sequence[Value]:
     """The results of `body(log)`, after which what it has logged is deactivated. That is at `most` so many cells."""
-    b, tree, ndim = views.b, Tree(views.b, field), field.type.ndim
+    tree, ndim = Tree(b, field), field.type.ndim
     capacity = b.value(_GUESSED_WORDS // ndim) if most is None else ops.minimum(most, _LOG_WORDS // ndim)
     stamp = tree.word(Header.LOOPS, fixed=False) + 1
     put(b, tree.header, Header.LOOPS, stamp)
 
-    def run(address: Value) -> Sequence[Vector]:
+    def run(memory: Buffer) -> Sequence[Vector]:
+        address = address_of(b, memory)
+
         def replay(number: Value) -> None:
             positions = [fetch(b, address, _FIRST_RECORD + number * ndim + axis, Type(INT64)) for axis in range(ndim)]
             release(b, field, gate, positions)
 
         put(b, address, 0, 0)
-        results = body(Log(b, views.bind("log", INT64, address, [1]), capacity, stamp))
+        results = body(Log(b, view(b, memory, INT64, [1]), capacity, stamp))
         b.count(0, fetch(b, address, 0, Type(INT64)), (), replay)
         return results
 
-    return with_scratch(b, (_FIRST_RECORD + capacity * ndim) * INT64.itemsize, run)
+    return allocate(b, (_FIRST_RECORD + capacity * ndim) * INT64.itemsize, run)

@@ -10,11 +10,11 @@ from math import gcd
 import numpy as np
 
 from plait import ops
-from plait.ir import FieldParam, Type, Value
+from plait.ir import Buffer, Type, Value
 from plait.ops import BOOL, INT32, INT64, DType, Vector
+from plait.passes.core.buffers import fetch, put
 from plait.passes.core.folder import Folder
 from plait.passes.core.parts import block_cells, list_entries
-from plait.passes.core.scratch import fetch, put
 from plait.passes.memory.addressing import block_shape, scattered
 from plait.passes.memory.trees import Tree
 from plait.storage import Gate
@@ -25,7 +25,7 @@ _REGISTER = 32
 _LANES = 16
 
 
-def release(b: Folder, field: FieldParam, gate: Gate, positions: Sequence[Value]) -> None:
+def release(b: Folder, field: Buffer, gate: Gate, positions: Sequence[Value]) -> None:
     """Deactivate the node of a gate that holds a cell, which is inside the field. It may be inactive already."""
     path = _Path(b, field, gate, positions)
     _whole(b, {"mask": path.release_cell, "length": path.release_list}.get(gate.test, path.release_node))
@@ -36,7 +36,7 @@ def _whole(b: Folder, change: Callable[[], None]) -> None:
     b.emit("uninterrupted", (), (), [b.nest("branch", (), change)])
 
 
-def release_doomed(b: Folder, field: FieldParam, doomed: Value) -> None:
+def release_doomed(b: Folder, field: Buffer, doomed: Value) -> None:
     """Deactivate the cells of a masked field that have a byte set at `doomed`, which lies like the masks.
 
     All threads reset cells, and leave in a block's first byte whether that emptied it. One then releases those blocks.
@@ -58,8 +58,7 @@ def release_doomed(b: Folder, field: FieldParam, doomed: Value) -> None:
             path, own = path_to(block)
             b.when(fetch(b, own, 0, Type(BOOL)), partial(_whole, b, path.release_reset_block))
 
-        body = b.nest("loop", [Type(INT64)], reset, [b.counter(b.value(0), count)])
-        b.emit("parallel", [0, count], (), [body], field=None, reducers=(), vectorised=False)
+        b.parallel([0], [count], reset)
         return b.count(0, count, (), free)
 
     tree.refresh_list()
@@ -69,7 +68,7 @@ def release_doomed(b: Folder, field: FieldParam, doomed: Value) -> None:
 class _Path(Tree):
     """The entries through which one cell is reached, from the root to the `last` hop."""
 
-    def __init__(self, b: Folder, field: FieldParam, gate: Gate, positions: Sequence[Value]) -> None:
+    def __init__(self, b: Folder, field: Buffer, gate: Gate, positions: Sequence[Value]) -> None:
         super().__init__(b, field)
         at = [b.value(0) if gate.test == "length" and axis == gate.axis else p for axis, p in enumerate(positions)]
         *entries, self.offset = scattered(b, field, [*at, *[b.value(0)] * len(field.type.cell)])

@@ -11,36 +11,34 @@ from collections.abc import Sequence
 from functools import reduce
 
 from plait import ops
-from plait.ir import Function, Op, Value, types_of
-from plait.ir.machine import ACCESSES
+from plait.ir import FieldParam, Function, Op, Value, types_of
+from plait.ir.operations import Access, Load, Parallel, Scatter, Store
 from plait.ops import Vector
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.memory.addressing import bounds_of, stride_of
 from plait.passes.memory.overlap import is_strided
-from plait.passes.schedule.plan import sparse_field
 
 
 def collapse(function: Function) -> Function:
     return _Collapser().run(function) if any(map(_own_accesses, function.body.walk())) else function
 
 
-def _own_accesses(loop: Op) -> list[Op]:
+def _own_accesses(loop: Op) -> list[Access]:
     """The accesses at a loop's index, if that has no other use and their fields lie in one order. Else none."""
-    if loop.name != "parallel" or not loop.attrs["vectorised"] or sparse_field(loop) or "kept" in loop.attrs:
+    if not isinstance(loop, Parallel) or not loop.vectorised or loop.sparse or loop.kept:
         return []
-    body = loop.regions[0]
-    reductions = zip(loop.attrs["reducers"], loop.results, strict=True)
-    if len(body.args) < 2 or any(r in ("add", "mul") and ops.kind(total.dtype) == "f" for r, total in reductions):
+    body = loop.body
+    if len(body.args) < 2 or loop.ordered_results(fastmath=False):
         return []
-    index, own = set(body.args), []
+    index, own = set(body.args), list[Access]()
     for op in body.walk():
         uses = [*op.operands, *(result for region in op.regions for result in region.results)]
-        if op.name in ("load", "store") and op.operands[2:] == body.args and is_strided(op.attrs["field"]):
+        if isinstance(op, (Load, Store)) and op.index == body.args and is_strided(op.buffer):
             own.append(op)
-            uses = uses[:2]
-        if not index.isdisjoint(uses) or op.name == "scatter":
+            uses = uses[:3]
+        if not index.isdisjoint(uses) or isinstance(op, Scatter):
             return []
-    types = [op.attrs["field"].type for op in own]
+    types = [op.buffer.type for op in own]
     orders = {tuple(digit.axis for digit in type.block.digits) for type in types}
     is_packable = len(orders) == 1 and all(t.block.digits[0].stride == 1 and t.boundary == "error" for t in types)
     return own if is_packable and index.isdisjoint(body.results) else []
@@ -52,13 +50,13 @@ class _Collapser(Rewriter):
         self.proved: Sequence[Op] = ()
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
-        if op.name in ACCESSES and op in self.proved:
-            return self.copy(op, operands, proved=frozenset(range(len(operands) - 2)))
-        if not (own := _own_accesses(op)):
+        if isinstance(op, Access) and op in self.proved:
+            return self.copy(op, operands, proved=frozenset(range(len(op.index))))
+        if not (own := _own_accesses(op)) or not all(isinstance(access.buffer, FieldParam) for access in own):
             return self.copy(op, operands)
         b, rank = self.b, len(operands) // 2
         starts, stops = operands[:rank], operands[rank:]
-        fields = list({access.attrs["field"].position: access.attrs["field"] for access in own}.values())
+        fields = list(dict.fromkeys(access.buffer for access in own))
         is_inside = reduce(
             ops.and_,
             (
@@ -84,7 +82,7 @@ class _Collapser(Rewriter):
 
         def failing() -> Sequence[Value]:
             """Unless a branch avoids it, this loop goes out of bounds; so it gets no lanes, and no remark."""
-            region = self.loop_body(operands, op.regions[0])
+            region = self.loop_body(operands, op.body)
             b.site = None
             return b.emit("parallel", operands, types_of(op.results), [region], **{**op.attrs, "vectorised": False})
 

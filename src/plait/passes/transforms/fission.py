@@ -4,8 +4,7 @@ A column sum is the plainest case. The body is cut before and after each inner l
 its own over a chunk of the outer one; an inner loop becomes one over the axes of both, which reduces only its own.
 Values pass from piece to piece through scratch memory.
 
-Assumes unrolled IR. Guarantees that a joint loop with results has the attributes `kept`, the number of leading axes
-that it does not reduce, and `into`, a view for each result.
+Assumes unrolled IR. Guarantees that a joint loop with results has `kept` axes, and an output for each result.
 """
 
 from collections import Counter
@@ -15,15 +14,14 @@ from itertools import accumulate
 from typing import Any
 
 from plait import ops
-from plait.ir import FieldParam, Function, Op, Region, Type, Value, types_of
-from plait.ir.machine import ACCESSES, PURE
+from plait.ir import Buffer, Function, Op, Region, Value
+from plait.ir.operations import Access, Parallel
 from plait.ops import INT64, Vector
+from plait.passes.core.buffers import allocate, cut_out, load, store, view
 from plait.passes.core.folder import Body
 from plait.passes.core.options import Report
 from plait.passes.core.rewrite import Rewriter
-from plait.passes.core.scratch import with_scratch
-from plait.passes.core.views import Views, load, store
-from plait.passes.schedule.plan import limited, sparse_field
+from plait.passes.schedule.plan import limited
 
 _CHUNK_BYTES = 2**20
 """What the values that pass between the pieces may take."""
@@ -33,40 +31,40 @@ _WHOLE = ("scatter", "deactivate", "append")
 
 def fission(function: Function, report: Report) -> Function:
     is_needed = any(_lane_axis(op) is not None for op in function.body.walk())
-    return _Fission(function, report).run(function) if is_needed else function
+    return _Fission(report).run(function) if is_needed else function
 
 
 def _lane_axis(loop: Op) -> int | None:
     """The axis of a loop along which most accesses of the loops inside are contiguous, if it can be cut at them."""
-    if loop.name != "parallel" or loop.attrs["vectorised"] or loop.results or sparse_field(loop):
+    if not isinstance(loop, Parallel) or loop.vectorised or loop.results or loop.sparse:
         return None
-    body = loop.regions[0]
-    inner, every = [op for op in body.ops if op.name == "parallel"], list(body.walk())
-    if len(inner) != sum(op.name == "parallel" for op in every) or any(op.name in _WHOLE for op in every):
+    body = loop.body
+    inner, every = [op for op in body.ops if isinstance(op, Parallel)], list(body.walk())
+    if len(inner) != sum(isinstance(op, Parallel) for op in every) or any(op.name in _WHOLE for op in every):
         return None
     own = {*body.args, *(result for op in body.ops for result in op.results)}
-    if not all(op.attrs["vectorised"] and not sparse_field(op) and own.isdisjoint(op.operands) for op in inner):
+    if not all(op.vectorised and not op.sparse and own.isdisjoint(op.operands) for op in inner):
         return None
     if any(value.shape for value in _passed(body)):
         return None
     fastest = {
-        access: _fastest(access, [*body.args, *op.regions[0].args])
+        access: _fastest(access, [*body.args, *op.body.args])
         for op in inner
-        for access in op.regions[0].walk()
-        if access.name in ACCESSES
+        for access in op.body.walk()
+        if isinstance(access, Access)
     }
     votes = Counter(fastest.values())
     outer = max(range(len(body.args)), key=lambda axis: votes[axis])
     # What does not move with the outer axis would be one element for all its lanes.
-    moving = (access for access in fastest if any(body.args[outer] in _terms(at) for at in access.operands[2:]))
+    moving = (access for access in fastest if any(body.args[outer] in _terms(at) for at in access.index))
     against = sum((fastest[access] or 0) >= len(body.args) for access in moving)
     return outer if votes[outer] > against else None
 
 
-def _fastest(access: Op, index: Sequence[Value]) -> int | None:
+def _fastest(access: Access, index: Sequence[Value]) -> int | None:
     """The loop index that moves an access by the least in memory. Of several on one axis, the innermost."""
-    for digit in access.attrs["field"].type.block.digits:
-        if digit.stride != 0 and (used := _terms(access.operands[2 + digit.axis]).intersection(index)):
+    for digit in access.buffer.type.block.digits:
+        if digit.stride != 0 and (used := _terms(access.index[digit.axis]).intersection(index)):
             return max(axis for axis, value in enumerate(index) if value in used)
     return None
 
@@ -84,7 +82,7 @@ def _pieces(body: Region) -> list[list[Op]]:
     """Each inner loop alone, and the operations between them."""
     pieces: list[list[Op]] = [[]]
     for op in body.ops:
-        if op.name == "parallel":
+        if isinstance(op, Parallel):
             pieces += [[op], []]
         else:
             pieces[-1].append(op)
@@ -93,11 +91,13 @@ def _pieces(body: Region) -> list[list[Op]]:
 
 def _is_index(op: Op) -> bool:
     """Index arithmetic is done again in every piece, where the later passes can see what it is."""
-    return op.name in PURE and all(value.dtype == INT64 for value in (*op.operands, *op.results))
+    return op.is_pure and all(
+        value.dtype == INT64 or isinstance(value, Buffer) for value in (*op.operands, *op.results)
+    )
 
 
 def _uses(piece: Sequence[Op]) -> set[Value]:
-    every = [op for top in piece for op in (top, *(op for region in top.regions for op in region.walk()))]
+    every = [op for top in piece for op in top.walk()]
     return {value for op in every for value in (*op.operands, *(v for region in op.regions for v in region.results))}
 
 
@@ -110,15 +110,15 @@ def _passed(body: Region) -> list[Value]:
             if _is_index(op):
                 needed.update(op.operands if op.results[0] in needed else ())
             else:
-                passed += (value for value in op.results if value in needed or op.name == "parallel")
+                passed += (value for value in op.results if value in needed or isinstance(op, Parallel))
         needed |= _uses(piece)
     return passed
 
 
 class _Fission(Rewriter):
-    def __init__(self, function: Function, report: Report) -> None:
+    def __init__(self, report: Report) -> None:
         super().__init__()
-        self.report, self.views = report, Views(self.b, function)
+        self.report = report
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
         if (axis := _lane_axis(op)) is None:
@@ -133,11 +133,11 @@ class _Chunks:
     def __init__(
         self, rewriter: _Fission, loop: Op, starts: Sequence[Value], stops: Sequence[Value], axis: int
     ) -> None:
-        self.rewriter, self.b, self.body = rewriter, rewriter.b, loop.regions[0]
+        self.rewriter, self.b, self.body = rewriter, rewriter.b, loop.body
         self.starts, self.stops = starts, stops
         self.order = [axis, *(other for other in reversed(range(len(starts))) if other != axis)]
         self.passed = _passed(self.body)
-        self.views: dict[Value, FieldParam] = {}
+        self.views: dict[Value, Buffer] = {}
 
     def run(self) -> None:
         b, rank = self.b, len(self.starts)
@@ -149,38 +149,33 @@ class _Chunks:
             cells = b.assume(cells * sides[axis], 1, most)
         *offsets, size = accumulate(((cells * v.dtype.itemsize + 63) // 64 * 64 for v in self.passed), initial=0)
 
-        def chunks(room: Value, corner: list[Value]) -> Sequence[Value]:
+        def chunks(room: Buffer, corner: list[Value]) -> Sequence[Value]:
             if (axis := len(corner)) < rank:
                 start, side = self.starts[axis], sides[axis]
                 count = (self.stops[axis] - start - 1) // side + 1
                 return b.count(0, count, (), lambda number: chunks(room, [*corner, start + number * side]))
             for value, offset in zip(self.passed, offsets, strict=True):
-                self.views[value] = self.rewriter.views.bind("scratch", value.dtype, room + offset, strides)
+                self.views[value] = view(b, cut_out(b, room, offset), value.dtype, strides)
             stops = [ops.minimum(at + side, stop) for at, side, stop in zip(corner, sides, self.stops, strict=True)]
             for piece in _pieces(self.body):
                 self.piece(piece, corner, stops)
             return ()
 
-        with_scratch(b, size, partial(chunks, corner=[]))
+        allocate(b, size, partial(chunks, corner=[]))
 
     def piece(self, piece: Sequence[Op], starts: Sequence[Value], stops: Sequence[Value]) -> None:
         b, new, first = self.b, self.rewriter.new, piece[0]
-        attrs: dict[str, Any] = {
-            "field": None,
-            "reducers": (),
-            "vectorised": not any(value.shape for value in _uses(piece)),
-        }
+        attrs: dict[str, Any] = {"vectorised": not any(value.shape for value in _uses(piece))}
         corner = starts
         run: Body = partial(self.between, piece, corner)
-        if first.name == "parallel":
-            bounds, rank = [new[bound] for bound in first.operands], len(first.regions[0].args)
+        if isinstance(first, Parallel):
+            bounds, rank = [new[bound] for bound in first.operands], len(first.body.args)
             starts, stops = [*starts, *bounds[:rank]], [*stops, *bounds[rank:]]
             run, attrs = partial(self.inside, first, corner), {**first.attrs, "field": None}
-            if first.results:
-                attrs.update(kept=len(corner), into=tuple(self.views[result] for result in first.results))
+            attrs["kept"] = len(corner) if first.results else 0
         b.site = first.site
-        region = b.nest("loop", [Type(INT64)] * len(starts), run, list(map(b.counter, starts, stops)))
-        b.emit("parallel", [*starts, *stops], types_of(region.results), [region], **attrs)
+        outputs = (self.views[result] for result in first.results if isinstance(first, Parallel))
+        b.parallel(starts, stops, run, *outputs, **attrs)
 
     def between(self, piece: Sequence[Op], corner: Sequence[Value], *index: Value) -> None:
         place = self.restore(piece, corner, index)
@@ -191,7 +186,7 @@ class _Chunks:
 
     def inside(self, loop: Op, corner: Sequence[Value], *index: Value) -> list[Value]:
         self.restore([loop], corner, index[: len(corner)])
-        return self.rewriter.inline(loop.regions[0], *index[len(corner) :])
+        return self.rewriter.inline(loop.body, *index[len(corner) :])
 
     def restore(self, piece: Sequence[Op], corner: Sequence[Value], index: Sequence[Value]) -> list[Value]:
         """Make again what a piece uses of the earlier ones, and give the iteration's place in the chunk."""

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from plait.analysis.conditions import Known, implied, source_of
 from plait.analysis.ranges import Facts, Interval, limits
 from plait.ir import Function, Op, Region, Type, Value
-from plait.ir.machine import PURE
+from plait.ir.operations import While
 from plait.ops import INT64, Vector
 from plait.passes.core.rewrite import Rewriter
 
@@ -27,11 +27,11 @@ class _Counter(NamedTuple):
 
 
 def simplify_induction(function: Function) -> Function:
-    loops = [op for op in function.body.walk() if op.name == "while"]
+    loops = [op for op in function.body.walk() if isinstance(op, While)]
     if not loops:
         return function
     facts = Facts.of(function.body)
-    found = {loop: counters for loop in loops if (counters := list(_counters(facts, loop)))}
+    found: dict[Op, list[_Counter]] = {loop: counters for loop in loops if (counters := list(_counters(facts, loop)))}
     return _Induction(found).run(function) if found else function
 
 
@@ -104,7 +104,7 @@ class _Induction(Rewriter):
         """Whether to go round again, from the free counters. Where they differ from the others, an exit says no."""
         changed = dict(stepped)
         for op in body.ops:
-            if op.name in PURE and op.results[0] not in changed and any(value in changed for value in op.operands):
+            if op.is_pure and op.results[0] not in changed and any(value in changed for value in op.operands):
                 operands = [changed.get(value, self.new[value]) for value in op.operands]
                 (changed[op.results[0]],) = self.copy(op, operands)
         return changed.get(body.results[0], self.new[body.results[0]])

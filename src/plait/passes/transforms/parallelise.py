@@ -15,7 +15,7 @@ import numpy as np
 from plait import ops
 from plait.analysis.accumulators import PYTHON_EXTREMES, reducers_of
 from plait.ir import Function, Op, Region, Value, types_of
-from plait.ir.machine import PURE
+from plait.ir.operations import Access, Check, For, If, Load, Loop, Parallel, Store
 from plait.ops import PRIMITIVES, Vector
 from plait.passes.core.options import Report
 from plait.passes.core.rewrite import Rewriter
@@ -24,8 +24,6 @@ from plait.passes.schedule.plan import LOOP_LIMIT
 from plait.passes.schedule.tasks import identities
 
 _SHORTEST, _SHORTEST_WITH_TOTALS = 16, 128
-_SILENT = PURE | {"load", "store", "if", "for", "while"}
-"""Operations whose order in different iterations does not show."""
 
 
 def parallelise(function: Function, report: Report) -> Function:
@@ -38,12 +36,12 @@ def _choose(region: Region, *, is_in_lanes: bool = False) -> list[Op]:
     chosen: list[Op] = []
     for op in region.ops:
         # Totals take long to fold, so on short rows the lanes of a loop around are quicker although they gather.
-        if op.name == "for" and not (op.results and is_in_lanes) and _is_independent(op):
+        if isinstance(op, For) and not (op.results and is_in_lanes) and _is_independent(op):
             chosen.append(op)
             continue
-        gives_lanes = op.name == "parallel" and op.attrs["vectorised"]
+        gives_lanes = isinstance(op, Parallel) and op.vectorised
         inner = [loop for body in op.regions for loop in _choose(body, is_in_lanes=is_in_lanes or gives_lanes)]
-        if not gives_lanes or _is_covered(op.regions[0], inner):
+        if not gives_lanes or _is_covered(op.body, inner):
             chosen += inner
     return chosen
 
@@ -52,40 +50,42 @@ def _is_covered(region: Region, promoted: Sequence[Op]) -> bool:
     """Whether every innermost loop of a region is promoted, or lies in one that is."""
     for op in region.ops:
         if op not in promoted and op.regions:
-            if op.name != "if" and not any(inner in promoted for inner in op.regions[0].walk()):
+            if not isinstance(op, If) and not any(inner in promoted for inner in op.body.walk()):
                 return False
             if not all(_is_covered(body, promoted) for body in op.regions):
                 return False
     return True
 
 
+def _is_silent(op: Op) -> bool:
+    """Whether its order in different iterations does not show."""
+    return op.is_pure or isinstance(op, (Load, Store, If, Loop)) or (isinstance(op, Check) and op.unordered)
+
+
 def _is_independent(loop: Op) -> bool:
-    body = loop.regions[0]
+    body = loop.body
     inner = list(body.walk())
-    if any(
-        (op.name not in _SILENT and "unordered" not in op.attrs) or any(value.shape for value in op.operands)
-        for op in inner
-    ):
+    if not all(map(_is_silent, inner)) or any(value.shape for op in inner for value in op.operands):
         return False
     if loop.results and (any(total.shape for total in loop.results) or reducers_of(loop) is None):
         return False
     own = {value for op in inner for value in (*op.results, *(arg for r in op.regions for arg in r.args))}
-    written = fields_in(body, "store")
+    written = fields_in(body, Store)
     for field in written:
         type = field.type
         if type.sparse or type.boundary in ("clamp", "wrap") or not type.block.digits:
             return False
         fastest = type.block.digits[0]
-        index = {op.operands[2 + fastest.axis] for op in inner if op.attrs.get("field") is field and op.operands}
+        index = {op.index[fastest.axis] for op in inner if isinstance(op, Access) and op.buffer is field}
         if fastest.stride != 1 or len(index) > 1 or not _is_shift_of(index.pop(), body.args[0], own):
             return False
-    loads = (op for op in inner if op.name == "load")
+    loads = (op for op in inner if isinstance(op, Load))
     return bool(written) or (bool(loop.results) and any(_goes_along(load, body.args[0], own) for load in loads))
 
 
-def _goes_along(load: Op, counter: Value, own: set[Value]) -> bool:
-    digits = load.attrs["field"].type.block.digits
-    return bool(digits) and _is_shift_of(load.operands[2 + digits[0].axis], counter, own)
+def _goes_along(load: Load, counter: Value, own: set[Value]) -> bool:
+    digits = load.buffer.type.block.digits
+    return bool(digits) and _is_shift_of(load.index[digits[0].axis], counter, own)
 
 
 def _is_shift_of(value: Value, counter: Value, own: set[Value]) -> bool:
@@ -103,11 +103,11 @@ class _Paralleliser(Rewriter):
         self.promoted, self.report = promoted, report
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
-        if op.name == "parallel" and not self.promoted.isdisjoint(op.regions[0].walk()):
+        if isinstance(op, Parallel) and not self.promoted.isdisjoint(op.body.walk()):
             return self.copy(op, operands, vectorised=False)
         if op not in self.promoted:
             return self.copy(op, operands)
-        b, body, (start, stop, *state), names = self.b, op.regions[0], operands, reducers_of(op) or []
+        b, body, (start, stop, *state), names = self.b, op.body, operands, reducers_of(op) or []
         reducers, types = [PYTHON_EXTREMES.get(name, name) for name in names], types_of(state)
         shortest = _SHORTEST_WITH_TOTALS if state else _SHORTEST
         self.report.add(op.site, f"its iterations are independent, so from {shortest} on it runs as a parallel loop")
@@ -116,22 +116,20 @@ class _Paralleliser(Rewriter):
             def iteration(index: Value) -> list[Value]:
                 return self.inline(body, index, *identities(reducers, types))
 
-            region = b.nest("loop", [start.type], iteration, [b.counter(start, stop)])
-            attrs = {"field": None, "reducers": tuple(reducers), "vectorised": True}
-            return b.emit("parallel", [start, stop], types, [region], **attrs)
+            return b.parallel([start], [stop], iteration, reducers=tuple(reducers), vectorised=True)
 
         def in_lanes() -> list[Vector]:
             return list(map(_combined, names, state, trees()))
 
-        written, serially = fields_in(body, "store"), partial(self.copy, op, operands)
+        written, serially = fields_in(body, Store), partial(self.copy, op, operands)
         is_long = (start >= -LOOP_LIMIT) & (stop <= LOOP_LIMIT) & (start < stop) & (stop - start >= shortest)
-        may = is_long & are_apart(b, written, fields_in(body, "load", "store"))
+        may = is_long & are_apart(b, written, fields_in(body, Access))
         zeros = [(slot, name) for slot, name in enumerate(names) if name in PYTHON_EXTREMES]
         if not zeros:
             return b.when(may, in_lanes, serially, likely=True)
 
         # Where a zero wins whose sign may depend on the order, the loop runs again. Not all can.
-        if any(field in written for field in fields_in(body, "load")):
+        if any(field in written for field in fields_in(body, Load)):
             may = reduce(ops.and_, (~_beats(name, 0, state[slot]) for slot, name in zeros), may)
 
         def attempt() -> list[Vector]:

@@ -12,6 +12,7 @@ import numpy as np
 from plait import ops
 from plait.analysis.ranges import limits
 from plait.ir import Function, Op, Region, Value
+from plait.ir.operations import For, Loop, Shuffle
 from plait.ops import INT32, INT64, PRIMITIVES, UINT64, Vector
 from plait.passes.core.folder import facts_about
 from plait.passes.core.rewrite import Respeller
@@ -30,7 +31,7 @@ def narrow(function: Function) -> Function:
 
 def _state(loop: Op) -> list[tuple[Value, ...]]:
     """For each slot of a loop's state: its result, its argument, its first value and its next."""
-    body, count = loop.regions[0], len(loop.results)
+    body, count = loop.body, len(loop.results)
     columns = loop.results, body.args, loop.operands, body.results
     return list(zip(*(column[len(column) - count :] for column in columns), strict=True))
 
@@ -39,7 +40,7 @@ def _used_whole(body: Region) -> set[Value]:
     """The values whose high half can matter."""
     pending, sources = list(body.results), dict[Value, Sequence[Value]]()
     for op in body.walk():
-        if op.name in ("for", "while"):
+        if isinstance(op, Loop):
             pending += op.operands[: len(op.operands) - len(op.results)]
             sources.update((value, slot) for slot in _state(op) for value in slot[:2])
         elif op.name in _MODULAR or op.name in ("select", "shuffle"):
@@ -86,7 +87,7 @@ class Narrower(Respeller):
         return _has_wide_lanes(value)
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
-        if op.name in ("for", "while"):
+        if isinstance(op, Loop):
             return self.loop(op, operands)
         if op.name not in PRIMITIVES or not any(map(self.is_wide, operands)):
             return self.copy(op, operands)
@@ -118,10 +119,10 @@ class Narrower(Respeller):
         restore = partial(convert, lambda value, old: ops.cast(value, to=old.dtype))
 
         def body(*args: Value) -> list[Value]:
-            return cut(self.inline(op.regions[0], *restore(args)))
+            return cut(self.inline(op.body, *restore(args)))
 
         first, *rest = cut(operands)
-        if op.name == "for":
+        if isinstance(op, For):
             return restore(self.b.count(first, rest[0], rest[1:], body))
         return restore(self.b.repeat(first, rest, body))
 
@@ -150,8 +151,8 @@ class Narrower(Respeller):
                 return PRIMITIVES[name](*lows(op.operands))
             case "select":
                 return ops.select(op.operands[0], *lows(op.operands[1:]))
-            case "shuffle":
-                return ops.shuffle(lows(op.operands), op.attrs["picks"])
+            case _ if isinstance(op, Shuffle):
+                return ops.shuffle(lows(op.operands), op.picks)
             case "assume":
                 return lows(op.operands)[0]
             case "shl" if (count := self.b.facts.number(op.operands[1])) is not None and 0 <= count < 32:

@@ -8,12 +8,15 @@ Assumes lowered IR, and must come last: the folder would merge the stages again.
 """
 
 from collections.abc import Sequence
+from typing import TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
 
 from plait import ops
 from plait.ir import Function, Op, Region, Type, Value
+from plait.ir.machine import Read
+from plait.ir.operations import Shuffle
 from plait.ops import Vector
 from plait.passes.core.rewrite import Respeller
 
@@ -29,33 +32,33 @@ def stage_shuffles(function: Function) -> Function:
     return _Stager(broadcast).run(function) if broadcast or any(map(_is_wide, function.body.walk())) else function
 
 
-def _is_wide(op: Op) -> bool:
+def _is_wide(op: Op) -> TypeGuard[Shuffle]:
     """Whether this is a shuffle of more than two vectors of one length."""
     shapes = {operand.shape for operand in op.operands}
-    return op.name == "shuffle" and len(op.operands) > 2 and len(shapes) == 1 and shapes != {()}
+    return isinstance(op, Shuffle) and len(op.operands) > 2 and len(shapes) == 1 and shapes != {()}
 
 
-def _only_broadcast(body: Region) -> set[Op]:
+def _only_broadcast(body: Region) -> set[Read]:
     """The unmasked reads whose every use takes a single lane."""
-    reads = {op for op in body.walk() if op.name == "read" and len(op.operands) == 2 and op.results[0].shape}
+    reads = {op for op in body.walk() if isinstance(op, Read) and len(op.operands) == 2 and op.results[0].shape}
     needed = list(body.results)
     for op in body.walk():
-        if op.name != "shuffle" or np.ptp(op.attrs["picks"]):
+        if not isinstance(op, Shuffle) or np.ptp(op.picks):
             needed += op.operands
         needed += (result for region in op.regions for result in region.results)
     return reads.difference(value.op for value in needed)
 
 
 class _Stager(Respeller):
-    def __init__(self, broadcast: set[Op]) -> None:
+    def __init__(self, broadcast: set[Read]) -> None:
         super().__init__()
         self.broadcast = broadcast
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
-        if op in self.broadcast:
+        if isinstance(op, Read) and op in self.broadcast:
             return [self.by_lane(op, *operands)]
         if _is_wide(op) and op.results[0].shape:
-            picks, width = op.attrs["picks"], operands[0].shape[0]
+            picks, width = op.picks, operands[0].shape[0]
             parts = [_select(operands, picks[start : start + width]) for start in range(0, len(picks), width)]
             orders = [_bits_of(sources, part) for sources, part in parts]
             if all(orders):
@@ -63,9 +66,9 @@ class _Stager(Respeller):
                 return [rows[0] if len(rows) == 1 else self.shuffle(rows, np.arange(len(picks)))]
         return self.copy(op, operands)
 
-    def by_lane(self, read: Op, base: Value, offset: Value) -> Vector:
+    def by_lane(self, read: Read, base: Value, offset: Value) -> Vector:
         dtype, (lanes,) = read.results[0].type
-        offsets = (offset + lane * (dtype.itemsize // read.attrs["unit"]) for lane in range(lanes))
+        offsets = (offset + lane * (dtype.itemsize // read.unit) for lane in range(lanes))
         return ops.stack([self.b.emit("read", [base, at], [Type(dtype)], **read.attrs)[0] for at in offsets])
 
     def shuffle(self, sources: Sequence[Value], picks: NDArray[np.intp]) -> Value:

@@ -5,8 +5,7 @@ axis, as long as a register. A tile is read and written along the axis that is c
 that is, and transposed in registers.
 
 Guarantees 0-D and 1-D values, and 0-D ones in each parallel loop that it marks `vectorised`. The function's arguments
-and results are their elements in row-major order. What a load gives where it is masked off is no longer specified,
-and an `atomic` takes `mask, value, *index, expected?` like the other accesses.
+and results are their elements in row-major order. What a load gives where it is masked off is no longer specified.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -20,8 +19,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plait import ops
-from plait.ir import Function, Op, Region, Type, Value, types_of
-from plait.ir.machine import ACCESSES
+from plait.ir import Buffer, Function, Op, Region, Type, Value, types_of
+from plait.ir.operations import (
+    Access,
+    Bound,
+    Check,
+    Const,
+    If,
+    Load,
+    Loop,
+    Parallel,
+    Print,
+    Shuffle,
+    Store,
+    Topology,
+    While,
+)
 from plait.ops import Shape, Vector
 from plait.passes.core.folder import Folder
 from plait.passes.core.options import Machine, Report
@@ -39,6 +52,8 @@ _LARGE_VECTOR = 32
 def unroll(function: Function, machine: Machine, report: Report) -> Function:
     unroller = _Unroller(machine.register_bits // 32, report)
     body = function.body
+    unroller.b.declare(function.fields)
+    unroller.new.update((field, [field]) for field in function.fields)
 
     def run(*args: Value) -> list[Value]:
         results = unroller.inline(body, _regroup(args, types_of(body.args), 1))
@@ -51,7 +66,7 @@ def unroll(function: Function, machine: Machine, report: Report) -> Function:
 
 def element_bytes(body: Sequence[Op]) -> int:
     """What a loop's lanes are sized for: 32-bit values, or narrower ones if it has no others."""
-    sizes = [op.attrs["field"].type.dtype.itemsize for op in body if op.name in ACCESSES]
+    sizes = [op.buffer.type.dtype.itemsize for op in body if isinstance(op, Access)]
     sizes += (result.dtype.itemsize for op in body for result in op.results if result.dtype.kind == "f")
     return int(min(max(sizes, default=4), 4))
 
@@ -76,9 +91,9 @@ def _row_length(shape: Shape) -> int:
     return min(length, 1)
 
 
-def _storage_cuts(access: Op, width: int) -> list[NDArray[np.intp]] | None:
+def _storage_cuts(access: Access, width: int) -> list[NDArray[np.intp]] | None:
     """Pieces along the axis of a tile on which its field moves the least, if that is not the tile's last."""
-    shape, type = access.operands[0].shape, access.attrs["field"].type
+    shape, type = access.mask.shape, access.buffer.type
     axes = [
         axis for digit in type.block.digits if (axis := digit.axis - type.rank) >= -len(shape) and digit.stride != 0
     ]
@@ -156,36 +171,37 @@ class _Unroller:
 
     def rewrite(self, op: Op) -> Sequence[Pieces]:
         b = self.b
-        match op.name:
-            case "const":
-                value = op.attrs["value"]
+        match op:
+            case Const():
+                value = op.value
                 return [[b.value(value.ravel()[cut]) for cut in _cuts(value.shape, self.width)]]
-            case "shuffle":
-                picks = op.attrs["picks"]
+            case Shuffle():
+                picks = op.picks
                 sources = [piece for source in op.operands for piece in self.new[source]]
                 if self.width == 1 and not any(source.shape for source in sources):
                     return [[sources[pick] for pick in picks.ravel().tolist()]]
                 return [_pick(sources, [picks.ravel()[cut] for cut in _cuts(picks.shape, self.width)])]
-            case "extent" | "origin":
-                return [b.emit(op.name, (), types_of(op.results), **op.attrs)]
-            case "check" | "print":
+            case Bound():
+                return [b.emit(op.name, op.operands, types_of(op.results), **op.attrs)]
+            case Check() | Print():
                 self.message(op)
                 return []
-            case "parallel":
+            case Parallel():
                 return self.parallel(op)
-            case "if" | "for" | "while":
+            case If() | Loop():
                 return _regroup(self.control(op), types_of(op.results), self.width)
-            case "load" | "store" if op.attrs.get("tile") and (cuts := _storage_cuts(op, self.width)):
-                return self.across(op, cuts)
-        columns = [self.cut(self.new[operand], operand.shape, self.width) for operand in op.operands]
-        results = [self.piece(op, operands) for operands in zip(*columns, strict=True)]
+            case Access() if op.tile and (cuts := _storage_cuts(op, self.width)):
+                return self.transposed(op, cuts)
+        vectors = [operand for operand in op.operands if not isinstance(operand, Buffer)]
+        columns = [self.cut(self.new[operand], operand.shape, self.width) for operand in vectors]
+        results = [self.piece(op, operands) for operands in (zip(*columns, strict=True) if columns else [()])]
         if op.name in _ARITHMETIC and op.results[0].dtype == ops.FLOAT64 and self.changes(results):
             self.report.add(op.site, "computes in float64")
         return [[piece[0] for piece in results]] if op.results else []
 
-    def across(self, access: Op, cuts: Sequence[NDArray[np.intp]]) -> Sequence[Pieces]:
-        """Move a tile in other pieces than its rows."""
-        columns = [_pick(self.new[operand], cuts) for operand in access.operands]
+    def transposed(self, access: Access, cuts: Sequence[NDArray[np.intp]]) -> Sequence[Pieces]:
+        """Access a tile along its contiguous axis, and transpose it in registers."""
+        columns = [_pick(self.new[operand], cuts) for operand in access.operands[1:]]
         pieces = [self.piece(access, operands) for operands in zip(*columns, strict=True)]
         if not access.results:
             return []
@@ -198,18 +214,18 @@ class _Unroller:
         return self.in_parallel and any(self.b.depth(piece[0]) > self.outside for piece in results)
 
     def piece(self, op: Op, operands: Sequence[Value]) -> Sequence[Value]:
-        types = [Type(result.dtype, operands[0].shape) for result in op.results]
-        if op.name == "atomic":
-            value, expected, *index = operands
-            operands = [self.b.value(True), value, *index, *([expected] if op.attrs["reducer"] == "cas" else [])]
-        if op.name not in ("load", "store", "scatter") or self.b.facts.number(operands[0]) != 0:
-            results = self.b.emit(op.name, operands, types, **op.attrs)
-            return [ops.select(operands[0], results[0], operands[1])] if op.name == "load" else results
-        return [operands[1]]
+        """The operation on one piece of each of its vectors."""
+        types = [Type(result.dtype, operands[0].shape if operands else ()) for result in op.results]
+        if not isinstance(op, (Access, Topology)):
+            return self.b.emit(op.name, operands, types, **op.attrs)
+        if isinstance(op, Access) and self.b.facts.number(operands[0]) == 0:
+            return [operands[1]]
+        results = self.b.emit(op.name, [op.buffer, *operands], types, **op.attrs)
+        return [ops.select(operands[0], results[0], operands[1])] if isinstance(op, Load) else results
 
     def message(self, op: Op) -> None:
         """A check or a print, whose Python function is given whole values again."""
-        key, first = ("error", 1) if op.name == "check" else ("render", 0)
+        key, first = ("error", 1) if isinstance(op, Check) else ("render", 0)
         types = types_of(op.operands[first:])
         operands = self.cut_all([self.new[value] for value in op.operands], types_of(op.operands), 1)
         attrs = {**op.attrs, key: partial(_call_whole, op.attrs[key], types)}
@@ -217,9 +233,9 @@ class _Unroller:
 
     def control(self, op: Op) -> Sequence[Value]:
         b, operands, bodies = self.b, self.flat(op.operands), [self.body(region) for region in op.regions]
-        if op.name == "if":
-            return b.when(operands[0], *bodies, likely=op.attrs.get("likely"))
-        if op.name == "while":
+        if isinstance(op, If):
+            return b.when(operands[0], *bodies, likely=op.likely)
+        if isinstance(op, While):
             return b.repeat(operands[0], operands[1:], bodies[0])
         start, stop, *state = operands
         trips = b.trips(start, stop)
@@ -229,8 +245,8 @@ class _Unroller:
             state = bodies[0](start + trip, *state)
         return state
 
-    def parallel(self, op: Op) -> Sequence[Pieces]:
-        b, region, types = self.b, op.regions[0], types_of(op.results)
+    def parallel(self, op: Parallel) -> Sequence[Pieces]:
+        b, region, types = self.b, op.body, types_of(op.results)
         rank = len(region.args)
         if not rank or (self.in_parallel and is_tiny(op)):
             return _regroup(self.iterate(op), types, self.width)
@@ -241,20 +257,18 @@ class _Unroller:
         self.outside = self.outside if self.in_parallel else b.level
         self.width = 1 if vectorised or self.register == 1 else self.register * 4 // element_bytes(inner)
         self.in_parallel = True
-        intervals = [b.counter(bounds[axis], bounds[rank + axis]) for axis in range(rank)]
-        body = b.nest("loop", types_of(region.args), self.body(region), intervals)
         attrs = {**op.attrs, "reducers": self.reducers(op), "vectorised": vectorised}
-        results = _regroup(b.emit("parallel", bounds, types_of(body.results), [body], **attrs), types, self.width)
+        results = _regroup(b.parallel(bounds[:rank], bounds[rank:], self.body(region), **attrs), types, self.width)
         self.width, self.in_parallel = outer
         return results
 
-    def reducers(self, op: Op) -> tuple[str, ...]:
-        pairs = zip(op.attrs["reducers"], op.results, strict=True)
+    def reducers(self, op: Parallel) -> tuple[str, ...]:
+        pairs = zip(op.reducers, op.results, strict=True)
         return tuple(reducer for reducer, result in pairs for _ in _cuts(result.shape, self.width))
 
-    def iterate(self, op: Op) -> list[Vector]:
+    def iterate(self, op: Parallel) -> list[Vector]:
         """Every iteration of a small parallel loop in turn, and the even-odd trees of their results."""
-        ranges, body = constant_ranges(op) or [], self.body(op.regions[0])
+        ranges, body = constant_ranges(op) or [], self.body(op.body)
         leaves = [body(*self.b.values(index)) for index in product(*ranges)]
         trees = []
         for column, reducer in enumerate(self.reducers(op)):
@@ -279,6 +293,6 @@ def _batches(items: list[Value], size: int) -> Iterator[list[Value]]:
 
 def _takes_lanes(op: Op) -> bool:
     """Whether an operation fills the SIMD lanes better than the iterations of the loop around it would."""
-    if op.name in ("load", "store"):
-        return op.attrs["tile"] or prod(op.operands[0].shape) >= _LARGE_VECTOR
-    return op.name == "parallel" and not is_tiny(op)
+    if isinstance(op, (Load, Store)):
+        return op.tile or prod(op.mask.shape) >= _LARGE_VECTOR
+    return isinstance(op, Parallel) and not is_tiny(op)

@@ -17,7 +17,8 @@ from plait import ops
 from plait.analysis.conditions import implied, selected
 from plait.analysis.divergence import diverges, varying_values
 from plait.ir import Function, Op, Region, Type, Value
-from plait.ir.machine import ACCESSES, PURE, has_effect, is_proved
+from plait.ir.machine import Assume, Lanes
+from plait.ir.operations import Access, Atomic, Check, For, If, Load, Print, Scatter, Store, While
 from plait.ops import Shape, Vector
 from plait.passes.core.identities import splat_of
 from plait.passes.core.rewrite import Rewriter
@@ -41,22 +42,24 @@ class _Vectoriser(Rewriter):
         self.used: set[Value] = set()
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
-        if op.name == "lanes":
+        if isinstance(op, Lanes):
             return self.lanes(op, *operands)
         if not self.shape:
             return self.copy(op, operands)
         if op.regions:
-            return self.branch(op, operands[0]) if op.name == "if" else self.loop(op, operands)
-        if op.name in ("check", "print"):
+            return self.branch(op, operands[0]) if isinstance(op, If) else self.loop(op, operands)
+        if isinstance(op, (Check, Print)):
             self.message(op, operands)
             return []
-        if op.name == "assume" and operands[0].shape:  # it need not hold of the lanes that are off
+        if isinstance(op, Assume) and operands[0].shape:  # it need not hold of the lanes that are off
             return operands
-        if op.name not in ("scatter", "atomic") and not any(operand.shape for operand in operands):
+        if not isinstance(op, (Scatter, Atomic)) and not any(operand.shape for operand in operands):
             return self.copy(op, operands)
-        operands = [self.widen(operand) for operand in operands]
-        if op.name in ACCESSES:
-            operands[0] &= self.mask
+        if isinstance(op, Access):
+            buffer, mask, *rest = operands
+            operands = [buffer, self.widen(mask) & self.mask, *map(self.widen, rest)]
+        else:
+            operands = [self.widen(operand) for operand in operands]
         return self.b.emit(op.name, operands, [Type(result.dtype, self.shape) for result in op.results], **op.attrs)
 
     def widen(self, value: Vector) -> Value:
@@ -71,7 +74,7 @@ class _Vectoriser(Rewriter):
         return [self.widen(value) if old in self.varying else value for value, old in pairs]
 
     def lanes(self, op: Op, mask: Value, *index: Value) -> Sequence[Value]:
-        body = op.regions[0]
+        body = op.body
         self.shape = mask.shape
         self.varying = varying_values(body, (arg for arg, value in zip(body.args, index, strict=True) if value.shape))
         self.used = {*body.results}
@@ -93,17 +96,17 @@ class _Vectoriser(Rewriter):
         def run() -> list[Value]:
             return [self.widen(result) for result in self.masked(mask, region, *args)]
 
-        most = _CHEAP_IN_MASK if any(op.attrs.get("exclusive") for op in region.ops) else _CHEAP
+        most = _CHEAP_IN_MASK if any(isinstance(op, Store) and op.exclusive for op in region.ops) else _CHEAP
         if len(region.ops) <= most and all(_is_cheap(op) for op in region.ops):
             return run()
         return self.b.when(self.b.any(mask), run, lambda: [np.zeros(self.shape, r.dtype) for r in region.results])
 
-    def branch(self, op: Op, condition: Value) -> Sequence[Value]:
+    def branch(self, op: If, condition: Value) -> Sequence[Value]:
         then, otherwise = op.regions
         if not condition.shape:
             bodies = [partial(lambda region: self.fit(self.inline(region), op.results), r) for r in op.regions]
-            return self.b.when(condition, *bodies, likely=op.attrs.get("likely"))
-        if op.attrs.get("likely") is False and not otherwise.ops:
+            return self.b.when(condition, *bodies, likely=op.likely)
+        if op.likely is False and not otherwise.ops:
             return self.rare_branch(condition, then, otherwise)
         taken, other = self.guarded(condition & self.mask, then), self.guarded(~condition & self.mask, otherwise)
         return [ops.select(condition, a, b) for a, b in zip(taken, other, strict=True)]
@@ -118,7 +121,7 @@ class _Vectoriser(Rewriter):
         return self.b.when(self.b.any(mask), blend, lambda: usual, likely=False)
 
     def loop(self, op: Op, operands: list[Value]) -> Sequence[Value]:
-        b, body, count = self.b, op.regions[0], len(op.results)
+        b, body, count = self.b, op.body, len(op.results)
         olds = body.args[len(body.args) - count :]
         state = self.fit(operands[len(operands) - count :], olds)
 
@@ -127,10 +130,10 @@ class _Vectoriser(Rewriter):
             return results[: len(results) - count] + self.fit(results[len(results) - count :], olds)
 
         if not diverges(op, self.varying):
-            if op.name == "for":
+            if isinstance(op, For):
                 return b.count(operands[0], operands[1], state, turn)
             return b.repeat(operands[0], state, turn)
-        if op.name == "while":
+        if isinstance(op, While):
             return self.divergent(op, operands[0], state, turn)
 
         def counted(counter: Value, *state: Value) -> list[Value]:
@@ -167,14 +170,14 @@ class _Vectoriser(Rewriter):
             last[slot] = last[len(state) + number]
         return last[first : len(state)]
 
-    def message(self, op: Op, operands: list[Value]) -> None:
-        if op.name == "print":
-            self.b.emit("print", [self.widen(self.mask), *operands], render=partial(_each_lane, op.attrs["render"]))
+    def message(self, op: Check | Print, operands: list[Value]) -> None:
+        if isinstance(op, Print):
+            self.b.emit("print", [self.widen(self.mask), *operands], render=partial(_each_lane, op.render))
         elif not any(operand.shape for operand in operands):
             self.copy(op, operands)
         else:
             bad = self.widen(~operands[0] & self.mask)
-            self.b.check(~self.b.any(bad), partial(_first_lane, op.attrs["error"]), bad, *operands[1:])
+            self.b.check(~self.b.any(bad), partial(_first_lane, op.error), bad, *operands[1:])
 
 
 def _blend(mask: Value, new: Value, old: Value) -> Vector:
@@ -199,9 +202,9 @@ def _factors(condition: Value) -> tuple[Vector, Vector]:
 
 def _is_cheap(op: Op) -> bool:
     """Whether an operation is quick, and may run although no lane is active."""
-    if op.attrs.get("exclusive"):
-        return is_proved(op) and not op.attrs.get("at_edge")
-    return (op.name in PURE or op.name == "load") and not has_effect(op) and op.name not in ("floordiv", "mod")
+    if isinstance(op, Store) and op.exclusive:
+        return op.is_proved and not op.at_edge
+    return (op.is_pure or isinstance(op, Load)) and not op.has_effect and op.name not in ("floordiv", "mod")
 
 
 def _lanes(mask: Vector, values: Sequence[Vector]) -> list[list[Vector]]:

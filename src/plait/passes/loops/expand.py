@@ -1,6 +1,6 @@
 """Turn each parallel loop into tasks, serial loops over its boxes, and `lanes` operations.
 
-Assumes planned loops, split by `bounds`, whose reducers are free of order. Guarantees that no `parallel` is left, that
+Assumes planned loops, partitioned, whose reducers are free of order. Guarantees that no `parallel` is left, that
 every outermost one became a `launch` that knows the trees `growing` in it, and that each cell is visited.
 """
 
@@ -10,54 +10,57 @@ from itertools import accumulate
 from math import prod
 
 from plait import ops
-from plait.ir import Function, Op, Value, types_of
-from plait.ir.machine import ACCESSES
+from plait.ir import Buffer, Function, Op, Value, types_of
+from plait.ir.machine import BYTES, Alloc, Planned, Portion
+from plait.ir.operations import Access, Load, Loop, Parallel
 from plait.ops import Shape, Vector
+from plait.passes.core.buffers import address_of, allocate, cut_out
 from plait.passes.core.options import Machine
 from plait.passes.core.rewrite import Rewriter
-from plait.passes.core.scratch import with_scratch
 from plait.passes.loops.bands import band_rows, is_banded
 from plait.passes.loops.boxes import Boxes, State
 from plait.passes.loops.streams import Streams
 from plait.passes.loops.tiles import tiles_ahead
 from plait.passes.memory.addressing import block_shape
 from plait.passes.memory.trees import Tree
-from plait.passes.schedule.plan import sparse_field
 from plait.passes.schedule.tasks import Parts, Range, identities, launch, work_of
 from plait.storage.fieldtype import CACHE_LINE
 
+_ROOM_BYTES = 16384
+"""What a task sets aside for an allocation whose size is not a constant."""
+
 
 def expand_loops(function: Function, machine: Machine) -> Function:
-    return _Walker(machine, dict(tiles_ahead(function.body))).run(function)
+    return _Expander(machine, dict(tiles_ahead(function.body))).run(function)
 
 
-class _Walker(Rewriter):
+class _Expander(Rewriter):
     def __init__(self, machine: Machine, ahead: Mapping[Op, Shape]) -> None:
         super().__init__()
-        self.ahead = ahead
+        self.machine, self.ahead = machine, ahead
         self.streams = Streams(self.b, self.new, machine.stream_from)
         self.growing: frozenset[int] | None = None
         """The trees in which the outermost loop around activates blocks; None outside any."""
-        self.portion: tuple[Sequence[Value], Sequence[int]] | None = None
-        """Which of how many parts the next loop visits, and the axes that may be cut."""
-        self.rooms: dict[Op, Value] = {}
-        """The addresses of the scratch that the open task has allocated for good."""
+        self.portion: Portion | None = None
+        """That of the loop inside, with its new operands."""
+        self.rooms: dict[Op, Buffer] = {}
+        """For each allocation in a task, the memory that the task has set aside for it."""
         self.outermost: Sequence[Op] = ()
         """The operations of the outermost loop around."""
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
         if op in self.rooms:
-            return self.inline(op.regions[0], self.rooms[op])
-        if op.name == "portion":
-            self.portion = operands, op.attrs["axes"]
-            return []
-        if op.name != "parallel":
+            return self.allocation(op, *operands)
+        if isinstance(op, Portion):
+            self.portion = op.on(operands)
+            return self.inline(op.body)
+        if not isinstance(op, Planned):
             hints = {"ahead": self.ahead[op]} if op in self.ahead else {}
             return self.copy(op, [*operands, *self.streams.operands(op, operands)], **hints)
         loop = _Loop(self, op, operands)
         if self.growing is not None:
             return loop.if_not_empty(loop.nested)
-        inner = list(op.regions[0].walk())
+        inner = list(op.body.walk())
         self.outermost = inner
         self.streams.choose_tiles([op, *inner])
         self.growing = frozenset(_activated(access) for access in inner if _activated(access) is not None)
@@ -65,21 +68,35 @@ class _Walker(Rewriter):
         self.growing = None
         return results
 
+    def allocation(self, op: Op, size: Value) -> Sequence[Value]:
+        """An inner loop starts often, so it calls the allocator only if the task's room is too small."""
+        b, room = self.b, self.rooms[op]
+        if op.operands[0].constant is not None:
+            return self.inline(op.body, room)
+        fits = size <= _ROOM_BYTES
+
+        def run(large: Buffer) -> Sequence[Value]:
+            address = ops.select(fits, address_of(b, room), address_of(b, large))
+            return self.inline(op.body, b.derive("view", [large, address], BYTES))
+
+        region = b.nest("branch", [BYTES], run)
+        return b.emit("alloc", [ops.select(fits, 0, size)], types_of(op.results), [region])
+
 
 def _activated(op: Op) -> Vector:
     """The tree in which an operation may activate a block, or None."""
-    if op.name in ACCESSES and op.name != "load" and not op.attrs.get("active"):
-        return op.attrs["field"].tree if op.attrs["field"].type.sparse else None
+    if isinstance(op, Access) and not isinstance(op, Load) and not op.active:
+        return op.buffer.tree if op.buffer.type.sparse else None
     return None
 
 
 class _Loop(Boxes):
     """One parallel loop as a whole: the tasks that it is cut into, or its place inside another."""
 
-    walker: _Walker
+    walker: _Expander
 
-    def __init__(self, walker: _Walker, op: Op, operands: Sequence[Value]) -> None:
-        super().__init__(walker, walker.streams, op, operands)
+    def __init__(self, walker: _Expander, op: Planned, operands: Sequence[Value]) -> None:
+        super().__init__(walker, walker.streams, walker.machine, op, operands)
         self.portion, walker.portion = walker.portion, None
 
     def if_not_empty(self, run: Callable[[], State]) -> State:
@@ -88,11 +105,11 @@ class _Loop(Boxes):
 
     def outermost(self, inner: Sequence[Op], growing: frozenset[int]) -> State:
         b = self.b
-        trees = {field.tree: field for op in (self.op, *inner) if (field := sparse_field(op))}
+        trees = {field.tree: field for op in (self.op, *inner) if isinstance(op, Parallel) and (field := op.sparse)}
         for field in trees.values():
             Tree(b, field).refresh_list()
-        work = work_of(b, self.op.regions[0], self.walker.new) * (prod(self.walk.box) // self.walk.width)
-        is_uneven = any(op.name in ("while", "for", "parallel") for op in inner)
+        work = work_of(b, self.op.body, self.walker.new) * (prod(self.plan.box) // self.plan.width)
+        is_uneven = any(isinstance(op, (Loop, Parallel)) for op in inner)
         tasks = 64 if is_uneven else 8
         self.is_banded = is_banded(self.op)
         types = types_of(self.op.results)
@@ -108,21 +125,22 @@ class _Loop(Boxes):
         return Tree(b, self.sparse).with_list(run, private=False) if self.sparse else run()
 
     def task(self, inner: Sequence[Op], blocks: Value | None, ranges: Sequence[Range]) -> State:
-        """Scratch of a constant size is allocated once, around all that a task does."""
-        fixed = [op for op in inner if op.name == "scratch" and op.operands[0].constant is not None]
-        lines = (-(-int(op.operands[0].constant) // CACHE_LINE) for op in fixed)
-        *offsets, size = accumulate((count * CACHE_LINE for count in lines), initial=0)
+        """Scratch is allocated once, around all that a task does."""
+        b, allocations = self.b, [op for op in inner if isinstance(op, Alloc)]
+        sizes = (_ROOM_BYTES if op.size.constant is None else int(op.size.constant) for op in allocations)
+        *offsets, total = accumulate((-(-size // CACHE_LINE) * CACHE_LINE for size in sizes), initial=0)
 
-        def run(address: Value) -> State:
-            self.walker.rooms = {op: address + offset for op, offset in zip(fixed, offsets, strict=True)}
+        def run(memory: Buffer) -> State:
+            rooms = (cut_out(b, memory, offset) for offset in offsets)
+            self.walker.rooms = dict(zip(allocations, rooms, strict=True))
             return self.run(blocks, ranges)
 
-        return with_scratch(self.b, size, run) if fixed else self.run(blocks, ranges)
+        return allocate(b, total, run) if allocations else self.run(blocks, ranges)
 
     def choose_streams(self, blocks: Value | None) -> None:
         if self.lows:
             sides = [stop - start for start, stop in zip(self.starts, self.stops, strict=True)]
-            axis = self.walk.order[0]
+            axis = self.plan.order[0]
             is_plain = (self.lows[axis] <= self.starts[axis]) & (self.highs[axis] >= self.stops[axis])
             cells = [*block_shape(self.sparse.type), blocks] if self.sparse else sides
             self.streams.choose(self.op, cells, sides[axis], is_plain)
@@ -132,7 +150,7 @@ class _Loop(Boxes):
             self.streams.choose_nested(self.op, (self.starts[0], self.stops[0]), self.walker.outermost)
             return self.run_portion(None, None)
         if self.portion is not None:
-            return self.run_portion(*self.portion[0][2:])
+            return self.run_portion(*self.portion.blocks)
         # A tree that grows may have done so since its own list was made, and that list may be in use.
         private = self.sparse.tree in (self.walker.growing or ())
         return Tree(self.b, self.sparse).with_list(self.run_portion, private=private)
@@ -141,11 +159,11 @@ class _Loop(Boxes):
         ranges = self.ranges(count)
         if self.portion is None:
             return self.run(blocks, ranges)
-        (number, wanted, *_), axes = self.portion
+        number, wanted, axes = self.portion.number, self.portion.count, self.portion.axes
         nothing = partial(identities, self.reducers, types_of(self.op.results))
 
         def run() -> State:
-            whole = [place for place, axis in enumerate(self.walk.order) if axis not in axes]
+            whole = [place for place, axis in enumerate(self.plan.order) if axis not in axes]
             parts = Parts(self.b, ranges, wanted, whole)
             return self.b.when(number < parts.count, lambda: self.run(blocks, parts.ranges(number)), nothing)
 
