@@ -11,7 +11,7 @@ import pytest
 
 import plait as pt
 from plait import ops
-from plait.backend.cpu import activation, compiler, emit, pool, system
+from plait.backend.cpu import compiler, emit, pool, system
 from plait.backend.cpu.calls import Frame
 from plait.backend.cpu.targets import find_target
 from plait.backend.llvm import generator
@@ -103,7 +103,7 @@ def test_every_primitive_has_a_lowering():
 def test_the_oldest_x86_gives_the_same_bits_and_calls_only_what_is_linked(kernel, monkeypatch):
     listing = kernel.inspect(*arguments(), target="x86-64-v2")
     called = set(re.findall(r"(?:callq|jmp)\s+\*?(\w+)@(?:PLT|GOT)", listing.asm))
-    assert called <= {*pool.SERVICES, *activation.SERVICES, *system.library_functions()}
+    assert called <= {*pool.SERVICES, *system.library_functions()}
     if not find_target("native", to_run=True).is_x86:
         pytest.skip("this CPU does not run x86 code")
     expected = native_result(kernel)
@@ -115,7 +115,7 @@ def test_the_oldest_x86_gives_the_same_bits_and_calls_only_what_is_linked(kernel
 def test_avx512_uses_its_wide_registers(kernel):
     asm = kernel.inspect(*arguments(), target="x86-64-v4").asm
     assert re.search(r"v(add|mul|fmadd\d+)ps.*%zmm", asm)
-    assert set(re.findall(r"callq\s+\*?(\w+)@", asm)) <= {*pool.SERVICES, *activation.SERVICES}
+    assert set(re.findall(r"callq\s+\*?(\w+)@", asm)) <= set(pool.SERVICES)
 
 
 def test_an_unknown_target_lists_the_known_ones(monkeypatch):

@@ -187,14 +187,23 @@ class Lanes(Op, names="lanes", effect=Effect.INERT, stages=Stage.LOOPS | Stage.T
     index: Values = operands(1)
 
 
-class Uninterrupted(Op, names="uninterrupted", effect=Effect.INERT, stages=_CPU):
-    """Runs its body to the end before Ctrl-C can stop the call."""
-
-
 class Call(Op, names="call", effect=Effect.WRITE, stages=_CPU):
-    """Runs a function that has no fields and cannot fail."""
+    """Runs a function of `plait.passes.routines` on int64 words. One operand may be 1-D, and is given by address."""
 
     routine: Function
+    work: int = 0
+    """About how many operations it takes, if that should count towards cutting a loop into tasks."""
+
+
+class Wait(Op, names="lock spin", effect=Effect.WRITE, stages=_CPU):
+    """`lock` takes the spin lock at an address. `spin` is one turn, of this number, of waiting for other threads."""
+
+
+class Grow(Op, names="grow", effect=Effect.WRITE, stages=_CPU):
+    """Asks the host for memory for so many nodes of a tree's `Header.GROUP`, and gives how many have it, or 0."""
+
+    group: Value = operand(0)
+    count: Value = operand(1)
 
 
 # More accesses in logical coordinates
@@ -246,6 +255,8 @@ class Addressed(Op, stages=Stage.LOWERED):
     base: Value = operand(0)
     offset: Value = operand(1)
     unit: int
+    ordered: bool = False
+    """On a CPU: whether a read of one element acquires, and a write releases, what other threads have written."""
     space: Literal["shared", "local"] | None = None
     """On a GPU: the memory of a block or a thread, if it is not the device's."""
     field: Buffer | None = None
@@ -290,15 +301,6 @@ class Exchange(Addressed, names="exchange", effect=Effect.WRITE):
 
 class Prefetch(Addressed, names="prefetch", effect=Effect.OTHER, stages=_CPU):
     """A hint, which cannot fault."""
-
-
-class Grow(Op, names="grow", effect=Effect.WRITE, stages=Stage.MACHINE):
-    """Gives nodes to the empty entries of a tree's table, -1 being no entry. Gives 0 if too few nodes are left."""
-
-    header: Value = operand(0)
-    entries: Value = operand(1)
-    hop: int
-    is_last: bool
 
 
 # On a GPU, whose code is 0-D but for what a `read` gives and a `write` takes

@@ -108,15 +108,16 @@ def _has_right_types(op: Op) -> bool:
         case m.Addressed():
             return op.base.type == _INDEX and op.offset.dtype in (INT32, INT64) and _moves_right_types(op)
         case m.Grow():
-            return op.header.type == _INDEX and op.entries.dtype == INT64 and results == [Type(INT32)]
+            return (given, results) == ([_INDEX] * 2, [_INDEX])
         case o.Check():
             return op.condition.type == _FLAG and not results
         case o.Print() | m.Barrier():
             return not results
-        case m.Poll() | m.Rank() | m.Share():
+        case m.Poll() | m.Wait() | m.Rank() | m.Share():
             return given == [_INDEX] and results == [_INDEX] * isinstance(op, m.Share)
         case m.Call():
-            return (given, results) == (types_of(op.routine.body.args), types_of(op.routine.body.results))
+            words = [Type(type.dtype) for type in given]
+            return (words, results) == (types_of(op.routine.body.args), types_of(op.routine.body.results))
         case o.If():
             return given == [_FLAG] and regions_are(2, (), results)
         case o.For():
@@ -136,7 +137,7 @@ def _has_right_types(op: Op) -> bool:
             return given == [_INDEX] and regions_are(1, [_INDEX], ())
         case m.Grid():
             return given == [_INDEX, _INDEX, _FLAG] and regions_are(1, [_INDEX, _INDEX], ())
-        case m.Portion() | m.Uninterrupted() | m.Device():
+        case m.Portion() | m.Device():
             return set(given) <= {_INDEX} and regions_are(1, (), results)
     raise Malformed(f"`{op.name}` has no rule for its types")
 

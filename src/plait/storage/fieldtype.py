@@ -15,6 +15,7 @@ read never looks at a mask or a length.
 """
 
 from enum import IntEnum
+from math import prod
 from typing import Any, Literal
 
 import numpy as np
@@ -128,6 +129,25 @@ class FieldType:
     def sparse(self) -> bool:
         return bool(self.hops)
 
+    @property
+    def block_shape(self) -> tuple[int, ...]:
+        """The extents of a sparse field's leaf blocks."""
+        above = [digit for hop in self.hops for digit in hop.digits]
+        return tuple(
+            min((digit.divisor for digit in above if digit.axis == axis), default=self.extents[axis] or 1)
+            for axis in range(self.ndim)
+        )
+
+    @property
+    def block_cells(self) -> int:
+        return (self.block.size or 1) // prod(self.cell)
+
+    @property
+    def list_entries(self) -> int:
+        """A list's entries in its first table."""
+        hop, axis = self.hops[self.gate().depth], self.gate().axis
+        return next((digit.stride for digit in hop.digits if digit.axis != axis), hop.size) or 1
+
     def gate(self, level: int | None = None) -> Gate:
         """That of a level, by default of the innermost sparse one. A dense field has any level that is asked for."""
         if not self.gates:
@@ -181,8 +201,7 @@ class Header(IntEnum):
     LIST = 1
     """The address of room for `ndim` int64 words a block, for as many blocks as the last pool can hold."""
     FILLS = 2
-    """The address of int64 pairs (data address, bytes a block), one for each field whose background is not zero
-    bytes, and then a 0. A new block of such a field is a copy of its block 0."""
+    """As `MEMBERS`, for the fields whose background is not zero bytes. A new block of one is a copy of its block 0."""
     MEMBERS = 3
     """The address of int64 triples (data address, bytes a block, item size) for each field and the mask, then a 0."""
     STATE = 4

@@ -146,9 +146,10 @@ class Skeleton:
                 self._filled.append(pool)
 
     def _write_header(self) -> None:
-        fills = [word for pool in self._filled for word in (pool.address, pool.node.nbytes)]
-        blocks = self._children[-1].contents
-        members = [word for pool in blocks for word in (pool.address, pool.node.nbytes, pool.flat.itemsize)]
+        fills, members = (
+            [word for pool in pools for word in (pool.address, pool.node.nbytes, pool.flat.itemsize)]
+            for pools in (self._filled, self._children[-1].contents)
+        )
         length, lists = Header.TABLE.of(len(self.hops)), [*fills, 0, *members, 0]
         self.header: Array = Buffer((length + len(lists)) * _WORD.itemsize).bytes.view(_WORD)
         self.header[length:] = lists

@@ -62,7 +62,6 @@ class Compiled(NamedTuple):
     frame: Frame
     messages: Sequence[Message]
     """By the numbers that the code reports."""
-    may_activate: bool
 
 
 def header(frame: Frame, printer: Callable[[int, int], None]) -> list[int]:

@@ -12,7 +12,6 @@ from plait.backend.cpu.targets import Target
 from plait.backend.llvm import generator
 from plait.errors import CompileError
 from plait.ir import FieldParam, Function, Op, types_of
-from plait.ir.machine import Grow
 from plait.ir.operations import Check, Print
 from plait.passes.core.options import Report
 from plait.passes.pipeline import lower
@@ -45,8 +44,7 @@ def compile_anew(function: Function, target: Target) -> Compiled:
 def compile_lowered(lowered: Function, target: Target) -> Compiled:
     emitted = emit(lowered, target)
     code = generator.compile_object(emitted.text, target)
-    may_activate = any(isinstance(op, Grow) for op in lowered.body.walk())
-    return Compiled(code, Frame(lowered), tuple(map(message_of, emitted.sites)), may_activate)
+    return Compiled(code, Frame(lowered), tuple(map(message_of, emitted.sites)))
 
 
 @contextmanager

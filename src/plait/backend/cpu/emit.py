@@ -17,7 +17,7 @@ from plait.backend.llvm import arithmetic
 from plait.backend.llvm.control import SURE, WEIGHTS, Control
 from plait.backend.llvm.writer import Module, Writer
 from plait.ir import FieldParam, Function, Op, Value, types_of
-from plait.ir.machine import Alloc, Call, Launch, Share, Uninterrupted, WordOf, Write
+from plait.ir.machine import Alloc, Call, Launch, Share, WordOf, Write
 from plait.ir.operations import Bound, Check, For, Print
 from plait.storage.fieldtype import Word
 
@@ -85,10 +85,6 @@ class _Emitter(Control):
                 self.call(op)
             case Alloc():
                 self.scratch(op)
-            case Uninterrupted():
-                polls, self.polls = self.polls, False
-                self.run(op.body)
-                self.polls = polls
             case _:
                 raise NotImplementedError(op.name)
 
@@ -241,8 +237,9 @@ class _Emitter(Control):
             inner.run(routine.body)
             inner.w.do(f"ret {result} {' '.join(map(inner.w.get, routine.body.results))}")
             parameters = ", ".join(" ".join(inner.w.typed(arg)) for arg in routine.body.args)
-            w.module.definitions[name] = inner.w.finish(f"internal {result} @{name}({parameters})")
-        outcome = w.call(name, result, [w.typed(operand) for operand in op.operands])
+            w.module.definitions[name] = inner.w.finish(f"internal {result} @{name}(ptr %call, {parameters})")
+        words = [w.let(f"ptrtoint ptr {self.pack([x])} to i64") if x.shape else w.get(x) for x in op.operands]
+        outcome = w.call(name, result, [("ptr", "%call"), *(("i64", word) for word in words)])
         w.names.update((value, outcome) for value in op.results)
 
     def scratch(self, op: Op) -> None:

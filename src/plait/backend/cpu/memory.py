@@ -1,13 +1,10 @@
 """The LLVM for each operation on memory. Nothing is assumed aligned, and a bool is a byte."""
 
-from math import prod
-
 from plait.backend.llvm.arithmetic import Lowering
 from plait.backend.llvm.writer import Writer, element_type, stored_type, suffix, type_of, vector_type
-from plait.ir import Value
-from plait.ir.machine import Addressed, Exchange, Grow, Write
+from plait.ir import Op, Value
+from plait.ir.machine import Addressed, Exchange, Write
 from plait.ops import BOOL
-from plait.storage.fieldtype import Header
 
 
 def load(w: Writer, value: Value, pointer: str) -> None:
@@ -58,6 +55,8 @@ def _read(w: Writer, op: Addressed) -> None:
     (result,) = op.results
     if op.operands[1].shape:
         _gather(w, op)
+    elif op.ordered:
+        w.set(result, w.let(f"load atomic {type_of(result)}, ptr {_address(w, op)} acquire, align {op.unit}"))
     elif len(op.operands) == 2:
         load(w, result, _address(w, op))
     else:
@@ -81,6 +80,8 @@ def _write(w: Writer, op: Write) -> None:
     value, pointer = op.operands[2], _address(w, op)
     if len(op.operands) == 4:
         _masked(w, "store", value, pointer, op.operands[3], w.send(value))
+    elif op.ordered:
+        w.do(f"store atomic {type_of(value)} {w.get(value)}, ptr {pointer} release, align {op.unit}")
     elif op.stream:
         size = value.shape[0] * value.dtype.itemsize
         w.do(f"store {stored_type(value)} {w.send(value)}, ptr {pointer}, align {size}, !nontemporal !{{i32 1}}")
@@ -107,13 +108,12 @@ def _exchange(w: Writer, op: Exchange) -> None:
     w.set(op.results[0], w.let(f"atomicrmw {name} ptr {pointer}, {type} {w.get(value)} seq_cst"))
 
 
-def _grow(w: Writer, op: Grow) -> None:
-    header, entries = _pointer(w, op.operands[0]), op.operands[1]
-    hop = w.let(f"getelementptr i64, ptr {header}, i64 {Header.TABLE.of(op.hop) - Header.TABLE}")
-    count = prod(entries.shape)
-    store(w, entries, room := w.outgoing(count * entries.dtype.itemsize))
-    arguments = [("ptr", header), ("ptr", hop), ("i1", str(op.is_last).lower()), ("ptr", room)]
-    w.set(op.results[0], w.call("plait_activate", "i32", [("ptr", "%call"), *arguments, ("i64", str(count))]))
+def _grow(w: Writer, op: Op) -> None:
+    w.set(op.results[0], w.call("plait_grow", "i64", [("ptr", "%call"), *map(w.typed, op.operands)]))
+
+
+def _wait(w: Writer, op: Op) -> None:
+    w.call(f"plait_{op.name}", "void", [w.typed(op.operands[0])])
 
 
 def _prefetch(w: Writer, op: Addressed) -> None:
@@ -128,5 +128,7 @@ LOWERINGS: dict[str, Lowering] = {
     "spread": _spread,
     "exchange": _exchange,
     "grow": _grow,
+    "lock": _wait,
+    "spin": _wait,
     "prefetch": _prefetch,
 }

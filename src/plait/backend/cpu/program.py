@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from plait.backend.cpu import activation, jit, objects
+from plait.backend.cpu import jit, objects
 from plait.backend.cpu.calls import ENTRY, WORD, Call, Compiled, Message, header, places, unpack
 from plait.backend.cpu.pool import prepare_pool, ready_pool
 from plait.backend.cpu.targets import find_target
@@ -45,9 +45,8 @@ class Program:
     """Native code for one function. It may be run from several threads at once."""
 
     def __init__(self, function: Function, compiled: Compiled) -> None:
-        code, self.frame, self._messages, may_activate = compiled
-        services = {**ready_pool().services, **(activation.services() if may_activate else {})}
-        self._library = jit.load(code, services, [ENTRY])
+        code, self.frame, self._messages = compiled
+        self._library = jit.load(code, ready_pool().services, [ENTRY])
         self._printer = partial(_print, self._messages)
         self._arguments = types_of(function.body.args)
         self.results = types_of(function.body.results)

@@ -1,6 +1,7 @@
 """Memory that belongs to the generated code: scratch, views of it, and accesses that need no checks."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from plait import ops
 from plait.ir import Buffer, FieldParam, Type, Value, types_of
@@ -77,16 +78,19 @@ def store(b: Folder, buffer: Buffer, index: Sequence[Vector], value: Vector, *, 
     b.emit("store", [buffer, *operands], proved=frozenset(range(len(index))), exclusive=exclusive)
 
 
-def fetch(b: Folder, base: Vector, offset: Vector, type: Type, *, fixed: bool = False) -> Value:
+def fetch(b: Folder, base: Vector, offset: Vector, type: Type, *, fixed: bool = False, **attrs: Any) -> Value:
     """Read consecutive elements, or one for each offset. `fixed` says that they do not change in the launch around."""
     offset = b.value(offset)
-    name = "lookup" if fixed else "gather" if offset.shape else "read"
-    return b.emit(name, [base, offset], [Type(type.dtype, offset.shape or type.shape)], unit=type.dtype.itemsize)[0]
+    name, result = (
+        "lookup" if fixed else "gather" if offset.shape else "read",
+        Type(type.dtype, offset.shape or type.shape),
+    )
+    return b.emit(name, [base, offset], [result], unit=type.dtype.itemsize, **attrs)[0]
 
 
-def put(b: Folder, base: Vector, offset: Vector, value: Vector) -> None:
+def put(b: Folder, base: Vector, offset: Vector, value: Vector, **attrs: Any) -> None:
     value = b.value(value)
-    b.emit("write", [base, offset, value], unit=value.dtype.itemsize)
+    b.emit("write", [base, offset, value], unit=value.dtype.itemsize, **attrs)
 
 
 def _no_memory(size: int) -> Exception:

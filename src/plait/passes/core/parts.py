@@ -5,7 +5,6 @@ Each has the coordinates of the field that it belongs to. Where many cells share
 
 from collections.abc import Sequence
 from dataclasses import replace
-from math import prod
 
 import numpy as np
 
@@ -35,8 +34,8 @@ def state_of(b: Folder, field: Buffer, *, writing: bool) -> Buffer:
     type, gate = field.type, field.type.gate()
     if gate.test == "mask":
         digits = tuple(digit for digit in type.block.digits if digit.axis < type.ndim)
-        return _part(b, field, Header.STATE, BOOL, gate.depth, Stage(digits, block_cells(type)), writing)
-    hop, entries = type.hops[gate.depth], list_entries(type)
+        return _part(b, field, Header.STATE, BOOL, gate.depth, Stage(digits, type.block_cells), writing)
+    hop, entries = type.hops[gate.depth], type.list_entries
     digits = tuple(replace(d, stride=(d.stride or 0) // entries) for d in hop.digits if d.axis != gate.axis)
     return _part(b, field, Header.STATE, INT64, gate.depth, Stage(digits, (hop.size or 1) // entries), writing)
 
@@ -73,17 +72,6 @@ def any_marked(b: Folder, masks: Buffer, index: Sequence[Value]) -> Value:
     shape, proved = index[0].shape, frozenset(range(len(index)))
     operands = [masks, np.ones(shape, bool), np.zeros(shape, bool), *index]
     return b.any(b.emit("load", operands, [Type(BOOL, shape)], proved=proved)[0])
-
-
-def block_cells(type: FieldType) -> int:
-    return (type.block.size or 1) // prod(type.cell)
-
-
-def list_entries(type: FieldType) -> int:
-    """A list's entries in its first table."""
-    gate = type.gate()
-    hop = type.hops[gate.depth]
-    return next((digit.stride for digit in hop.digits if digit.axis != gate.axis), hop.size) or 1
 
 
 def _shared_digits(above: Sequence[Digit], ndim: int) -> list[Digit]:

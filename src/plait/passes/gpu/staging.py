@@ -20,7 +20,6 @@ from plait.passes.gpu.jam import MOST_OPERATIONS, Jam, Point
 from plait.passes.gpu.nests import Survey, size_of
 from plait.passes.gpu.sections import everything
 from plait.passes.gpu.threads import BLOCK, WARP, Room, Team, barrier
-from plait.passes.memory.addressing import swizzled
 
 _SHARED_BYTES = 32768
 _SIDES = (64, 32)
@@ -52,7 +51,7 @@ class Staging:
 
         def offsets(room: Room, turn: Callable[[Value, Value], tuple[Value, Value]]) -> list[Value]:
             pairs = ([ops.cast(at, to=INT32) for at in turn(*place)] for place in places)
-            return [swizzled(swizzle_for(self.side, room.dtype.itemsize), row * self.side + at) for row, at in pairs]
+            return [swizzle_for(self.side, room.dtype.itemsize)._apply(row * self.side + at) for row, at in pairs]
 
         reading = jam(self.along, self.against)
         reading.run(_needed_by(self.loads, body.ops))

@@ -20,8 +20,7 @@ from plait.passes.loops.bands import look_rows_ahead
 from plait.passes.loops.lookahead import look_ahead
 from plait.passes.loops.rows import Row, run_row
 from plait.passes.loops.streams import Streams
-from plait.passes.memory.addressing import block_shape
-from plait.passes.memory.trees import Tree
+from plait.passes.routines.trees import Tree
 from plait.passes.schedule.ranges import anchors_of, box_ranges
 from plait.passes.schedule.tasks import Range, identities
 
@@ -92,7 +91,7 @@ class Boxes:
 
     def block(self, blocks: Value, ranges: Sequence[Range], number: Value, *state: Value) -> State:
         assert self.sparse
-        tree, sizes = Tree(self.b, self.sparse), enumerate(block_shape(self.sparse.type))
+        tree, sizes = Tree(self.b, self.sparse), enumerate(self.sparse.type.block_shape)
         corner = [self.starts[axis] + tree.block_number(blocks, number, axis) * size for axis, size in sizes]
         return self.boxes(ranges, corner, state)
 

@@ -21,8 +21,7 @@ from plait.passes.loops.bands import band_rows, is_banded
 from plait.passes.loops.boxes import Boxes, State
 from plait.passes.loops.streams import Streams
 from plait.passes.loops.tiles import tiles_ahead
-from plait.passes.memory.addressing import block_shape
-from plait.passes.memory.trees import Tree
+from plait.passes.routines.trees import Tree
 from plait.passes.schedule.tasks import Parts, Range, identities, launch, work_of
 from plait.storage.fieldtype import CACHE_LINE
 
@@ -142,7 +141,7 @@ class _Loop(Boxes):
             sides = [stop - start for start, stop in zip(self.starts, self.stops, strict=True)]
             axis = self.plan.order[0]
             is_plain = (self.lows[axis] <= self.starts[axis]) & (self.highs[axis] >= self.stops[axis])
-            cells = [*block_shape(self.sparse.type), blocks] if self.sparse else sides
+            cells = [*self.sparse.type.block_shape, blocks] if self.sparse else sides
             self.streams.choose(self.op, cells, sides[axis], is_plain)
 
     def nested(self) -> State:

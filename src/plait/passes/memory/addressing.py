@@ -15,7 +15,6 @@ import numpy as np
 from plait import ops
 from plait.analysis.affine import ZERO, Form, Terms, wrap
 from plait.ir import Buffer, Type, Value
-from plait.layout import Swizzle
 from plait.ops import INT64, Vector
 from plait.passes.core.buffers import word
 from plait.passes.core.folder import Folder
@@ -55,15 +54,6 @@ def bounds_of(b: Folder, field: Buffer) -> list[tuple[Value, Value]]:
 
     pairs = enumerate(zip(field.type.origin, field.type.extents, strict=True))
     return [(get("origin", axis, origin), get("extent", axis, extent)) for axis, (origin, extent) in pairs]
-
-
-def block_shape(type: FieldType) -> tuple[int, ...]:
-    """The extents of a sparse field's leaf blocks."""
-    above = [digit for hop in type.hops for digit in hop.digits]
-    return tuple(
-        min((digit.divisor for digit in above if digit.axis == axis), default=type.extents[axis] or 1)
-        for axis in range(type.ndim)
-    )
 
 
 def stride_of(b: Folder, field: Buffer, digit: Digit) -> Value:
@@ -167,15 +157,9 @@ def _combine(b: Folder, type: FieldType, axes: Sequence[Shares]) -> list[Form]:
         # The lowest bits pass through, so lanes that differ only there stay together.
         kept = 1 << type.swizzle.base
         high, low = b.divide(offset, kept)
-        moved = swizzled(type.swizzle, b.compute(high.times(kept)))
+        moved = type.swizzle._apply(b.compute(high.times(kept)))
         offset = b.facts.scalar_form(moved // kept).times(kept).plus(low).times(type.pitch)
     return [*entries, offset.plus(total(axes[type.ndim :], -1))]
-
-
-def swizzled(swizzle: Swizzle, offset: Value) -> Value:
-    moved = offset & ((1 << swizzle.bits) - 1 << swizzle.base + max(swizzle.shift, 0))
-    result: Value = offset ^ (moved >> swizzle.shift if swizzle.shift >= 0 else moved << -swizzle.shift)
-    return result
 
 
 def scattered(b: Folder, field: Buffer, positions: Sequence[Value]) -> list[Value]:
@@ -194,5 +178,5 @@ def scattered(b: Folder, field: Buffer, positions: Sequence[Value]) -> list[Valu
                 within_cell += value * stride_of(b, field, digit)
     offset = totals[-1] + type.offset
     if type.swizzle:
-        offset = swizzled(type.swizzle, offset) * type.pitch
+        offset = type.swizzle._apply(offset) * type.pitch
     return [*totals[:-1], offset + within_cell]

@@ -16,8 +16,8 @@ from plait.ops import INT32, INT64, Vector
 from plait.passes.core.buffers import word
 from plait.passes.core.folder import Folder
 from plait.passes.memory.addressing import Cover, Run, covers, scattered, stride_of
-from plait.passes.memory.trees import Tree
 from plait.passes.memory.windows import read_windows, write_windows
+from plait.passes.routines.trees import Tree
 from plait.storage.fieldtype import CACHE_LINE, FieldType, Word
 
 _PREFETCHED_TILES = range(256, 16385)

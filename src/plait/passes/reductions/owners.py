@@ -9,7 +9,6 @@ from plait.analysis.divergence import varying_values
 from plait.ir import Buffer, Value
 from plait.ir.machine import Planned
 from plait.ir.operations import Scatter
-from plait.passes.memory.addressing import block_shape
 from plait.passes.reductions.scattering import Scattering, is_shared
 
 _LARGEST = 2**8
@@ -60,7 +59,7 @@ def meeting_axes(loop: Scattering) -> list[int] | None:
         )
 
     axes = []
-    for axis, side in enumerate(block_shape(field.type)):
+    for axis, side in enumerate(field.type.block_shape):
         if (distance := reach(loop, axis)) != 0 and not all(is_owner(target, axis, side) for target in loop.targets):
             if distance is None or distance > side:
                 return None

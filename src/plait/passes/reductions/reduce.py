@@ -18,11 +18,11 @@ from plait.ir.operations import Parallel
 from plait.ops import Vector
 from plait.passes.core.options import Machine, Report
 from plait.passes.core.rewrite import Rewriter
-from plait.passes.reductions.even_odd import EvenOdd
 from plait.passes.reductions.reduce_blocks import reduce_blocks
 from plait.passes.reductions.reduce_short import unless_short
 from plait.passes.reductions.reduce_tiles import reduce_tiles
 from plait.passes.reductions.reduction import Reduction
+from plait.passes.routines.folds import EvenOdd
 
 
 def order_reductions(function: Function, machine: Machine, report: Report) -> Function:

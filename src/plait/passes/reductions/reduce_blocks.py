@@ -14,10 +14,9 @@ from plait.ir import FieldParam, Type, Value
 from plait.ops import INT64, Vector
 from plait.passes.core.buffers import fetch, put, with_scratch
 from plait.passes.core.folder import Folder
-from plait.passes.memory.addressing import block_shape
-from plait.passes.memory.trees import Tree
-from plait.passes.reductions.even_odd import LAST_KEY, SLACK, EvenOdd
 from plait.passes.reductions.reduction import Reduction, strides_of
+from plait.passes.routines.folds import LAST_KEY, SLACK, EvenOdd
+from plait.passes.routines.trees import Tree
 from plait.passes.schedule.tasks import identities
 from plait.storage import FieldType
 
@@ -45,7 +44,7 @@ def reduce_blocks(loop: Reduction, field: FieldParam) -> Sequence[Value]:
 class _Slabs:
     def __init__(self, loop: Reduction, tree: Tree, blocks: Value, count: Value) -> None:
         self.loop, self.b, self.tree, self.blocks, self.count = loop, loop.b, tree, blocks, count
-        self.shape = block_shape(tree.field.type)
+        self.shape = tree.field.type.block_shape
         self.runs = [size // (size & -size) for size in self.shape]
         """The subtrees that a block has along each axis."""
         self.groups = list(zip(loop.groups, loop.depths, strict=True))

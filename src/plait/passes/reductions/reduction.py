@@ -15,7 +15,7 @@ from plait.ir.plan import Plan
 from plait.ops import Vector
 from plait.passes.core.buffers import address_of, allocate, fetch, load, store, view
 from plait.passes.core.rewrite import Rewriter
-from plait.passes.reductions.even_odd import SLACK, EvenOdd
+from plait.passes.routines.folds import SLACK, EvenOdd
 from plait.passes.schedule.tasks import identities
 
 

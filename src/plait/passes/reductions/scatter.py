@@ -26,11 +26,11 @@ from plait.ops import Vector
 from plait.passes.core.buffers import allocate, cut_out
 from plait.passes.core.options import Machine, Report
 from plait.passes.memory.overlap import are_apart
-from plait.passes.memory.trees import Tree
 from plait.passes.reductions.copies import Copies, copies_of, is_copyable
 from plait.passes.reductions.owners import meeting_axes, reach
 from plait.passes.reductions.scattering import SCRATCH_BYTES, Scattering, Substituter, is_shared
 from plait.passes.reductions.waves import waves_of
+from plait.passes.routines.trees import Tree
 from plait.storage.fieldtype import SHORT
 
 _CHUNK_WORK = 2**15

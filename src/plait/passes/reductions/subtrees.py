@@ -18,7 +18,7 @@ from plait.ir.plan import Plan, Step
 from plait.passes.core.buffers import store
 from plait.passes.core.folder import Folder
 from plait.passes.core.options import Machine
-from plait.passes.reductions.even_odd import EvenOdd
+from plait.passes.routines.folds import EvenOdd
 
 RADIX = 8
 

@@ -17,7 +17,6 @@ from plait.passes.core.folder import Folder
 from plait.passes.core.options import Machine, Report
 from plait.passes.core.parts import is_own_cell
 from plait.passes.core.rewrite import Rewriter
-from plait.passes.memory.addressing import block_shape
 from plait.passes.schedule.lanes import count_lanes
 from plait.passes.schedule.orders import Order, storage_order
 
@@ -228,7 +227,7 @@ def _largest_divisor(size: int, most: int) -> int:
 def _describe(loop: Parallel, plan: Plan, lead: Buffer | None, wanted: int) -> str:
     parts = []
     if field := loop.sparse:
-        parts.append(f"active blocks of {_cells(block_shape(field.type))}")
+        parts.append(f"active blocks of {_cells(field.type.block_shape)}")
     elif plan.unrolled or plan.rolled:
         parts.append(f"boxes of {_cells(plan.box)}")
     if lead:

@@ -6,7 +6,6 @@ from plait.ir import Value
 from plait.ir.machine import Planned
 from plait.ir.plan import Plan
 from plait.passes.core.folder import Folder
-from plait.passes.memory.addressing import block_shape
 from plait.passes.schedule.tasks import Range
 
 
@@ -20,7 +19,7 @@ def box_ranges(
 ) -> list[Range]:
     plan: Plan = loop.plan
     if (field := loop.sparse) and blocks is not None:
-        shape = block_shape(field.type)
+        shape = field.type.block_shape
         counts = [b.value(-(-shape[axis] // plan.box[axis])) for axis in plan.order]
         return [(b.value(0), count) for count in (*counts, blocks)]
     axes = zip(starts, stops, anchors_of(b, plan, starts), plan.box, strict=True)

@@ -7,7 +7,7 @@ import numpy as np
 
 from plait import ops
 from plait.ir import Op, Region, Type, Value
-from plait.ir.machine import Alloc, Planned, Portion
+from plait.ir.machine import Alloc, Call, Planned, Portion
 from plait.ir.operations import Const, If
 from plait.ops import INT64, Vector
 from plait.passes.core.buffers import fetch, put, with_scratch
@@ -26,6 +26,8 @@ def work_of(b: Folder, region: Region, new: dict[Value, Value]) -> Value:
     for op in region.ops:
         if isinstance(op, If):
             total += ops.maximum(*(work_of(b, branch, new) for branch in op.regions))
+        elif isinstance(op, Call):
+            total += op.work
         elif isinstance(op, (Alloc, Portion)):
             total += work_of(b, op.body, new)
         elif op.regions:

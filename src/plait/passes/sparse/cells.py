@@ -11,9 +11,9 @@ from plait.ir import Buffer, Type, Value
 from plait.ops import INT64, Vector
 from plait.passes.core.folder import Folder
 from plait.passes.core.parts import slots_of, stamps_of, state_of
-from plait.passes.memory.addressing import block_shape, bounds_of
+from plait.passes.memory.addressing import bounds_of
+from plait.passes.routines.trees import Tree
 from plait.passes.sparse.deferral import Log
-from plait.passes.sparse.release import release
 from plait.storage import Gate, list_is_full
 
 
@@ -59,7 +59,7 @@ class Cell:
     def append(self) -> Value:
         """Lengthen the cell's list by one, and give the new cell's coordinate on its axis."""
         b, axis = self.b, self.field.type.gate().axis
-        (origin, limit), chunk = self.bounds[axis], block_shape(self.field.type)[axis] or 1
+        (origin, limit), chunk = self.bounds[axis], self.field.type.block_shape[axis] or 1
         position = self._update_length("add", 1)
         has_room = position < limit
         b.when(~has_room, partial(self._discard, "add", -1), likely=False)
@@ -70,7 +70,7 @@ class Cell:
         return coordinate
 
     def deactivate(self, gate: Gate) -> None:
-        self.b.when(self._holds_anything(gate), lambda: release(self.b, self.field, gate, self._positions()))
+        self.b.when(self._holds_anything(gate), lambda: Tree(self.b, self.field).release(gate, self._positions()))
 
     def deactivate_later(self, gate: Gate, log: Log, *, may_grow: bool) -> None:
         """If the tree `may_grow` in the loop, what is inactive now may not be when the loop ends."""
@@ -110,7 +110,7 @@ class Cell:
 
     def _extend(self, axis: int) -> None:
         """The length changes last, so that running out of memory leaves it true."""
-        b, chunk = self.b, block_shape(self.field.type)[axis] or 1
+        b, chunk = self.b, self.field.type.block_shape[axis] or 1
         length, position = self.length(writing=True), self.position(axis)
 
         def extend() -> None:

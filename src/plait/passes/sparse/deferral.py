@@ -12,8 +12,7 @@ from plait.ir import Buffer, Type, Value
 from plait.ops import INT64, Vector
 from plait.passes.core.buffers import address_of, allocate, fetch, put, replica, store, view
 from plait.passes.core.folder import Folder
-from plait.passes.memory.trees import Tree
-from plait.passes.sparse.release import release, release_doomed
+from plait.passes.routines.trees import Tree
 from plait.storage import Gate
 from plait.storage.fieldtype import CACHE_LINE, Header
 
@@ -56,7 +55,7 @@ def with_doomed(b: Folder, state: Buffer, body: Callable[[Buffer], Sequence[Vect
         address = address_of(b, memory)
         b.count(0, lines, (), lambda k: put(b, address, k * CACHE_LINE, np.zeros(CACHE_LINE, np.uint8)))
         results = body(replica(b, memory, address, state))
-        release_doomed(b, state.owner, address)
+        Tree(b, state.owner).release_doomed(address)
         return results
 
     return allocate(b, lines * CACHE_LINE, run)
@@ -88,14 +87,14 @@ def with_log(
     tree, ndim = Tree(b, field), field.type.ndim
     capacity = b.value(_GUESSED_WORDS // ndim) if most is None else ops.minimum(most, _LOG_WORDS // ndim)
     stamp = tree.word(Header.LOOPS, fixed=False) + 1
-    put(b, tree.header, Header.LOOPS, stamp)
+    tree.set_word(Header.LOOPS, stamp)
 
     def run(memory: Buffer) -> Sequence[Vector]:
         address = address_of(b, memory)
 
         def replay(number: Value) -> None:
             positions = [fetch(b, address, _FIRST_RECORD + number * ndim + axis, Type(INT64)) for axis in range(ndim)]
-            release(b, field, gate, positions)
+            tree.release(gate, positions)
 
         put(b, address, 0, 0)
         results = body(Log(b, view(b, memory, INT64, [1]), capacity, stamp))

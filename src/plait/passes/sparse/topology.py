@@ -18,10 +18,10 @@ from plait.ir import Buffer, Function, Op, Region, Value, types_of
 from plait.ir.operations import Access, Activate, Append, Atomic, Deactivate, Parallel, Scatter, Store, Topology
 from plait.ops import Vector
 from plait.passes.core.buffers import load
-from plait.passes.core.parts import block_cells, has_state, is_own_cell, state_of, uses_topology
+from plait.passes.core.parts import has_state, is_own_cell, state_of, uses_topology
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.memory.addressing import bounds_of
-from plait.passes.memory.trees import Tree
+from plait.passes.routines.trees import Tree
 from plait.passes.schedule.tasks import identities, once_each, saturated_product
 from plait.passes.sparse.cells import Cell
 from plait.passes.sparse.deferral import Log, with_doomed, with_log, with_snapshot
@@ -151,7 +151,7 @@ class _Lowering(Rewriter):
     def iterations(self, op: Parallel, bounds: Sequence[Value]) -> Value:
         rank, field = len(bounds) // 2, op.sparse
         sides = [stop - start for start, stop in zip(bounds[:rank], bounds[rank:], strict=True)]
-        return saturated_product(self.b, [Tree(self.b, field).used(), block_cells(field.type)] if field else sides)
+        return saturated_product(self.b, [Tree(self.b, field).used(), field.type.block_cells] if field else sides)
 
     def loop(self, op: Parallel, bounds: list[Value]) -> Sequence[Value]:
         field = op.field

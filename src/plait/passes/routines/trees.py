@@ -1,30 +1,27 @@
-"""Code that goes through a sparse tree: finding a block, activating it, and listing the active ones."""
+"""What a pass emits for a sparse field: the look-up of a block, and the calls of the routines on its tree."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from math import prod
 
 from plait import ops
-from plait.ir import Buffer, Type, Value
+from plait.ir import Buffer, Function, Type, Value
 from plait.ops import INT32, INT64, Vector
-from plait.passes.core.buffers import fetch, put, with_scratch, word
+from plait.passes.core.buffers import fetch, with_scratch, word
 from plait.passes.core.folder import Folder
-from plait.passes.memory.addressing import block_shape
-from plait.passes.memory.listing import lister
-from plait.storage import Field
+from plait.passes.routines.activation import activator
+from plait.passes.routines.building import call
+from plait.passes.routines.header import HeaderView
+from plait.passes.routines.listing import lister
+from plait.passes.routines.release import doomed_releasers, releaser
+from plait.storage import Field, Gate
 from plait.storage.fieldtype import Header, Word
 
 
-class Tree:
+class Tree(HeaderView):
     def __init__(self, b: Folder, field: Buffer) -> None:
-        self.b, self.field = b, field
-        self.hops = field.type.hops
-        self.header = word(b, field, Word.HEADER)
-
-    def word(self, position: int, *, fixed: bool) -> Value:
-        return fetch(self.b, self.header, position, Type(INT64), fixed=fixed)
-
-    def table(self, hop: int) -> Value:
-        return self.word(Header.TABLE.of(hop), fixed=True)
+        super().__init__(b, word(b, field, Word.HEADER))
+        self.field, self.hops = field, field.type.hops
 
     def find(self, entries: Sequence[Value], *, fixed: bool) -> Value:
         """The slot of a block, or 0. It is safe for any entries, so it may be hoisted to where they are invalid."""
@@ -49,23 +46,42 @@ class Tree:
         index: Value = slot * size + ops.minimum(ops.maximum(entry, 0), size - 1)
         return ops.cast(index, to=INT32) if index.shape and hop == 0 and size < 2**31 else index
 
-    def child(self, hop: int, index: Value, *, fixed: bool) -> Value:
-        slot: Value = ops.cast(fetch(self.b, self.table(hop), index, Type(INT32), fixed=fixed), to=INT64)
-        return slot
-
     def _grow(self, hop: int, index: Value, missing: Value) -> list[Value]:
         b, owner = self.b, self.field.owner
         entries = ops.cast(ops.select(missing, index, -1) if index.shape else index, to=INT64)
-        is_last = hop == len(owner.type.hops) - 1
-        (status,) = b.emit("grow", [self.header, entries], [Type(INT32)], hop=hop, is_last=is_last)
+        routine = activator(owner.type.block_cells if owner.type.gate().test == "mask" else 0)
+        is_last = int(hop == len(owner.type.hops) - 1)
+        (status,) = call(
+            b, routine, self.header, hop, is_last, ops.broadcast(entries, entries.shape or (1,)), prod(entries.shape)
+        )
         b.emit("check", [ops.ne(status, 0)], field=owner, error=partial(_out_of_memory, owner.name))
         return [self.child(hop, index, fixed=False)]
+
+    def release(self, gate: Gate, position: Sequence[Value]) -> None:
+        """Deactivate the gate's node that holds a cell inside the field. No loop that may activate is running."""
+        call(self.b, releaser(self.field.type, gate), self.header, *position)
+
+    def release_doomed(self, doomed: Value) -> None:
+        """The same for the cells of a masked field that have a byte set at `doomed`, which lies like the masks."""
+        b, type = self.b, self.field.type
+        reset, release = doomed_releasers(type)
+
+        def run(blocks: Value, count: Value) -> Sequence[Value]:
+            def on_block(routine: Function, block: Value) -> None:
+                corner = [self.block_number(blocks, block, axis) * side for axis, side in enumerate(type.block_shape)]
+                call(b, routine, doomed, self.header, *corner, work=type.block_cells)
+
+            b.parallel([0], [count], partial(on_block, reset))
+            return b.count(0, count, (), partial(on_block, release))
+
+        self.refresh_list()
+        self.with_list(run, private=False)
 
     def refresh_list(self) -> None:
         """Bring the tree's own list up to date."""
 
         def refresh() -> None:
-            put(self.b, self.header, Header.LISTED, self.write_list(self.word(Header.LIST, fixed=True), self.used()))
+            self.set_word(Header.LISTED, self.write_list(self.word(Header.LIST, fixed=True), self.used()))
 
         self.b.when(self.word(Header.LISTED, fixed=False) < 0, refresh, likely=False)
 
@@ -81,15 +97,14 @@ class Tree:
         """Which block along an axis an entry of a list is."""
         type = self.field.type
         number = fetch(self.b, blocks, block * type.ndim + axis, Type(INT64))
-        return self.b.assume(number, 0, max((type.extents[axis] or 1) - 1, 0) // block_shape(type)[axis])
+        return self.b.assume(number, 0, max((type.extents[axis] or 1) - 1, 0) // type.block_shape[axis])
 
     def used(self) -> Value:
         return self.word(Header.USED.of(len(self.hops) - 1), fixed=False)
 
     def write_list(self, address: Value, used: Value) -> Value:
         """List, in the order of the tables, the numbers of the blocks whose slots are below `used`. Gives the count."""
-        routine = lister(self.hops, block_shape(self.field.type))
-        return self.b.emit("call", [self.header, address, used], [Type(INT64)], routine=routine)[0]
+        return call(self.b, lister(self.hops, self.field.type.block_shape), self.header, address, used)[0]
 
 
 def _out_of_memory(name: str, field: Field) -> Exception:

@@ -15,9 +15,7 @@ from plait.ops import INT64, DType, Vector
 from plait.passes.core.buffers import fetch, put
 from plait.passes.core.folder import Folder
 from plait.passes.core.options import Machine
-from plait.passes.core.prune import prune
-from plait.passes.values.halves import widen_halves
-from plait.passes.values.legalise import legalise
+from plait.passes.routines.building import build, call
 
 SLACK = 1024
 LAST_KEY = 2**62
@@ -43,15 +41,15 @@ class EvenOdd:
     def fold(self, b: Folder, data: Value, spare: Value, outer: Vector, length: Vector, inner: Vector) -> Value:
         """Reduce the middle axis of a packed array. The result is left in one of the two buffers, whose address
         this gives; both are overwritten."""
-        call = partial(b.emit, "call", [data, spare, outer, length, inner], [_INDEX], routine=_routine(self, _Fold))
-        return b.when(b.value(length) > 1, call, lambda: [data])[0]
+        fold = partial(call, b, _routine(self, _Fold), data, spare, outer, length, inner)
+        return b.when(b.value(length) > 1, fold, lambda: [data])[0]
 
     def push(self, b: Folder, stack: Value, key: Vector, runs: Vector, data: Value, width: int) -> None:
         """Merge the columns of a `width` x `runs` array into a stack, as subtrees `key`, `key + 1` and so on.
 
         Keys must rise. Those that are never pushed, the inactive cells, cost nothing.
         """
-        b.emit("call", [stack, key, runs, data, width], routine=_routine(self, _Push))
+        call(b, _routine(self, _Push), stack, key, runs, data, width)
 
     def fold_lanes(self, b: Folder, registers: Sequence[Value], radix: int) -> Sequence[Value]:
         """Reduce each `radix` neighbours, a power of two, in registers that lie end to end.
@@ -83,11 +81,9 @@ class EvenOdd:
 
 @cache
 def _routine(tree: EvenOdd, kind: type["_Routine"]) -> Function:
-    b = Folder()
-    body = b.nest("task", [_INDEX] * 5, kind(b, tree).run)
-    prune(body)
-    function = widen_halves(Function(f"{kind.__name__[1:].lower()}.{tree.reducer}.{tree.dtype}", (), body))
-    return legalise(function, tree.machine) if tree.reducer in ("minimum", "maximum") else function
+    name = f"{kind.__name__[1:].lower()}.{tree.reducer}.{tree.dtype}"
+    machine = tree.machine if tree.reducer in ("minimum", "maximum") else None
+    return build(name, 5, lambda b, *words: kind(b, tree).run(*words), machine)
 
 
 class _Routine:

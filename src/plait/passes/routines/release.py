@@ -1,81 +1,70 @@
-"""Code that deactivates at once, outside parallel loops: it resets cells and gives nodes back to their pools.
+"""The routines that deactivate: they reset cells, and give nodes back to their pools.
 
-It keeps the rules of `plait.storage.fieldtype.Header`, for the fields that the kernel was not given too.
+They run outside the parallel loops that may activate. Since a routine never polls, Ctrl-C cannot stop one halfway,
+which would lose a slot of the pool or leave values in inactive cells.
 """
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable
+from functools import lru_cache, partial
 from math import gcd
 
 import numpy as np
 
 from plait import ops
-from plait.ir import Buffer, Type, Value
+from plait.ir import Function, Type, Value
 from plait.ops import BOOL, INT32, INT64, DType, Vector
 from plait.passes.core.buffers import fetch, put
 from plait.passes.core.folder import Folder
-from plait.passes.core.parts import block_cells, list_entries
-from plait.passes.memory.addressing import block_shape, scattered
-from plait.passes.memory.trees import Tree
-from plait.storage import Gate
-from plait.storage.fieldtype import Header
+from plait.passes.core.options import ANY_MACHINE
+from plait.passes.routines.building import build
+from plait.passes.routines.header import BYTE, REGISTER, HeaderView
+from plait.storage import FieldType, Gate, Header
+from plait.storage.addressing import DigitSum
 
-_BYTE = np.dtype(np.uint8)
-_REGISTER = 32
 _LANES = 16
 
 
-def release(b: Folder, field: Buffer, gate: Gate, positions: Sequence[Value]) -> None:
-    """Deactivate the node of a gate that holds a cell, which is inside the field. It may be inactive already."""
-    path = _Path(b, field, gate, positions)
-    _whole(b, {"mask": path.release_cell, "length": path.release_list}.get(gate.test, path.release_node))
+@lru_cache(maxsize=64)
+def releaser(type: FieldType, gate: Gate) -> Function:
+    """`routine(header, *position)` deactivates the gate's node that holds a cell. It may be inactive already."""
+    release = {"mask": _Path.release_cell, "length": _Path.release_list}.get(gate.test, _Path.release_node)
+    return build("release", 1 + type.ndim, lambda b, *words: release(_Path(b, type, gate, *words)), ANY_MACHINE)
 
 
-def _whole(b: Folder, change: Callable[[], None]) -> None:
-    """Stopped halfway, a change would lose a slot of the pool, or leave values in cells that are inactive."""
-    b.emit("uninterrupted", (), (), [b.nest("branch", (), change)])
+@lru_cache(maxsize=64)
+def doomed_releasers(type: FieldType) -> tuple[Function, Function]:
+    """Two of `routine(doomed, header, *position)`, for a block's cells that have a byte set in a copy of the masks.
 
-
-def release_doomed(b: Folder, field: Buffer, doomed: Value) -> None:
-    """Deactivate the cells of a masked field that have a byte set at `doomed`, which lies like the masks.
-
-    All threads reset cells, and leave in a block's first byte whether that emptied it. One then releases those blocks.
+    The first resets those cells, on any thread, and leaves in the block's first byte whether that has emptied it.
+    The second then releases such a block.
     """
-    tree, cells, sides = Tree(b, field), block_cells(field.type), block_shape(field.type)
 
-    def run(blocks: Value, count: Value) -> Sequence[Value]:
-        def path_to(block: Value) -> tuple[_Path, Value]:
-            corner = [tree.block_number(blocks, block, axis) * side for axis, side in enumerate(sides)]
-            path = _Path(b, field, field.type.gate(), corner)
-            return path, doomed + path.slots[-1] * cells
+    def routine(name: str, step: Callable[[_Path, Value], None]) -> Function:
+        def body(b: Folder, doomed: Value, *words: Value) -> None:
+            path = _Path(b, type, type.gate(), *words)
+            step(path, doomed + path.slots[-1] * type.block_cells)
 
-        def reset(block: Value) -> None:
-            path, own = path_to(block)
-            is_spared = path.is_empty(own, _BYTE, cells, b.value(0))
-            b.when(is_spared, tuple, partial(_whole, b, lambda: put(b, own, 0, path.reset_cells(own))))
+        return build(name, 2 + type.ndim, body, ANY_MACHINE)
 
-        def free(block: Value) -> None:
-            path, own = path_to(block)
-            b.when(fetch(b, own, 0, Type(BOOL)), partial(_whole, b, path.release_reset_block))
-
-        b.parallel([0], [count], reset)
-        return b.count(0, count, (), free)
-
-    tree.refresh_list()
-    tree.with_list(run, private=False)
+    return routine("reset.doomed", _Path.reset_doomed), routine("release.emptied", _Path.release_if_emptied)
 
 
-class _Path(Tree):
-    """The entries through which one cell is reached, from the root to the `last` hop."""
+class _Path(HeaderView):
+    """The entries through which a cell inside the field is reached, from the root to the `last` hop."""
 
-    def __init__(self, b: Folder, field: Buffer, gate: Gate, positions: Sequence[Value]) -> None:
-        super().__init__(b, field)
-        at = [b.value(0) if gate.test == "length" and axis == gate.axis else p for axis, p in enumerate(positions)]
-        *entries, self.offset = scattered(b, field, [*at, *[b.value(0)] * len(field.type.cell)])
-        entries = entries[: gate.depth + (gate.test == "length")]
-        self.last, self.state = len(entries) - 1, self.word(Header.STATE, fixed=True)
-        self.entries, self.slots = entries, [b.value(0)]
-        for hop in range(len(entries)):
+    def __init__(self, b: Folder, type: FieldType, gate: Gate, header: Value, *position: Value) -> None:
+        super().__init__(b, header)
+        self.type, self.hops, self.state = type, type.hops, self.word(Header.STATE, fixed=True)
+        at: list[Vector] = [
+            b.assume(p, 0, (extent or 1) - 1) for p, extent in zip(position, type.extents, strict=False)
+        ]
+        if gate.test == "length":
+            at[gate.axis] = b.value(0)
+        stages = [*type.hops[: gate.depth + (gate.test == "length")], type.block]
+        sums = (DigitSum(digit for digit in stage.digits if digit.axis < type.ndim) for stage in stages)
+        *self.entries, self.offset = b.values([digits.of_one(at) for digits in sums])
+        self.last, self.slots = len(self.entries) - 1, [b.value(0)]
+        for hop in range(len(self.entries)):
             self.slots.append(self.child(hop, self.index(hop), fixed=False))
 
     def size(self, hop: int) -> int:
@@ -93,7 +82,7 @@ class _Path(Tree):
         self.b.when(ops.ne(self.slots[-1], 0), run)
 
     def release_cell(self) -> None:
-        b, cells = self.b, block_cells(self.field.type)
+        b, cells = self.b, self.type.block_cells
         masks = self.state + self.slots[-1] * cells
 
         def element(block: Value, background: Value, dtype: DType) -> None:
@@ -101,13 +90,12 @@ class _Path(Tree):
 
         def run() -> None:
             self.each_run(element)
-            b.when(self.is_empty(masks, _BYTE, cells, self.offset), self.release_reset_block)
+            b.when(self.is_empty(masks, BYTE, cells, self.offset), self.release_reset_block)
 
         b.when(fetch(b, masks, self.offset, Type(BOOL)), run)
 
-    def reset_cells(self, doomed: Value) -> Value:
-        """Those of the path's block that have a byte set at `doomed`. Gives whether none is left."""
-        b, cells = self.b, block_cells(self.field.type)
+    def reset_doomed(self, doomed: Value) -> None:
+        b, cells = self.b, self.type.block_cells
         width = gcd(cells, _LANES)
 
         def blend(block: Value, background: Value, dtype: DType) -> None:
@@ -120,12 +108,18 @@ class _Path(Tree):
 
             b.count(0, cells // width, (), some)
 
-        self.each_run(blend)
-        return self.is_empty(self.state + self.slots[-1] * cells, _BYTE, cells, b.value(0))
+        def reset() -> None:
+            self.each_run(blend)
+            put(b, doomed, 0, self.is_empty(self.state + self.slots[-1] * cells, BYTE, cells, b.value(0)))
+
+        b.when(self.is_empty(doomed, BYTE, cells, b.value(0)), tuple, reset)
+
+    def release_if_emptied(self, doomed: Value) -> None:
+        self.b.when(fetch(self.b, doomed, 0, Type(BOOL)), self.release_reset_block)
 
     def each_run(self, action: Callable[[Value, Value, DType], None]) -> None:
         """Run `action(address, that of the background, dtype)` for each element of each member's cell, and the mask."""
-        b, cells = self.b, block_cells(self.field.type)
+        b, cells = self.b, self.type.block_cells
 
         def member(data: Value, size: Value, itemsize: Value) -> None:
             def run(dtype: DType, start: Value) -> list[Value]:
@@ -145,7 +139,7 @@ class _Path(Tree):
         self.prune(self.last)
 
     def release_list(self) -> None:
-        entries = list_entries(self.field.type)
+        entries = self.type.list_entries
         row = self.index(self.last) // entries
 
         def run() -> None:
@@ -180,36 +174,24 @@ class _Path(Tree):
 
     def free(self, hop: int, index: Value, *, is_reset: bool = False) -> None:
         """Release the node at a filled entry, which has no children. One that `is_reset` holds only the background."""
-        b, type, slot = self.b, self.field.type, self.child(hop, index, fixed=False)
-        put(b, self.header, Header.LISTED, -1)
+        b, type, slot = self.b, self.type, self.child(hop, index, fixed=False)
+        self.set_word(Header.LISTED, -1)
         put(b, self.table(hop), index, np.int32(0))
         if hop == len(self.hops) - 1 and not is_reset:
             self.each_member(lambda data, size, _: self.zero(data + slot * size, size))
         elif type.gate().test == "length" and hop == type.gate().depth - 1:
-            size = self.size(hop + 1) // list_entries(type) * INT64.itemsize
+            size = self.size(hop + 1) // type.list_entries * INT64.itemsize
             self.zero(self.state + slot * size, b.value(size))
         spare = self.word(Header.SPARE.of(hop), fixed=False)
         put(b, self.word(Header.FREE.of(hop), fixed=True), spare, ops.cast(slot, to=INT32))
-        put(b, self.header, Header.SPARE.of(hop), spare + 1)
-
-    def each_member(self, action: Callable[[Value, Value, Value], None]) -> None:
-        """Run `action(data, bytes a block, item size)`."""
-
-        def member(record: Value) -> list[Value]:
-            data, size, itemsize, following = (fetch(self.b, record, k, Type(INT64)) for k in range(4))
-            action(data, size, itemsize)
-            return [ops.ne(following, 0), record + 3 * INT64.itemsize]
-
-        self.b.repeat(True, [self.word(Header.MEMBERS, fixed=True)], member)
+        self.set_word(Header.SPARE.of(hop), spare + 1)
 
     def zero(self, address: Value, size: Value) -> None:
-        b, whole = self.b, size // _REGISTER
-        b.count(0, whole, (), lambda k: put(b, address, k * _REGISTER, np.zeros(_REGISTER, _BYTE)))
-        b.count(whole * _REGISTER, size, (), lambda k: put(b, address, k, _BYTE.type(0)))
+        self.fill(address, size, lambda _, shape: np.zeros(shape, BYTE))
 
     def is_empty(self, address: Value, dtype: DType, count: int, start: Value) -> Value:
         """Whether so many elements are all 0. The search goes round from `start`, whose neighbours seldom are."""
-        b, width = self.b, gcd(count, _REGISTER // dtype.itemsize)
+        b, width = self.b, gcd(count, REGISTER // dtype.itemsize)
         first = start // width * width
 
         def step(place: Value, _: Value) -> list[Vector]:

@@ -7,12 +7,12 @@ import numpy as np
 
 from plait import ops
 from plait.ir import Function, Type, Value
-from plait.ops import INT32, INT64, Shape, Vector
+from plait.ops import INT32, Shape, Vector
 from plait.passes.core.buffers import fetch, put
 from plait.passes.core.folder import Body, Folder
 from plait.passes.core.options import ANY_MACHINE
-from plait.passes.core.prune import prune
-from plait.passes.values.legalise import legalise
+from plait.passes.routines.building import build
+from plait.passes.routines.header import HeaderView
 from plait.storage.fieldtype import STRETCH, SUMMARISED, Header, Stage
 
 _SKIP = 32
@@ -22,28 +22,19 @@ _SKIP = 32
 @lru_cache(maxsize=64)
 def lister(hops: tuple[Stage, ...], block: Shape) -> Function:
     """`count = routine(header, address, used)` writes the numbers of the blocks whose slots are below `used`."""
-    b = Folder()
-    body = b.nest("task", [Type(INT64)] * 3, lambda *words: _Lister(b, hops, block, *words).run())
-    prune(body)
-    return legalise(Function("list.blocks", (), body), ANY_MACHINE)
+    return build("list.blocks", 3, lambda b, *words: _Lister(b, hops, block, *words).run(), ANY_MACHINE)
 
 
-class _Lister:
+class _Lister(HeaderView):
     def __init__(
         self, b: Folder, hops: Sequence[Stage], block: Shape, header: Value, address: Value, used: Value
     ) -> None:
-        self.b, self.hops, self.block = b, hops, block
-        self.header, self.address, self.used = header, address, used
+        super().__init__(b, header)
+        self.hops, self.block, self.address, self.used = hops, block, address, used
 
     def run(self) -> list[Value]:
         zero = self.b.value(0)
         return self.visit(0, zero, [zero] * len(self.block), zero)
-
-    def entries(self, hop: int, index: Value, shape: Shape = ()) -> Value:
-        return fetch(self.b, self.word(Header.TABLE.of(hop)), index, Type(INT32, shape))
-
-    def word(self, position: int) -> Value:
-        return fetch(self.b, self.header, position, Type(INT64), fixed=True)
 
     def visit(self, hop: int, node: Value, numbers: list[Vector], count: Value) -> list[Value]:
         """List the blocks below a node, whose first one has these numbers, after `count` others."""
@@ -54,7 +45,7 @@ class _Lister:
         stage = self.hops[hop]
 
         def child(entry: Value, count: Value) -> Sequence[Value]:
-            slot = ops.cast(self.entries(hop, node * (stage.size or 1) + entry), to=INT64)
+            slot = self.child(hop, node * (stage.size or 1) + entry, fixed=False)
             below = list(numbers)
             for digit in stage.digits:
                 below[digit.axis] += stage.value_of(digit, entry) * (digit.divisor // self.block[digit.axis])
@@ -70,7 +61,7 @@ class _Lister:
 
         def some(first: Value, stop: Vector, count: Value) -> Sequence[Value]:
             """Those from `first` on, up to one test's worth."""
-            slots = self.entries(hop, start + ops.minimum(first, size - _SKIP), (_SKIP,))
+            slots = fetch(b, self.table(hop), start + ops.minimum(first, size - _SKIP), Type(INT32, (_SKIP,)))
             visit = partial(b.count, first, ops.minimum(first + _SKIP, stop), [count], child)
             return b.when(b.any(ops.ne(slots, np.int32(0))), visit, lambda: [count])
 
@@ -80,7 +71,7 @@ class _Lister:
 
         if size < SUMMARISED:
             return list(between(0, size, count) if size >= _SKIP else b.count(0, size, [count], child))
-        summary, lowest = self.word(Header.SUMMARY.of(hop)), start // STRETCH
+        summary, lowest = self.word(Header.SUMMARY.of(hop), fixed=True), start // STRETCH
         end = (start + (size + STRETCH - 1)) // STRETCH
 
         def unless_empty(first: Value, shape: Shape, count: Value, visit: Body) -> Sequence[Value]:
