@@ -2,7 +2,7 @@
 
 translation                        the entry point, which starts again whenever something must be pinned
 source, definitions, liveness      a function's text, its tree, and what is known from the tree alone
-inputs, guards, decisions, history the objects from outside, and what is assumed of them
+inputs, guards, decisions          the objects from outside, and what is assumed of them
 statements, expressions, ...       syntax; with assignment, branching, loops, parallel, calls and attributes
 values, promotion, conversion      what a name holds, and the type rules. Nothing from here on knows syntax
 arithmetic, comparisons, powers    operators on numbers and vectors
@@ -17,7 +17,7 @@ emitter                            the builder that all of them append to
 
 from plait.frontend.diagnostics import report
 from plait.frontend.guards import ARGUMENTS, FUNCTION, Guard, Path, Step, bits
-from plait.frontend.history import History
+from plait.frontend.inputs import History
 from plait.frontend.language import (
     Const,
     Inlined,

@@ -23,8 +23,7 @@ from plait.frontend.conversion import (
     typed,
     unrounded,
 )
-from plait.frontend.diagnostics import Refusal
-from plait.frontend.natives import traced
+from plait.frontend.diagnostics import Refusal, traced
 from plait.frontend.promotion import (
     WEAK_FLOAT,
     Element,

@@ -10,10 +10,9 @@ import numpy as np
 
 from plait import ops
 from plait.frontend import limits, overloads
-from plait.frontend.diagnostics import Refusal, Restart
+from plait.frontend.diagnostics import Refusal, Restart, traced
 from plait.frontend.emitter import emitter, known
 from plait.frontend.fieldref import FieldRef
-from plait.frontend.natives import traced
 from plait.frontend.promotion import INDEX, WEAK_BOOL, Element, Origin, merged, numpys
 from plait.frontend.values import (
     NOTHING,
@@ -42,9 +41,8 @@ def typed(data: Vector, element: Element, *operands: Num) -> Num:
     if isinstance(data, Value) and data.constant is not None:
         data = data.constant[()]
     depends = together(*(operand.depends for operand in operands))
-    is_failing = depends == NOTHING and isinstance(
-        data, Value
-    )  # as `int(math.nan)`, which raises only if it is reached
+    # An operation on constants that was not folded, such as `int(math.nan)`, raises if it is reached.
+    is_failing = depends == NOTHING and isinstance(data, Value)
     return Num.of(data, element, None if is_failing else depends)
 
 

@@ -1,7 +1,8 @@
 """The two ways in which a translation stops early, and how a message shows the user's line."""
 
 import os
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any
 
 from plait.ir import Site
 
@@ -50,3 +51,11 @@ def _shortened(file: str) -> str:
     except OSError:
         return file
     return file.removeprefix(here)
+
+
+def traced(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    """Call plain Python, such as a function over the primitives or NumPy's on constants. Its errors become refusals."""
+    try:
+        return function(*arguments, **keywords)
+    except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
+        raise Refusal(str(error)) from None

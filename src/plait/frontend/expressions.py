@@ -26,9 +26,7 @@ from plait.frontend.values import FALSE, NOTHING, Host, Num, OneShot, Share, con
 
 def evaluate(frame: Frame, node: ast.expr) -> Any:
     value = _evaluate(frame, node)
-    if isinstance(value, Place):
-        return value.load()
-    return value
+    return value.load() if isinstance(value, Place) else value
 
 
 def condition(frame: Frame, node: ast.expr) -> Num:

@@ -15,7 +15,6 @@ from plait.frontend.diagnostics import Refusal
 from plait.frontend.emitter import emitter
 from plait.frontend.fieldref import Bound, FieldRef
 from plait.frontend.guards import Decision, Guard, Path, Step
-from plait.frontend.history import History
 from plait.frontend.promotion import Element
 from plait.frontend.values import Host, Method, Num, Range, constant_of, is_huge, rebuilt, weak_element
 from plait.ir import Buffer, Fault, FieldParam, Region, Site, Type, Value
@@ -25,6 +24,28 @@ from plait.storage import Field, Word, as_dtype, asfield
 _COMPARED = (str, bool, np.bool_, np.dtype, Layout, Swizzle, slice, np.finfo, np.iinfo)
 _LIBRARIES = frozenset({"builtins", "cmath", "itertools", "math", "ml_dtypes", "numpy", "_functools", "_operator"})
 _LANGUAGE = ("plait.frontend", "plait.layout", "plait.prelude", "plait.vector", "plait.storage")
+
+
+class History:
+    """What a kernel remembers from its translations, so that inputs which change do not keep compiling it."""
+
+    def __init__(self) -> None:
+        self.folds = True
+        """Whether globals, closure variables and attributes are folded into the code. They are until one changes."""
+        self.constants: frozenset[Hashable] = frozenset()
+        """The inputs that stay compiled in, because an integer is exact only as long as they are."""
+        self._first: dict[Path, str] = {}
+        self._largest: dict[Hashable, int] = {}
+
+    def is_steady(self, path: Path, number: Any) -> bool:
+        return self.folds and not path.is_argument and self._first.setdefault(path, repr(number)) == repr(number)
+
+    def keep_constant(self, inputs: frozenset[Hashable]) -> None:
+        self.constants |= {path for path in inputs if isinstance(path, Path) and not path.is_argument}
+
+    def largest(self, key: Hashable, size: int) -> int:
+        self._largest[key] = max(self._largest.get(key, 0), size)
+        return self._largest[key]
 
 
 class Inputs:

@@ -73,8 +73,6 @@ def binary(operator: Operator, a: Any, b: Any) -> Any:
 
 def unary(op: ast.unaryop, value: Any) -> Any:
     match op:
-        case ast.Not():
-            return negated(truth(value))
         case ast.USub():
             return arithmetic.negative(value)
         case ast.Invert():

@@ -36,14 +36,8 @@ def recalled(frame: Frame, loop: Loop) -> dict[str, Any]:
 def _signature(leaf: Any) -> Any:
     match leaf:
         case Num():
-            return (
-                leaf.element,
-                leaf.shape,
-                leaf.depends,
-                leaf.coord,
-                leaf.signed,
-                leaf.is_constant and leaf.data.tobytes(),
-            )
+            data = leaf.is_constant and leaf.data.tobytes()
+            return leaf.element, leaf.shape, leaf.depends, leaf.coord, leaf.signed, data
         case FieldRef():
             return leaf.param.position
         case Host():

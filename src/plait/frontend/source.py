@@ -4,17 +4,16 @@ import ast
 import functools
 import inspect
 import linecache
-import time
 import types
 import warnings
 import weakref
 from collections.abc import Hashable
 from typing import Any
 
+from plait._clock import IMPORTED_AT
 from plait._lightclass import lightclass
 from plait.ir import Site
 
-_STARTED = time.time()
 _CLOCK_SLACK = 0.05
 """Files are stamped by a coarser clock."""
 
@@ -73,7 +72,7 @@ def _was_edited(file: str) -> bool:
     """Whether the text in `linecache` was saved while Python ran. A notebook's cells have no such time."""
     match linecache.cache.get(file):
         case (_, float(saved), _, _):
-            return saved > _STARTED - _CLOCK_SLACK
+            return saved > IMPORTED_AT - _CLOCK_SLACK
     return False
 
 

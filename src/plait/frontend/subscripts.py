@@ -7,11 +7,10 @@ from typing import Any
 from plait.frontend import lanes, merging
 from plait.frontend.conversion import as_num, as_scalar_index, constant, constant_slice, describe, is_numeric, lifted
 from plait.frontend.decisions import blame, resolved
-from plait.frontend.diagnostics import Refusal, Restart, counted
+from plait.frontend.diagnostics import Refusal, Restart, counted, traced
 from plait.frontend.emitter import emitter
 from plait.frontend.fieldref import FieldRef
 from plait.frontend.inputs import Inputs
-from plait.frontend.natives import traced
 from plait.frontend.places import Place
 from plait.frontend.values import Host, Num, Range, rebuilt
 from plait.layout import Layout

@@ -13,8 +13,7 @@ from plait.frontend.diagnostics import Refusal, Restart, report
 from plait.frontend.emitter import Emitter
 from plait.frontend.frame import Context
 from plait.frontend.guards import ARGUMENTS, FUNCTION, Decision, Guard, Path
-from plait.frontend.history import History
-from plait.frontend.inputs import Inputs
+from plait.frontend.inputs import History, Inputs
 from plait.frontend.language import const_parameters
 from plait.frontend.overflow import Overflows, check_overflows
 from plait.frontend.properties import check_snapshots

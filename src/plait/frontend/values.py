@@ -98,7 +98,7 @@ def weak_element(number: float) -> Element:
 
 
 TRUE, FALSE = literal(True), literal(False)
-ZERO, ONE = literal(0), literal(1)
+ZERO = literal(0)
 
 
 def together(*parts: Depends) -> Depends:

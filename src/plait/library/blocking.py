@@ -18,7 +18,7 @@ from plait.layout import Layout, make_layout, row_major, tile_to_shape
 from plait.library.operands import Array
 from plait.ops import FLOAT32, DType
 from plait.runtime import atomic_add, grid
-from plait.runtime.registers import registers
+from plait.runtime.targets import registers
 from plait.storage import Field, field
 from plait.storage.fieldtype import CACHE_LINE
 from plait.vector._products import CHAIN

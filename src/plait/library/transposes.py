@@ -14,7 +14,7 @@ from plait.library.modes import Box, Mode
 from plait.library.operands import Array
 from plait.library.streaming import large_mover
 from plait.runtime import Const, grid, kernel
-from plait.runtime.registers import registers
+from plait.runtime.targets import registers
 from plait.storage import SHORT
 from plait.storage.fieldtype import CACHE_LINE
 

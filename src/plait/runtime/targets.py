@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Container, Sequence
 from functools import cache, partial
 from importlib import import_module
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from plait import ir
 from plait.backend import GPU_TARGETS
@@ -79,3 +79,19 @@ def _pool() -> Any:
     with compiling:
         from plait.backend.cpu import pool
     return pool
+
+
+class Registers(NamedTuple):
+    number: int
+    nbytes: int
+    """Of each one."""
+
+
+def registers() -> Registers:
+    """The vector registers of the current target, by which a kernel may size its tiles. Only speed may depend on it."""
+    if (name := current()) == INTERPRETER:
+        return Registers(16, 32)
+    from plait.backend.cpu.targets import find_target
+
+    target = find_target(name, to_run=True)
+    return Registers(16 if target.is_x86 and not target.has_mask_registers else 32, target.machine.register_bits // 8)

@@ -23,8 +23,7 @@ from plait.frontend.builtins import (
 )
 from plait.frontend.builtins.members import member
 from plait.frontend.conversion import constant, constant_dtype, describe, lifted
-from plait.frontend.diagnostics import Refusal
-from plait.frontend.natives import traced
+from plait.frontend.diagnostics import Refusal, traced
 from plait.layout import Layout, Swizzle
 
 Translate = Callable[..., Any]

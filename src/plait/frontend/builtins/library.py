@@ -23,9 +23,8 @@ from plait.frontend.conversion import (
     stacked,
     to_element,
 )
-from plait.frontend.diagnostics import Refusal
+from plait.frontend.diagnostics import Refusal, traced
 from plait.frontend.fieldref import FieldRef
-from plait.frontend.natives import traced
 from plait.frontend.promotion import Element, Origin, accumulating, floating, promote
 from plait.frontend.values import Num, Range
 from plait.prelude import linalg, philox

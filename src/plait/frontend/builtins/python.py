@@ -22,9 +22,8 @@ from plait.frontend.conversion import (
     to_element,
     truth,
 )
-from plait.frontend.diagnostics import Refusal
+from plait.frontend.diagnostics import Refusal, traced
 from plait.frontend.fieldref import FieldRef
-from plait.frontend.natives import traced
 from plait.frontend.promotion import WEAK_BOOL, WEAK_FLOAT, Origin
 from plait.frontend.unpacking import values_of
 from plait.frontend.values import FALSE, TRUE, ZERO, Host, Num, OneShot, Range, constant_of, is_huge, literal

@@ -8,8 +8,7 @@ import numpy as np
 
 from plait import ops
 from plait.frontend.conversion import as_num, common, constant, constant_shape, derived
-from plait.frontend.diagnostics import Refusal
-from plait.frontend.natives import traced
+from plait.frontend.diagnostics import Refusal, traced
 from plait.frontend.unpacking import values_of
 from plait.frontend.values import Num
 

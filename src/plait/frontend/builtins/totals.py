@@ -9,8 +9,7 @@ import numpy as np
 from plait import ops, vector
 from plait.frontend import arithmetic, comparisons
 from plait.frontend.conversion import as_numpy, constant, constant_dtype, derived, nonzero, to_element
-from plait.frontend.diagnostics import Refusal
-from plait.frontend.natives import traced
+from plait.frontend.diagnostics import Refusal, traced
 from plait.frontend.promotion import WEAK_BOOL, Element, accumulating
 from plait.frontend.values import FALSE, Num
 from plait.ops import Vector
