@@ -118,3 +118,14 @@ def test_what_cannot_run_still_verifies():
     swizzled = pt.field(pt.Layout((8, 8), (8, 1), swizzle=pt.layout.Swizzle(3, 0, 3)))
     assert "is_active" in verify(größe.inspect(x, y, target="interpreter").mlir)
     assert "scf.parallel" in verify(größe.inspect(swizzled, swizzled, target="interpreter").mlir)
+
+
+def test_composites_are_calls_of_their_definitions():
+    @pt.kernel
+    def mixed(m, y):
+        for i in y:
+            y[i] = np.expm1(m[i, 0]).sum() + np.exp(m[i, 1, 1]) + np.linalg.svd(m[i]).S[1] + pt.random(3, i)
+
+    arguments = numbers(5, 3, 3) * 2, np.zeros(5, np.float32)
+    check(mixed, *arguments)
+    assert "func.call @singular_values" in mixed.inspect(*arguments, target="interpreter").mlir

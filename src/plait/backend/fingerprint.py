@@ -10,6 +10,7 @@ import pickle
 from typing import Any
 
 from plait.ir import FieldParam, Function, Region, Site, Value
+from plait.ops import CompositeFunction
 
 
 class Fingerprint:
@@ -51,6 +52,8 @@ class Fingerprint:
     def _plain(self, name: str, value: Any) -> Any:
         if name in ("error", "render"):
             return self._borrow(value)
+        if isinstance(value, CompositeFunction):
+            return value.definition.__module__, value.name
         return value.position if isinstance(value, FieldParam) else value
 
     def _borrow(self, value: Any) -> int:

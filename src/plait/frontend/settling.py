@@ -17,6 +17,7 @@ from plait.frontend.merging import Slot
 from plait.frontend.promotion import WEAK_INT, Element, Origin, merged
 from plait.frontend.values import Closed, Host, Num, rebuilt
 from plait.ir import Value
+from plait.ir.operations import Composite, Elementwise
 from plait.ops import DType, Vector
 
 
@@ -97,5 +98,5 @@ def _sources(result: Vector) -> Iterator[Value]:
                 slot = value.op.results.index(value) - len(value.op.results)
                 pending += [region.results[slot] for region in value.op.regions]
                 pending += [value.op.operands[slot]] if value.op.name in ("for", "while") else []
-            elif value.op and value.op.name in ops.PRIMITIVES:
+            elif isinstance(value.op, (Elementwise, Composite)):
                 pending += value.op.operands

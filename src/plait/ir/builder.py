@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plait.ir.nodes import OPERATIONS, Buffer, Op, Region, Site, Type, Value
-from plait.ops import INT64, DType, Primitive, Vector
+from plait.ops import INT64, CompositeFunction, DType, Primitive, Shape, Vector
 from plait.storage import FieldType
 
 
@@ -77,6 +77,12 @@ class Builder:
 
     def apply(self, primitive: Primitive, operands: Sequence[Vector], dtype: DType) -> Value:
         return self.emit(primitive.name, operands, [Type(dtype, operands[0].shape)])[0]
+
+    def compose(
+        self, function: CompositeFunction, sizes: tuple[Shape, ...], operands: Sequence[Vector]
+    ) -> tuple[Value, ...]:
+        values = self.values(operands)
+        return self.emit("composite", values, [values[0].type] * function.count(sizes), function=function, sizes=sizes)
 
     def shuffle(self, sources: Sequence[Vector], picks: NDArray[np.intp]) -> Value:
         return self.emit("shuffle", sources, [Type(sources[0].dtype, picks.shape)], picks=picks)[0]

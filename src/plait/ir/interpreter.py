@@ -14,6 +14,7 @@ from plait.ir.operations import (
     Atomic,
     Bound,
     Check,
+    Composite,
     Const,
     For,
     If,
@@ -57,6 +58,8 @@ class _Interpreter:
         match op:
             case Const():
                 return [op.value[()]]
+            case Composite():
+                return op.function.expand(op.sizes, operands)
             case Shuffle():
                 return [ops.shuffle(operands, op.picks)]
             case Bound():

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plait.ir.nodes import Buffer, Effect, FieldParam, Op, Stage, Value, Values, operand, operands
-from plait.ops import PRIMITIVES, kind
+from plait.ops import PRIMITIVES, CompositeFunction, Shape, kind
 
 # Values
 
@@ -31,6 +31,17 @@ class Elementwise(Op, names=PRIMITIVES, effect=Effect.PURE, stages=Stage.ANY):
     wraps: bool = False
     mask: Value | None = None
     """These three mark arithmetic on Python's integers, until `plait.frontend.overflow` has placed its checks."""
+
+
+class Composite(Op, names="composite", effect=Effect.PURE, stages=Stage.LOGICAL | Stage.DEVICE):
+    """A math function, a factorisation or Philox, by element. Its operands and results all have one type.
+
+    It is the only pure operation that may have several results. `plait.ir.composites` has what it expands to.
+    """
+
+    function: CompositeFunction
+    sizes: tuple[Shape, ...]
+    """Of the function's arguments, whose entries are the operands: `((3, 3),)` for one matrix."""
 
 
 class Shuffle(Op, names="shuffle", effect=Effect.PURE, stages=Stage.ANY):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
+from math import prod
 from typing import ClassVar, get_origin, get_type_hints
 
 from plait.ir import machine as m
@@ -71,6 +72,9 @@ def _has_right_types(op: Op) -> bool:
         case o.Elementwise():
             dtype = PRIMITIVES[op.name].result([type.dtype for type in given], results[0].dtype)
             return {Type(dtype, type.shape) for type in given} == set(results)
+        case o.Composite():
+            counts = sum(map(prod, op.sizes)), op.function.count(op.sizes)
+            return (given, results) == tuple(given[:1] * count for count in counts)
         case o.Shuffle():
             return {Type(type.dtype, op.picks.shape) for type in given} == set(results)
         case m.Assume() | m.Fence() | m.Swap():

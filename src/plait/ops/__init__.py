@@ -1,5 +1,6 @@
-"""The primitive operations: each once, with its type rule and its meaning in NumPy."""
+"""The primitive operations, each once with its type rule and its meaning in NumPy, and how to declare a composite."""
 
+from plait.ops.composites import CompositeFunction, composite
 from plait.ops.control import check, repeat, when
 from plait.ops.memory import load, store
 from plait.ops.primitive import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT32, UINT64, Primitive, kind

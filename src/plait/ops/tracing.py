@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 if TYPE_CHECKING:
+    from plait.ops.composites import CompositeFunction
     from plait.ops.primitive import Primitive
 
 DType: TypeAlias = np.dtype[Any]
@@ -29,6 +30,10 @@ class Tracer(Protocol):
     """Records operations. Operands may be NumPy values, which it makes constants; a second one, an int for int64."""
 
     def apply(self, primitive: "Primitive", operands: Sequence[Vector], dtype: DType) -> Vector: ...
+
+    def compose(
+        self, function: "CompositeFunction", sizes: tuple[Shape, ...], operands: Sequence[Vector]
+    ) -> Sequence[Vector]: ...
 
     def shuffle(self, sources: Sequence[Vector], picks: NDArray[np.intp]) -> Vector: ...
 

@@ -32,6 +32,7 @@ def determinant(a: Matrix) -> Vector:
     return first - second + third
 
 
+@ops.composite(lambda a, b: [b])
 def eliminate(a: Matrix, b: Matrix) -> Matrix:
     """Solve `a @ x = b` by Gaussian elimination with partial pivoting."""
     size, rows = len(a), [left + right for left, right in zip(a, b, strict=True)]
@@ -48,6 +49,7 @@ def eliminate(a: Matrix, b: Matrix) -> Matrix:
     return x
 
 
+@ops.composite(lambda a: [a[:1], a])
 def eigenvalues(a: Matrix) -> tuple[Row, Matrix]:
     """Of a symmetric matrix, ascending, and its eigenvectors as columns, by Jacobi's rotations."""
     size = len(a)
@@ -71,6 +73,7 @@ def eigenvalues(a: Matrix) -> tuple[Row, Matrix]:
     return [row[0] * unit for row in rows], _transposed([row[1:] for row in rows])
 
 
+@ops.composite(lambda a: [a, a[:1], a])
 def singular_values(a: Matrix) -> tuple[Matrix, Row, Matrix]:
     """`U, S, Vh`, where U is a rotation and S descends."""
     unit, a = _normalised(a)

@@ -50,6 +50,7 @@ def random(seed: Vector, *counters: Vector, dtype: DTypeLike = np.float32, shape
     return fresh(reshape(_unit_interval(stream, result_type), batch + extents))
 
 
+@ops.composite(lambda state, key: [state])
 def philox(state: Sequence[Vector], key: Sequence[Vector]) -> list[Vector]:
     """Encipher four uint32 words under a key of two."""
     a, b, c, d = state

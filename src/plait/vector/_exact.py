@@ -111,7 +111,14 @@ def ldexp(x: Vector, exponent: Vector, /) -> Vector:
     if exponent.dtype.itemsize > 2:
         exponent = floats.at_most(exponent, 4 * format.bias)
         exponent = floats.at_least(exponent, -4 * format.bias) if kind(exponent.dtype) == "i" else exponent
-    n = floats.small_float(exponent, x.dtype)
+    with np.errstate(all="ignore"):
+        return _ldexp(x, floats.small_float(exponent, x.dtype))
+
+
+@ops.composite()
+def _ldexp(x: Vector, n: Vector) -> Vector:
+    """The exponent is a whole float."""
+    format = floats.format_of(x)
 
     def in_steps() -> Vector:
         # A step down stops a whole significand above the subnormals, so that only the last product rounds.
@@ -122,15 +129,14 @@ def ldexp(x: Vector, exponent: Vector, /) -> Vector:
             scaled, left = scaled * floats.power_of_two(step), left - step
         return scaled * floats.power_of_two(floats.at_least(floats.at_most(left, up), 1 - up))
 
-    with np.errstate(all="ignore"):
-        return floats.patch(ops.absolute(n) >= format.bias, in_steps, x * floats.power_of_two(n))
+    return floats.patch(ops.absolute(n) >= format.bias, in_steps, x * floats.power_of_two(n))
 
 
 @elementwise("iuf")
 def fmod(a: Vector, b: Vector, /) -> Vector:
     """The exact remainder of a division that truncates, with the sign of `a`."""
     if kind(a.dtype) == "f":
-        return _float_fmod(a, b)
+        return _fmod(a, b)
     check_divisor(b)
     floored = a % b
     return ops.select(ops.ne(floored, 0) & ((a < 0) ^ (b < 0)), floored - b, floored)
@@ -145,7 +151,7 @@ def _division_by_zero() -> Exception:
 
 
 @real
-def _float_fmod(x: Vector, y: Vector) -> Vector:
+def _fmod(x: Vector, y: Vector) -> Vector:
     a, b = ops.absolute(x), ops.absolute(y)
     long = a / b >= 2.0 ** floats.format_of(a).mantissa
     return floats.with_sign(floats.patch(long, lambda: _long_remainder(a, b), _short_remainder(a, b)), x)

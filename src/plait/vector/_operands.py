@@ -171,5 +171,6 @@ def elementwise(kinds: str, *, widen: bool = False) -> Callable[[Function], Func
     return decorate
 
 
-real = elementwise("f", widen=True)
-"""For a function of real numbers that is written for float32 and float64."""
+def real(definition: Function) -> Function:
+    """Declare a composite of real numbers, whose definition is written for float32 and float64."""
+    return cast(Function, elementwise("f", widen=True)(ops.composite()(definition)))

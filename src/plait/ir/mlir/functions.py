@@ -8,19 +8,37 @@ from functools import partial
 
 from plait import ops
 from plait.ir import Function, Op, Region, Value
+from plait.ir.composites import definition
 from plait.ir.mlir.elements import apply
 from plait.ir.mlir.loops import Box
 from plait.ir.mlir.memory import Memref, identifier
 from plait.ir.mlir.shuffles import shuffle
-from plait.ir.mlir.writer import Ssa, Writer, listed, quoted, type_text
+from plait.ir.mlir.writer import Ssa, Writer, listed, quoted, type_text, types
 from plait.ir.nodes import Buffer
-from plait.ir.operations import Access, Bound, Check, Const, For, If, Parallel, Print, Shuffle, Topology, While
+from plait.ir.operations import (
+    Access,
+    Bound,
+    Check,
+    Composite,
+    Const,
+    For,
+    If,
+    Parallel,
+    Print,
+    Shuffle,
+    Topology,
+    While,
+)
 from plait.ops import kind
 
 
 def to_mlir(function: Function) -> str:
-    """One `func.func`, which takes the fields as memrefs and then the run-time values."""
-    return _Printer(function).text()
+    """A `func.func` that takes the fields as memrefs and then the run-time values, and one for each composite."""
+    callees: list[Function] = []
+    texts = [_Printer(function, callees).text(f"@{identifier(function.name)}")]
+    for callee in callees:  # the list grows where one composite calls another
+        texts.append(_Printer(callee, callees).text(f"private @{callee.name}"))
+    return "\n".join(texts)
 
 
 def _present(values: Sequence[Value]) -> list[Value]:
@@ -29,15 +47,15 @@ def _present(values: Sequence[Value]) -> list[Value]:
 
 
 class _Printer:
-    def __init__(self, function: Function) -> None:
-        self.function = function
+    def __init__(self, function: Function, callees: list[Function]) -> None:
+        self.function, self.callees = function, callees
         self.w = Writer()
         self.memrefs: dict[Value, Memref] = {param: Memref(self.w, param) for param in function.fields}
         self.known: dict[Value, Ssa] = {}
         self.source = ""
         """The line of Python that was last shown."""
 
-    def text(self) -> str:
+    def text(self, symbol: str) -> str:
         w, body, memrefs = self.w, self.function.body, self.memrefs.values()
         args = [Ssa(f"%arg{k}", *arg.type) for k, arg in enumerate(_present(body.args))]
         for memref in memrefs:
@@ -49,7 +67,7 @@ class _Printer:
         parameters += [f"{arg}: {arg.type}" for arg in args]
         results = listed([type_text(*result.type) for result in _present(body.results)])
         lines = ",".join(f"\n    {parameter}" for parameter in parameters)
-        w.line(f"func.func @{identifier(self.function.name)}({lines}){f' -> ({results})' if results else ''} {{")
+        w.line(f"func.func {symbol}({lines}){f' -> ({results})' if results else ''} {{")
         with w.region():
             w.terminate("return", self.region(body, *args))
         return w.text()
@@ -77,6 +95,8 @@ class _Printer:
         match op:
             case Const():
                 return [w.constant(op.value, *op.results[0].type)]
+            case Composite():
+                return self.call(op, operands)
             case Shuffle():
                 return [shuffle(w, operands, op.picks)] if op.picks.size else []
             case Bound():
@@ -103,6 +123,15 @@ class _Printer:
             case Parallel():
                 return self.parallel(op, operands)
         return [apply(w, op.name, *operands, to=op.results[0].dtype)]
+
+    def call(self, op: Composite, operands: list[Ssa]) -> list[Ssa]:
+        body = definition(op, op.results[0].shape)
+        if not (callee := next((known for known in self.callees if known.body is body), None)):
+            self.callees.append(callee := Function(f"{op.function.name}.{len(self.callees)}", (), body))
+        results = [self.w.fresh(operands[0]) for _ in op.results]
+        signature = f"({types(operands)}) -> ({types(results)})"
+        self.w.statement(results, f"func.call @{callee.name}({listed(operands)}) : {signature}")
+        return results
 
     def at(self, index: str) -> Ssa:
         return self.w.broadcast(self.w.integer(index), ())

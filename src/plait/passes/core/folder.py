@@ -13,7 +13,7 @@ from plait.analysis.affine import Form
 from plait.analysis.ranges import Facts, Interval
 from plait.ir import Buffer, Builder, FieldParam, Op, Region, Type, Value, types_of
 from plait.ir.nodes import OPERATIONS
-from plait.ir.operations import Check, Scatter
+from plait.ir.operations import Check, Composite, Scatter
 from plait.ops import BOOL, INT64, DType, Primitive, Vector, broadcast
 from plait.passes.core.identities import by_facts, simplify
 from plait.storage.fieldtype import FieldType
@@ -96,6 +96,8 @@ class Folder(Builder):
         **attrs: Any,
     ) -> tuple[Value, ...]:
         values, kind = self.values(operands), OPERATIONS[name]
+        if kind is Composite:
+            return self._composite(values, types, attrs)
         if kind.is_pure:
             return (self.fold(name, values, types[0], attrs),)
         if kind.reads:
@@ -107,6 +109,19 @@ class Folder(Builder):
             return self.remember((name, values[0]), lambda: self._append(self.level, name, values, (), (), attrs))
         self._epoch += kind.writes and not (kind is Scatter and not attrs.get("within"))  # its loop never reads it
         return self._append(self.level, name, values, types, regions, attrs)
+
+    def _composite(
+        self, operands: tuple[Value, ...], types: Sequence[Type], attrs: dict[str, Any]
+    ) -> tuple[Value, ...]:
+        """Folded, shared and hoisted like any pure operation, but with all its results."""
+        if all(operand.constant is not None for operand in operands):
+            return self.values(attrs["function"].expand(attrs["sizes"], [operand.constant for operand in operands]))
+        if (key := _key("composite", operands, types[0], attrs)) not in self._known:
+            home = self._home(operands)
+            self._known[key] = self._append(home, "composite", operands, types, (), attrs)
+            self._scopes[home].keys.append(key)
+        results: tuple[Value, ...] = self._known[key]
+        return results
 
     def derive(self, name: str, operands: Sequence[Vector], type: FieldType, **attrs: Any) -> Buffer:
         """Emit a `Derivation`. One that follows from a field alone is the same buffer in all the function."""

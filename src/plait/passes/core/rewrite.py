@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from plait.ir import Buffer, Function, Op, Region, Value, types_of
 from plait.ir.machine import Derivation
-from plait.ir.operations import Access, Const, For, If, Parallel, While
+from plait.ir.operations import Access, Composite, Const, For, If, Parallel, While
 from plait.ops import Vector
 from plait.passes.core.folder import Folder, Kind
 from plait.passes.core.prune import prune
@@ -55,7 +55,7 @@ class Rewriter:
     def copy(self, op: Op, operands: Sequence[Value], **changes: Any) -> Sequence[Value]:
         """Emit the operation as it was, with its regions rewritten and perhaps other attributes."""
         b = self.b
-        if op.is_pure and not changes:
+        if op.is_pure and not changes and not isinstance(op, Composite):
             if isinstance(result := op.results[0], Buffer):
                 return [b.derive(op.name, operands, result.type, **op.attrs)]
             return [b.fold(op.name, b.values(operands), op.results[0].type, op.attrs)]

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from plait import ops
+from plait.analysis.cost import saturated_product
 from plait.ir import Buffer, Function, Op, Value
 from plait.ir.operations import Atomic, Parallel, Scatter
 from plait.ops import Vector
@@ -20,7 +21,6 @@ from plait.passes.gpu.jam import is_light
 from plait.passes.gpu.nests import Survey, accesses, outermost_loops
 from plait.passes.gpu.threads import Room, clamp
 from plait.passes.memory.overlap import span_of
-from plait.passes.schedule.tasks import saturated_product
 from plait.storage.fieldtype import Word
 
 _COPY_BYTES = 2**14

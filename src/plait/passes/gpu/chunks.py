@@ -9,6 +9,7 @@ from functools import partial, reduce
 from typing import Any
 
 from plait import ops
+from plait.analysis.cost import saturated_product
 from plait.ir import Value, types_of
 from plait.ir.operations import Parallel
 from plait.ops import Vector
@@ -17,7 +18,6 @@ from plait.passes.core.rewrite import Rewriter
 from plait.passes.gpu.nests import Survey
 from plait.passes.gpu.threads import VECTOR_BYTES, ceiling, clamp, power_of_two
 from plait.passes.schedule.plan import limited
-from plait.passes.schedule.tasks import saturated_product
 
 MOST_CHUNKS = 4096
 """A few for each block that a large GPU runs at once, and few enough for one block to combine."""

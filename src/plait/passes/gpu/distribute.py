@@ -12,6 +12,7 @@ from functools import partial, reduce
 from typing import Any
 
 from plait import ops
+from plait.analysis.cost import saturated_product
 from plait.ir import Function, Op, Type, Value
 from plait.ir.machine import Device
 from plait.ir.operations import Loop, Parallel
@@ -30,7 +31,6 @@ from plait.passes.gpu.sections import everything
 from plait.passes.gpu.staging import find_staging
 from plait.passes.gpu.threads import BLOCK, MOST_BLOCKS, WARP, Team, ceiling, clamp, power_of_two
 from plait.passes.gpu.workspace import Place, find
-from plait.passes.schedule.tasks import saturated_product
 
 _LONG_LOOP = 2**16
 """The host waits for a grid with a serial loop that may be longer, so that Ctrl-C can stop it."""

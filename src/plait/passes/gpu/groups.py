@@ -3,11 +3,12 @@
 from math import gcd, prod
 from typing import NamedTuple
 
+from plait.analysis import cost
 from plait.ir import Buffer
 from plait.ir.operations import Parallel
 from plait.passes.gpu.cells import Grouping
 from plait.passes.gpu.jam import MOST_OPERATIONS
-from plait.passes.gpu.nests import Survey, size_of
+from plait.passes.gpu.nests import Survey
 from plait.passes.gpu.threads import VECTOR_BYTES
 from plait.passes.schedule.orders import Order
 
@@ -38,7 +39,7 @@ def several(survey: Survey, loop: Parallel, *, is_wide: bool) -> ThreadPlan:
     grouping, widths = one_each(survey, loop).grouping, list[tuple[Buffer, int]]()
 
     def affordable(count: int) -> int:
-        room = MOST_OPERATIONS // size_of(loop.body) // prod(grouping.sides)
+        room = MOST_OPERATIONS // cost.size(loop.body) // prod(grouping.sides)
         return min(count, 1 << max(room, 1).bit_length() - 1)
 
     grouping.take_short_axes(affordable(VECTOR_BYTES))

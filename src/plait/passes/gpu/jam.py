@@ -11,12 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from plait import ops
+from plait.analysis import cost
 from plait.ir import FieldParam, Op, Region, Value
+from plait.ir.composites import definition
 from plait.ir.machine import Assume
-from plait.ir.operations import Check, If, Load, Scatter, Store
+from plait.ir.operations import Check, Composite, If, Load, Scatter, Store
 from plait.ops import Vector
 from plait.passes.core.rewrite import Rewriter
-from plait.passes.gpu.nests import size_of
 from plait.passes.memory.addressing import bounds_of
 
 MOST_OPERATIONS = 1024
@@ -36,12 +37,8 @@ class Point(NamedTuple):
 
 def is_light(body: Region) -> bool:
     """Whether a body's time goes to waiting for memory."""
-    is_straight = all(op.is_pure or isinstance(op, _STRAIGHT) for op in body.walk())
-    return (
-        is_straight
-        and 2 * size_of(body) <= MOST_OPERATIONS
-        and any(isinstance(op, (Load, Store)) for op in body.walk())
-    )
+    is_straight = all(op.is_pure or isinstance(op, _STRAIGHT) for op in cost.expanded(body))
+    return is_straight and 2 * cost.size(body) <= MOST_OPERATIONS and bool(body.find(Load, Store))
 
 
 class Jam:
@@ -72,11 +69,22 @@ class Jam:
             if not op.is_pure:
                 self.each(stores, masks)
                 stores = []
-            if isinstance(op, If) and sum(map(size_of, op.regions)) <= _CHEAP:
+            if isinstance(op, If) and sum(map(cost.size, op.regions)) <= _CHEAP:
                 self.branch(op, masks)
+            elif isinstance(op, Composite):
+                self.expand(op, masks)
             else:
                 self.each([op], masks)
         self.each(stores, masks)
+
+    def expand(self, op: Composite, masks: Sequence[Value]) -> None:
+        """Interleave the operations of its definition too, so that the iterations hide each other's latency."""
+        body = definition(op)
+        for new in self.news:
+            new.update(zip(body.args, [new[operand] for operand in op.operands], strict=True))
+        self.straight(body.ops, masks)
+        for new in self.news:
+            new.update(zip(op.results, [new[result] for result in body.results], strict=True))
 
     def branch(self, op: Op, masks: Sequence[Value]) -> None:
         (then, otherwise), conditions = op.regions, [new[op.operands[0]] for new in self.news]

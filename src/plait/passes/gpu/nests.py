@@ -41,10 +41,6 @@ def accesses(body: Region) -> list[Access]:
     return [op for op in body.walk() if isinstance(op, Access)]
 
 
-def size_of(body: Region) -> int:
-    return sum(1 for _ in body.walk())
-
-
 class Survey:
     """Answers for the loops of one function."""
 

@@ -9,6 +9,7 @@ from plait.ir.operations import Parallel
 from plait.passes.core.options import Machine, Report
 from plait.passes.gpu.accesses import lower_accesses
 from plait.passes.gpu.bins import copy_bins
+from plait.passes.gpu.composites import expand_composites
 from plait.passes.gpu.distribute import distribute
 from plait.passes.gpu.divisions import prepare_divisions
 from plait.passes.gpu.narrow import narrow_scalars
@@ -67,6 +68,7 @@ def stages(function: Function, report: Report) -> Iterator[tuple[Stage, Function
     yield device, (function := join_accesses(function))  # neighbours to 128-bit vectors
     yield device, (function := prepare_divisions(function))  # divisions to multiplications
     yield device, (function := insert_polls(function))  # a way out of long loops
+    yield device, (function := expand_composites(function))  # math functions to primitives
     yield device, (function := widen_halves(function))  # 16-bit floats to 32
     yield device, (function := legalise(function, THREAD))  # total operations to the machine's
     yield device, narrow_scalars(function)  # 64-bit integers to 32 bits

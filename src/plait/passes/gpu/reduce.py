@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 
 from plait import ops
+from plait.analysis import cost
 from plait.ir import Function, Op, Value
 from plait.ir.operations import Parallel
 from plait.ops import Vector
@@ -16,7 +17,6 @@ from plait.passes.gpu.chunks import MOST_CHUNKS, Chunks, over
 from plait.passes.gpu.nests import Survey, outermost_loops
 from plait.passes.gpu.threads import BLOCK
 from plait.passes.gpu.workspace import Place, find
-from plait.passes.schedule.tasks import work_of
 
 RESULT_BYTES = 8 * MOST_CHUNKS
 """The scratch that each result of a loop takes."""
@@ -38,7 +38,7 @@ class _Cutter(Rewriter):
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
         if not isinstance(op, Parallel) or op not in self.loops:
             return self.copy(op, operands)
-        b, work = self.b, ops.maximum(work_of(self.b, op.body, self.new), 1)
+        b, work = self.b, ops.maximum(cost.work(self.b, op.body, self.new), 1)
         cells = ops.maximum(_CHUNK_WORK // work, BLOCK if self.survey.takes_threads(op) else 1)
         chunks, scratch = Chunks(self, self.survey, op, operands, cells), find(b, self.function, Place.SCRATCH)
         strides = [reduce(ops.mul, chunks.counts[axis + 1 :], b.value(1)) for axis in range(len(chunks.counts))]

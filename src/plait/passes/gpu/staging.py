@@ -10,6 +10,7 @@ from itertools import takewhile
 
 from plait import ops
 from plait._lightclass import lightclass
+from plait.analysis import cost
 from plait.ir import Op, Value
 from plait.ir.operations import Load, Parallel
 from plait.layout import Layout, Swizzle, find_swizzle
@@ -17,7 +18,7 @@ from plait.ops import INT32
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.gpu.cells import Cells, Grouping
 from plait.passes.gpu.jam import MOST_OPERATIONS, Jam, Point
-from plait.passes.gpu.nests import Survey, size_of
+from plait.passes.gpu.nests import Survey
 from plait.passes.gpu.sections import everything
 from plait.passes.gpu.threads import BLOCK, WARP, Room, Team, barrier
 
@@ -88,7 +89,7 @@ def find_staging(survey: Survey, loop: Parallel) -> Staging | None:
         grouping = Grouping(lead, counts)
         grouping.take(along, side)
         grouping.take(against, side)
-        fits = side**2 * size <= _SHARED_BYTES and side**2 // BLOCK * size_of(body) <= MOST_OPERATIONS
+        fits = side**2 * size <= _SHARED_BYTES and side**2 // BLOCK * cost.size(body) <= MOST_OPERATIONS
         is_full = all(grouping.sides[axis] == side <= 4 * (counts[axis] or side) for axis in (along, against))
         if fits and is_full:
             return Staging(loop, loads, along, against, side, grouping)

@@ -81,7 +81,7 @@ class _Joiner(GridRewriter):
         rounds, waits = defaultdict[int, list[Op]](list), dict[Value, int]()
         for op in run:
             number = max((waits.get(operand, 0) for operand in op.operands), default=0)
-            waits[op.results[0]] = number + (isinstance(op, Read))
+            waits.update(dict.fromkeys(op.results, number + isinstance(op, Read)))
             rounds[number].append(op)
         for _, ready in sorted(rounds.items()):
             super().rewrite_all([op for op in ready if not isinstance(op, Read)])

@@ -5,6 +5,8 @@ from functools import partial, reduce
 from itertools import product
 
 from plait import ops
+from plait.analysis import cost
+from plait.analysis.cost import saturated_product
 from plait.ir import Value, types_of
 from plait.ir.operations import Parallel
 from plait.passes.core.rewrite import Rewriter
@@ -12,9 +14,7 @@ from plait.passes.gpu.cells import Cells
 from plait.passes.gpu.even_odd import Totals, Trees
 from plait.passes.gpu.groups import ThreadPlan
 from plait.passes.gpu.jam import MOST_OPERATIONS, Jam, Point
-from plait.passes.gpu.nests import size_of
 from plait.passes.gpu.threads import WARP, Team, bits_for, ceiling, power_of_two
-from plait.passes.schedule.tasks import saturated_product
 
 _IN_FLIGHT = 16
 """The iterations that a thread which is alone with a loop takes at once."""
@@ -101,7 +101,7 @@ class Walk:
         start, stop = self.starts[axis], self.stops[axis]
         if axis + 1 < len(self.starts) or not self.is_jammed:
             return self.trees.of_steps(b.assume(stop - start, 1, 2**62), lambda k: self.one_by_one(*index, start + k))
-        count = min(_IN_FLIGHT, 1 << (MOST_OPERATIONS // size_of(self.body)).bit_length() - 1)
+        count = min(_IN_FLIGHT, 1 << (MOST_OPERATIONS // cost.size(self.body)).bit_length() - 1)
 
         def step(step: Value) -> Totals:
             lasts = (start + step * count + shift for shift in range(count))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from plait import ops
+from plait.analysis import cost
 from plait.analysis.ranges import Interval
 from plait.ir import Region, Type, Value, types_of
 from plait.ir.machine import Planned
@@ -219,7 +220,7 @@ class Boxes:
 
     def has_scalar_edge(self, body: Region) -> bool:
         """Masking each of many accesses takes long to compile, and gains little if a loop has only its two ends."""
-        inner = list(body.walk())
+        inner = list(cost.expanded(body))
         is_plain = not self.reducers and all(op.is_pure or isinstance(op, (Load, Store, If)) for op in inner)
         return is_plain and len(body.args) == 1 and sum(isinstance(op, Access) for op in inner) > _MANY_ACCESSES
 

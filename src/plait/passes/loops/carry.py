@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
+from plait.analysis import cost
 from plait.analysis.ranges import Facts
 from plait.ir import Function, Op, Value
 from plait.ir.operations import For, If, Load, Store
@@ -42,7 +43,7 @@ def carry_stores(function: Function) -> Function:
 def _candidates(loop: Op) -> tuple[Store, list[Load]] | None:
     """The store that is a small loop's last write, and the loads from its field before the first."""
     body = loop.body
-    inner = list(body.walk())
+    inner = list(cost.expanded(body))
     writes = [op for op in inner if op.writes]
     if len(inner) > _SMALL_BODY or any(op.regions and not isinstance(op, If) for op in inner) or not writes:
         return None

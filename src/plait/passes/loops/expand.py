@@ -10,6 +10,7 @@ from itertools import accumulate
 from math import prod
 
 from plait import ops
+from plait.analysis import cost
 from plait.ir import Buffer, Function, Op, Value, types_of
 from plait.ir.machine import BYTES, Alloc, Planned, Portion
 from plait.ir.operations import Access, Load, Loop, Parallel
@@ -22,7 +23,7 @@ from plait.passes.loops.boxes import Boxes, State
 from plait.passes.loops.streams import Streams
 from plait.passes.loops.tiles import tiles_ahead
 from plait.passes.routines.trees import Tree
-from plait.passes.schedule.tasks import Parts, Range, identities, launch, work_of
+from plait.passes.schedule.tasks import Parts, Range, identities, launch
 from plait.storage.fieldtype import CACHE_LINE
 
 _ROOM_BYTES = 16384
@@ -107,7 +108,7 @@ class _Loop(Boxes):
         trees = {field.tree: field for op in (self.op, *inner) if isinstance(op, Parallel) and (field := op.sparse)}
         for field in trees.values():
             Tree(b, field).refresh_list()
-        work = work_of(b, self.op.body, self.walker.new) * (prod(self.plan.box) // self.plan.width)
+        work = cost.work(b, self.op.body, self.walker.new) * (prod(self.plan.box) // self.plan.width)
         is_uneven = any(isinstance(op, (Loop, Parallel)) for op in inner)
         tasks = 64 if is_uneven else 8
         self.is_banded = is_banded(self.op)

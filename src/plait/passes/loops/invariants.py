@@ -43,7 +43,7 @@ def hoist_loads(rewriter: Rewriter, body: Region) -> Hoisted:
         if isinstance(op, Load):
             is_inside, loads[op] = _read_if_inside(b, op.buffer, operands[3:])
             is_valid &= is_inside
-        rewriter.new[op.results[0]] = loads[op] if op in loads else rewriter.copy(op, operands)[0]
+        rewriter.new.update(zip(op.results, [loads[op]] if op in loads else rewriter.copy(op, operands), strict=True))
     return Hoisted(loads, is_valid)
 
 
@@ -82,6 +82,6 @@ def _needed(fixed: list[Op]) -> list[Op]:
     loads = (op for op in fixed if isinstance(op, Load) and (op.results[0] in used or kind(op.results[0].dtype) != "f"))
     wanted = {op.results[0] for op in islice(loads, _MOST_LOADS)}
     for op in reversed(fixed):
-        if op.results[0] in wanted:
+        if not wanted.isdisjoint(op.results):
             wanted.update(op.operands)
-    return [op for op in fixed if op.results[0] in wanted]
+    return [op for op in fixed if not wanted.isdisjoint(op.results)]

@@ -10,6 +10,7 @@ A small loop over rows gets a third region, the rim, for the two ends of a row t
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from plait.analysis import cost
 from plait.ir import Function, Op, Region, Value, types_of
 from plait.ir.machine import Lanes, Planned
 from plait.ir.operations import Access, For, Load, Parallel
@@ -77,7 +78,7 @@ class _Partitioner(Rewriter):
             return region
 
         interior = Interior(b, len(old.args), plan.order[-1], None)
-        regions, inner = [edge, proved(interior)], list(old.walk())
+        regions, inner = [edge, proved(interior)], list(cost.expanded(old))
         has_rim = len(old.args) > 1 and plan.lanes and op.is_by_rows
         if has_rim and len(inner) <= _SMALL_BODY and any(isinstance(access, Load) for access in inner):
             rim = Interior(b, len(old.args), plan.order[-1], plan.order[0])

@@ -9,6 +9,7 @@ from functools import partial
 from typing import NamedTuple
 
 from plait import ops
+from plait.analysis import cost
 from plait.ir import Op, Value
 from plait.ir.operations import Access, Atomic, Load, Print, Scatter, Store
 from plait.passes.core.folder import Folder
@@ -50,7 +51,7 @@ def run_row(
     """`is_inside` says whether the row crosses the interior."""
     start, body = row.start, loop.body
     may_slide = row.size > 1 and _is_free(loop)
-    has_copy = may_slide and sum(1 for _ in body.walk()) <= _SMALL_BODY
+    has_copy = may_slide and cost.size(body) <= _SMALL_BODY
     # Counting in whole groups lets the accesses know where their lanes fall in a tile.
     unit = 1 if may_slide else row.size
     step, length = row.size // unit, row.stop - start

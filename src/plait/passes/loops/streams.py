@@ -10,7 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plait import ops
+from plait.analysis import cost
 from plait.analysis.affine import Form
+from plait.analysis.cost import saturated_product
 from plait.ir import Buffer, FieldParam, Op, Region, Value
 from plait.ir.machine import Partitioned, Planned
 from plait.ir.operations import Access, Loop, Shuffle, Store
@@ -21,7 +23,7 @@ from plait.passes.loops.bands import is_banded
 from plait.passes.loops.lookahead import element_number
 from plait.passes.loops.tiles import only_moves_tiles
 from plait.passes.memory.addressing import bounds_of, stride_of
-from plait.passes.schedule.tasks import Range, saturated_product
+from plait.passes.schedule.tasks import Range
 from plait.storage.fieldtype import CACHE_LINE, Digit, Word
 
 _LIGHT = 48
@@ -144,7 +146,7 @@ def _streamable(body: Region, outside: Container[Value]) -> list[Store]:
 def _waits_on_memory(loop: Planned) -> bool:
     """Whether a loop over rows is light enough to wait on memory, and its rows are prefetched or may be very long."""
     body = loop.body
-    inner = list(body.walk())
+    inner = list(cost.expanded(body))
     is_light = len(inner) <= _LIGHT and not any(isinstance(op, Loop) for op in inner)
     is_collapsed = any(isinstance(op, Store) and op.is_proved for op in inner)
     return is_light and (is_banded(loop) or len(body.args) == 1 or is_collapsed)

@@ -14,7 +14,7 @@ import numpy as np
 from plait import ops
 from plait._lightclass import lightclass
 from plait.ir import Buffer, Op, Value
-from plait.ir.operations import Scatter
+from plait.ir.operations import Composite, Scatter
 from plait.ops import INT64, Vector
 from plait.passes.core.folder import Folder
 from plait.passes.memory.addressing import bounds_of
@@ -149,7 +149,9 @@ def _group(shifts: Mapping[Scatter, Mapping[int, int]], is_free: Callable[[Value
 
 
 def _is_pure(op: Op) -> bool:
-    return op.is_pure and not any(value.shape for value in (*op.operands, *op.results))
+    """Whether the replay may compute an operation again. A composite costs more than the words that it would save."""
+    is_scalar = not any(value.shape for value in (*op.operands, *op.results))
+    return op.is_pure and is_scalar and not isinstance(op, Composite)
 
 
 def _is_trivial(op: Op) -> bool:

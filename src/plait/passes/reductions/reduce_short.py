@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 
 from plait import ops
+from plait.analysis import cost
 from plait.ir import Type, Value, types_of
 from plait.ir.operations import Loop, Scatter
 from plait.ops import INT64, Vector
@@ -21,7 +22,7 @@ _SMALL_BODY = 48
 
 def unless_short(loop: Reduction, otherwise: Callable[[], Sequence[Vector]]) -> Sequence[Vector]:
     """The results of a loop over a box that is not empty."""
-    b, inner = loop.b, list(loop.op.body.walk())
+    b, inner = loop.b, list(cost.expanded(loop.op.body))
     is_simple = len(inner) <= _SMALL_BODY and not any(isinstance(op, (Loop, Scatter)) for op in inner)
     if not (loop.is_nested and loop.rank == 1 and not loop.kept and loop.plan.lanes and is_simple):
         return otherwise()

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from functools import partial
 
 from plait import ops
+from plait.analysis import cost
+from plait.analysis.cost import saturated_product
 from plait.ir import Type, Value
 from plait.ir.operations import Scatter
 from plait.ir.plan import Plan
@@ -16,7 +18,6 @@ from plait.ops import INT64, Vector
 from plait.passes.core.buffers import fetch, put
 from plait.passes.reductions.reduction import Reduction, product, strides_of
 from plait.passes.reductions.subtrees import RADIX, walk_by_subtrees
-from plait.passes.schedule.tasks import saturated_product, work_of
 
 _TILE_BYTES = 16384
 """Half of the smallest first-level cache."""
@@ -80,7 +81,7 @@ class _Tiling:
         if loop.is_nested or any(isinstance(op, Scatter) for op in body.walk()):
             return self.cell_bits
         cells = saturated_product(b, self.counts)
-        work = saturated_product(b, [work_of(b, body, loop.rewriter.new), cells // loop.plan.width + 1])
+        work = saturated_product(b, [cost.work(b, body, loop.rewriter.new), cells // loop.plan.width + 1])
         (tasks,) = b.emit("share", [work], [Type(INT64)], most=16)
         return ops.minimum(_bits_for(cells) - _bits_for(b.assume(tasks, 1, 2**30)), self.cell_bits)
 

@@ -5,6 +5,8 @@ from functools import partial
 from typing import Any, TypeGuard
 
 from plait import ops
+from plait.analysis import cost
+from plait.analysis.cost import saturated_product
 from plait.ir import Buffer, FieldParam, Op, Region, Type, Value, types_of
 from plait.ir.machine import Planned
 from plait.ir.operations import Access, Scatter
@@ -13,7 +15,7 @@ from plait.ops import INT64, Vector
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.memory.overlap import are_apart, span_of
 from plait.passes.schedule.ranges import box_ranges
-from plait.passes.schedule.tasks import identities, saturated_product, work_of
+from plait.passes.schedule.tasks import identities
 
 SCRATCH_BYTES = 15 * 10**6
 """The most that the copies or the logs of one loop take together, unless a twelfth of its other fields is more."""
@@ -69,8 +71,8 @@ class Scattering:
         b, width = self.b, self.plan.width
         self.ranges = box_ranges(b, op, self.starts, self.stops, listed[1] if listed else None)
         self.cells = saturated_product(b, [*self.plan.box, *(stop - start for start, stop in self.ranges)], _MUCH)
-        once = work_of(b, self.body, rewriter.new)
-        self.repeats: Value = once // sum(1 for _ in self.body.walk())
+        once = cost.work(b, self.body, rewriter.new)
+        self.repeats: Value = once // cost.size(self.body)
         """About how often inner loops make an iteration go through its body."""
         group = once + len(self.scatters) * width * _LANE_UPDATE
         self.work = saturated_product(b, [group, self.cells // width], _MUCH)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from plait import ops
+from plait.analysis import cost
 from plait.ir import Buffer, Value
 from plait.ir.machine import Planned
 from plait.ir.operations import Loop
@@ -55,7 +56,7 @@ def leaves_of(loop: Planned, machine: Machine) -> list[Leaf]:
 def walk_by_subtrees(loop: Planned, trees: Sequence[EvenOdd]) -> Plan | None:
     """A plan in such groups, if the loop's own goes along rows and its body is worth so many copies."""
     plan: Plan = loop.plan
-    inner = list(loop.body.walk())
+    inner = list(cost.expanded(loop.body))
     if len(plan.lanes) != 1 or plan.unrolled or plan.rolled or any(anchor is not None for anchor in plan.anchors):
         return None
     if plan.width & (plan.width - 1) or any(plan.width % tree.lanes for tree in trees):

@@ -11,6 +11,7 @@ from itertools import accumulate
 from math import prod
 
 from plait import ops
+from plait.analysis.cost import UNKNOWN_TRIPS, saturated_product
 from plait.ir import Buffer, FieldParam, Op, Type, Value
 from plait.ir.operations import Access, Atomic, Load, Print, Scatter, Store
 from plait.ops import INT64, Vector
@@ -20,7 +21,7 @@ from plait.passes.reductions.logs import Counter, Log
 from plait.passes.reductions.owners import irregular, is_far_flung
 from plait.passes.reductions.records import BUCKETS, Group, groups_of, keep_order
 from plait.passes.reductions.scattering import Scattering, is_shared
-from plait.passes.schedule.tasks import UNKNOWN_TRIPS, Parts, once_each, saturated_product
+from plait.passes.schedule.tasks import Parts, once_each
 
 _CHUNKS = 32
 """In a wave."""

@@ -7,6 +7,7 @@ without them, the more so if its lanes must wait for the longest, as in the rows
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from plait.analysis import cost
 from plait.analysis.conditions import implied, source_of
 from plait.analysis.divergence import diverges, varying_values
 from plait.analysis.ranges import Facts
@@ -44,7 +45,7 @@ class _Inner(NamedTuple):
 
 def count_lanes(facts: Facts, machine: Machine, body: Region, axis: int) -> int:
     """For lanes along an axis: a register of 32-bit values, or of narrower ones if the loop has no others."""
-    every = list(body.walk())
+    every = list(cost.expanded(body))
     lanes = machine.register_bits // (8 * element_bytes(every))
     loops = [op for op in every if _is_loop(op)]
     if not loops:
@@ -53,7 +54,7 @@ def count_lanes(facts: Facts, machine: Machine, body: Region, axis: int) -> int:
     if all(loop.is_better_alone for loop in inner):
         return 1
     # Two registers hide the latency of a short chain, unless each lane of them reads a row of its own.
-    is_chain = all(len(op.results) <= 6 and sum(1 for _ in op.body.walk()) <= 64 for op in loops)
+    is_chain = all(len(op.results) <= 6 and cost.size(op.body) <= 64 for op in loops)
     reads_rows = any(each.gathers and isinstance(each.loop, For) for each in inner)
     return 2 * lanes if is_chain and not reads_rows and lanes * 32 == machine.register_bits else lanes
 
@@ -67,7 +68,7 @@ def _survey(facts: Facts, body: Region, loops: Sequence[Op], index: Value) -> li
     loaded = (op.results[0] for op in body.walk() if isinstance(op, Load) and op.results[0] in varying)
     from_data, found = varying_values(body, loaded), []
     for loop in loops:
-        own = list(loop.body.walk())
+        own = list(cost.expanded(loop.body))
         if any(map(_is_loop, own)):
             continue
         gathers = [op for op in own if isinstance(op, Access) and _is_gather(facts, op, index, varying)]

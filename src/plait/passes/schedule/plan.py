@@ -8,9 +8,10 @@ from collections import Counter
 from collections.abc import Sequence
 from math import prod
 
+from plait.analysis import cost
 from plait.ir import Buffer, Function, Op, Region, Value, types_of
 from plait.ir.machine import Assume, Planned
-from plait.ir.operations import Access, Check, Const, Load, Parallel, Scatter, Store
+from plait.ir.operations import Access, Check, Load, Parallel, Scatter, Store
 from plait.ir.plan import Plan, Step
 from plait.ops import Vector
 from plait.passes.core.folder import Folder
@@ -67,7 +68,7 @@ class _Planner(Rewriter):
         if lanes > 1 and not sparse and _is_accumulating(op, body, self.fastmath):
             lanes *= 4
         against = _against(orders) if lanes > 1 and _only_moves(op, body) else None
-        plan = _walk(order, counts, lanes, sum(1 for _ in body.walk()), against, is_sparse=bool(sparse))
+        plan = _walk(order, counts, lanes, cost.size(body), against, is_sparse=bool(sparse))
         self.report.add(op.site, _describe(op, plan, lead, lanes))
         return b.emit(
             "planned", [*bounds, *operands[len(bounds) :]], types_of(op.results), [body], **op.attrs, plan=plan
@@ -105,12 +106,12 @@ def _is_accumulating(loop: Parallel, body: Region, fastmath: bool) -> bool:
     """Whether a loop would wait for a float accumulator, and so is better off with several registers of it."""
     pairs = zip(loop.reducers, loop.results, strict=True)
     is_slow = [(fastmath or reducer in ("minimum", "maximum")) and total.dtype.kind == "f" for reducer, total in pairs]
-    return 0 < len(is_slow) <= 2 and all(is_slow) and sum(1 for _ in body.walk()) <= 16 and not loop.outputs
+    return 0 < len(is_slow) <= 2 and all(is_slow) and cost.size(body) <= 16 and not loop.outputs
 
 
 def _only_moves(loop: Parallel, body: Region) -> bool:
     """Whether a loop is short and straight, so that its time goes to its loads and stores."""
-    inner = [op for op in body.walk() if not isinstance(op, Const)]
+    inner = list(cost.expanded(body))
     is_straight = all(op.is_pure or isinstance(op, (Load, Store, Check, Assume)) for op in inner)
     return is_straight and len(inner) <= _MOVING_SIZE and not loop.results and not loop.outputs
 

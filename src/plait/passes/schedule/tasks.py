@@ -6,46 +6,14 @@ from functools import partial
 import numpy as np
 
 from plait import ops
+from plait.analysis.cost import saturated_product
 from plait.ir import Op, Region, Type, Value
-from plait.ir.machine import Alloc, Call, Planned, Portion
-from plait.ir.operations import Const, If
+from plait.ir.operations import If
 from plait.ops import INT64, Vector
 from plait.passes.core.buffers import fetch, put, with_scratch
 from plait.passes.core.folder import Folder
 
 Range = tuple[Value, Value]
-
-_MUCH = 2**30
-"""Estimates stop here, so that their products cannot overflow."""
-UNKNOWN_TRIPS = 256
-
-
-def work_of(b: Folder, region: Region, new: dict[Value, Value]) -> Value:
-    """About how many operations one run of an old region takes. `new` has the values that are known before it."""
-    total = b.value(sum(not isinstance(op, Const) for op in region.ops))
-    for op in region.ops:
-        if isinstance(op, If):
-            total += ops.maximum(*(work_of(b, branch, new) for branch in op.regions))
-        elif isinstance(op, Call):
-            total += op.work
-        elif isinstance(op, (Alloc, Portion)):
-            total += work_of(b, op.body, new)
-        elif op.regions:
-            total += ops.minimum(_trips(b, op, new) * work_of(b, op.body, new), _MUCH)
-    result: Value = ops.minimum(total, _MUCH)
-    return result
-
-
-def _trips(b: Folder, loop: Op, new: dict[Value, Value]) -> Value:
-    rank = {"for": 1, "while": 0}.get(loop.name, len(loop.body.args))
-    bounds = loop.operands[: 2 * rank]
-    if isinstance(loop, Planned) and loop.trips is not None:
-        return b.value(-(-loop.trips // loop.plan.width))
-    if not rank or any(bound not in new for bound in bounds):
-        return b.value(UNKNOWN_TRIPS)
-    return saturated_product(
-        b, [new[stop] - new[start] for start, stop in zip(bounds[:rank], bounds[rank:], strict=True)]
-    )
 
 
 def once_each(region: Region) -> Iterator[Op]:
@@ -54,15 +22,6 @@ def once_each(region: Region) -> Iterator[Op]:
         yield op
         for branch in op.regions if isinstance(op, If) else ():
             yield from once_each(branch)
-
-
-def saturated_product(b: Folder, factors: Sequence[Vector], most: int = _MUCH) -> Value:
-    total = b.value(1)
-    for factor in factors:
-        factor = ops.minimum(ops.maximum(factor, 0), most)
-        is_safe = (total < 2**31) & (factor < 2**31) | (ops.minimum(total, factor) < 2**62 // most)
-        total = ops.minimum(ops.select(is_safe, total * factor, most), most)
-    return total
 
 
 class Parts:

@@ -14,6 +14,7 @@ from functools import partial, reduce
 import numpy as np
 
 from plait import ops
+from plait.analysis.cost import saturated_product
 from plait.ir import Buffer, Function, Op, Region, Value, types_of
 from plait.ir.operations import Access, Activate, Append, Atomic, Deactivate, Parallel, Scatter, Store, Topology
 from plait.ops import Vector
@@ -22,7 +23,7 @@ from plait.passes.core.parts import has_state, is_own_cell, state_of, uses_topol
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.memory.addressing import bounds_of
 from plait.passes.routines.trees import Tree
-from plait.passes.schedule.tasks import identities, once_each, saturated_product
+from plait.passes.schedule.tasks import identities, once_each
 from plait.passes.sparse.cells import Cell
 from plait.passes.sparse.deferral import Log, with_doomed, with_log, with_snapshot
 from plait.storage import Gate

@@ -106,5 +106,5 @@ class _Induction(Rewriter):
         for op in body.ops:
             if op.is_pure and op.results[0] not in changed and any(value in changed for value in op.operands):
                 operands = [changed.get(value, self.new[value]) for value in op.operands]
-                (changed[op.results[0]],) = self.copy(op, operands)
+                changed.update(zip(op.results, self.copy(op, operands), strict=True))
         return changed.get(body.results[0], self.new[body.results[0]])

@@ -19,6 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plait import ops
+from plait.analysis.cost import constant_ranges
 from plait.ir import Buffer, Function, Op, Region, Type, Value, types_of
 from plait.ir.operations import (
     Access,
@@ -39,7 +40,7 @@ from plait.ops import Shape, Vector
 from plait.passes.core.folder import Folder
 from plait.passes.core.options import Machine, Report
 from plait.passes.core.prune import prune
-from plait.passes.values.sizes import constant_ranges, is_tiny, is_worth_unrolling
+from plait.passes.values.sizes import is_tiny, is_worth_unrolling
 
 Pieces = Sequence[Value]
 """One value's elements, in row-major order."""
@@ -197,7 +198,7 @@ class _Unroller:
         results = [self.piece(op, operands) for operands in (zip(*columns, strict=True) if columns else [()])]
         if op.name in _ARITHMETIC and op.results[0].dtype == ops.FLOAT64 and self.changes(results):
             self.report.add(op.site, "computes in float64")
-        return [[piece[0] for piece in results]] if op.results else []
+        return [[piece[slot] for piece in results] for slot in range(len(op.results))]
 
     def transposed(self, access: Access, cuts: Sequence[NDArray[np.intp]]) -> Sequence[Pieces]:
         """Access a tile along its contiguous axis, and transpose it in registers."""
@@ -279,7 +280,7 @@ class _Unroller:
         return trees
 
 
-_ARITHMETIC = frozenset({"add", "sub", "mul", "div", "fma", "sqrt"})
+_ARITHMETIC = frozenset({"add", "sub", "mul", "div", "fma", "sqrt", "composite"})
 
 
 def _call_whole(function: Callable[..., Any], types: Sequence[Type], *elements: Vector) -> Any:

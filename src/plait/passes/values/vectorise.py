@@ -3,22 +3,28 @@
 A value that is the same in all active lanes stays 0-D, and one that varies gains an axis of lanes. Branches and
 loops on varying conditions become masks. Wherever an operation with an effect runs, at least one lane is active.
 
-Assumes that those bodies are 0-D. Guarantees that no `lanes` is left, and that accesses, still in logical
+Composites are expanded here, because their definitions branch too: `log` must not take its slow path for a lane that
+is masked off, and `pow(a, x[i])` should take the logarithm of `a` as a scalar.
+
+Assumes that those bodies are 0-D. Guarantees that no `lanes` or composite is left, and that accesses, still in logical
 coordinates, carry the mask.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from plait import ops
+from plait.analysis import cost
 from plait.analysis.conditions import implied, selected
 from plait.analysis.divergence import diverges, varying_values
 from plait.ir import Function, Op, Region, Type, Value
+from plait.ir.composites import definition
 from plait.ir.machine import Assume, Lanes
-from plait.ir.operations import Access, Atomic, Check, For, If, Load, Print, Scatter, Store, While
+from plait.ir.operations import Access, Atomic, Check, Composite, For, If, Load, Print, Scatter, Store, While
 from plait.ops import Shape, Vector
 from plait.passes.core.identities import splat_of
 from plait.passes.core.rewrite import Rewriter
@@ -43,7 +49,9 @@ class _Vectoriser(Rewriter):
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
         if isinstance(op, Lanes):
-            return self.lanes(op, *operands)
+            return self.lanes(op.body, *operands)
+        if isinstance(op, Composite):
+            return self.expand(op, operands)
         if not self.shape:
             return self.copy(op, operands)
         if op.regions:
@@ -73,16 +81,31 @@ class _Vectoriser(Rewriter):
         pairs = zip(self.b.values(values), olds, strict=True)
         return [self.widen(value) if old in self.varying else value for value, old in pairs]
 
-    def lanes(self, op: Op, mask: Value, *index: Value) -> Sequence[Value]:
-        body = op.body
-        self.shape = mask.shape
-        self.varying = varying_values(body, (arg for arg, value in zip(body.args, index, strict=True) if value.shape))
+    @contextmanager
+    def surveying(self, body: Region, args: Sequence[Value]) -> Iterator[None]:
+        """Find what varies and what is used in a 0-D region, which is about to be inlined with these arguments."""
+        outer = self.varying, self.used
+        self.varying = varying_values(body, (old for old, new in zip(body.args, args, strict=True) if new.shape))
         self.used = {*body.results}
         for inner in body.walk():
             self.used.update(inner.operands, *(region.results for region in inner.regions))
-        results = self.guarded(mask, body, *index)
+        yield
+        self.varying, self.used = outer
+
+    def lanes(self, body: Region, mask: Value, *args: Value) -> Sequence[Value]:
+        self.shape = mask.shape
+        with self.surveying(body, args):
+            results = self.guarded(mask, body, *args)
         self.shape = ()
         return results
+
+    def expand(self, op: Composite, operands: Sequence[Value]) -> Sequence[Value]:
+        body = definition(op)
+        if shape := op.results[0].shape:  # a register of a tile, whose elements become the lanes
+            args = [operand if (scalar := splat_of(operand)) is None else scalar for operand in operands]
+            return self.lanes(body, *self.b.values([np.ones(shape, bool), *args]))
+        with self.surveying(body, operands):
+            return self.inline(body, *operands)
 
     def masked(self, mask: Vector, region: Region, *args: Value) -> list[Value]:
         outer, self.mask = self.mask, mask
@@ -97,7 +120,7 @@ class _Vectoriser(Rewriter):
             return [self.widen(result) for result in self.masked(mask, region, *args)]
 
         most = _CHEAP_IN_MASK if any(isinstance(op, Store) and op.exclusive for op in region.ops) else _CHEAP
-        if len(region.ops) <= most and all(_is_cheap(op) for op in region.ops):
+        if all(count < most and _is_cheap(op) for count, op in enumerate(cost.expanded(region))):
             return run()
         return self.b.when(self.b.any(mask), run, lambda: [np.zeros(self.shape, r.dtype) for r in region.results])
 
