@@ -28,7 +28,7 @@ SOURCE = """
     @pt.kernel
     def apply(x, n):
         total = 0.0
-        for i in pt.grid(n):
+        for i in range(n):
             assert x[i] >= 0, f"{x[i]} is negative"
             total += helper(x[i]) * GAIN
         print("summed", n)
@@ -98,12 +98,13 @@ def test_kernels_on_trees_and_tiles_are_cached(program, compiled):
                 counts[x[i, j]] += 1
                 x.deactivate((i, j))
     """
-    for _ in range(2):
+    for is_first in True, False:
         x, y = (pt.field(pt.root.pointer("ij", 4).dense("ij", 8), np.int32) for _ in range(2))
         x[3, 3], counts = 6, pt.field(pt.root.dense("i", 2).dense("i", 4), np.int32)
+        compiled.clear()
         program(source).mix(x, y, counts)
         assert (y[4, 3], counts[0], counts[6]) == (3, 63, 1)
-    assert compiled == ["mix"]
+        assert bool(compiled) is is_first
 
 
 @pytest.mark.parametrize("old, new, expected", [("v + 1", "v + 2", 195), ("v + 1", "v - 1", 105), ("= 3", "= 4", 220)])

@@ -176,6 +176,20 @@ LINKING = [f"--section-start=.image={IMAGE:#x}", "--unresolved-symbols=ignore-al
 TOOLS = ["aarch64-linux-gnu-as", "aarch64-linux-gnu-ld", "qemu-aarch64"]
 
 
+def compile_ahead(lowered, target, folder, name):
+    """Write the object files of a function and of all its versions, whose slots the linker then fills."""
+    emitted, objects = emit.emit(lowered, target), [f"{name}.o"]
+    names = [f"{name}_{slot}" for slot in range(len(emitted.versions))]
+    slots = ", ".join(f"{{ptr, ptr}} {{ptr @{each}, ptr null}}" for each in names)
+    text = emitted.text.replace("@kernel(", f"@{name}(").replace("@first_site =", "@first_site = internal")
+    text = re.sub("@slots = .*", f"@slots = internal global [{len(names)} x {{ptr, ptr}}] [{slots}]", text)
+    for each, version in zip(names, emitted.versions, strict=True):
+        text += f"declare i32 @{each}(ptr, ptr, i64)\n"
+        objects += compile_ahead(lower(version, target.machine, Report()), target, folder, each)
+    (folder / objects[0]).write_bytes(generator.compile_object(text, target))
+    return objects
+
+
 @pytest.mark.skipif(not all(map(shutil.which, TOOLS)), reason="needs qemu-user and binutils-aarch64-linux-gnu")
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_aarch64_gives_the_same_bits(kernel, tmp_path, monkeypatch):
@@ -194,11 +208,11 @@ def test_aarch64_gives_the_same_bits(kernel, tmp_path, monkeypatch):
     block = struct.pack(f"{len(words)}q", *words).ljust(room, b"\0")
     (tmp_path / "image.bin").write_bytes(block + x.tobytes() + y.tobytes())
     (tmp_path / "start.s").write_text(START)
-    (tmp_path / "kernel.o").write_bytes(generator.compile_object(emit.emit(function, target).text, target))
+    objects = compile_ahead(function, target, tmp_path, "kernel")
     (tmp_path / "runtime.o").write_bytes(generator.compile_object(pool.runtime_text(is_x86=False), target))
     for command in (
         [TOOLS[0], "start.s", "-o", "start.o"],
-        [TOOLS[1], *LINKING, "start.o", "kernel.o", "runtime.o", "-o", "main"],
+        [TOOLS[1], *LINKING, "start.o", *objects, "runtime.o", "-o", "main"],
         [TOOLS[2], "main"],
     ):
         image = subprocess.run(command, cwd=tmp_path, check=True, stdout=subprocess.PIPE).stdout

@@ -7,7 +7,7 @@ import numpy as np
 import plait as pt
 from plait.backend.cpu import compiler, targets
 from plait.backend.cpu.program import Program
-from plait.ir import FieldParam, Function
+from plait.ir import FieldParam, Function, Region
 from plait.passes.core.folder import Folder
 from plait.passes.memory.overlap import are_apart
 from plait.passes.values.legalise import legalise
@@ -16,7 +16,7 @@ from plait.passes.values.legalise import legalise
 def are_found_apart(first, second):
     b, fields = Folder(), [pt.asfield(first), pt.asfield(second)]
     params = tuple(FieldParam(number, "x", field._type) for number, field in enumerate(fields))
-    b.declare(params)
+    b.declare(Function("apart", params, Region(())))
     body = b.nest("task", (), lambda: [are_apart(b, params[:1], params[1:], may_interleave=True)])
     function = legalise(Function("apart", params, body), targets.host().machine)
     return bool(Program(function, compiler.compile_lowered(function, targets.host()))(fields, [])[0])

@@ -16,7 +16,7 @@ def watching(visit):
 
     def watched(stages):
         def run(function, *options):
-            visit(function, Stage.SOURCE)
+            visit(function, getattr(function, "stage", Stage.SOURCE))
             for stage, lowered in stages(function, *options):
                 visit(lowered, stage)
                 yield stage, lowered

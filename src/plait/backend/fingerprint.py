@@ -9,7 +9,9 @@ import io
 import pickle
 from typing import Any
 
-from plait.ir import FieldParam, Function, Region, Site, Value
+import numpy as np
+
+from plait.ir import Builder, FieldParam, Function, Region, Site, Value
 from plait.ops import CompositeFunction
 
 
@@ -67,6 +69,12 @@ class _Lender(pickle.Pickler):
 
     def persistent_id(self, value: Any) -> int | None:
         return self._numbers.get(value) if isinstance(value, Site) or callable(value) else None
+
+    def reducer_override(self, value: Any) -> Any:
+        """IR leaves its builder behind, and its dtypes come back as NumPy's own objects."""
+        if isinstance(value, Builder):
+            return Builder, ()
+        return (np.dtype, (value.type,)) if isinstance(value, np.dtype) else NotImplemented
 
 
 class _Borrower(pickle.Unpickler):

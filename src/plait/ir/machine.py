@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from plait._lightclass import lightclass
 from plait.ir.nodes import (
     Buffer,
     Effect,
@@ -204,6 +205,23 @@ class Grow(Op, names="grow", effect=Effect.WRITE, stages=_CPU):
 
     group: Value = operand(0)
     count: Value = operand(1)
+
+
+@lightclass(eq=False)
+class Version(Function):
+    """A branch of a kernel as a function of its own, which is compiled when it first runs."""
+
+    stage: Stage = Stage.LOOPS
+    """How far it had been lowered when it was outlined."""
+    is_cold: bool = False
+    growing: frozenset[int] | None = None
+    """That of the launch around it, if there is one."""
+
+
+class Invoke(Op, names="invoke", effect=Effect.WRITE, stages=_CPU):
+    """Gives the results of a version on its operands. The version may touch any buffer, and may fail."""
+
+    version: Version
 
 
 # More accesses in logical coordinates

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from plait.ir.nodes import Buffer, Effect, FieldParam, Op, Stage, Value, Values, operand, operands
+from plait.ir.nodes import Buffer, Effect, FieldParam, Op, Region, Stage, Value, Values, operand, operands
 from plait.ops import PRIMITIVES, CompositeFunction, Shape, kind
 
 # Values
@@ -204,7 +204,11 @@ class If(Op, names="if", effect=Effect.INERT, stages=Stage.ANY):
 
     condition: Value = operand(0)
     likely: bool | None = None
-    """If this is given, the other branch is cold."""
+
+    @property
+    def cold(self) -> Region | None:
+        """The branch that is not `likely`, if that is given."""
+        return None if self.likely is None else self.regions[self.likely]
 
 
 class Loop(Op, effect=Effect.INERT, stages=Stage.ANY):

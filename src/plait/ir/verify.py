@@ -122,6 +122,8 @@ def _has_right_types(op: Op) -> bool:
         case m.Call():
             words = [Type(type.dtype) for type in given]
             return (words, results) == (types_of(op.routine.body.args), types_of(op.routine.body.results))
+        case m.Invoke():
+            return (given, results) == (types_of(op.version.body.args), types_of(op.version.body.results))
         case o.If():
             return given == [_FLAG] and regions_are(2, (), results)
         case o.For():

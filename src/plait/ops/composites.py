@@ -32,6 +32,9 @@ class CompositeFunction:
     def __repr__(self) -> str:
         return self.name
 
+    def __reduce__(self) -> str:
+        return self.definition.__qualname__  # pickled by name, like a function
+
     def __call__(self, *arguments: Argument) -> Any:
         entries = _entries(arguments)
         if (tracer := tracer_of(*entries)) is None:

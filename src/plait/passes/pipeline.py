@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 
 from plait.ir import Function, Stage
+from plait.ir.machine import Version
 from plait.ir.operations import Parallel, Scatter
 from plait.passes.core.options import Machine, Report
+from plait.passes.core.outline import outline_versions
 from plait.passes.core.parts import uses_topology
 from plait.passes.loops.carry import carry_stores
 from plait.passes.loops.expand import expand_loops
@@ -32,26 +34,28 @@ def lower(function: Function, machine: Machine, report: Report) -> Function:
 
 
 def stages(function: Function, machine: Machine, report: Report) -> Iterator[tuple[Stage, Function]]:
-    """The function after each pass, with the stage that it has reached."""
+    """The function after each pass, with the stage that it has reached. A version resumes where it was outlined."""
     loops, tasks, lowered = Stage.LOOPS, Stage.TASKS, Stage.MACHINE
-    yield loops, (function := unroll(function, machine, report))  # n-D values to elements or registers
-    yield loops, (function := fission(function, report))  # lanes for the loop around a column sum
-    yield loops, (function := parallelise(function, report))  # serial loops that could be parallel
-    yield loops, (function := carry_stores(function))  # recurrences through registers
-    yield loops, (function := simplify_induction(function))  # the counters of `while` loops, apart from their exits
-    yield loops, (function := collapse(function))  # packed rows as one
-    yield loops, (function := _lower_topology(function))  # masks, lists and deactivation to plain accesses
-    yield loops, (function := plan(function, machine, report))  # boxes and lanes for each parallel loop
-    yield loops, (function := _order_reductions(function, machine, report))  # float sums through tiles of scratch
-    yield (
-        loops,
-        (function := _divide_scatters(function, machine, report)),
-    )  # chunks with their own cells, copies or logs
-    yield loops, (function := plan(function, machine, Report()))  # the loops that those two have added
-    yield loops, (function := partition(function))  # a version of its body without checks
-    yield loops, (function := hold_cells(function))  # an iteration's own cells in registers
-    yield loops, (function := sink_stores(function))  # one store for both branches of an `if`
-    yield tasks, (function := expand_loops(function, machine))  # tasks and serial loops
+    start = function.stage if isinstance(function, Version) else Stage.SOURCE
+    if start is Stage.SOURCE:
+        yield loops, (function := unroll(function, machine, report))  # n-D values to elements or registers
+        yield loops, (function := fission(function, report))  # lanes for the loop around a column sum
+        yield loops, (function := parallelise(function, report))  # serial loops that could be parallel
+        yield loops, (function := carry_stores(function))  # recurrences through registers
+        yield loops, (function := simplify_induction(function))  # the counters of `while` loops
+        yield loops, (function := collapse(function))  # packed rows as one
+        yield loops, (function := _lower_topology(function))  # masks, lists and deactivation to plain accesses
+        yield loops, (function := plan(function, machine, report))  # boxes and lanes for each parallel loop
+        yield loops, (function := _order_reductions(function, machine, report))  # float sums through tiles of scratch
+        yield loops, (function := _divide_scatters(function, machine, report))  # chunks with own cells, copies or logs
+        yield loops, (function := plan(function, machine, Report()))  # the loops that those two have added
+    if start is not tasks:
+        yield loops, (function := outline_versions(function, loops))  # each choice among loops, for later
+        yield loops, (function := partition(function))  # a version of its body without checks
+        yield loops, (function := hold_cells(function))  # an iteration's own cells in registers
+        yield loops, (function := sink_stores(function))  # one store for both branches of an `if`
+        yield tasks, (function := expand_loops(function, machine))  # tasks and serial loops
+    yield tasks, (function := outline_versions(function, tasks))  # large edges and streaming loops, for later
     yield tasks, (function := vectorise(function))  # iterations to lanes, branches to masks
     yield tasks, (function := bundle_accesses(function))  # the neighbours of a gather or scatter together
     yield lowered, (function := lower_accesses(function, machine, report))  # coordinates to addresses

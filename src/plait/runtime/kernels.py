@@ -2,11 +2,10 @@
 
 import contextlib
 import functools
-import gc
 import inspect
 import os
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, overload
 
 from plait._floatmode import default_float_mode
@@ -117,7 +116,7 @@ class Kernel(Inlined):
         for specialisation in (known := self._specialisations):
             if operands := specialisation.match(self._function, arguments):
                 return specialisation, operands
-        with targets.compiling, room_to_compile(), _without_collections():
+        with targets.compiling, room_to_compile():
             if known is not self._specialisations:
                 return self._specialise(arguments)
             translation, operands = translate(self._function, arguments, self._history, self._fastmath)
@@ -174,20 +173,8 @@ def _binder(function: types.FunctionType) -> Callable[..., tuple[Any, ...]]:
     return bind  # type: ignore[no-any-return]
 
 
-@contextlib.contextmanager
-def _without_collections() -> Iterator[None]:
-    """Compiling makes many objects, and each full collection that they set off walks the user's whole heap."""
-    was_enabled = gc.isenabled()
-    try:
-        gc.disable()
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 def _compile(specialisation: Specialisation, target: str) -> targets.Runner:
-    with targets.compiling, room_to_compile(), _without_collections():
+    with targets.compiling, room_to_compile():
         if target not in specialisation.runners:
             translation = specialisation.translation
             specialisation.runners[target] = targets.runner(translation.function, target, translation.writes)

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import itertools
 import mmap
 import os
@@ -117,17 +118,24 @@ def room_to_compile(size: int = 0) -> Iterator[None]:
     """Raise MemoryError unless a step of compiling, which takes about `size` bytes, has room to spare.
 
     Running out on the way is no alternative: LLVM then aborts the process, and an import fails with some other error.
+    The garbage collector is held off meanwhile, since each full collection would walk the user's whole heap.
     """
     limit = address_limit()
     advice = f", or raise the process's limit of {limit >> 20:,} MB (ulimit -v or -d)" if limit else ""
     message = f"too little memory is left to compile a kernel; free some{advice}"
     if not can_reserve(size + _ROOM_TO_COMPILE):
         raise MemoryError(message)
+    collects = gc.isenabled()
     try:
+        if collects:  # if not, another thread may be about to enable it
+            gc.disable()
         yield
     except MemoryError as error:
         error.args = error.args or (message,)
         raise
+    finally:
+        if collects:
+            gc.enable()
 
 
 def address_limit() -> int | None:

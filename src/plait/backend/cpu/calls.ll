@@ -1,4 +1,4 @@
-; Where a running kernel meets Python: the way in, `print`, memory for trees, and signals.
+; Where a running kernel meets Python: the way in, `print`, versions, memory for trees, and signals.
 ; `pool.py` appends this to `runtime.ll`.
 ;
 ; Nothing unwinds. An exception of Python's waits in the call block, where it also tells every task to stop.
@@ -12,13 +12,16 @@ declare void @PyErr_Clear()
 declare void @PyErr_Fetch(ptr, ptr, ptr)
 declare void @PyErr_Restore(ptr, ptr, ptr)
 declare ptr @PyObject_CallFunction(ptr, ptr, ...)
+declare ptr @PyObject_CallNoArgs(ptr)
 declare ptr @PyObject_CallMethod(ptr, ptr, ptr, ...)
+declare ptr @PyLong_AsVoidPtr(ptr)
 declare i64 @PyLong_AsLongLong(ptr)
 declare i32 @PyThread_get_thread_ident()
 declare void @Py_DecRef(ptr)
 declare i32 @timespec_get(ptr, i32)
 
 %Exception = type { ptr, ptr, ptr }  ; type, value, traceback
+%Slot = type { ptr, ptr }            ; a version's code or null, and a Python function that gives its address
 
 @plait_main_thread = global i32 0  ; the low bits of its identity, which is all that there is on some systems
 @polled = internal global i32 0    ; the tick of the clock in which that thread last looked for signals
@@ -49,6 +52,9 @@ back:
   %stopped = call i1 @is_stopped(ptr %call)
   br i1 %stopped, label %raise, label %done
 raise:
+  %record.at = getelementptr i64, ptr %call, i64 $call_record
+  %record = load i64, ptr %record.at
+  call void @plait_release(i64 %record)
   %exception.at = getelementptr i64, ptr %call, i64 $call_exception
   %exception = load %Exception, ptr %exception.at
   %type = extractvalue %Exception %exception, 0
@@ -103,6 +109,46 @@ release:
   br label %done
 done:
   ret void
+}
+
+; Run a version, which is compiled first if no thread has come here before. Gives 1 if the call must stop.
+define i32 @plait_invoke(ptr %slot, ptr %environment, ptr %call, i64 %task) {
+entry:
+  %known = load atomic ptr, ptr %slot acquire, align 8
+  %missing = icmp eq ptr %known, null
+  br i1 %missing, label %ask, label %run
+run:
+  %status = tail call i32 %known(ptr %environment, ptr %call, i64 %task)
+  ret i32 %status
+ask:
+  %outcome = tail call i32 @compile_and_invoke(ptr %slot, ptr %environment, ptr %call, i64 %task)
+  ret i32 %outcome
+}
+
+define internal i32 @compile_and_invoke(ptr %slot, ptr %environment, ptr %call, i64 %task) {
+entry:
+  %stopped = call i1 @is_stopped(ptr %call)
+  br i1 %stopped, label %failed, label %compile
+compile:
+  %function.at = getelementptr %Slot, ptr %slot, i32 0, i32 1
+  %function = load ptr, ptr %function.at
+  %gil = call i32 @PyGILState_Ensure()
+  %result = call ptr @PyObject_CallNoArgs(ptr %function)
+  %raised = icmp eq ptr %result, null
+  br i1 %raised, label %stop, label %run
+stop:
+  call void @stop(ptr %call)
+  call void @PyGILState_Release(i32 %gil)
+  br label %failed
+failed:
+  ret i32 1
+run:
+  %code = call ptr @PyLong_AsVoidPtr(ptr %result)
+  call void @Py_DecRef(ptr %result)
+  call void @PyGILState_Release(i32 %gil)
+  store atomic ptr %code, ptr %slot release, align 8
+  %status = call i32 %code(ptr %environment, ptr %call, i64 %task)
+  ret i32 %status
 }
 
 ; `group.grow(count)` of a tree's `PoolGroup`, or 0. A signal handler may raise in there. That stops the call, but the

@@ -1,6 +1,6 @@
 """The block of 8-byte words through which Python and a compiled kernel talk.
 
-the `Call` header | each field's words | arguments | results | the values of a failed check
+the `Call` header | each field's words | arguments | results
 """
 
 from collections.abc import Callable, Sequence
@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from plait.ir import Function, Site, Type
+from plait.ir import Function, Site, Type, Value
 from plait.ops import Vector
 from plait.storage.fieldtype import Word
 
-ENTRY = "kernel"
+ENTRY, FIRST_SITE, SLOTS = "kernel", "first_site", "slots"
+"""An object file exports its function, the number of its first message, and a slot for each version."""
 WORD = 8
 
 
@@ -26,7 +27,7 @@ class Call(IntEnum):
     SITE = 2
     """Which check that was."""
     RECORD = 3
-    """The byte at which its values start."""
+    """The address of its values, which Python releases; or 0 if no memory was left for them."""
     PRINTER = 4
     """A Python function of a site's number and the address of its values."""
     EXCEPTION = 5
@@ -42,7 +43,7 @@ class Frame:
         sizes = (Word.EXTENT.of(field.type.rank) for field in function.fields)
         *self.fields, self.arguments = accumulate(sizes, initial=len(Call))
         self.results = self.arguments + len(function.body.args)
-        self.record = self.results + len(function.body.results)
+        self.size = self.results + len(function.body.results)
 
 
 class Message(NamedTuple):
@@ -62,15 +63,17 @@ class Compiled(NamedTuple):
     frame: Frame
     messages: Sequence[Message]
     """By the numbers that the code reports."""
+    versions: Sequence[Any]
+    """Those that the code invokes, by slot. The cache holds them pickled."""
 
 
-def header(frame: Frame, printer: Callable[[int, int], None]) -> list[int]:
+def header(printer: Callable[[int, int], None]) -> list[int]:
     """The first words of a new block. The caller keeps `printer` alive."""
-    words = {Call.TASK: -1, Call.RECORD: frame.record * WORD, Call.PRINTER: id(printer)}
+    words = {Call.TASK: -1, Call.PRINTER: id(printer)}
     return [words.get(word, 0) for word in Call]
 
 
-def places(types: Sequence[Type]) -> list[int]:
+def places(types: Sequence[Type | Value]) -> list[int]:
     """The byte at which each of some values is recorded, and then the end."""
     return list(accumulate((-(-prod(t.shape) * t.dtype.itemsize // WORD) * WORD for t in types), initial=0))
 

@@ -1,11 +1,11 @@
 """From the front end's IR to an object file. This module loads the passes, so a hit in the cache never imports it."""
 
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from plait.backend.cpu import versions
 from plait.backend.cpu.calls import Compiled, Frame, Message
 from plait.backend.cpu.emit import emit
 from plait.backend.cpu.targets import Target
@@ -15,12 +15,8 @@ from plait.ir import FieldParam, Function, Op, types_of
 from plait.ir.operations import Check, Print
 from plait.passes.core.options import Report
 from plait.passes.pipeline import lower
-from plait.storage.system import before_fork
 
 _MORE_FRAMES = 3000
-_limit_lock = threading.RLock()
-
-before_fork(_limit_lock)
 
 
 class Listing(NamedTuple):
@@ -30,27 +26,30 @@ class Listing(NamedTuple):
 
 
 def listing(function: Function, target: Target) -> Listing:
-    report = Report()
+    """The kernel and all its versions, each a module of its own."""
+    report, functions, texts = Report(), [function], list[str]()
     with room_to_recurse():
-        text = emit(lower(function, target.machine, report), target).text
-    return Listing(text, generator.assemble(text, target), str(report))
+        for each in functions:
+            emitted = emit(lower(each, target.machine, report), target)
+            functions += emitted.versions
+            texts.append(emitted.text)
+    return Listing("\n".join(texts), "\n".join(generator.assemble(text, target) for text in texts), str(report))
 
 
 def compile_anew(function: Function, target: Target) -> Compiled:
-    with room_to_recurse():
-        return compile_lowered(lower(function, target.machine, Report(is_read=False)), target)
+    return compile_lowered(lower(function, target.machine, Report(is_read=False)), target)
 
 
 def compile_lowered(lowered: Function, target: Target) -> Compiled:
     emitted = emit(lowered, target)
     code = generator.compile_object(emitted.text, target)
-    return Compiled(code, Frame(lowered), tuple(map(message_of, emitted.sites)))
+    return Compiled(code, Frame(lowered), tuple(map(message_of, emitted.sites)), emitted.versions)
 
 
 @contextmanager
 def room_to_recurse() -> Iterator[None]:
     """The passes take several times the frames of the front end for each level of a long `elif` chain."""
-    with _limit_lock:
+    with versions.lock:
         limit = sys.getrecursionlimit()
         sys.setrecursionlimit(limit + _MORE_FRAMES)
         try:

@@ -1,7 +1,8 @@
 """Lowered IR to an LLVM module: control flow, tasks, and the call block.
 
-The serial part is `i32 kernel(call)`, and each launch is `i32 task(environment, call, task)`. Nothing unwinds: a
-failed check records itself in the call block, and every function on the way returns 1.
+The serial part is `i32 kernel(call)`, and each launch is `i32 task(environment, call, task)`. A version is a
+module of its own, whose `kernel` is like a task and leaves its results in the environment. Nothing unwinds: a failed
+check records itself in the call block, and every function on the way returns 1.
 """
 
 from collections.abc import Sequence
@@ -9,52 +10,74 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from plait.backend.cpu import memory, polling
-from plait.backend.cpu.calls import ENTRY, WORD, Frame, places
+from plait.backend.cpu.calls import ENTRY, FIRST_SITE, SLOTS, WORD, Frame, places
 from plait.backend.cpu.masks import mask_bits
 from plait.backend.cpu.polling import Payment
 from plait.backend.cpu.targets import Target
 from plait.backend.llvm import arithmetic
 from plait.backend.llvm.control import SURE, WEIGHTS, Control
 from plait.backend.llvm.writer import Module, Writer
-from plait.ir import FieldParam, Function, Op, Value, types_of
-from plait.ir.machine import Alloc, Call, Launch, Share, WordOf, Write
+from plait.ir import FieldParam, Function, Op, Value
+from plait.ir.machine import Alloc, Call, Invoke, Launch, Share, Version, WordOf, Write
 from plait.ir.operations import Bound, Check, For, Print
 from plait.storage.fieldtype import Word
 
 LOWERINGS = arithmetic.LOWERINGS | memory.LOWERINGS
+
+_TASK = "ptr %environment, ptr %call, i64 %task"
+_SLOT = "{ptr, ptr}"
 
 
 class Emitted(NamedTuple):
     text: str
     sites: Sequence[Op]
     """The checks and prints, by the numbers that the code reports."""
+    versions: Sequence[Version]
+    """By slot."""
+
+
+class _Unit(NamedTuple):
+    """What the functions of one module share."""
+
+    module: Module
+    frame: Frame
+    sites: list[Op]
+    versions: list[Version]
 
 
 def emit(function: Function, target: Target) -> Emitted:
     module = Module(target, target.machine, function.fastmath, mask_bits(function.body, target))
-    frame, sites, body = Frame(function), list[Op](), function.body
-    emitter = _Emitter(module, frame, sites, task="0")
-    for position, arg in enumerate(body.args, frame.arguments):
-        memory.load(emitter.w, arg, emitter.at("%call", position * WORD))
-    emitter.run(body)
-    for position, result in enumerate(body.results, frame.results):
-        memory.store(emitter.w, result, emitter.at("%call", position * WORD))
+    unit, body = _Unit(module, Frame(function), [], []), function.body
+    if isinstance(function, Version):
+        emitter, signature = _Emitter(unit, task="%task"), _TASK
+        emitter.unpack(body.args, "%environment")
+        emitter.run(body)
+        emitter.pack(body.results, "%environment")
+    else:
+        emitter, signature = _Emitter(unit, task="0"), "ptr %call"
+        for position, arg in enumerate(body.args, unit.frame.arguments):
+            memory.load(emitter.w, arg, emitter.at("%call", position * WORD))
+        emitter.run(body)
+        for position, result in enumerate(body.results, unit.frame.results):
+            memory.store(emitter.w, result, emitter.at("%call", position * WORD))
     emitter.w.do("ret i32 0")
     bits = target.machine.register_bits
     attributes = f'attributes #0 = {{ nounwind "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}" }}'
-    parts = [emitter.w.finish(f"i32 @{ENTRY}(ptr %call)"), *module.definitions.values(), attributes]
-    return Emitted("\n\n".join(parts) + "\n", sites)
+    slots = f"@{SLOTS} = global [{len(unit.versions) + 1} x {_SLOT}] zeroinitializer"
+    parts = [emitter.w.finish(f"i32 @{ENTRY}({signature})"), *module.definitions.values()]
+    parts += f"@{FIRST_SITE} = global i64 0", slots, attributes
+    return Emitted("\n\n".join(parts) + "\n", unit.sites, unit.versions)
 
 
 class _Emitter(Control):
-    def __init__(self, module: Module, frame: Frame, sites: list[Op], task: str, *, polls: bool = True) -> None:
-        self.w = Writer(module)
+    def __init__(self, unit: _Unit, task: str, *, polls: bool = True) -> None:
+        self.w = Writer(unit.module)
         self.polls = polls
         self.depth = 0
         """How many loops are open."""
         self.w.do("%fuel = alloca i64")
         self.w.do(f"store i64 {polling.FIRST_FUEL}, ptr %fuel")
-        self.frame, self.sites, self.task = frame, sites, task
+        self.unit, self.task = unit, task
         self.scratches: list[str] = []
         """What a failure must release on its way out."""
 
@@ -69,7 +92,8 @@ class _Emitter(Control):
         match op:
             case WordOf(buffer=FieldParam() as field) | Bound(buffer=FieldParam() as field):
                 position = op.position if isinstance(op, WordOf) else Word[op.name.upper()].of(op.axis)
-                memory.load(w, op.results[0], self.at("%call", (self.frame.fields[field.position] + position) * WORD))
+                position += self.unit.frame.fields[field.position]
+                memory.load(w, op.results[0], self.at("%call", position * WORD))
             case WordOf():  # an allocation is held as its address
                 w.names[op.results[0]] = w.names[op.buffer]
             case Share():
@@ -83,6 +107,8 @@ class _Emitter(Control):
                 self.launch(op)
             case Call():
                 self.call(op)
+            case Invoke():
+                self.invoke(op)
             case Alloc():
                 self.scratch(op)
             case _:
@@ -183,21 +209,25 @@ class _Emitter(Control):
         self.give_up(self.unless(w.let(f"icmp eq i32 {w.call('plait_poll', 'i32', [('ptr', '%call')])}, 0")))
         return [w.let(f"load volatile {type}, ptr {place}, align 1") for type, place in zip(types, places, strict=True)]
 
-    def pack(self, values: Sequence[Value]) -> str:
-        """Store values side by side on the stack."""
-        starts = places(types_of(values))
-        room = self.w.outgoing(starts[-1])
+    def pack(self, values: Sequence[Value], room: str | None = None) -> str:
+        """Store values side by side, by default on the stack."""
+        starts = places(values)
+        room = room or self.w.outgoing(starts[-1])
         for value, start in zip(values, starts, strict=False):
             memory.store(self.w, value, self.at(room, start))
         return room
 
+    def unpack(self, values: Sequence[Value], room: str) -> None:
+        for value, start in zip(values, places(values), strict=False):
+            memory.load(self.w, value, self.at(room, start))
+
     def record(self, op: Op, values: Sequence[Value]) -> list[tuple[str, str]]:
         """The site's number, its values and their size."""
-        self.sites.append(op)
+        self.unit.sites.append(op)
         return [
-            ("i64", str(len(self.sites) - 1)),
+            ("i64", self.w.let(f"add i64 {self.w.let(f'load i64, ptr @{FIRST_SITE}')}, {len(self.unit.sites) - 1}")),
             ("ptr", self.pack(values)),
-            ("i64", str(places(types_of(values))[-1])),
+            ("i64", str(places(values)[-1])),
         ]
 
     def give_up(self, fine: str) -> None:
@@ -214,25 +244,33 @@ class _Emitter(Control):
     def launch(self, op: Op) -> None:
         w, (body,) = self.w, op.regions
         captured = body.free_values()
-        inner = _Emitter(w.module, self.frame, self.sites, task="%task")
+        inner = _Emitter(self.unit, task="%task")
         inner.w.names[body.args[0]] = "%task"
-        for value, start in zip(captured, places(types_of(captured)), strict=False):
-            memory.load(inner.w, value, inner.at("%environment", start))
+        inner.unpack(captured, "%environment")
         inner.run(body)
-        if any(write.stream for write in body.find(Write)):
+        if w.module.target.is_x86 and (body.find(Invoke) or any(write.stream for write in body.find(Write))):
             inner.w.call("llvm.x86.sse.sfence", "void", [])  # streaming stores are not ordered by the pool's atomics
         inner.w.do("ret i32 0")
         name = w.fresh("task")
-        w.module.definitions[name] = inner.w.finish(f"internal i32 @{name}(ptr %environment, ptr %call, i64 %task)")
+        w.module.definitions[name] = inner.w.finish(f"internal i32 @{name}({_TASK})")
         arguments = [("ptr", f"@{name}"), ("ptr", self.pack(captured)), ("ptr", "%call"), w.typed(op.operands[0])]
         self.give_up(self.unless(w.let(f"icmp eq i32 {w.call('plait_launch', 'i32', arguments)}, 0")))
+
+    def invoke(self, op: Invoke) -> None:
+        w = self.w
+        slot = w.let(f"getelementptr {_SLOT}, ptr @{SLOTS}, i64 {len(self.unit.versions)}")
+        self.unit.versions.append(op.version)
+        room = w.outgoing(places(op.results)[-1])
+        arguments = [("ptr", slot), ("ptr", self.pack(op.operands)), ("ptr", "%call"), ("i64", self.task)]
+        self.give_up(self.unless(w.let(f"icmp eq i32 {w.call('plait_invoke', 'i32', arguments)}, 0")))
+        self.unpack(op.results, room)
 
     def call(self, op: Call) -> None:
         w, routine = self.w, op.routine
         result = "i64" if op.results else "void"
         name = w.module.routines.setdefault(routine, f"{routine.name}.{len(w.module.routines)}")
         if name not in w.module.definitions:
-            inner = _Emitter(w.module, self.frame, self.sites, task="0", polls=False)
+            inner = _Emitter(self.unit, task="0", polls=False)
             inner.w.names.update((arg, inner.w.fresh()) for arg in routine.body.args)
             inner.run(routine.body)
             inner.w.do(f"ret {result} {' '.join(map(inner.w.get, routine.body.results))}")

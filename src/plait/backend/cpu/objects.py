@@ -3,7 +3,7 @@
 import contextlib
 import pickle
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import llvmlite
 import numpy as np
@@ -17,19 +17,35 @@ from plait.ir import Function
 T = TypeVar("T")
 
 
-def cached(function: Function, target: Target, make: Callable[[], T], device: str = "") -> T:
-    """`make()`, which compiles a function for a CPU, and perhaps for a device beside it."""
-    fingerprint = cache.folder() and Fingerprint(function)
-    key = fingerprint and _key(fingerprint.bytes, target, device)
-    if fingerprint and key and (entry := cache.read(key)):
-        found: T = fingerprint.loads(entry)
-        return found
-    compiled = make()
-    if fingerprint and key:
-        # A pass that words an error with a local function, which has no name to pickle, only costs the entry.
-        with contextlib.suppress(pickle.PicklingError, AttributeError):
-            cache.write(key, fingerprint.dumps(compiled))
-    return compiled
+class Entries:
+    """Those of one function for a CPU, and perhaps for a device beside it: the kernel's, and one for each version."""
+
+    def __init__(self, function: Function, target: Target, device: str = "") -> None:
+        self._fingerprint = Fingerprint(function) if cache.folder() else None
+        self._key = self._fingerprint and _key(self._fingerprint.bytes, target, device)
+
+    def fetch(self, make: Callable[[], T], version: bytes = b"") -> T:
+        """What `make()` gives, or has given before."""
+        if not (self._key and (key := cache.key(self._key.encode(), version))):
+            return make()
+        if entry := cache.read(key):
+            found: T = self.thaw(entry)
+            return found
+        made = make()
+        if isinstance(frozen := self.freeze(made), bytes):
+            cache.write(key, frozen)
+        return made
+
+    def freeze(self, value: T) -> T | bytes:
+        """The pickle of a value, if it is to be cached."""
+        if self._fingerprint and self._key:
+            # A pass that words an error with a local function, which has no name to pickle, only costs the entry.
+            with contextlib.suppress(pickle.PicklingError, AttributeError):
+                return self._fingerprint.dumps(value)
+        return value
+
+    def thaw(self, frozen: Any) -> Any:
+        return self._fingerprint.loads(frozen) if self._fingerprint and isinstance(frozen, bytes) else frozen
 
 
 def of_text(text: str) -> bytes:

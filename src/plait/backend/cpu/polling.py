@@ -17,7 +17,7 @@ FUEL = 1 << 20
 _SHORT = 1 << 16
 _MOST_CREDIT = 1 << 28
 """Some tenths of a second."""
-_COSTLY = {"print": 1 << 12, "launch": 1 << 12, "call": 1 << 8}
+_COSTLY = {"print": 1 << 12, "launch": 1 << 12, "call": 1 << 8, "invoke": 1 << 8}
 
 
 class Payment(Enum):

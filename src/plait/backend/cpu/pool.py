@@ -17,6 +17,7 @@ from plait.storage.system import address_limit, after_fork, before_fork, can_res
 SERVICES = (
     "plait_launch",
     "plait_share",
+    "plait_invoke",
     "plait_fail",
     "plait_print",
     "plait_poll",
@@ -141,6 +142,7 @@ class Pool:
         self.services = {name: self._library[name] for name in SERVICES}
         self.enter = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)(self._library["plait_enter"])
         """Calls `kernel(call)` with the GIL released, and gives 1 if a check failed."""
+        self.release = ctypes.PYFUNCTYPE(None, ctypes.c_int64)(self._library["plait_release"])
         self.settings = _Settings.from_address(self._library["plait_settings"])
         self.settings.grain, self.settings.never = GRAIN, _held_lock()
         self.is_ready = ctypes.c_int64(False)

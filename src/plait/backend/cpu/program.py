@@ -11,11 +11,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from plait.backend.cpu import jit, objects
-from plait.backend.cpu.calls import ENTRY, WORD, Call, Compiled, Message, header, places, unpack
+from plait.backend.cpu import objects
+from plait.backend.cpu.calls import WORD, Call, Compiled, Message, header, places, unpack
 from plait.backend.cpu.pool import prepare_pool, ready_pool
-from plait.backend.cpu.targets import find_target
+from plait.backend.cpu.targets import Target, find_target
+from plait.backend.cpu.versions import Code, Compiler
 from plait.ir import Fault, Function, types_of
+from plait.ir.machine import Version
 from plait.ops import Vector
 from plait.storage import Field
 
@@ -31,28 +33,38 @@ def inspect_function(function: Function, target: str) -> "Listing":
 
 def load(function: Function, target: str) -> "Program":
     found = find_target(target, to_run=True)
+    compiler = partial(_compiled, objects.Entries(function, found), found)
+    return Program(function, compiler(function), compiler)
+
+
+def _compiled(entries: objects.Entries, target: Target, source: Function | bytes) -> Compiled:
+    """A kernel or one of its versions. A version that has been through the cache is a pickle, which is also its key."""
 
     def compile_anew() -> Compiled:
         prepare_pool()
         from plait.backend.cpu import compiler
 
-        return compiler.compile_anew(function, found)
+        with compiler.room_to_recurse():
+            compiled = compiler.compile_anew(entries.thaw(source), target)
+            return compiled._replace(versions=[entries.freeze(version) for version in compiled.versions])
 
-    return Program(function, objects.cached(function, found, compile_anew))
+    if isinstance(source, Version):
+        return compile_anew()
+    return entries.fetch(compile_anew, source if isinstance(source, bytes) else b"")
 
 
 class Program:
     """Native code for one function. It may be run from several threads at once."""
 
-    def __init__(self, function: Function, compiled: Compiled) -> None:
-        code, self.frame, self._messages = compiled
-        self._library = jit.load(code, ready_pool().services, [ENTRY])
+    def __init__(self, function: Function, compiled: Compiled, compiler: Compiler | None = None) -> None:
+        self.frame, self._messages = compiled.frame, list[Message]()
+        self._code = Code(compiled, self._messages, compiler)
         self._printer = partial(_print, self._messages)
         self._arguments = types_of(function.body.args)
         self.results = types_of(function.body.results)
-        self.entry = self._library[ENTRY]
-        self.header = header(self.frame, self._printer)
-        self.words = self.frame.record + max((places(each.types)[-1] for each in self._messages), default=0) // WORD
+        self.entry = self._code.entry
+        self.header = header(self._printer)
+        self.words = self.frame.size
         """The size of the call block."""
         self.block_type = ctypes.c_int64 * self.words
         self._start = struct.Struct(f"{self.frame.arguments}q")
@@ -83,9 +95,13 @@ class Program:
         return results
 
     def fault(self, block: bytes, fields: Sequence[Field]) -> Fault:
-        """What the block of a failed call records."""
-        message = self._messages[memoryview(block).cast("q")[Call.SITE]]
-        values = unpack(block[self.frame.record * WORD :], message.types)
+        """What the block of a failed call records. This can be asked only once."""
+        words = memoryview(block).cast("q")
+        message, record = self._messages[words[Call.SITE]], words[Call.RECORD]
+        if not record:
+            return Fault(MemoryError("a check has failed, and no memory is left for its message"), message.site)
+        values = _values_at(record, message)
+        ready_pool().release(record)
         if message.field is not None:
             values.insert(0, fields[message.field])
         return Fault(message.compose(*values), message.site)
@@ -97,5 +113,8 @@ def _strides(shape: Sequence[int]) -> list[int]:
 
 
 def _print(messages: Sequence[Message], site: int, address: int) -> None:
-    compose, types, _, _ = messages[site]
-    print(end=compose(*unpack(ctypes.string_at(address, places(types)[-1]), types)), file=sys.stdout)
+    print(end=messages[site].compose(*_values_at(address, messages[site])), file=sys.stdout)
+
+
+def _values_at(address: int, message: Message) -> list[Vector]:
+    return unpack(ctypes.string_at(address, places(message.types)[-1]), message.types)

@@ -355,9 +355,15 @@ record:
   store i64 %task, ptr %task.at
   %site.at = getelementptr i64, ptr %call, i64 $call_site
   store i64 %site, ptr %site.at
-  %start.at = getelementptr i64, ptr %call, i64 $call_record
-  %start = load i64, ptr %start.at
-  %room = getelementptr i8, ptr %call, i64 %start
+  %record.at = getelementptr i64, ptr %call, i64 $call_record
+  %earlier = load i64, ptr %record.at
+  call void @plait_release(i64 %earlier)
+  %address = call i64 @plait_allocate(i64 %bytes)
+  store i64 %address, ptr %record.at
+  %short = icmp eq i64 %address, 0
+  br i1 %short, label %done, label %copy
+copy:
+  %room = inttoptr i64 %address to ptr
   call void @llvm.memcpy.p0.p0.i64(ptr %room, ptr %values, i64 %bytes, i1 false)
   br label %done
 done:

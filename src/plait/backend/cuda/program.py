@@ -49,7 +49,7 @@ class Program:
 
             return compiler.compile_anew(function, target)
 
-        compiled = objects.cached(function, host(), compile_anew, target.name)
+        compiled = objects.Entries(function, host(), target.name).fetch(compile_anew)
         self._gpu, self._spare = gpu, spare_workspaces(gpu)
         self._needs, self._messages = compiled.needs, compiled.messages
         self.host, self._host_messages = cpu.Program(function, compiled.host), compiled.host.messages

@@ -11,7 +11,8 @@ import numpy as np
 
 from plait.analysis.affine import Form
 from plait.analysis.ranges import Facts, Interval
-from plait.ir import Buffer, Builder, FieldParam, Op, Region, Type, Value, types_of
+from plait.ir import Buffer, Builder, Function, Op, Region, Type, Value, types_of
+from plait.ir.machine import Version
 from plait.ir.nodes import OPERATIONS
 from plait.ir.operations import Check, Composite, Scatter
 from plait.ops import BOOL, INT64, DType, Primitive, Vector, broadcast
@@ -42,6 +43,7 @@ class Folder(Builder):
         self._places: dict[Value, tuple[int, int]] = {}
         self._constants: dict[Hashable, Value] = {}
         self._epoch = 0  # changes whenever memory may have
+        self._starts_cold = self._starts_in_launch = False
 
     @property
     def level(self) -> int:
@@ -50,11 +52,11 @@ class Folder(Builder):
 
     @property
     def is_cold(self) -> bool:
-        return any(scope.kind == "cold" for scope in self._scopes)
+        return self._starts_cold or any(scope.kind == "cold" for scope in self._scopes)
 
     @property
     def is_in_launch(self) -> bool:
-        return any(scope.kind == "task" for scope in self._scopes[1:])
+        return self._starts_in_launch or any(scope.kind == "task" for scope in self._scopes[1:])
 
     def depth(self, value: Value) -> int:
         """The depth of the region that defines a value."""
@@ -68,9 +70,11 @@ class Folder(Builder):
         """Once all is built, only the facts are still of use. The rest would wait for the garbage collector."""
         self._places, self._constants = {}, {}
 
-    def declare(self, fields: Sequence[FieldParam]) -> None:
-        """Make a function's fields usable everywhere."""
-        self._define(fields, 0)
+    def declare(self, function: Function) -> None:
+        """Start on a copy of a function, whose fields are usable everywhere."""
+        self._define(function.fields, 0)
+        if isinstance(function, Version):
+            self._starts_cold, self._starts_in_launch = function.is_cold, function.growing is not None
 
     def nest(
         self, kind: Kind, types: Sequence[Type | FieldType], body: Body, intervals: Sequence[Interval] = ()

@@ -23,7 +23,7 @@ class Rewriter:
         """What each old value has become."""
 
     def run(self, function: Function) -> Function:
-        self.b.declare(function.fields)
+        self.b.declare(function)
         self.new.update(zip(function.fields, function.fields, strict=True))
         body = self.b.nest("task", types_of(function.body.args), partial(self.inline, function.body))
         self.b.forget()

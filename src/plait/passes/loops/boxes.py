@@ -58,7 +58,7 @@ class Boxes:
             from plait.passes.reductions.subtrees import leaves_of
 
             self.leaves = leaves_of(op.on(operands), machine)
-        self.is_banded = False
+        self.is_banded = self.streams_rows = False
         if self.lows:
             self.shrink_interior()
 
@@ -84,8 +84,13 @@ class Boxes:
         """Visit the boxes in some ranges, and give the results of the reductions over them."""
         b, lanes = self.b, (self.plan.width,) if self.plan.lanes else ()
         state: State = b.values(identities(self.reducers, [Type(r.dtype, lanes or r.shape) for r in self.op.results]))
+
+        def dense(streams_rows: bool) -> State:
+            self.streams_rows = streams_rows
+            return self.boxes(ranges, self.anchors, state)
+
         if blocks is None:
-            state = self.boxes(ranges, self.anchors, state)
+            state = b.when(self.streams.of_rows(self.op), partial(dense, True), partial(dense, False), likely=False)
         else:
             state = b.count(*ranges[-1], state, partial(self.block, blocks, ranges[:-1]))
         return [_fold_lanes(r, total) for r, total in zip(self.reducers, state, strict=True)] if lanes else state
@@ -158,14 +163,11 @@ class Boxes:
             return visit([*corner[:axis], coordinate, *corner[axis + 1 :]], state)
 
         def run(is_inside: Value, end: Region) -> State:
-            def along(streams: bool) -> State:
-                lines = self.streams.lines(self.op, corner) if streams else None
-                bounds = self.stops[axis], self.lows[axis], self.highs[axis]
-                row = Row(corner[axis], self.plan.box[axis], boxes, *bounds, lines)
-                visits = (partial(at, visit) for visit in (self.interior, self.streaming, partial(self.edge, body=end)))
-                return run_row(self.b, self.op, row, is_inside, state, *visits)
-
-            return self.b.when(self.streams.of_rows(self.op), partial(along, True), partial(along, False))
+            lines = self.streams.lines(self.op, corner) if self.streams_rows else None
+            bounds = self.stops[axis], self.lows[axis], self.highs[axis]
+            row = Row(corner[axis], self.plan.box[axis], boxes, *bounds, lines)
+            visits = (partial(at, visit) for visit in (self.interior, self.streaming, partial(self.edge, body=end)))
+            return run_row(self.b, self.op, row, is_inside, state, *visits)
 
         def outside(box: Value, *state: Value) -> State:
             return at(self.edge, corner[axis] + box * self.plan.box[axis], state)

@@ -13,7 +13,7 @@ import numpy as np
 from plait import ops
 from plait.analysis.ranges import limits
 from plait.ir import Buffer, Function, Op, Value
-from plait.ir.machine import Bundle, Hint, Launch, Loads, Scatters
+from plait.ir.machine import Bundle, Hint, Launch, Loads, Scatters, Version
 from plait.ir.operations import Access, Atomic, Load, Scatter, Store
 from plait.ops import INT32, UINT64, Vector
 from plait.passes.core.buffers import stands_for_field
@@ -32,14 +32,14 @@ _LONGEST_ROW = 16
 
 
 def lower_accesses(function: Function, machine: Machine, report: Report) -> Function:
-    return Lowering(machine, report).run(function)
+    return Lowering(machine, report, function.growing if isinstance(function, Version) else None).run(function)
 
 
 class Lowering(Rewriter):
-    def __init__(self, machine: Machine, report: Report) -> None:
+    def __init__(self, machine: Machine, report: Report, growing: frozenset[int] | None = None) -> None:
         super().__init__()
         self.machine, self.report = machine, report
-        self.growing: frozenset[int] | None = None
+        self.growing = growing
         """The trees in which the launch around activates blocks; None outside a launch."""
 
     def rewrite_all(self, ops: Sequence[Op]) -> None:

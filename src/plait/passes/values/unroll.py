@@ -53,7 +53,7 @@ _LARGE_VECTOR = 32
 def unroll(function: Function, machine: Machine, report: Report) -> Function:
     unroller = _Unroller(machine.register_bits // 32, report)
     body = function.body
-    unroller.b.declare(function.fields)
+    unroller.b.declare(function)
     unroller.new.update((field, [field]) for field in function.fields)
 
     def run(*args: Value) -> list[Value]:
