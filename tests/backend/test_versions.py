@@ -88,7 +88,7 @@ def test_a_version_with_math_functions_is_cached(compiled):
         for i in pt.grid(len(x)):
             y[i] += np.sin(x[i]) * np.exp(x[i]) + np.linalg.svd(np.eye(2) * x[i])[1][0]
 
-    x, y = np.arange(3.0), np.zeros(3)
+    x, y = np.linspace(0, 3, 1003), np.zeros(1003)
     for _ in range(2):
         pt.kernel(waves)(x, y)
     assert compiled == [False, True]

@@ -7,6 +7,7 @@ passes copy one operation instead of hundreds, and they see `exp` instead of a p
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import update_wrapper
+from importlib import import_module
 from math import prod
 from typing import Any, TypeAlias
 
@@ -20,6 +21,8 @@ Argument: TypeAlias = Any
 Rule: TypeAlias = Callable[..., Sequence[Shape]]
 """The sizes of the results from those of the arguments, as in NumPy's generalised ufuncs. An entry's size is ()."""
 
+_DECLARED: dict[tuple[str, str], "CompositeFunction"] = {}
+
 
 class CompositeFunction:
     """A pure and total function. All entries, of its arguments and of its results, have one dtype and one shape."""
@@ -28,12 +31,13 @@ class CompositeFunction:
         update_wrapper(self, definition)
         self.definition, self.rule = definition, rule
         self.name = definition.__name__.lstrip("_")
+        _DECLARED[definition.__module__, self.name] = self
 
     def __repr__(self) -> str:
         return self.name
 
-    def __reduce__(self) -> str:
-        return self.definition.__qualname__  # pickled by name, like a function
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _declared_in, (self.definition.__module__, self.name)
 
     def __call__(self, *arguments: Argument) -> Any:
         entries = _entries(arguments)
@@ -57,6 +61,12 @@ class CompositeFunction:
 def composite(rule: Rule = lambda *sizes: [()]) -> Callable[[Callable[..., Any]], CompositeFunction]:
     """Declare a composite by its definition. Without a rule, it gives one entry."""
     return lambda definition: CompositeFunction(definition, rule)
+
+
+def _declared_in(module: str, name: str) -> CompositeFunction:
+    """For unpickling. The module's own attribute of this name may be a wrapper."""
+    import_module(module)
+    return _DECLARED[module, name]
 
 
 def _size(argument: Argument) -> Shape:
