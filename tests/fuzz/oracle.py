@@ -16,8 +16,7 @@ import numpy as np
 
 import plait as pt
 from plait.backend.cpu import pool, targets
-from plait.passes.loops import streams
-from plait.passes.reductions import scatter, scattering, waves
+from plait.passes.core.tuning import Cpu
 from plait.passes.transforms import parallelise
 from tests.fuzz.ways import REFERENCE
 from tests.passes.watching import verifying
@@ -77,12 +76,11 @@ def _serve(pipe):
     pool.set_grain(1)
     mock.patch.object(targets, "last_cache_bytes", lambda: 512).start()
     mock.patch.multiple(parallelise, _SHORTEST=3, _SHORTEST_WITH_TOTALS=3).start()
-    mock.patch.object(streams, "_LONG_ROW", 16).start()
-    mock.patch.object(scattering, "SCRATCH_BYTES", 2**17).start()
-    mock.patch.multiple(waves, _FEWEST_UPDATES=0, _LEAST_RECORDS=4, _SOME_THREADS=2, _MANY_THREADS=3).start()
+    small = {"streamed_row": 16, "scatter_bytes": 2**17, "fewest_logged": 0, "least_records": 4}
+    mock.patch.multiple(Cpu, **small, some_threads=2, many_threads=3).start()
     for number in itertools.count():
         source, ways = pipe.recv()
-        scatter._CHUNK_WORK = 2**15 if len(source) % 3 else 16  # small chunks get copies, and the others logs
+        Cpu.chunk_work = 2**15 if len(source) % 3 else 16  # small chunks get copies, and the others logs
         with tempfile.TemporaryDirectory() as folder, verifying():
             path = Path(folder, f"case{number}.py")
             path.write_text(source)

@@ -47,7 +47,7 @@ def test_a_single_private_copy_is_not_taken_for_its_field(monkeypatch):
             x[i] += 1
             x[i % 43 + 2] += 2
 
-    monkeypatch.setattr("plait.passes.reductions.scatter._CHUNK_WORK", 16)
+    monkeypatch.setattr("plait.passes.core.tuning.Cpu.chunk_work", 16)
     monkeypatch.setenv("PLAIT_CACHE", "off")
     layout = pt.Layout(((8, 6),), ((6, 1),), offset=8, swizzle=pt.layout.Swizzle(3, 3, 3))
     x = pt.asfield(np.full(64, 5, np.float32), layout=layout, shape=45)

@@ -9,7 +9,7 @@ import pytest
 import plait as pt
 from plait.ir import Builder, Type
 from plait.ops import INT32, INT64
-from plait.passes.reductions import scattering, waves
+from plait.passes.core.tuning import Cpu
 from plait.passes.reductions.cuts import smallest_cut, words_of
 from tests.passes.orders import assert_same_bits, even_odd, spread, threads
 
@@ -20,8 +20,8 @@ COUNT = 100_003
 @pytest.fixture(autouse=True)
 def little_scratch(monkeypatch):
     """So that small targets are too large to copy, and loops take several waves."""
-    monkeypatch.setattr(scattering, "SCRATCH_BYTES", 2**20)
-    monkeypatch.setattr(waves, "_CACHED_BYTES", 2**20)
+    monkeypatch.setattr(Cpu, "scatter_bytes", 2**20)
+    monkeypatch.setattr(Cpu, "cached_target", 2**20)
     monkeypatch.setenv("PLAIT_CACHE", "off")
 
 

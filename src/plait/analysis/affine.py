@@ -3,9 +3,11 @@
 A lane index is `uniform + constant vector`. Forms are exact modulo 2^64, like the int64 values that they describe.
 """
 
+from collections.abc import Callable, Container
 from typing import NamedTuple
 
 from plait.ir import Value
+from plait.ops import INT64, DType
 
 Terms = frozenset[tuple[Value, int]]
 
@@ -72,3 +74,34 @@ class Form(NamedTuple):
 
 
 ZERO = Form()
+
+
+def split_constant(
+    value: Value, most: int, *, casts: Container[DType] = (), source: Callable[[Value], Value] = lambda value: value
+) -> tuple[Value, int]:
+    """A value as another one plus a constant of at most this size, for the cases that a `Form` does not cover.
+
+    Its lanes may be anything. The search goes on through a cast from one of `casts` to int64, beyond which sums wrap
+    sooner, and from each value to its `source`.
+    """
+    total = 0
+    while op := (value := source(value)).op:
+        match op.name, [_number(operand) for operand in op.operands]:
+            case "cast", [None] if op.operands[0].dtype in casts and value.dtype == INT64:
+                rest, step = 0, 0
+            case "add" | "sub", [None, int(number)]:
+                rest, step = 0, number if op.name == "add" else -number
+            case "add", [int(number), None]:
+                rest, step = 1, number
+            case _:
+                break
+        if abs(total + step) > most:
+            break
+        value, total = op.operands[rest], total + step
+    return value, total
+
+
+def _number(value: Value) -> int | None:
+    """The constant that all elements are."""
+    numbers = set() if value.constant is None else set(value.constant.ravel().tolist())
+    return numbers.pop() if len(numbers) == 1 else None

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from plait.analysis.affine import ZERO, Form
-from plait.ir import Op, Region, Value
+from plait.ir import Op, Value
 from plait.ir.machine import Assume
 from plait.ir.operations import Bound, Const, Shuffle
 from plait.ops import INT64, DType
@@ -47,15 +47,6 @@ class Facts:
         """The first and the last value of each serial loop's counter."""
         self._forms: dict[Value, Form] = {}
 
-    @classmethod
-    def of(cls, body: Region) -> "Facts":
-        """Those that follow from the pure operations of finished IR."""
-        facts = cls()
-        for op in body.walk():
-            if op.is_pure:
-                facts.learn(op)
-        return facts
-
     def interval(self, value: Value) -> Interval:
         return self.intervals.get(value) or limits(value.dtype)
 
@@ -73,6 +64,13 @@ class Facts:
 
     def scalar_form(self, value: Value) -> Form:
         return self._forms.get(value) or Form.of(value)
+
+    def substituted(self, form: Form, values: Mapping[Value, Value]) -> Form:
+        """A form with a value in place of each atom."""
+        total = Form(constant=form.constant, steps=form.steps)
+        for atom, factor in form.terms:
+            total = total.plus(self.scalar_form(values[atom]), factor)
+        return total
 
     def reach(self, form: Form) -> Interval:
         """The interval of a form taken over the integers. Where that fits an int64, nothing wrapped."""
@@ -175,6 +173,39 @@ class Facts:
             if operand.dtype.kind not in "iub":
                 return None
         return _arithmetic(op.name, list(map(self.interval, op.operands)))
+
+
+class LazyFacts(Facts):
+    """Those of finished IR, worked out only for the values that are asked about."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._studied: set[Value] = set()
+
+    def interval(self, value: Value) -> Interval:
+        return super().interval(self._study(value))
+
+    def number(self, value: Value) -> int | None:
+        return super().number(self._study(value))
+
+    def form(self, value: Value) -> Form | None:
+        return super().form(self._study(value))
+
+    def scalar_form(self, value: Value) -> Form:
+        return super().scalar_form(self._study(value))
+
+    def _study(self, value: Value) -> Value:
+        """Learn from the integer operations that lead to a value, each after its operands."""
+        pending = [(value, False)]
+        while pending:
+            each, is_ready = pending.pop()
+            if is_ready and each.op:
+                self.learn(each.op)
+            elif each not in self._studied:
+                self._studied.add(each)
+                if each.op and each.op.is_pure and len(each.op.results) == 1 and each.dtype.kind in "iub":
+                    pending += (each, True), *((operand, False) for operand in each.op.operands)
+        return value
 
 
 def _arithmetic(name: str, operands: list[Interval]) -> Interval | None:

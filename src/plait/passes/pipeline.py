@@ -8,11 +8,9 @@ from plait.ir.operations import Parallel, Scatter
 from plait.passes.core.options import Machine, Report
 from plait.passes.core.outline import outline_versions
 from plait.passes.core.parts import uses_topology
-from plait.passes.loops.carry import carry_stores
 from plait.passes.loops.expand import expand_loops
-from plait.passes.loops.hold import hold_cells
 from plait.passes.loops.partition import partition
-from plait.passes.loops.sink import sink_stores
+from plait.passes.loops.scalar_replacement import carry_stores
 from plait.passes.memory.accesses import lower_accesses
 from plait.passes.memory.bundles import bundle_accesses
 from plait.passes.schedule.plan import plan
@@ -52,8 +50,6 @@ def stages(function: Function, machine: Machine, report: Report) -> Iterator[tup
     if start is not tasks:
         yield loops, (function := outline_versions(function, loops))  # each choice among loops, for later
         yield loops, (function := partition(function))  # a version of its body without checks
-        yield loops, (function := hold_cells(function))  # an iteration's own cells in registers
-        yield loops, (function := sink_stores(function))  # one store for both branches of an `if`
         yield tasks, (function := expand_loops(function, machine))  # tasks and serial loops
     yield tasks, (function := outline_versions(function, tasks))  # large edges and streaming loops, for later
     yield tasks, (function := vectorise(function))  # iterations to lanes, branches to masks

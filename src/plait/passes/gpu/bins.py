@@ -16,16 +16,13 @@ from plait.ir.operations import Atomic, Parallel, Scatter
 from plait.ops import Vector
 from plait.passes.core.buffers import load, replica, store, view, word
 from plait.passes.core.rewrite import Rewriter
+from plait.passes.core.tuning import Gpu
 from plait.passes.gpu.chunks import Chunks, over
 from plait.passes.gpu.jam import is_light
 from plait.passes.gpu.nests import Survey, accesses, outermost_loops
 from plait.passes.gpu.threads import Room, clamp
 from plait.passes.memory.overlap import span_of
 from plait.storage.fieldtype import Word
-
-_COPY_BYTES = 2**14
-_UPDATES = 32
-"""For each element of a copy, so that filling and merging it cost little."""
 
 
 def copy_bins(function: Function) -> Function:
@@ -56,12 +53,16 @@ class _Copier(Rewriter):
             return self.copy(op, operands)
         b, field, rank = self.b, self.targets[op].buffer, len(operands) // 2
         (low, high), unit = span_of(b, field), field.type.unit
-        length = clamp(b, (high - low) // unit, 1, _COPY_BYTES // unit)
+        length = clamp(b, (high - low) // unit, 1, Gpu.bin_bytes // unit)
         cells = saturated_product(b, [stop - start for start, stop in zip(operands, operands[rank:], strict=False)])
-        fits = ops.eq(low, word(b, field, Word.DATA)) & (high - low <= _COPY_BYTES) & (cells >= _UPDATES * length)
+        fits = (
+            ops.eq(low, word(b, field, Word.DATA))
+            & (high - low <= Gpu.bin_bytes)
+            & (cells >= Gpu.updates_a_bin * length)
+        )
 
         def with_copies() -> None:
-            chunks = Chunks(self, self.survey, op, operands, _UPDATES * length)
+            chunks = Chunks(self, self.survey, op, operands, Gpu.updates_a_bin * length)
             whole = view(b, field, field.type.dtype, [1], low)
             chunks.each(lambda _, run: self.chunk(self.targets[op], whole, length, run))
 
@@ -73,7 +74,7 @@ class _Copier(Rewriter):
         """`whole` is the field's memory, gaps included. What no update has changed is not merged into it."""
         b, field, dtype = self.b, scatter.buffer, whole.type.dtype
         room, nothing = (
-            Room(b, "shared", dtype, _COPY_BYTES // dtype.itemsize),
+            Room(b, "shared", dtype, Gpu.bin_bytes // dtype.itemsize),
             ops.identity(scatter.reducer, dtype),
         )
         own, bits = view(b, room.memory, dtype, [1]), partial(ops.bitcast, to=f"u{dtype.itemsize}")

@@ -10,12 +10,12 @@ from itertools import product
 from math import gcd, prod
 
 from plait import ops
+from plait.analysis.accesses import Order
 from plait.analysis.cost import saturated_product
 from plait.ir import Value
 from plait.passes.core.folder import Folder
 from plait.passes.gpu.jam import Point
 from plait.passes.gpu.threads import ceiling, clamp
-from plait.passes.schedule.orders import Order
 from plait.storage.fieldtype import SHORT
 
 

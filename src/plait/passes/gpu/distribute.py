@@ -19,6 +19,7 @@ from plait.ir.operations import Loop, Parallel
 from plait.ops import INT64, Vector
 from plait.passes.core.buffers import fetch
 from plait.passes.core.options import Report
+from plait.passes.core.tuning import Gpu
 from plait.passes.gpu import remarks
 from plait.passes.gpu.alignment import alignment_of, is_aligned
 from plait.passes.gpu.cells import Cells
@@ -34,9 +35,6 @@ from plait.passes.gpu.workspace import Place, find
 
 _LONG_LOOP = 2**16
 """The host waits for a grid with a serial loop that may be longer, so that Ctrl-C can stop it."""
-_MANY_BLOCKS = 1024
-_CELLS_A_THREAD = 16
-"""Of an inner loop, where there are many blocks."""
 
 
 def distribute(function: Function, report: Report) -> Function:
@@ -107,8 +105,8 @@ class _Nest:
         if self.takes_threads or cells is None or self.loop.chunks:
             run()
         else:
-            b.when(cells > _CELLS_A_THREAD, run, partial(self.by_threads, waits))
-            remark = f"a thread for each, where the loops inside have at most {_CELLS_A_THREAD} cells"
+            b.when(cells > Gpu.cells_a_thread, run, partial(self.by_threads, waits))
+            remark = f"a thread for each, where the loops inside have at most {Gpu.cells_a_thread} cells"
             self.code.report.add(self.loop.site, remark)
 
     def unchecked(self) -> None:
@@ -171,7 +169,7 @@ class _Nest:
             code.report.add(self.loop.site, "parallel loop: a block of threads for each iteration")
         cells, inner = self.cells([*walk.starts, *walk.stops]), self.inner_cells()
         blocks = clamp(b, cells.total, 1, MOST_BLOCKS)
-        share = ops.select(blocks >= _MANY_BLOCKS, b.value(_CELLS_A_THREAD), 1)
+        share = ops.select(blocks >= Gpu.many_blocks, b.value(Gpu.cells_a_thread), 1)
         threads = clamp(b, power_of_two(b, ceiling(b, BLOCK if inner is None else inner, share)), WARP, BLOCK)
 
         def body(turn: Value, block: Value, thread: Value) -> None:

@@ -4,17 +4,14 @@ from math import gcd, prod
 from typing import NamedTuple
 
 from plait.analysis import cost
+from plait.analysis.accesses import Order
 from plait.ir import Buffer
 from plait.ir.operations import Parallel
+from plait.passes.core.tuning import Gpu
 from plait.passes.gpu.cells import Grouping
-from plait.passes.gpu.jam import MOST_OPERATIONS
 from plait.passes.gpu.nests import Survey
 from plait.passes.gpu.threads import VECTOR_BYTES
-from plait.passes.schedule.orders import Order
 
-_PLANES = 2
-"""Without vectors, a thread of a stencil takes so many along the slowest axis, which share their loads. More, or any
-beside vectors, cost more in registers than they save in loads."""
 _REPEATS = {(False, False): 4, (False, True): 1, (True, False): 16, (True, True): 4}
 """By whether the loop reduces, and whether it has vectors."""
 
@@ -39,7 +36,7 @@ def several(survey: Survey, loop: Parallel, *, is_wide: bool) -> ThreadPlan:
     grouping, widths = one_each(survey, loop).grouping, list[tuple[Buffer, int]]()
 
     def affordable(count: int) -> int:
-        room = MOST_OPERATIONS // cost.size(loop.body) // prod(grouping.sides)
+        room = Gpu.jammed_size // cost.size(loop.body) // prod(grouping.sides)
         return min(count, 1 << max(room, 1).bit_length() - 1)
 
     grouping.take_short_axes(affordable(VECTOR_BYTES))
@@ -53,6 +50,6 @@ def several(survey: Survey, loop: Parallel, *, is_wide: bool) -> ThreadPlan:
     shared = set() if loop.results or is_wide else survey.stencil_axes(loop) - {axis}
     slowest = next((own for own, _ in reversed(grouping.digits) if own in shared and grouping.sides[own] == 1), None)
     if slowest is not None:
-        grouping.take(slowest, affordable(_PLANES))
+        grouping.take(slowest, affordable(Gpu.planes))
     repeats = 1 if slowest is not None else affordable(_REPEATS[bool(loop.results), is_wide])
     return ThreadPlan(grouping, repeats, tuple(pair for pair in widths if pair[1] > 1))

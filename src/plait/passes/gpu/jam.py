@@ -18,14 +18,10 @@ from plait.ir.machine import Assume
 from plait.ir.operations import Check, Composite, If, Load, Scatter, Store
 from plait.ops import Vector
 from plait.passes.core.rewrite import Rewriter
+from plait.passes.core.tuning import Gpu
 from plait.passes.memory.addressing import bounds_of
 
-MOST_OPERATIONS = 1024
-"""In all the copies of a body."""
-
 _STRAIGHT = (Load, Store, Scatter, Check, Assume, If)
-_CHEAP = 64
-"""Both branches of an `if` of up to so many operations run, without a test."""
 
 
 class Point(NamedTuple):
@@ -38,7 +34,7 @@ class Point(NamedTuple):
 def is_light(body: Region) -> bool:
     """Whether a body's time goes to waiting for memory."""
     is_straight = all(op.is_pure or isinstance(op, _STRAIGHT) for op in cost.expanded(body))
-    return is_straight and 2 * cost.size(body) <= MOST_OPERATIONS and bool(body.find(Load, Store))
+    return is_straight and 2 * cost.size(body) <= Gpu.jammed_size and bool(body.find(Load, Store))
 
 
 class Jam:
@@ -69,7 +65,7 @@ class Jam:
             if not op.is_pure:
                 self.each(stores, masks)
                 stores = []
-            if isinstance(op, If) and sum(map(cost.size, op.regions)) <= _CHEAP:
+            if isinstance(op, If) and sum(map(cost.size, op.regions)) <= Gpu.cheap_branch:
                 self.branch(op, masks)
             elif isinstance(op, Composite):
                 self.expand(op, masks)

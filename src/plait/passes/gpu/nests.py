@@ -1,19 +1,17 @@
 """What a nest of parallel loops looks like from a GPU: which loop gets the threads, and how its fields lie."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator
 from math import gcd, prod
 from typing import NamedTuple
 
+from plait.analysis.accesses import Order, contiguous_outer_axis, ranked_orders
 from plait.analysis.affine import Form
-from plait.analysis.ranges import Facts
+from plait.analysis.ranges import LazyFacts
 from plait.ir import Buffer, FieldParam, Function, Op, Region, Value
 from plait.ir.operations import Access, If, Load, Parallel, Store
+from plait.passes.core.tuning import Gpu
 from plait.passes.gpu.threads import VECTOR_BYTES, WARP
-from plait.passes.schedule.orders import Order, storage_order
-
-_LONGEST_STEP = 64
-"""Cells that are more bytes apart do not share accesses."""
 
 
 class Step(NamedTuple):
@@ -45,7 +43,7 @@ class Survey:
     """Answers for the loops of one function."""
 
     def __init__(self, function: Function) -> None:
-        self.fastmath, self.facts = function.fastmath, Facts.of(function.body)
+        self.fastmath, self.facts = function.fastmath, LazyFacts()
 
     def index(self, access: Access) -> list[Form]:
         return [self.facts.scalar_form(value) for value in access.index]
@@ -62,34 +60,21 @@ class Survey:
 
     # Storage order
 
-    def order_of(self, access: Access, index: Sequence[Value]) -> Order:
-        """How an access's field lies along some loop indices."""
-        axes: list[int | None] = []
-        forms = self.index(access)
-        for form in forms:
-            own = [index.index(atom) for atom, _ in form.terms if atom in index]
-            axes.append(max(own) if own and max(own) not in axes else None)
-        shifts = [form.constant if abs(form.constant) < 2**32 else 0 for form in forms]
-        return storage_order(access.buffer.type, axes, shifts, len(index))
-
     def lead(self, loop: Parallel) -> tuple[Buffer | None, Order]:
         """The field whose order the threads follow, with a digit for every axis. Inner loops count the most."""
         body = loop.body
-        votes: Counter[Order] = Counter()
-        voters: dict[Order, Buffer] = {}
         repeated = {
             access for op in body.walk() if not isinstance(op, If) for own in op.regions for access in accesses(own)
         }
-        for access in accesses(body):
-            if (order := self.order_of(access, body.args)).digits:
-                is_packed = self.step(access, body.args[order.digits[0][0]]) is not None
-                votes[order] += (
-                    1 if not is_packed else 16 if access in repeated else 2 if isinstance(access, Load) else 5
-                )
-                voters.setdefault(order, access.buffer)
-        order = votes.most_common(1)[0][0] if votes else Order((), (None,) * len(body.args))
-        rest = [(axis, None) for axis in reversed(range(len(body.args))) if (axis, None) not in order.digits]
-        return voters.get(order), order._replace(digits=(*order.digits, *rest))
+
+        def weight(access: Access, order: Order) -> int:
+            is_packed = self.step(access, body.args[order.digits[0][0]]) is not None
+            return 1 if not is_packed else 16 if access in repeated else 2 if isinstance(access, Load) else 5
+
+        orders = ranked_orders(self.facts, accesses(body), body.args, weight)
+        buffer, order = orders[0] if orders else (None, Order((), (None,) * loop.rank))
+        rest = [(axis, None) for axis in reversed(range(loop.rank)) if (axis, None) not in order.digits]
+        return buffer, order._replace(digits=(*order.digits, *rest))
 
     def reduction_axes(self, loop: Parallel) -> list[int]:
         """From the first that is reduced to the last: in storage order, where any order will do."""
@@ -99,17 +84,12 @@ class Survey:
 
     def takes_threads(self, loop: Parallel) -> bool:
         """Whether threads are better spent on a loop's own iterations than on those of the loops inside it."""
-        body, inner = loop.body, inner_loops(loop)
+        inner = inner_loops(loop)
         if loop.chunks:
             return False
         if all(None not in (counts := self.counts(op)) and prod(filter(None, counts)) < WARP for op in inner):
             return True
-        votes = 0
-        for op in inner:
-            for access in accesses(op.body):
-                digits = self.order_of(access, [*body.args, *op.body.args]).digits
-                votes += (1 if digits[0][0] < len(body.args) else -1) if digits else 0
-        return votes > 0
+        return contiguous_outer_axis(self.facts, loop) is not None
 
     # Neighbours
 
@@ -122,7 +102,7 @@ class Survey:
         ((axis, factor),) = moving
         stride = next(digit.stride for digit in type.block.digits if (digit.axis, digit.divisor) == (axis, 1))
         step: int = factor * (stride or 0) * type.pitch * type.unit
-        return step if 0 < abs(step) <= _LONGEST_STEP else None
+        return step if 0 < abs(step) <= Gpu.longest_step else None
 
     def steps(self, loop: Parallel, axis: int) -> Iterator[Step]:
         """Of the loads and stores that could move in vectors along an axis."""

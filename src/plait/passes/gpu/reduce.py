@@ -13,6 +13,7 @@ from plait.ir.operations import Parallel
 from plait.ops import Vector
 from plait.passes.core.buffers import load, store, view
 from plait.passes.core.rewrite import Rewriter
+from plait.passes.core.tuning import Gpu
 from plait.passes.gpu.chunks import MOST_CHUNKS, Chunks, over
 from plait.passes.gpu.nests import Survey, outermost_loops
 from plait.passes.gpu.threads import BLOCK
@@ -20,8 +21,6 @@ from plait.passes.gpu.workspace import Place, find
 
 RESULT_BYTES = 8 * MOST_CHUNKS
 """The scratch that each result of a loop takes."""
-
-_CHUNK_WORK = 2**15
 
 
 def cut_reductions(function: Function) -> Function:
@@ -39,7 +38,7 @@ class _Cutter(Rewriter):
         if not isinstance(op, Parallel) or op not in self.loops:
             return self.copy(op, operands)
         b, work = self.b, ops.maximum(cost.work(self.b, op.body, self.new), 1)
-        cells = ops.maximum(_CHUNK_WORK // work, BLOCK if self.survey.takes_threads(op) else 1)
+        cells = ops.maximum(Gpu.chunk_work // work, BLOCK if self.survey.takes_threads(op) else 1)
         chunks, scratch = Chunks(self, self.survey, op, operands, cells), find(b, self.function, Place.SCRATCH)
         strides = [reduce(ops.mul, chunks.counts[axis + 1 :], b.value(1)) for axis in range(len(chunks.counts))]
         views = [

@@ -11,18 +11,19 @@ from itertools import takewhile
 from plait import ops
 from plait._lightclass import lightclass
 from plait.analysis import cost
+from plait.analysis.accesses import order_of
 from plait.ir import Op, Value
 from plait.ir.operations import Load, Parallel
 from plait.layout import Layout, Swizzle, find_swizzle
 from plait.ops import INT32
 from plait.passes.core.rewrite import Rewriter
+from plait.passes.core.tuning import Gpu
 from plait.passes.gpu.cells import Cells, Grouping
-from plait.passes.gpu.jam import MOST_OPERATIONS, Jam, Point
+from plait.passes.gpu.jam import Jam, Point
 from plait.passes.gpu.nests import Survey
 from plait.passes.gpu.sections import everything
 from plait.passes.gpu.threads import BLOCK, WARP, Room, Team, barrier
 
-_SHARED_BYTES = 32768
 _SIDES = (64, 32)
 """The larger wastes more threads at a ragged edge, so it is only for elements too small to fill lines otherwise."""
 
@@ -77,7 +78,7 @@ def find_staging(survey: Survey, loop: Parallel) -> Staging | None:
     along, found = lead.digits[0][0], dict[int, list[Load]]()
     for op in takewhile(lambda op: not any(inner.writes for inner in everything([op])), body.ops):
         if isinstance(op, Load):
-            axes = [axis for axis, _ in survey.order_of(op, body.args).digits]
+            axes = [axis for axis, _ in order_of(survey.facts, op, body.args).digits]
             is_plain = all(inner.is_pure for inner in _needed_by([op], body.ops)[:-1])
             if is_plain and along in axes[1:] and axes[0] != along:
                 found.setdefault(axes[0], []).append(op)
@@ -89,7 +90,7 @@ def find_staging(survey: Survey, loop: Parallel) -> Staging | None:
         grouping = Grouping(lead, counts)
         grouping.take(along, side)
         grouping.take(against, side)
-        fits = side**2 * size <= _SHARED_BYTES and side**2 // BLOCK * cost.size(body) <= MOST_OPERATIONS
+        fits = side**2 * size <= Gpu.staged_bytes and side**2 // BLOCK * cost.size(body) <= Gpu.jammed_size
         is_full = all(grouping.sides[axis] == side <= 4 * (counts[axis] or side) for axis in (along, against))
         if fits and is_full:
             return Staging(loop, loads, along, against, side, grouping)

@@ -10,14 +10,12 @@ from plait.analysis.cost import saturated_product
 from plait.ir import Value, types_of
 from plait.ir.operations import Parallel
 from plait.passes.core.rewrite import Rewriter
+from plait.passes.core.tuning import Gpu
 from plait.passes.gpu.cells import Cells
 from plait.passes.gpu.even_odd import Totals, Trees
 from plait.passes.gpu.groups import ThreadPlan
-from plait.passes.gpu.jam import MOST_OPERATIONS, Jam, Point
+from plait.passes.gpu.jam import Jam, Point
 from plait.passes.gpu.threads import WARP, Team, bits_for, ceiling, power_of_two
-
-_IN_FLIGHT = 16
-"""The iterations that a thread which is alone with a loop takes at once."""
 
 
 class Walk:
@@ -101,7 +99,7 @@ class Walk:
         start, stop = self.starts[axis], self.stops[axis]
         if axis + 1 < len(self.starts) or not self.is_jammed:
             return self.trees.of_steps(b.assume(stop - start, 1, 2**62), lambda k: self.one_by_one(*index, start + k))
-        count = min(_IN_FLIGHT, 1 << (MOST_OPERATIONS // cost.size(self.body)).bit_length() - 1)
+        count = min(Gpu.in_flight, 1 << (Gpu.jammed_size // cost.size(self.body)).bit_length() - 1)
 
         def step(step: Value) -> Totals:
             lasts = (start + step * count + shift for shift in range(count))

@@ -1,4 +1,4 @@
-"""Walk the boxes of one parallel loop, the groups in a box, and the lanes of a group."""
+"""Visit the boxes of one parallel loop, the groups in a box, and the lanes of a group."""
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
@@ -11,16 +11,14 @@ from plait import ops
 from plait.analysis import cost
 from plait.analysis.ranges import Interval
 from plait.ir import Region, Type, Value, types_of
-from plait.ir.machine import Planned
+from plait.ir.machine import Partitioned, Planned
 from plait.ir.operations import Access, If, Load, Store
 from plait.ir.plan import Plan, Step
 from plait.passes.core.options import Machine
 from plait.passes.core.parts import any_marked
 from plait.passes.core.rewrite import Rewriter
-from plait.passes.loops.bands import look_rows_ahead
-from plait.passes.loops.lookahead import look_ahead
+from plait.passes.loops.caches import CachePolicy
 from plait.passes.loops.rows import Row, run_row
-from plait.passes.loops.streams import Streams
 from plait.passes.routines.trees import Tree
 from plait.passes.schedule.ranges import anchors_of, box_ranges
 from plait.passes.schedule.tasks import Range, identities
@@ -41,9 +39,9 @@ class Boxes:
     """Its ranges count boxes along `plan.order` and then, if the loop is sparse, listed blocks."""
 
     def __init__(
-        self, walker: Rewriter, streams: Streams, machine: Machine, op: Planned, operands: Sequence[Value]
+        self, rewriter: Rewriter, caches: CachePolicy, machine: Machine, op: Planned, operands: Sequence[Value]
     ) -> None:
-        self.walker, self.b, self.streams, self.op = walker, walker.b, streams, op
+        self.rewriter, self.b, self.caches, self.op = rewriter, rewriter.b, caches, op
         self.plan: Plan = op.plan
         self.sparse = op.sparse
         self.reducers: Sequence[str] = op.reducers
@@ -58,7 +56,7 @@ class Boxes:
             from plait.passes.reductions.subtrees import leaves_of
 
             self.leaves = leaves_of(op.on(operands), machine)
-        self.is_banded = self.streams_rows = False
+        self.streams_rows = False
         if self.lows:
             self.shrink_interior()
 
@@ -90,7 +88,7 @@ class Boxes:
             return self.boxes(ranges, self.anchors, state)
 
         if blocks is None:
-            state = b.when(self.streams.of_rows(self.op), partial(dense, True), partial(dense, False), likely=False)
+            state = b.when(self.caches.streams_rows(self.op), partial(dense, True), partial(dense, False), likely=False)
         else:
             state = b.count(*ranges[-1], state, partial(self.block, blocks, ranges[:-1]))
         return [_fold_lanes(r, total) for r, total in zip(self.reducers, state, strict=True)] if lanes else state
@@ -118,8 +116,11 @@ class Boxes:
         if not steps:
             return visit(corner, state)
         axis, size, stride = steps[-1]
+        count = self.b.value(size)
+        if steps[-1] in self.plan.rolled and self.plan.anchors[axis] is None and not self.sparse:
+            count = ops.minimum(count, (self.stops[axis] - corner[axis] + (stride - 1)) // stride)  # blocks are large
         return self.b.count(
-            0, size, state, lambda k, *state: self.steps(steps[:-1], _moved(corner, axis, k * stride), state, visit)
+            0, count, state, lambda k, *state: self.steps(steps[:-1], _moved(corner, axis, k * stride), state, visit)
         )
 
     def group(self, corner: Sequence[Value], state: State) -> State:
@@ -142,7 +143,7 @@ class Boxes:
         interior = partial(self.interior, corner, state)
         if not (self.op.masked and self.plan.lanes and not self.leaves and (loads := self.op.body.find(Load))):
             return interior()
-        masks = self.walker.buffer(loads[0])
+        masks = self.rewriter.buffer(loads[0])
         offsets = np.array(self.plan.offsets(self.plan.lanes + self.plan.unrolled)).T
         index = [at + steps for at, steps in zip(corner, offsets, strict=True)]
         return self.b.when(any_marked(self.b, masks, index), interior, lambda: state)
@@ -151,7 +152,7 @@ class Boxes:
         """A group whose state is followed by a queue of what its visits gave for the leaves."""
         count = len(self.leaves)
         queue = identities(self.reducers[-count:], types_of(state[-count:])) * self.plan.unrolled[0].size
-        look_ahead(self.b, self.op, corner, self.walker.new)
+        self.caches.prefetch_subtrees(self.op, corner)
         results = self.group(corner, [*state, *self.b.values(queue)])
         place = [at - start for at, start in zip(corner, self.starts, strict=True)]
         for number, leaf in enumerate(self.leaves):
@@ -163,7 +164,7 @@ class Boxes:
             return visit([*corner[:axis], coordinate, *corner[axis + 1 :]], state)
 
         def run(is_inside: Value, end: Region) -> State:
-            lines = self.streams.lines(self.op, corner) if self.streams_rows else None
+            lines = self.caches.lines(self.op, corner) if self.streams_rows else None
             bounds = self.stops[axis], self.lows[axis], self.highs[axis]
             row = Row(corner[axis], self.plan.box[axis], boxes, *bounds, lines)
             visits = (partial(at, visit) for visit in (self.interior, self.streaming, partial(self.edge, body=end)))
@@ -191,16 +192,15 @@ class Boxes:
         corner = [
             self.narrowed(at) if is_narrowed else at for at, is_narrowed in zip(corner, self.is_narrowed, strict=True)
         ]
-        if self.is_banded:
-            look_rows_ahead(b, self.op, corner, self.streams.fields)
+        self.caches.prefetch_band(self.op, corner)
         for offset in self.plan.offsets(() if is_single else self.plan.unrolled):
             index = self.index([coordinate + shift for coordinate, shift in zip(corner, offset, strict=True)])
             state = self.visit(self.op.regions[1], b.value(True), index, state)
         return state
 
     def streaming(self, corner: Sequence[Value], state: State) -> State:
-        """The interior of a row that streams. It is a loop of its own, so that the usual one need not ask."""
-        with self.streams.in_row(self.op):
+        """The interior of a row that streams. It is a loop of its own, so that the ordinary one has no test."""
+        with self.caches.streaming(self.op):
             return self.interior(corner, state)
 
     def narrowed(self, coordinate: Value) -> Value:
@@ -249,14 +249,14 @@ class Boxes:
         b = self.b
         if any(coordinate.shape for coordinate in index):
             intervals = [b.facts.interval(coordinate) for coordinate in index]
-            region = b.nest("loop", types_of(body.args), partial(self.walker.inline, body), intervals)
+            region = b.nest("loop", types_of(body.args), partial(self.rewriter.inline, body), intervals)
             mask = ops.broadcast(mask, (self.plan.width,))
             types = types_of(state[: len(self.reducers)])
             results = b.emit("lanes", [mask, *index], types, [region])
             neutral = identities(self.reducers, types)
             parts = [ops.select(mask, result, none) for result, none in zip(results, neutral, strict=True)]
         else:
-            parts = self.walker.inline(body, *index)
+            parts = self.rewriter.inline(body, *index)
         return self.absorb(state, parts)
 
     def absorb(self, state: State, parts: Sequence[Value]) -> State:

@@ -4,7 +4,7 @@ Assumes planned loops, partitioned, whose reducers are free of order. Guarantees
 every outermost one became a `launch` that knows the trees `growing` in it, and that each cell is visited.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from itertools import accumulate
 from math import prod
@@ -12,41 +12,36 @@ from math import prod
 from plait import ops
 from plait.analysis import cost
 from plait.ir import Buffer, Function, Op, Value, types_of
-from plait.ir.machine import BYTES, Alloc, Planned, Portion
+from plait.ir.machine import BYTES, Alloc, Partitioned, Planned, Portion
 from plait.ir.operations import Access, Load, Loop, Parallel
-from plait.ops import Shape, Vector
+from plait.ops import Vector
 from plait.passes.core.buffers import address_of, allocate, cut_out
 from plait.passes.core.options import Machine
 from plait.passes.core.rewrite import Rewriter
-from plait.passes.loops.bands import band_rows, is_banded
+from plait.passes.core.tuning import Cpu
 from plait.passes.loops.boxes import Boxes, State
-from plait.passes.loops.streams import Streams
-from plait.passes.loops.tiles import tiles_ahead
+from plait.passes.loops.caches import CachePolicy
 from plait.passes.routines.trees import Tree
 from plait.passes.schedule.tasks import Parts, Range, identities, launch
 from plait.storage.fieldtype import CACHE_LINE
 
-_ROOM_BYTES = 16384
-"""What a task sets aside for an allocation whose size is not a constant."""
-
 
 def expand_loops(function: Function, machine: Machine) -> Function:
-    return _Expander(machine, dict(tiles_ahead(function.body))).run(function)
+    expander = _Expander(machine)
+    expander.caches.survey(function.body)
+    return expander.run(function)
 
 
 class _Expander(Rewriter):
-    def __init__(self, machine: Machine, ahead: Mapping[Op, Shape]) -> None:
+    def __init__(self, machine: Machine) -> None:
         super().__init__()
-        self.machine, self.ahead = machine, ahead
-        self.streams = Streams(self.b, self.new, machine.stream_from)
+        self.machine, self.caches = machine, CachePolicy(self, machine)
         self.growing: frozenset[int] | None = None
         """The trees in which the outermost loop around activates blocks; None outside any."""
         self.portion: Portion | None = None
         """That of the loop inside, with its new operands."""
         self.rooms: dict[Op, Buffer] = {}
         """For each allocation in a task, the memory that the task has set aside for it."""
-        self.outermost: Sequence[Op] = ()
-        """The operations of the outermost loop around."""
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
         if op in self.rooms:
@@ -54,15 +49,16 @@ class _Expander(Rewriter):
         if isinstance(op, Portion):
             self.portion = op.on(operands)
             return self.inline(op.body)
+        if isinstance(op, Access):
+            hinted = self.caches.hinted(op, operands)
+            return self.copy(hinted, hinted.operands)
         if not isinstance(op, Planned):
-            hints = {"ahead": self.ahead[op]} if op in self.ahead else {}
-            return self.copy(op, [*operands, *self.streams.operands(op, operands)], **hints)
+            return self.copy(op, operands)
         loop = _Loop(self, op, operands)
         if self.growing is not None:
             return loop.if_not_empty(loop.nested)
         inner = list(op.body.walk())
-        self.outermost = inner
-        self.streams.choose_tiles([op, *inner])
+        self.caches.enter(op)
         self.growing = frozenset(_activated(access) for access in inner if _activated(access) is not None)
         results = loop.if_not_empty(partial(loop.outermost, inner, self.growing))
         self.growing = None
@@ -73,7 +69,7 @@ class _Expander(Rewriter):
         b, room = self.b, self.rooms[op]
         if op.operands[0].constant is not None:
             return self.inline(op.body, room)
-        fits = size <= _ROOM_BYTES
+        fits = size <= Cpu.task_room
 
         def run(large: Buffer) -> Sequence[Value]:
             address = ops.select(fits, address_of(b, room), address_of(b, large))
@@ -93,11 +89,11 @@ def _activated(op: Op) -> Vector:
 class _Loop(Boxes):
     """One parallel loop as a whole: the tasks that it is cut into, or its place inside another."""
 
-    walker: _Expander
+    rewriter: _Expander
 
-    def __init__(self, walker: _Expander, op: Planned, operands: Sequence[Value]) -> None:
-        super().__init__(walker, walker.streams, walker.machine, op, operands)
-        self.portion, walker.portion = walker.portion, None
+    def __init__(self, rewriter: _Expander, op: Planned, operands: Sequence[Value]) -> None:
+        super().__init__(rewriter, rewriter.caches, rewriter.machine, op, operands)
+        self.portion, rewriter.portion = rewriter.portion, None
 
     def if_not_empty(self, run: Callable[[], State]) -> State:
         is_filled = reduce(ops.and_, map(ops.lt, self.starts, self.stops))
@@ -108,17 +104,16 @@ class _Loop(Boxes):
         trees = {field.tree: field for op in (self.op, *inner) if isinstance(op, Parallel) and (field := op.sparse)}
         for field in trees.values():
             Tree(b, field).refresh_list()
-        work = cost.work(b, self.op.body, self.walker.new) * (prod(self.plan.box) // self.plan.width)
+        work = cost.work(b, self.op.body, self.rewriter.new) * (prod(self.plan.box) // self.plan.width)
         is_uneven = any(isinstance(op, (Loop, Parallel)) for op in inner)
         tasks = 64 if is_uneven else 8
-        self.is_banded = is_banded(self.op)
         types = types_of(self.op.results)
 
         def run(blocks: Value | None = None, count: Value | None = None) -> State:
             self.choose_streams(count)
             body = partial(self.task, inner, blocks)
             ranges = self.ranges(count)
-            band = band_rows(b, self.op, ranges[0]) if self.is_banded else None
+            band = self.caches.band(self.op, ranges[0])
             start = partial(launch, b, ranges, work, self.reducers, types, body, tasks, growing, band)
             return b.when(count is None or count > 0, start, partial(identities, self.reducers, types))
 
@@ -127,32 +122,33 @@ class _Loop(Boxes):
     def task(self, inner: Sequence[Op], blocks: Value | None, ranges: Sequence[Range]) -> State:
         """Scratch is allocated once, around all that a task does."""
         b, allocations = self.b, [op for op in inner if isinstance(op, Alloc)]
-        sizes = (_ROOM_BYTES if op.size.constant is None else int(op.size.constant) for op in allocations)
+        sizes = (Cpu.task_room if op.size.constant is None else int(op.size.constant) for op in allocations)
         *offsets, total = accumulate((-(-size // CACHE_LINE) * CACHE_LINE for size in sizes), initial=0)
 
         def run(memory: Buffer) -> State:
             rooms = (cut_out(b, memory, offset) for offset in offsets)
-            self.walker.rooms = dict(zip(allocations, rooms, strict=True))
+            self.rewriter.rooms = dict(zip(allocations, rooms, strict=True))
             return self.run(blocks, ranges)
 
         return allocate(b, total, run) if allocations else self.run(blocks, ranges)
 
     def choose_streams(self, blocks: Value | None) -> None:
-        if self.lows:
+        if isinstance(self.op, Partitioned):
             sides = [stop - start for start, stop in zip(self.starts, self.stops, strict=True)]
             axis = self.plan.order[0]
             is_plain = (self.lows[axis] <= self.starts[axis]) & (self.highs[axis] >= self.stops[axis])
             cells = [*self.sparse.type.block_shape, blocks] if self.sparse else sides
-            self.streams.choose(self.op, cells, sides[axis], is_plain)
+            self.caches.choose_outermost(self.op, cells, sides[axis], is_plain)
 
     def nested(self) -> State:
         if self.sparse is None:
-            self.streams.choose_nested(self.op, (self.starts[0], self.stops[0]), self.walker.outermost)
+            if isinstance(self.op, Partitioned):
+                self.caches.choose_nested(self.op, self.starts[0], self.stops[0])
             return self.run_portion(None, None)
         if self.portion is not None:
             return self.run_portion(*self.portion.blocks)
         # A tree that grows may have done so since its own list was made, and that list may be in use.
-        private = self.sparse.tree in (self.walker.growing or ())
+        private = self.sparse.tree in (self.rewriter.growing or ())
         return Tree(self.b, self.sparse).with_list(self.run_portion, private=private)
 
     def run_portion(self, blocks: Value | None, count: Value | None) -> State:

@@ -16,12 +16,11 @@ from plait.ir.machine import Lanes, Planned
 from plait.ir.operations import Access, For, Load, Parallel
 from plait.ops import Vector
 from plait.passes.core.rewrite import Rewriter
+from plait.passes.core.tuning import Cpu
 from plait.passes.loops.borders import Borders
 from plait.passes.loops.interior import FAR, Interior
-from plait.passes.loops.invariants import hoist_loads
+from plait.passes.loops.scalar_replacement import hoist_loads, hold_cells
 from plait.passes.memory.addressing import bounds_of
-
-_SMALL_BODY = 128
 
 
 class _Version(NamedTuple):
@@ -62,7 +61,7 @@ class _Partitioner(Rewriter):
 
     def split(self, op: Planned, operands: list[Value]) -> Sequence[Value]:
         b, plan, old, bounds = self.b, op.plan, op.body, operands[: 2 * op.rank]
-        borders, hoisted = Borders(b, old, bounds), hoist_loads(self, old)
+        borders, (loads, is_hoisted) = Borders(b, old, bounds), hoist_loads(self, old)
         self.at_edge = True
         edge = self.loop_body(bounds, old)
         self.at_edge = False
@@ -72,19 +71,20 @@ class _Partitioner(Rewriter):
                 interior.args = args
                 return self.inline(old, *args)
 
-            self.version = _Version(interior, borders, hoisted.loads)
+            self.version = _Version(interior, borders, loads)
             region = b.nest("loop", types_of(old.args), body, [b.facts.interval(arg) for arg in edge.args])
             self.version = None
             return region
 
         interior = Interior(b, len(old.args), plan.order[-1], None)
-        regions, inner = [edge, proved(interior)], list(cost.expanded(old))
+        held, is_held = hold_cells(b, proved(interior))
+        regions, inner = [edge, held], list(cost.expanded(old))
         has_rim = len(old.args) > 1 and plan.lanes and op.is_by_rows
-        if has_rim and len(inner) <= _SMALL_BODY and any(isinstance(access, Load) for access in inner):
+        if has_rim and len(inner) <= Cpu.small_body and any(isinstance(access, Load) for access in inner):
             rim = Interior(b, len(old.args), plan.order[-1], plan.order[0])
             regions.append(proved(rim))
             interior.intersect(rim)  # the rim has branches that the interior lacks
-        interior.insist(hoisted.is_valid)
+        interior.insist(is_hoisted & is_held)
         operands = [*bounds, *interior.lows, *interior.highs, *operands[len(bounds) :]]
         return b.emit("partitioned", operands, types_of(op.results), regions, **op.attrs)
 

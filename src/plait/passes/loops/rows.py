@@ -13,13 +13,13 @@ from plait.analysis import cost
 from plait.ir import Op, Value
 from plait.ir.operations import Access, Atomic, Load, Print, Scatter, Store
 from plait.passes.core.folder import Folder
+from plait.passes.core.tuning import Cpu
 from plait.passes.memory.overlap import are_apart, fields_in, is_strided
 from plait.passes.schedule.tasks import Range
 
 Visit = Callable[[Value, Sequence[Value]], Sequence[Value]]
 """Runs the group at a coordinate along the row, from one state of the reductions to the next."""
 
-_SMALL_BODY = 48
 _LONGEST_RUN = 2**13
 """Groups in one tight loop, which so need not look for Ctrl-C."""
 
@@ -51,7 +51,7 @@ def run_row(
     """`is_inside` says whether the row crosses the interior."""
     start, body = row.start, loop.body
     may_slide = row.size > 1 and _is_free(loop)
-    has_copy = may_slide and cost.size(body) <= _SMALL_BODY
+    has_copy = may_slide and cost.size(body) <= Cpu.light_body
     # Counting in whole groups lets the accesses know where their lanes fall in a tile.
     unit = 1 if may_slide else row.size
     step, length = row.size // unit, row.stop - start

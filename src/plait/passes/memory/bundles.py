@@ -14,10 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plait import ops
+from plait.analysis.affine import split_constant
 from plait.ir import Function, Op, Value, types_of
 from plait.ir.operations import Access, Load, Scatter
-from plait.ops import INT32, INT64, Vector
+from plait.ops import INT32, Vector
 from plait.passes.core.buffers import check_index
+from plait.passes.core.identities import splat_of
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.memory.addressing import bounds_of
 
@@ -190,23 +192,14 @@ def _split(access: Access, axis: int) -> tuple[Value | None, int]:
     digits = [digit for stage in (*type.hops, type.block) for digit in stage.digits if digit.axis == axis]
     if len(digits) != 1 or digits[0] not in type.block.digits or (type.swizzle and axis < type.ndim):
         return coordinate, 0
-    if (number := _small_number(coordinate)) is not None:
-        return None, number
+    if (
+        (number := splat_of(coordinate)) is not None
+        and coordinate.constant is not None
+        and abs(int(number)) <= _FARTHEST
+    ):
+        return None, int(number)
     # A sum in 32 bits may wrap, but is then outside such a field, as the true sum is.
     is_near_zero = type.narrow and type.origin[axis] == 0 and type.boundary == "error"
-    shift = 0
-    while (op := coordinate.op) and abs(shift) <= _FARTHEST and not _is_in_order(access):
-        if op.name in ("add", "sub") and (number := _small_number(op.operands[1])) is not None:
-            coordinate, shift = op.operands[0], shift + (number if op.name == "add" else -number)
-        elif op.name == "add" and (number := _small_number(op.operands[0])) is not None:
-            coordinate, shift = op.operands[1], shift + number
-        elif op.name == "cast" and is_near_zero and (op.operands[0].dtype, coordinate.dtype) == (INT32, INT64):
-            coordinate = op.operands[0]
-        else:
-            break
-    return coordinate, shift
-
-
-def _small_number(value: Value) -> int | None:
-    numbers = set() if value.constant is None else set(value.constant.ravel().tolist())
-    return numbers.pop() if len(numbers) == 1 and abs(min(numbers)) <= _FARTHEST else None
+    return (
+        (coordinate, 0) if _is_in_order(access) else split_constant(coordinate, _FARTHEST, casts=[INT32] * is_near_zero)
+    )

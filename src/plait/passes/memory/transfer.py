@@ -15,6 +15,7 @@ from plait.ir import Buffer, Type, Value
 from plait.ops import INT32, INT64, Vector
 from plait.passes.core.buffers import word
 from plait.passes.core.folder import Folder
+from plait.passes.core.tuning import Cpu
 from plait.passes.memory.addressing import Cover, Run, covers, scattered, stride_of
 from plait.passes.memory.windows import read_windows, write_windows
 from plait.passes.routines.trees import Tree
@@ -22,7 +23,6 @@ from plait.storage.fieldtype import CACHE_LINE, FieldType, Word
 
 _PREFETCHED_TILES = range(256, 16385)
 """In bytes. The faces of neighbouring tiles are too scattered for the hardware to foresee."""
-_TILES_AHEAD = 4
 
 
 class Transfer:
@@ -81,7 +81,7 @@ class Transfer:
             address = self._address(run, self._find(run))
             for window in self._windows(run):
                 if self.b.is_in_launch and tile * self.type.unit in _PREFETCHED_TILES:
-                    self._prefetch(address, window, _TILES_AHEAD * tile)
+                    self._prefetch(address, window, Cpu.blocks_ahead * tile)
                 inside = _inside(run, window)
                 for lane, place in inside:
                     picks[lane] = sum(prod(source.shape) for source in sources) + place

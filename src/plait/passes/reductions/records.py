@@ -13,9 +13,10 @@ import numpy as np
 
 from plait import ops
 from plait._lightclass import lightclass
+from plait.analysis.affine import split_constant
 from plait.ir import Buffer, Op, Value
 from plait.ir.operations import Composite, Scatter
-from plait.ops import INT64, Vector
+from plait.ops import INT32, UINT32, UINT64, Vector
 from plait.passes.core.folder import Folder
 from plait.passes.memory.addressing import bounds_of
 from plait.passes.reductions.cuts import Cut, smallest_cut
@@ -100,10 +101,11 @@ class Group:
 
 def groups_of(loop: Scattering) -> list[Group]:
     """The loop's scatters must be 0-D."""
+    split = partial(split_constant, most=_FARTHEST, casts=(INT32, UINT32, UINT64))  # only the low 32 bits count
     found: dict[Hashable, dict[Scatter, dict[int, int]]] = {}
     for region in regions_in(loop.body):
         for op in filter(is_shared, region.ops):
-            parts = {axis: _split(at) for axis, at in enumerate(op.index) if at.constant is None}
+            parts = {axis: split(at) for axis, at in enumerate(op.index) if at.constant is None}
             key = region, _period(op.buffer), *((axis, base) for axis, (base, _) in parts.items())
             found.setdefault(key, {})[op] = {axis: shift for axis, (_, shift) in parts.items()}
     return [_group(shifts, lambda value: value not in loop.own) for shifts in found.values()]
@@ -164,26 +166,6 @@ def _period(field: Buffer) -> Hashable:
     type = field.type
     bounds = type.origin[: type.ndim], type.extents[: type.ndim]
     return None if type.boundary != "wrap" else field if None in sum(bounds, ()) else bounds
-
-
-def _split(coordinate: Value) -> tuple[Value, int]:
-    """A coordinate as a base plus a small constant, as far as its lowest 32 bits go."""
-    shift = 0
-    while (op := coordinate.op) and all(each.dtype.kind in "iu" and each.dtype.itemsize >= 4 for each in op.operands):
-        numbers = [None if each.constant is None else int(each.constant) for each in op.operands if not each.shape]
-        match op.name, numbers:
-            case "cast", [None] if coordinate.dtype == INT64:
-                rest, step = 0, 0
-            case "add" | "sub", [None, int(number)]:
-                rest, step = 0, number if op.name == "add" else -number
-            case "add", [int(number), None]:
-                rest, step = 1, number
-            case _:
-                break
-        if abs(shift + step) > _FARTHEST:
-            break
-        coordinate, shift = op.operands[rest], shift + step
-    return coordinate, shift
 
 
 def _wrapped(b: Folder, coordinate: Value, origin: Value, extent: Value) -> Value:

@@ -13,17 +13,17 @@ from plait.analysis import cost
 from plait.ir import Type, Value, types_of
 from plait.ir.operations import Loop, Scatter
 from plait.ops import INT64, Vector
+from plait.passes.core.tuning import Cpu
 from plait.passes.reductions.reduction import Reduction
 from plait.passes.schedule.tasks import identities
 
 _TURNS = 8
-_SMALL_BODY = 48
 
 
 def unless_short(loop: Reduction, otherwise: Callable[[], Sequence[Vector]]) -> Sequence[Vector]:
     """The results of a loop over a box that is not empty."""
     b, inner = loop.b, list(cost.expanded(loop.op.body))
-    is_simple = len(inner) <= _SMALL_BODY and not any(isinstance(op, (Loop, Scatter)) for op in inner)
+    is_simple = len(inner) <= Cpu.light_body and not any(isinstance(op, (Loop, Scatter)) for op in inner)
     if not (loop.is_nested and loop.rank == 1 and not loop.kept and loop.plan.lanes and is_simple):
         return otherwise()
     lanes = 2 * max(tree.lanes for tree in loop.groups)

@@ -16,15 +16,10 @@ from plait.ir.operations import Scatter
 from plait.ir.plan import Plan
 from plait.ops import INT64, Vector
 from plait.passes.core.buffers import fetch, put
+from plait.passes.core.tuning import Cpu
 from plait.passes.reductions.reduction import Reduction, product, strides_of
 from plait.passes.reductions.subtrees import RADIX, walk_by_subtrees
 
-_TILE_BYTES = 16384
-"""Half of the smallest first-level cache."""
-_STREAM_TILE_BYTES = 4096
-"""For one long row. Memory is idle while a tile is folded, unless that is over before the prefetches are."""
-_WIDE_TILE_BYTES = 65536
-"""For lanes across the last axis, which need long rows as well as many."""
 _ROW_BITS = 7
 """A tile leaves at most one partial result for 2 to this power of its cells, if the reduced axes have so many."""
 
@@ -45,7 +40,9 @@ class _Tiling:
         self.order = _scratch_order(loop.plan)
         self.is_across = self.order[-1] != last and self.plan.anchors[self.order[-1]] is None
         is_stream = self.subtrees and loop.rank == 1
-        size = (_WIDE_TILE_BYTES if self.is_across else _STREAM_TILE_BYTES if is_stream else _TILE_BYTES) * self.radix
+        size = (
+            Cpu.wide_fold_bytes if self.is_across else Cpu.stream_fold_bytes if is_stream else Cpu.fold_bytes
+        ) * self.radix
         self.cell_bits = max((size // sum(tree.dtype.itemsize for tree in trees)).bit_length() - 1, 8)
         self.bits = self.choose_bits()
         self.tiles = [((count - 1) >> bits) + 1 for count, bits in zip(self.counts, self.bits, strict=True)]

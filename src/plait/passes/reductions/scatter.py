@@ -25,20 +25,14 @@ from plait.ir.operations import Access, Load
 from plait.ops import Vector
 from plait.passes.core.buffers import allocate, cut_out
 from plait.passes.core.options import Machine, Report
+from plait.passes.core.tuning import Cpu
 from plait.passes.memory.overlap import are_apart
 from plait.passes.reductions.copies import Copies, copies_of, is_copyable
 from plait.passes.reductions.owners import meeting_axes, reach
-from plait.passes.reductions.scattering import SCRATCH_BYTES, Scattering, Substituter, is_shared
+from plait.passes.reductions.scattering import Scattering, Substituter, is_shared
 from plait.passes.reductions.waves import waves_of
 from plait.passes.routines.trees import Tree
 from plait.storage.fieldtype import SHORT
-
-_CHUNK_WORK = 2**15
-_MOST_CHUNKS = 128
-_BYTES_AN_OPERATION = 4
-"""What it costs to clear and merge a copy."""
-_LEAST_COLUMNS = 32
-"""Of a chunk that is cut along the fastest axis."""
 
 
 def divide_scatters(function: Function, machine: Machine, report: Report) -> Function:
@@ -107,8 +101,8 @@ class _Choice:
     def by_colours(self, axis: int, distance: int) -> Sequence[Value]:
         loop = self.loop
         boxes = (loop.stops[axis] - loop.starts[axis]) // loop.plan.box[axis]
-        most = ops.minimum(boxes // (distance // loop.plan.box[axis] + 1), loop.work // _CHUNK_WORK)
-        chunks = ops.select(loop.are_targets_apart(), ops.minimum(ops.maximum(most, 1), 2 * _MOST_CHUNKS), 1)
+        most = ops.minimum(boxes // (distance // loop.plan.box[axis] + 1), loop.work // Cpu.chunk_work)
+        chunks = ops.select(loop.are_targets_apart(), ops.minimum(ops.maximum(most, 1), 2 * Cpu.most_chunks), 1)
 
         def colour(first: Value, *totals: Value) -> Sequence[Value]:
             results = loop.over((chunks + 1 - first) // 2, lambda k: loop.portion(2 * k + first, chunks, [axis]))
@@ -148,7 +142,7 @@ class _Choice:
         plainly = privately if loop.dense == loop.targets else partial(b.when, chunks > 1, privately, loop.serially)
         if fastest := [axis for axis in list(self.reaches)[:1] if self.reaches[axis] == 0]:
             self.remark(f"{otherwise}each thread has its own cells, along axis {fastest[0]} of the loop")
-            columns = (loop.stops[fastest[0]] - loop.starts[fastest[0]]) // _LEAST_COLUMNS
+            columns = (loop.stops[fastest[0]] - loop.starts[fastest[0]]) // Cpu.least_columns
             wanted = ops.minimum(loop.share(1), ops.maximum(columns, 1))
             return b.when(chunks > 1, privately, partial(self.by_owners, fastest, wanted))
         if waves := waves_of(loop, self.machine.register_bits // 32):
@@ -160,7 +154,7 @@ class _Choice:
     def copies(self) -> list[Copies]:
         """Those of each target, unless the types rule them out."""
         loop = self.loop
-        if not all(is_copyable(target, SCRATCH_BYTES // 2) for target in loop.targets):
+        if not all(is_copyable(target, Cpu.scatter_bytes // 2) for target in loop.targets):
             return []
         self.remark("into a private copy for each chunk of iterations, if the target is small")
         reducers = {scatter.buffer: scatter.reducer for scatter in loop.scatters}
@@ -170,17 +164,17 @@ class _Choice:
         """With the square root of work over cost, a chunk takes about as long as all the copies do."""
         loop = self.loop
         work, size = loop.work, ops.maximum(sum(copy.size for copy in copies), 1)
-        ratio = ops.maximum(work // (size // _BYTES_AN_OPERATION + 1), 1)
-        most = ops.minimum(ops.minimum(1 << (63 - ops.clz(ratio)) // 2, work // _CHUNK_WORK), _MOST_CHUNKS)
+        ratio = ops.maximum(work // (size // Cpu.bytes_an_operation + 1), 1)
+        most = ops.minimum(ops.minimum(1 << (63 - ops.clz(ratio)) // 2, work // Cpu.chunk_work), Cpu.most_chunks)
         is_direct = all(copy.is_direct for copy in copies)
         most = ops.maximum(ops.minimum(most, loop.budget() // size + is_direct), 1)
         chunks = ops.select(are_apart(self.b, loop.dense, loop.others), 1 << (63 - ops.clz(most)), 1)
-        return self.b.assume(chunks, 1, _MOST_CHUNKS)
+        return self.b.assume(chunks, 1, Cpu.most_chunks)
 
     def by_copies(self, copies: Sequence[Copies], chunks: Value) -> Sequence[Value]:
         b, loop = self.b, self.loop
         if not loop.has_floats:
-            chunks = b.assume(ops.minimum(chunks, loop.share(4)), 1, _MOST_CHUNKS)
+            chunks = b.assume(ops.minimum(chunks, loop.share(4)), 1, Cpu.most_chunks)
         *starts, size = accumulate((copy.size * (chunks - copy.is_direct) for copy in copies), initial=b.value(0))
 
         def run(scratch: Buffer) -> Sequence[Value]:

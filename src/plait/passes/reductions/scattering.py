@@ -13,19 +13,15 @@ from plait.ir.operations import Access, Scatter
 from plait.ir.plan import Plan
 from plait.ops import INT64, Vector
 from plait.passes.core.rewrite import Rewriter
+from plait.passes.core.tuning import Cpu
 from plait.passes.memory.overlap import are_apart, span_of
 from plait.passes.schedule.ranges import box_ranges
 from plait.passes.schedule.tasks import identities
-
-SCRATCH_BYTES = 15 * 10**6
-"""The most that the copies or the logs of one loop take together, unless a twelfth of its other fields is more."""
 
 Substitute = Callable[[Op, list[Value]], Sequence[Vector] | None]
 """Emits what replaces an operation, and gives its results; or gives None to leave it as it is."""
 
 _MUCH = 2**45
-_LANE_UPDATE = 3
-"""The operations that it takes to update one cell."""
 
 
 def is_shared(op: Op) -> TypeGuard[Scatter]:
@@ -74,7 +70,7 @@ class Scattering:
         once = cost.work(b, self.body, rewriter.new)
         self.repeats: Value = once // cost.size(self.body)
         """About how often inner loops make an iteration go through its body."""
-        group = once + len(self.scatters) * width * _LANE_UPDATE
+        group = once + len(self.scatters) * width * Cpu.lane_update
         self.work = saturated_product(b, [group, self.cells // width], _MUCH)
 
     def are_targets_apart(self) -> Value:
@@ -87,7 +83,9 @@ class Scattering:
 
     def budget(self) -> Value:
         spans = (span_of(self.b, field) for field in self.others if not field.type.sparse)
-        result: Value = ops.maximum(sum(((high - low) // 12 for low, high in spans), self.b.value(0)), SCRATCH_BYTES)
+        result: Value = ops.maximum(
+            sum(((high - low) // 12 for low, high in spans), self.b.value(0)), Cpu.scatter_bytes
+        )
         return result
 
     def nothing(self) -> list[Vector]:

@@ -19,12 +19,10 @@ from plait.ir.plan import Plan, Step
 from plait.passes.core.buffers import store
 from plait.passes.core.folder import Folder
 from plait.passes.core.options import Machine
+from plait.passes.core.tuning import Cpu
 from plait.passes.routines.folds import EvenOdd
 
 RADIX = 8
-
-_SMALL_BODY = 96
-_FEW_RESULTS = 4
 
 
 class Leaf(NamedTuple):
@@ -61,7 +59,7 @@ def walk_by_subtrees(loop: Planned, trees: Sequence[EvenOdd]) -> Plan | None:
         return None
     if plan.width & (plan.width - 1) or any(plan.width % tree.lanes for tree in trees):
         return None
-    if len(inner) > _SMALL_BODY or len(trees) > _FEW_RESULTS or any(isinstance(op, Loop) for op in inner):
+    if len(inner) > Cpu.small_body or len(trees) > Cpu.few_results or any(isinstance(op, Loop) for op in inner):
         return None
     last = len(plan.order) - 1
     return replace(plan, unrolled=(Step(last, RADIX, plan.box[last]),))

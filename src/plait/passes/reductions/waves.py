@@ -16,6 +16,7 @@ from plait.ir import Buffer, FieldParam, Op, Type, Value
 from plait.ir.operations import Access, Atomic, Load, Print, Scatter, Store
 from plait.ops import INT64, Vector
 from plait.passes.core.buffers import address_of, allocate, check_index, cut_out, fetch
+from plait.passes.core.tuning import Cpu
 from plait.passes.memory.overlap import are_apart, fields_in, span_of
 from plait.passes.reductions.logs import Counter, Log
 from plait.passes.reductions.owners import irregular, is_far_flung
@@ -23,14 +24,7 @@ from plait.passes.reductions.records import BUCKETS, Group, groups_of, keep_orde
 from plait.passes.reductions.scattering import Scattering, is_shared
 from plait.passes.schedule.tasks import Parts, once_each
 
-_CHUNKS = 32
-"""In a wave."""
-_FEWEST_UPDATES = 2**16
-_LEAST_RECORDS = 1024
-"""In a chunk."""
 _GUESSED_TRIPS = 32
-_CACHED_BYTES = 2**25
-_SOME_THREADS, _MANY_THREADS = 4, 8
 _MOST_LOGS = 8
 _MOST_RECORDS = 2**28
 
@@ -85,7 +79,7 @@ class Waves:
         at_once = ops.minimum(budget // b.assume(sum(log.size for log in logs), 1, 2**62), chunks)
         if not self.is_enough:
             updates = sum(log.capacity * len(log.group.scatters) for log in logs)
-            is_wanted = (at_once > 1) & (updates * chunks >= _FEWEST_UPDATES) & (sum(capacities) < _MOST_RECORDS)
+            is_wanted = (at_once > 1) & (updates * chunks >= Cpu.fewest_logged) & (sum(capacities) < _MOST_RECORDS)
         in_waves = partial(self.in_waves, logs, wanted, chunks, at_once, is_doubtful)
         is_done, *results = b.when(is_wanted, in_waves, lambda: [False, *loop.nothing()])
         return b.when(is_few if self.is_enough else is_done, lambda: results, otherwise)
@@ -102,10 +96,10 @@ class Waves:
         if self.is_compact or loop.dense != loop.targets:
             return threads >= 2, False
         if any((op.writes or isinstance(op, Print)) and not is_shared(op) for op in loop.body.walk()):
-            return threads >= _SOME_THREADS, False
+            return threads >= Cpu.some_threads, False
         size = sum(high - low for low, high in (span_of(b, target) for target in loop.dense))
-        is_slow = (size > _CACHED_BYTES) | (not self.is_straight)
-        return threads >= ops.select(is_slow, b.value(2), _SOME_THREADS), threads < _MANY_THREADS
+        is_slow = (size > Cpu.cached_target) | (not self.is_straight)
+        return threads >= ops.select(is_slow, b.value(2), Cpu.some_threads), threads < Cpu.many_threads
 
     def is_possible(self) -> Value:
         loop = self.loop
@@ -123,8 +117,8 @@ class Waves:
         loop = self.loop
         trips = 1 if self.is_straight else ops.select(loop.repeats > UNKNOWN_TRIPS, 2 * loop.repeats, _GUESSED_TRIPS)
         cells = budget // (trips * 4 * sum(map(Log.columns, self.groups)))
-        for_threads = ops.minimum(saturated_product(self.b, [loop.cells, trips]) // _LEAST_RECORDS, _CHUNKS)
-        chunks = ops.maximum(loop.cells // ops.maximum(cells // _CHUNKS, 1) + 1, for_threads)
+        for_threads = ops.minimum(saturated_product(self.b, [loop.cells, trips]) // Cpu.least_records, Cpu.wave_chunks)
+        chunks = ops.maximum(loop.cells // ops.maximum(cells // Cpu.wave_chunks, 1) + 1, for_threads)
         return chunks, (cells >= prod(loop.plan.box)) | self.is_straight
 
     def measure(self, wanted: Value) -> list[Value]:

@@ -15,13 +15,10 @@ from plait.ir import Op, Region, Value
 from plait.ir.operations import Access, For, Load, Loop, While
 from plait.ops import BOOL, PRIMITIVES
 from plait.passes.core.options import Machine
+from plait.passes.core.tuning import Cpu
 from plait.passes.values.unroll import element_bytes
 from plait.storage.fieldtype import SHORT
 
-_WORTH_A_GATHER = 5
-"""The operations that must share each gather of an uneven loop, for lanes to make up for it."""
-_MANY_GATHERS = 3
-_GATHERS_A_DIVISION = 2
 _SLOW = {"div": 4, "sqrt": 4}
 """What these count as."""
 
@@ -39,8 +36,8 @@ class _Inner(NamedTuple):
     @property
     def is_better_alone(self) -> bool:
         if self.is_uneven:
-            return self.arithmetic < _WORTH_A_GATHER * self.gathers
-        return isinstance(self.loop, For) and self.gathers >= _MANY_GATHERS and self.arithmetic < self.gathers
+            return self.arithmetic < Cpu.worth_a_gather * self.gathers
+        return isinstance(self.loop, For) and self.gathers >= Cpu.many_gathers and self.arithmetic < self.gathers
 
 
 def count_lanes(facts: Facts, machine: Machine, body: Region, axis: int) -> int:
@@ -77,7 +74,7 @@ def _survey(facts: Facts, body: Region, loops: Sequence[Op], index: Value) -> li
         arithmetic = sum(_SLOW.get(op.name, 1) for op in own if _is_arithmetic(op))
         is_search = isinstance(loop, While) and _decide_only_the_exit(loop, gathers + divisions)
         is_uneven = is_search or (diverges(loop, from_data) and (isinstance(loop, For) or stores > 0))
-        by_lane = len(gathers) + stores + _GATHERS_A_DIVISION * len(divisions) * is_search
+        by_lane = len(gathers) + stores + Cpu.gathers_a_division * len(divisions) * is_search
         found.append(_Inner(loop, by_lane, arithmetic, is_uneven))
     return found
 

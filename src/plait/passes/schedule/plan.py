@@ -1,34 +1,29 @@
-"""Choose how each parallel loop walks its cells: in boxes, and inside a box in the storage order of one field.
+"""Choose the order of each parallel loop: in boxes, and inside a box in the storage order of one field.
 
 Assumes unrolled IR. Guarantees that each parallel loop has a `plan` and bounds within `LOOP_LIMIT`, and marks as
 `active` the writes to a cell that its loop knows to be active.
 """
 
-from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from math import prod
 
 from plait.analysis import cost
+from plait.analysis.accesses import Order, ranked_orders, storage_order
 from plait.ir import Buffer, Function, Op, Region, Value, types_of
-from plait.ir.machine import Assume, Planned
-from plait.ir.operations import Access, Check, Load, Parallel, Scatter, Store
+from plait.ir.machine import Planned
+from plait.ir.operations import Access, Atomic, Load, Loop, Parallel, Print, Scatter
 from plait.ir.plan import Plan, Step
 from plait.ops import Vector
 from plait.passes.core.folder import Folder
 from plait.passes.core.options import Machine, Report
 from plait.passes.core.parts import is_own_cell
 from plait.passes.core.rewrite import Rewriter
+from plait.passes.core.tuning import Cpu
 from plait.passes.schedule.lanes import count_lanes
-from plait.passes.schedule.orders import Order, storage_order
 
 LOOP_LIMIT = 2**61
 """No parallel loop reaches further from zero, so that arithmetic on its boxes cannot overflow."""
-
-_BOX_CELLS = 4096
-_UNROLLED_SIZE = 320
-_MOVING_SIZE = 24
-_TILE_SIDE = 8
-_BLOCK_SIDE = 128
 
 
 def plan(function: Function, machine: Machine, report: Report) -> Function:
@@ -60,46 +55,31 @@ class _Planner(Rewriter):
         body = self.loop_body(bounds, op.body)
         self.visiting = outer
         rank = len(body.args)
-        orders = [] if sparse else self.orders(body)
-        lead, order = (sparse, storage_order(sparse.type, list(range(rank)), [0] * rank, rank)) if sparse else orders[0]
+        orders = (
+            [(sparse, storage_order(sparse.type, range(rank), [0] * rank, rank))]
+            if sparse
+            else ranked_orders(b.facts, body.find(Access), body.args, partial(_weight, rank))
+        )
+        lead, order = orders[0] if orders else (None, Order((), (None,) * rank))
         counts = [b.trips(bounds[axis], bounds[rank + axis]) for axis in range(rank)]
         axis = order.digits[0][0] if order.digits else rank - 1
         lanes = count_lanes(b.facts, self.machine, body, axis) if op.vectorised and rank else 1
         if lanes > 1 and not sparse and _is_accumulating(op, body, self.fastmath):
             lanes *= 4
-        against = _against(orders) if lanes > 1 and _only_moves(op, body) else None
-        plan = _walk(order, counts, lanes, cost.size(body), against, is_sparse=bool(sparse))
+        against = _against(orders) if lanes > 1 and _may_be_blocked(op, body) else None
+        plan = _plan_boxes(order, counts, lanes, cost.size(body), against, is_sparse=bool(sparse))
         self.report.add(op.site, _describe(op, plan, lead, lanes))
         return b.emit(
             "planned", [*bounds, *operands[len(bounds) :]], types_of(op.results), [body], **op.attrs, plan=plan
         )
 
-    def orders(self, body: Region) -> list[tuple[Buffer | None, Order]]:
-        """The orders of the fields, the best first. Going against a write or a tile costs the most."""
-        rank = len(body.args)
-        votes: Counter[Order] = Counter()
-        voters: dict[Order, Buffer] = {}
-        for op in body.walk():
-            if not isinstance(op, Access):
-                continue
-            axes: list[int | None] = []
-            shifts = []
-            for index in op.index:
-                form = self.b.facts.form(index)
-                own = [body.args.index(atom) for atom, _ in form.terms if atom in body.args] if form else []
-                axes.append(own[0] if len(own) == 1 and own[0] not in axes else None)
-                shifts.append(form.constant if form and abs(form.constant) < 2**32 else 0)
-            order = storage_order(op.buffer.type, axes, shifts, rank)
-            if order.digits:
-                is_tiled = any(anchor is not None for anchor in order.anchors)
-                # Lanes that share one cell read it once, or combine their updates, which costs less than any gather.
-                is_reused = isinstance(op, (Load, Scatter)) and len({axis for axis, _ in order.digits}) < rank
-                votes[order] += 1 if is_reused else (4 if isinstance(op, Load) else 10) * (4 if is_tiled else 1)
-                voters.setdefault(order, op.buffer)
-        # In a tie, the fewer accesses that would have to gather their lanes, the better.
-        gathers = Counter(axis for order in votes for axis in {axis for axis, _ in order.digits} - {order.digits[0][0]})
-        ranked = sorted(votes, key=lambda order: (-votes[order], gathers[order.digits[0][0]]))
-        return [(voters[order], order) for order in ranked] or [(None, Order((), (None,) * rank))]
+
+def _weight(rank: int, access: Access, order: Order) -> int:
+    """What it costs to go against the order of an access: the most for a write, and for tiles."""
+    # Lanes that share one cell read it once, or combine their updates, which costs less than any gather.
+    if isinstance(access, (Load, Scatter)) and len(order.axes) < rank:
+        return 1
+    return (4 if isinstance(access, Load) else 10) * (4 if any(anchor is not None for anchor in order.anchors) else 1)
 
 
 def _is_accumulating(loop: Parallel, body: Region, fastmath: bool) -> bool:
@@ -109,29 +89,30 @@ def _is_accumulating(loop: Parallel, body: Region, fastmath: bool) -> bool:
     return 0 < len(is_slow) <= 2 and all(is_slow) and cost.size(body) <= 16 and not loop.outputs
 
 
-def _only_moves(loop: Parallel, body: Region) -> bool:
-    """Whether a loop is short and straight, so that its time goes to its loads and stores."""
-    inner = list(cost.expanded(body))
-    is_straight = all(op.is_pure or isinstance(op, (Load, Store, Check, Assume)) for op in inner)
-    return is_straight and len(inner) <= _MOVING_SIZE and not loop.results and not loop.outputs
+def _may_be_blocked(loop: Parallel, body: Region) -> bool:
+    """Whether the order of a loop's cells cannot show, and no loop inside hides the cost of its accesses."""
+    return not loop.results and not body.find(Loop, Scatter, Atomic, Print)
 
 
-def _against(orders: Sequence[tuple[Buffer | None, Order]]) -> int | None:
+def _against(orders: Sequence[tuple[Buffer, Order]]) -> int | None:
     """The axis along which some field is contiguous that the leading one's lanes would have to gather from."""
     leading = [axis for _, order in orders[:1] for axis, _ in order.digits[:1]]
     for field, order in orders[1:]:
         first, *others = (axis for axis, _ in order.digits)
-        is_packed = field and field.type.block.digits[0].stride == 1 and not field.type.sparse
-        is_whole = field and len(order.digits) == sum(digit.stride != 0 for digit in field.type.block.digits)
+        is_packed = field.type.block.digits[0].stride == 1 and not field.type.sparse
+        is_whole = len(order.digits) == sum(digit.stride != 0 for digit in field.type.block.digits)
         if is_packed and is_whole and first != leading[0] and leading[0] in others:
             return first
     return None
 
 
-def _walk(
+def _plan_boxes(
     order: Order, counts: Sequence[int | None], lanes: int, size: int, against: int | None, *, is_sparse: bool
 ) -> Plan:
-    """If there is an axis to go `against`, the lanes are a tile that both orders move in whole rows."""
+    """If there is an axis to go `against`, the lanes are a tile that both orders move in whole rows.
+
+    Each of its rows is a copy of the body, so the larger that is, the fewer rows it has.
+    """
     rank, anchors = len(counts), list(order.anchors)
     pending = list(order.digits)
     if not is_sparse:
@@ -179,17 +160,18 @@ def _walk(
             digit, anchors[against] = (against, whole), None
         del pending[place]
         pending.insert(0, digit)
-        across.append(take(_largest_divisor(digit[1] or _TILE_SIDE, _TILE_SIDE)))
+        rows = min(Cpu.tile_rows, 1 << max(Cpu.tiled_size // max(size, 1), 1).bit_length() - 1)
+        across.append(take(_largest_divisor(digit[1] or rows, rows)))
         if digit[1] is None:
             pending.insert(place, pending.pop(0))
             if all(left is None for _, left in pending):  # blocks, whose rows on both sides stay in the cache
-                rolled = [Step(axis, _BLOCK_SIDE // n, n) for axis, n, _ in across if (axis, None) in pending]
+                rolled = [Step(axis, Cpu.block_side // n, n) for axis, n, _ in across if (axis, None) in pending]
     while lanes > 1 and is_bounded():
         left = pending[0][1] or 1
-        room = min(8, _UNROLLED_SIZE // max(size, 1)) // prod(step.size for step in unrolled)
+        room = min(8, Cpu.unrolled_size // max(size, 1)) // prod(step.size for step in unrolled)
         if not rolled and (count := _largest_divisor(left, room)) > 1:
             unrolled.append(take(count))
-        elif (count := _largest_divisor(left, _BOX_CELLS // prod(box))) > 1:
+        elif (count := _largest_divisor(left, Cpu.box_cells // prod(box))) > 1:
             rolled.append(take(count))
         else:
             break

@@ -7,24 +7,24 @@ Values pass from piece to piece through scratch memory.
 Assumes unrolled IR. Guarantees that a joint loop with results has `kept` axes, and an output for each result.
 """
 
-from collections import Counter
 from collections.abc import Sequence
 from functools import partial, reduce
 from itertools import accumulate
 from typing import Any
 
 from plait import ops
+from plait.analysis.accesses import contiguous_outer_axis
+from plait.analysis.ranges import LazyFacts
 from plait.ir import Buffer, Function, Op, Region, Value
-from plait.ir.operations import Access, Parallel
+from plait.ir.operations import Parallel
 from plait.ops import INT64, Vector
 from plait.passes.core.buffers import allocate, cut_out, load, store, view
 from plait.passes.core.folder import Body
 from plait.passes.core.options import Report
 from plait.passes.core.rewrite import Rewriter
+from plait.passes.core.tuning import Cpu
 from plait.passes.schedule.plan import limited
 
-_CHUNK_BYTES = 2**20
-"""What the values that pass between the pieces may take."""
 _WHOLE = ("scatter", "deactivate", "append")
 """Operations whose meaning depends on which loop they are in."""
 
@@ -47,35 +47,7 @@ def _lane_axis(loop: Op) -> int | None:
         return None
     if any(value.shape for value in _passed(body)):
         return None
-    fastest = {
-        access: _fastest(access, [*body.args, *op.body.args])
-        for op in inner
-        for access in op.body.walk()
-        if isinstance(access, Access)
-    }
-    votes = Counter(fastest.values())
-    outer = max(range(len(body.args)), key=lambda axis: votes[axis])
-    # What does not move with the outer axis would be one element for all its lanes.
-    moving = (access for access in fastest if any(body.args[outer] in _terms(at) for at in access.index))
-    against = sum((fastest[access] or 0) >= len(body.args) for access in moving)
-    return outer if votes[outer] > against else None
-
-
-def _fastest(access: Access, index: Sequence[Value]) -> int | None:
-    """The loop index that moves an access by the least in memory. Of several on one axis, the innermost."""
-    for digit in access.buffer.type.block.digits:
-        if digit.stride != 0 and (used := _terms(access.index[digit.axis]).intersection(index)):
-            return max(axis for axis, value in enumerate(index) if value in used)
-    return None
-
-
-def _terms(value: Value) -> set[Value]:
-    found, pending = set(), [value]
-    while pending:
-        if (value := pending.pop()) not in found:
-            found.add(value)
-            pending += value.op.operands if value.op and value.op.name in ("add", "sub") else ()
-    return found
+    return contiguous_outer_axis(LazyFacts(), loop)
 
 
 def _pieces(body: Region) -> list[list[Op]]:
@@ -141,7 +113,7 @@ class _Chunks:
 
     def run(self) -> None:
         b, rank = self.b, len(self.starts)
-        most = max(_CHUNK_BYTES // max(sum(value.dtype.itemsize for value in self.passed), 8), 64)
+        most = max(Cpu.fission_bytes // max(sum(value.dtype.itemsize for value in self.passed), 8), 64)
         sides, strides, cells = [b.value(1)] * rank, [b.value(1)] * rank, b.value(1)
         for axis in self.order:
             count = b.assume(self.stops[axis] - self.starts[axis], 1, 2**62)

@@ -8,10 +8,12 @@ Assumes unrolled IR.
 """
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
+from plait.analysis.affine import split_constant
 from plait.analysis.conditions import Known, implied, source_of
-from plait.analysis.ranges import Facts, Interval, limits
+from plait.analysis.ranges import Facts, Interval, LazyFacts, limits
 from plait.ir import Function, Op, Region, Type, Value
 from plait.ir.operations import While
 from plait.ops import INT64, Vector
@@ -30,7 +32,7 @@ def simplify_induction(function: Function) -> Function:
     loops = [op for op in function.body.walk() if isinstance(op, While)]
     if not loops:
         return function
-    facts = Facts.of(function.body)
+    facts = LazyFacts()
     found: dict[Op, list[_Counter]] = {loop: counters for loop in loops if (counters := list(_counters(facts, loop)))}
     return _Induction(found).run(function) if found else function
 
@@ -49,14 +51,8 @@ def _counters(facts: Facts, loop: Op) -> Iterator[_Counter]:
 
 def _distance(value: Value, arg: Value, known: Known) -> int | None:
     """`value - arg`, if that is a small constant."""
-    total = 0
-    while (value := source_of(value, known)) is not arg:
-        match value.op:
-            case Op(name="add" | "sub" as name, operands=[rest, number]) if number.constant is not None:
-                value, total = rest, total + int(number.constant) * (1 if name == "add" else -1)
-            case _:
-                return None
-    return total if abs(total) < 2**31 else None
+    start, distance = split_constant(value, 2**31 - 1, source=partial(source_of, known=known))
+    return distance if start is arg else None
 
 
 def _bounds(facts: Facts, arg: Value, start: Interval, step: int, known: Known) -> Interval:

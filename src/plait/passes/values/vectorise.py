@@ -28,11 +28,7 @@ from plait.ir.operations import Access, Atomic, Check, Composite, For, If, Load,
 from plait.ops import Shape, Vector
 from plait.passes.core.identities import splat_of
 from plait.passes.core.rewrite import Rewriter
-
-_CHEAP = 16
-"""A branch of up to so many operations runs without a test for whether any lane takes it."""
-_CHEAP_IN_MASK = 64
-"""The same for the body of a loop over a masked field, whose rows are empty too irregularly for a test to pay."""
+from plait.passes.core.tuning import Cpu
 
 
 def vectorise(function: Function) -> Function:
@@ -119,7 +115,11 @@ class _Vectoriser(Rewriter):
         def run() -> list[Value]:
             return [self.widen(result) for result in self.masked(mask, region, *args)]
 
-        most = _CHEAP_IN_MASK if any(isinstance(op, Store) and op.exclusive for op in region.ops) else _CHEAP
+        most = (
+            Cpu.cheap_masked_body
+            if any(isinstance(op, Store) and op.exclusive for op in region.ops)
+            else Cpu.cheap_branch
+        )
         if all(count < most and _is_cheap(op) for count, op in enumerate(cost.expanded(region))):
             return run()
         return self.b.when(self.b.any(mask), run, lambda: [np.zeros(self.shape, r.dtype) for r in region.results])

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import plait as pt
+from plait.ir.operations import Access, For, Store
 from tests.passes.watching import interior_of
 
 ROWS = 45
@@ -59,7 +60,44 @@ def in_a_search(i, x, y, z):
     z[i, 0] = y[i, 0]
 
 
-STEPS = [accumulated, by_component, bounced, written_first, seldom, unknown_column, in_a_search]
+def either_way(i, x, y, z):
+    for d in range(len(x) // 15):
+        if x[i, d] > 4:
+            y[i, d] = z[i, 0]
+        else:
+            y[i, d] = -1
+
+
+def read_at_two_depths(i, x, y, z):
+    for j in range(len(x)):
+        y[i, 0] += x[i, 0] * j
+    if z[i, 0] > 4:
+        for j in range(len(x)):
+            for k in range(len(x)):
+                y[i, 1] += x[i, 0] + x[j, 1] * k
+    for j in range(len(x)):
+        y[i, 2] += x[i, 0] + j
+
+
+def in_two_loops(i, x, y, z):
+    for d in range(len(x) // 15):
+        y[i, d] += 1
+    for d in range(len(x) // 15):
+        y[i, d] *= y[i, 0]
+
+
+STEPS = [
+    either_way,
+    read_at_two_depths,
+    in_two_loops,
+    accumulated,
+    by_component,
+    bounced,
+    written_first,
+    seldom,
+    unknown_column,
+    in_a_search,
+]
 
 
 @pt.kernel
@@ -106,6 +144,30 @@ def test_a_cell_that_is_not_stored_to_is_not_written_back():
         x[place] = 9
         flag(x, found)
         assert found[0] == 1
+
+
+def test_both_branches_share_a_store_in_an_inner_loop():
+    assert len(interior_of(each, either_way, *arrays()).find(Store)) == 1
+
+
+def test_both_branches_share_a_store_to_a_tree():
+    @pt.kernel
+    def signs(x, tree):
+        for i, j in x:
+            if x[i, j] > 4:
+                tree[i, j] = 1
+            else:
+                tree[i, j] = -1
+
+    x, tree = np.arange(32 * 32).reshape(32, 32) % 9, pt.field(pt.root.pointer("ij", 2).dense("ij", 16), np.int32)
+    signs(x, tree)
+    np.testing.assert_array_equal(tree.to_numpy(), np.where(x > 4, 1, -1))
+    assert len(interior_of(signs, x, tree).find(Store)) == 1
+
+
+def test_a_load_leaves_only_the_loops_that_do_not_move_it():
+    innermost = [loop for loop in interior_of(each, read_at_two_depths, *arrays()).find(For) if not loop.body.find(For)]
+    assert [loop.body.find(Access) for loop in innermost] == [[]] * 3
 
 
 def test_a_loop_over_neighbours_touches_only_theirs():

@@ -1,0 +1,128 @@
+"""The thresholds of the passes, in one table for each kind of target.
+
+Sizes and work count operations, as `plait.analysis.cost` does. Each threshold names the workloads of `benchmarks/` that
+depend on it: time those before and after a change.
+"""
+
+
+class Cpu:
+    # How large a body may be for a pass to copy it
+    light_body = 48  # ragged, ported
+    """Its time goes to memory or to the loop itself, so a copy for a special case pays."""
+    small_body = 112  # dense, sums
+    """In a larger one, other work hides a wait for memory, and the ends of a row matter little."""
+    unrolled_size = 320  # tiles, band
+    """Of all the copies of a body in one group."""
+    tiled_size = 400  # transpose
+    """Of all the rows of a tile that is transposed in registers."""
+    cheap_branch = 16  # raymarch
+    """It runs without a test for whether any lane takes it."""
+    cheap_masked_body = 64  # masked
+    """The same for a loop over a masked field, whose rows are empty too irregularly for a test to pay."""
+
+    # Boxes and lanes
+    box_cells = 4096  # tiles
+    """The most in a box of a tiled field."""
+    tile_rows = 8  # transpose
+    """The most in a tile that is transposed in registers."""
+    block_side = 128  # transpose
+    """Of a block of such tiles, whose rows stay in the cache for both fields."""
+    worth_a_gather = 5  # ported
+    """The operations that must share each gather of an uneven loop, for lanes to make up for it."""
+    many_gathers = 3  # ported
+    """With so many in an even loop, and less arithmetic, one lane is quicker."""
+    gathers_a_division = 2  # ported
+    """What a division of integers costs in lanes."""
+    fission_bytes = 2**20  # sums
+    """What the values that pass between the pieces of a loop may take."""
+    task_room = 16384  # softmax
+    """The bytes that a task sets aside for an allocation whose size is not a constant."""
+
+    # Scalar replacement
+    held_cells = 32  # ported
+    """Of one field."""
+    hoisted_loads = 96  # ported
+    """Each takes a check of its own, and a place in every task."""
+
+    # Caches
+    band_cells = 2**14  # dense
+    """Of one plane, in a task of a stencil."""
+    streamed_row = 2**14  # dense
+    """The shortest row that streams, or 128 times that of a stencil with no edge."""
+    tile_bytes_ahead = 128  # transpose, channels
+    """How far a loop that moves tiles prefetches along rows."""
+    tile_rows_ahead = 16  # transpose, channels
+    """The same across rows."""
+    blocks_ahead = 4  # tiles, band
+    """How many tiles or blocks of a field lie between a read and its prefetch."""
+    nearest_prefetch = 2**9  # sums
+    """The fewest bytes by which a reduction prefetches."""
+    prefetch_window = 2**16  # sums
+    """The most."""
+    prefetch_streams = 4  # sums
+    """A reduction asks for the next window in so many parts..."""
+    prefetch_from = 2**24  # sums
+    """...if its field has more bytes than this."""
+
+    # Ordered reductions
+    fold_bytes = 16384  # sums, softmax
+    """Of a tile of scratch: half of the smallest first-level cache."""
+    stream_fold_bytes = 4096  # sums
+    """For one long row. Memory is idle while a tile is folded, unless prefetches outlast that."""
+    wide_fold_bytes = 65536  # sums
+    """For lanes across the last axis, which need long rows as well as many."""
+    few_results = 4  # sums
+    """The most that are folded in registers."""
+
+    # Scatters. A change to these changes the bits of a float scatter
+    chunk_work = 2**15  # histogram, mpm
+    """The least for a chunk."""
+    most_chunks = 128  # histogram
+    """With private copies."""
+    bytes_an_operation = 4  # mpm
+    """What it costs to clear and merge a copy."""
+    lane_update = 3  # mpm
+    """The operations that it takes to update one cell."""
+    least_columns = 32  # sums
+    """Of a chunk that is cut along the fastest axis."""
+    scatter_bytes = 15 * 10**6  # bins
+    """The most for the copies or logs of a loop, unless a twelfth of its other fields is more."""
+    wave_chunks = 32  # mpm-3d
+    """In one wave of logs."""
+    fewest_logged = 2**16  # sparse-mpm
+    """Fewer updates are not worth logs."""
+    least_records = 1024  # sparse-mpm
+    """In a chunk."""
+    cached_target = 2**25  # bins
+    """A target of more bytes misses the caches, so logs pay on two threads."""
+    some_threads = 4  # bins
+    """From so many, logs pay for a smaller one too, if its updates lie far apart."""
+    many_threads = 8  # bins
+    """From so many, they pay wherever the updates lie."""
+
+
+class Gpu:
+    """The workloads are those of `benchmarks.gpu`."""
+
+    jammed_size = 1024  # stencil
+    """Of all the copies of a body that one thread runs side by side."""
+    cheap_branch = 64  # stencil
+    """Both branches of such an `if` run, without a test."""
+    planes = 2  # stencil
+    """A thread of a stencil without vectors takes so many, which share loads. More cost too many registers."""
+    in_flight = 16  # sums
+    """The iterations that a thread which is alone with a loop takes at once."""
+    longest_step = 64  # stencil
+    """Cells that are more bytes apart do not share accesses."""
+    cells_a_thread = 16  # softmax
+    """Of an inner loop, where there are many blocks."""
+    many_blocks = 1024  # softmax
+    """Enough to fill a large GPU."""
+    chunk_work = 2**15  # sums
+    """Of the part of a reduction that one block takes."""
+    bin_bytes = 2**14  # none yet
+    """The most for a block's copy of a scatter's target."""
+    updates_a_bin = 32  # none yet
+    """The fewest, so that filling and merging that copy cost little."""
+    staged_bytes = 32768  # transpose
+    """The most for the tiles that a transpose takes through shared memory."""
