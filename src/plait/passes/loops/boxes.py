@@ -11,7 +11,7 @@ from plait import ops
 from plait.analysis import cost
 from plait.analysis.ranges import Interval
 from plait.ir import Region, Type, Value, types_of
-from plait.ir.machine import Partitioned, Planned
+from plait.ir.machine import Planned
 from plait.ir.operations import Access, If, Load, Store
 from plait.ir.plan import Plan, Step
 from plait.passes.core.options import Machine
