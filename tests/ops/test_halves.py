@@ -21,7 +21,7 @@ def every_value(half):
 
 def check(function, *operands):
     original = trace(function, *operands)
-    widened = widen_halves(original)
+    widened = widen_halves(trace(function, *operands))
     touching = {op.name for op in widened.body.walk() if any(v.dtype in HALVES for v in (*op.operands, *op.results))}
     assert touching <= {"const", "bitcast", "select", "shuffle", "if", "for", "while"}
     assert_same(ir.interpret(widened, [], operands), ir.interpret(original, [], operands))

@@ -3,16 +3,16 @@
 Facts follow from a value's definition alone, never from the place where it is used, so they survive hoisting.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from plait.analysis.affine import ZERO, Form
-from plait.ir import Op, Value
+from plait.ir import Op, Region, Value
 from plait.ir.machine import Assume
-from plait.ir.operations import Bound, Const, Shuffle
+from plait.ir.operations import Bound, Const, For, If, Parallel, Shuffle
 from plait.ops import INT64, DType
 from plait.storage.fieldtype import COORDINATE_LIMIT, NARROW_LIMIT
 
@@ -46,6 +46,40 @@ class Facts:
         self.counters: dict[Value, tuple[Form, Form]] = {}
         """The first and the last value of each serial loop's counter."""
         self._forms: dict[Value, Form] = {}
+
+    @classmethod
+    def of(cls, body: Region) -> "Facts":
+        """Those of finished IR: what a `Folder` would learn by copying it."""
+        facts = cls()
+        facts._survey(body)
+        return facts
+
+    def _survey(self, region: Region) -> None:
+        for op in region.ops:
+            if not op.regions:
+                if op.is_pure or isinstance(op, Assume):
+                    self.learn(op)
+                continue
+            if isinstance(op, For):
+                self.intervals[op.counter] = self.counter(op.start, op.stop)
+                self.counters[op.counter] = self.scalar_form(op.start), self.scalar_form(op.stop).shifted(-1)
+            for inner in op.regions:
+                if isinstance(op, Parallel):
+                    self.intervals.update(zip(inner.args, map(self.counter, op.starts, op.stops), strict=True))
+                self._survey(inner)
+            if isinstance(op, If):
+                self.merge(op.results, op.regions)
+
+    def counter(self, start: Value, stop: Value) -> Interval:
+        """The interval of an index that runs over a range."""
+        low = self.interval(start).low
+        return Interval(low, max(low, self.interval(stop).high - 1))
+
+    def merge(self, results: Sequence[Value], branches: Sequence[Region]) -> None:
+        """Record what follows for the results of an `if`."""
+        for result, *choices in zip(results, *(branch.results for branch in branches), strict=True):
+            if result.dtype.kind in "iu":
+                self.intervals[result] = _hull([end for choice in choices for end in self.interval(choice)])
 
     def interval(self, value: Value) -> Interval:
         return self.intervals.get(value) or limits(value.dtype)
@@ -111,15 +145,6 @@ class Facts:
                 return
         if (interval := self._interval(op)) is not None and interval.within(limits(result.dtype)):
             self.intervals[result] = interval
-
-    def inherit(self, value: Value, old: Value, known: "Facts", renamed: Mapping[Value, Value]) -> None:
-        """Record for a value what is `known` of an old one that it equals."""
-        if interval := known.intervals.get(old):
-            self.intervals[value] = interval
-        if form := known._forms.get(old):
-            terms = {renamed[atom]: factor for atom, factor in form.terms if atom is not old and atom in renamed}
-            if len(terms) == len(form.terms):  # no atom is gone, and no two have become one
-                self._forms[value] = Form(frozenset(terms.items()), form.constant, form.steps)
 
     def derive(self, op: Op) -> Form | None:
         """The form of an operation's int64 result."""

@@ -7,6 +7,7 @@ would be packed and unpacked at the border of every basic block.
 import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import field
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,7 @@ class Module:
     """The name of each routine that has been written."""
 
 
+@cache
 def element_type(dtype: DType) -> str:
     """16-bit floats are only ever moved, as integers."""
     if dtype.kind == "f" and dtype.itemsize > 2:
@@ -37,6 +39,7 @@ def element_type(dtype: DType) -> str:
     return "i1" if dtype.kind == "b" else f"i{8 * dtype.itemsize}"
 
 
+@cache
 def vector_type(element: str, shape: Shape) -> str:
     return f"<{shape[0]} x {element}>" if shape else element
 
@@ -50,6 +53,7 @@ def stored_type(value: Value) -> str:
     return vector_type("i8" if value.dtype == BOOL else element_type(value.dtype), value.shape)
 
 
+@cache
 def suffix(type: str) -> str:
     """How a type is spelled in the name of an intrinsic."""
     for long, short in (("<", "v"), (">", ""), (" x ", ""), ("float", "f32"), ("double", "f64")):
@@ -59,8 +63,10 @@ def suffix(type: str) -> str:
 
 def literal(array: Any, element: str) -> str:
     if array.shape:
-        if not array.tobytes().strip(b"\0"):
+        if not (data := array.tobytes()).strip(b"\0"):
             return "zeroinitializer"
+        if data == data[: array.itemsize] * array.size:
+            return f"splat ({element} {literal(array[0], element)})"
         return "<" + ", ".join(f"{element} {literal(number, element)}" for number in array) + ">"
     if array.dtype == BOOL:
         return ("true" if array else "false") if element == "i1" else str(-int(array))
@@ -89,7 +95,8 @@ class Writer:
         self.lines.append(f"  {instruction}")
 
     def let(self, instruction: str) -> str:
-        name = self.fresh()
+        self._count += 1
+        name = f"%v{self._count}"
         self.lines.append(f"  {name} = {instruction}")
         return name
 
@@ -129,7 +136,9 @@ class Writer:
     def get(self, value: Value, element: str | None = None) -> str:
         """A value's text. Bools come as `i1`, or as masks of the integer type `element`."""
         if value.dtype != BOOL:
-            return self.names.get(value) or literal(value.constant, element_type(value.dtype))
+            if value not in self.names:
+                self.names[value] = literal(value.constant, element_type(value.dtype))
+            return self.names[value]
         element = element or "i1"
         if value.constant is not None:
             return literal(value.constant, element)

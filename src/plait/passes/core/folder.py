@@ -8,14 +8,15 @@ from math import gcd
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from plait.analysis.affine import Form
 from plait.analysis.ranges import Facts, Interval
-from plait.ir import Buffer, Builder, Function, Op, Region, Type, Value, types_of
+from plait.ir import Buffer, Builder, Function, Region, Type, Value, types_of
 from plait.ir.machine import Version
 from plait.ir.nodes import OPERATIONS
 from plait.ir.operations import Check, Composite, Scatter
-from plait.ops import BOOL, INT64, DType, Primitive, Vector, broadcast
+from plait.ops import BOOL, INT64, DType, Primitive, Shape, Vector, broadcast
 from plait.passes.core.identities import by_facts, simplify
 from plait.storage.fieldtype import FieldType
 
@@ -67,8 +68,8 @@ class Folder(Builder):
         return self._places[value]
 
     def forget(self) -> None:
-        """Once all is built, only the facts are still of use. The rest would wait for the garbage collector."""
-        self._places, self._constants = {}, {}
+        """Once all is built. Its values refer to the builder, so what it knows would wait for the garbage collector."""
+        self.facts, self._places, self._constants = Facts(), {}, {}
 
     def declare(self, function: Function) -> None:
         """Start on a copy of a function, whose fields are usable everywhere."""
@@ -81,9 +82,13 @@ class Folder(Builder):
     ) -> Region:
         """Make a region from `body(*arguments)`. The first arguments lie in `intervals`."""
         region = self.region(*types)
+        self.facts.intervals.update(zip(region.args, intervals, strict=False))
+        return self.enter(kind, region, body)
+
+    def enter(self, kind: Kind, region: Region, body: Body) -> Region:
+        """Fill a region with `body(*arguments)`."""
         self._scopes.append(_Scope(region, kind, []))
         self._define(region.args, self.level)
-        self.facts.intervals.update(zip(region.args, intervals, strict=False))
         self._epoch += kind in ("loop", "task")
         self.fill(region, body)
         for key in self._scopes.pop().keys:
@@ -144,7 +149,7 @@ class Folder(Builder):
                 self._constants[vector] = self.value(np.array(vector))
             return self._constants[vector]
         array = np.asarray(vector)
-        key = array.dtype, array.shape, array.tobytes()
+        key = constant_key(array)
         if key not in self._constants:
             (self._constants[key],) = self._append(0, "const", (), [Type(*key[:2])], (), {"value": array.copy()})
         return self._constants[key]
@@ -173,14 +178,6 @@ class Folder(Builder):
         if name == "const":
             return self.value(attrs["value"])
         return self._share(_key(name, operands, type, attrs), name, operands, type, attrs)
-
-    def restate(self, op: Op, operands: tuple[Value, ...]) -> Value:
-        """Emit a pure operation of one result here, as it stands. Nothing is learnt of it."""
-        new = type(op)(op.name, operands, op.attrs, (), op.site)
-        new.results = (result := Value(self, op.results[0].type, new),)
-        self._scopes[-1].region.ops.append(new)
-        self._places[result] = len(self._scopes) - 1, len(self._places)
-        return result
 
     def _share(self, key: Hashable, name: str, operands: tuple[Value, ...], type: Type, attrs: dict[str, Any]) -> Value:
         result: Value | None = self._known.get(key)
@@ -248,13 +245,9 @@ class Folder(Builder):
             self.nest("cold" if likely else "branch", (), otherwise),
         )
         results = self.emit("if", [condition], types_of(regions[0].results), regions, likely=likely)
-        merged = []
-        for result, a, b in zip(results, regions[0].results, regions[1].results, strict=True):
-            if result.dtype.kind in "iu":
-                ends = (*self.facts.interval(a), *self.facts.interval(b))
-                self.facts.intervals[result] = Interval(min(ends), max(ends))
-            merged.append(a if a is b else result)
-        return tuple(merged)
+        self.facts.merge(results, regions)
+        choices = zip(results, regions[0].results, regions[1].results, strict=True)
+        return tuple(a if a is b else result for result, a, b in choices)
 
     def count(self, start: Vector, stop: Vector, state: Sequence[Vector], body: Body) -> tuple[Value, ...]:
         operands = self.values((start, stop, *state))
@@ -300,8 +293,7 @@ class Folder(Builder):
         return None
 
     def counter(self, start: Value, stop: Value) -> Interval:
-        low = self.facts.interval(start).low
-        return Interval(low, max(low, self.facts.interval(stop).high - 1))
+        return self.facts.counter(start, stop)
 
     # Shorthands
 
@@ -357,9 +349,8 @@ class Folder(Builder):
         return whole.plus(quotient), remainder.times(common).shifted(rest.constant % common)
 
 
-def facts_about(value: Value) -> Facts:
-    """What the pass that made a value knew, of it and of the others in its function."""
-    return value.tracer.facts if isinstance(value.tracer, Folder) else Facts()
+def constant_key(array: NDArray[Any]) -> tuple[DType, Shape, bytes]:
+    return array.dtype, array.shape, array.tobytes()
 
 
 def _separate(form: Form, divisor: int) -> tuple[Form, Form]:

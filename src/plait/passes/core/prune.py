@@ -13,47 +13,49 @@ def prune(body: Region) -> None:
 
 
 class _Marker:
+    """Finds the live operations and values. What is live can only use values whose regions are live too."""
+
     def __init__(self, body: Region) -> None:
         self.ops: set[Op] = set()
         self.values: set[Value] = set()
-        self.parents: dict[Op, Op | None] = {}
         self.slots: dict[Value, tuple[Op, int]] = {}
         self.pending: list[Value] = list(body.results)
-        self.survey(body, None)
-        while self.pending:
-            value = self.pending.pop()
-            if value in self.values:
+        self.survey(body)
+        pending, values, ops = self.pending, self.values, self.ops
+        while pending:
+            if (value := pending.pop()) in values:
                 continue
-            self.values.add(value)
-            if (op := value.op) and not op.regions and self.parents[op] in self.ops:  # by far the commonest
-                self.ops.add(op)
-                self.pending += op.operands
+            values.add(value)
+            if (op := value.op) and not op.regions:  # by far the commonest
+                ops.add(op)
+                pending += op.operands
                 continue
-            self.keep(op)
+            if op:
+                self.keep(op)
             if value in self.slots:
                 self.keep_slot(*self.slots[value])
 
-    def survey(self, region: Region, parent: Op | None) -> None:
-        self.parents.update(dict.fromkeys(region.ops, parent))
+    def survey(self, region: Region) -> bool:
+        """Keep the operations that have an effect, or hold one that has. Gives whether there are any."""
+        has_effect = False
         for op in region.ops:
             if op.is_pure:
                 continue
             if op.name in _STATE:
                 for state in (op.results, op.body.args[_STATE[op.name][1] :]):
                     self.slots.update((value, (op, slot)) for slot, value in enumerate(state))
-            if op.has_effect:
+            if sum(map(self.survey, op.regions)) or op.has_effect:
                 self.keep(op)
-            for inner in op.regions:
-                self.survey(inner, op)
+                has_effect = True
+        return has_effect
 
-    def keep(self, op: Op | None) -> None:
-        while op is not None and op not in self.ops:
+    def keep(self, op: Op) -> None:
+        if op not in self.ops:
             self.ops.add(op)
             operands, _, results = _STATE.get(op.name, (None, None, None))
             self.pending += op.operands[:operands]
             for region in op.regions:
                 self.pending += region.results[:results]
-            op = self.parents[op]
 
     def keep_slot(self, op: Op, slot: int) -> None:
         operands, _, results = _STATE[op.name]

@@ -6,14 +6,11 @@ from functools import partial
 from typing import Any, cast
 
 from plait.ir import Buffer, Function, Op, Region, Value, types_of
-from plait.ir.machine import Derivation
-from plait.ir.operations import Access, Composite, Const, For, If, Parallel, While
+from plait.ir.machine import Grid, Lanes, Launch
+from plait.ir.operations import Access, Composite, For, If, Loop, Parallel, While
 from plait.ops import Vector
 from plait.passes.core.folder import Folder, Kind
 from plait.passes.core.prune import prune
-
-_KINDS: dict[str, Kind] = {"launch": "task", "lanes": "loop", "grid": "loop"}
-"""The other operations with one region run it once, like a branch."""
 
 
 class Rewriter:
@@ -72,7 +69,7 @@ class Rewriter:
             case Parallel():
                 regions = [self.loop_body(operands, region) for region in op.regions]
             case _:
-                regions = [b.nest(_KINDS.get(op.name, "branch"), types_of(op.body.args), bodies[0])]
+                regions = [b.nest(kind_of(op, op.body), types_of(op.body.args), bodies[0])]
         return b.emit(op.name, operands, types_of(op.results), regions, **{**op.attrs, **changes})
 
     def buffer(self, access: Access) -> Buffer:
@@ -86,21 +83,10 @@ class Rewriter:
         return self.b.nest("loop", types_of(region.args), partial(self.inline, region), intervals)
 
 
-class Respeller(Rewriter):
-    """For a late pass that changes few operations, and gives each a value that equals the old one.
-
-    What an earlier folder has simplified is not simplified again, unless an operand is now made in another way.
-    """
-
-    def copy(self, op: Op, operands: Sequence[Value], **changes: Any) -> Sequence[Value]:
-        earlier = (
-            op.results[0].tracer if op.is_pure and not isinstance(op, (Const, Derivation)) and not changes else None
-        )
-        if not isinstance(earlier, Folder):
-            return super().copy(op, operands, **changes)
-        for old, new in zip(op.operands, operands, strict=True):
-            if (old.op and old.op.name) != (new.op and new.op.name):
-                return super().copy(op, operands)
-        result = self.b.restate(op, tuple(operands))
-        self.b.facts.inherit(result, op.results[0], earlier.facts, self.new)
-        return [result]
+def kind_of(op: Op, region: Region) -> Kind:
+    """How an operation runs one of its regions."""
+    if isinstance(op, (Loop, Parallel, Lanes, Grid)):
+        return "loop"
+    if isinstance(op, Launch):
+        return "task"
+    return "cold" if isinstance(op, If) and region is op.cold else "branch"

@@ -21,6 +21,9 @@ def narrow_scalars(function: Function) -> Function:
 
 
 class _Narrower(GridRewriter, Narrower):
+    def wants(self, op: Op) -> bool:
+        return op.name in ops.PRIMITIVES
+
     def is_wide(self, value: Value) -> bool:
         return self.is_threads(value) and value.dtype in (INT64, UINT64) and not value.shape
 

@@ -15,7 +15,7 @@ import numpy as np
 from plait import ops
 from plait.ir import Function, Op, Value
 from plait.ops import FLOAT32, FLOAT64, INT32, DType, Vector, kind
-from plait.passes.core.rewrite import Respeller
+from plait.passes.core.peephole import Peephole
 
 _FLOAT16 = np.dtype(np.float16)
 _INT16 = np.dtype(np.int16)
@@ -28,21 +28,22 @@ _INFINITY, _QUIET_NAN = 0x7C00, 0x7E00
 
 
 def widen_halves(function: Function) -> Function:
-    if not any(_is_half(value.dtype) for op in function.body.walk() for value in (*op.operands, *op.results)):
-        return function
     return _Widener().run(function)
 
 
-class _Widener(Respeller):
-    def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
+class _Widener(Peephole):
+    needs_facts = False
+
+    def wants(self, op: Op) -> bool:
         is_computed = op.name in ops.PRIMITIVES and op.name not in _MOVES
-        if is_computed and any(_is_half(value.dtype) for value in (*operands, *op.results)):
-            return [_compute(op.name, operands, op.results[0].dtype)]
-        return self.copy(op, operands)
+        return is_computed and (_is_half(op.operands[0].dtype) or _is_half(op.results[0].dtype))
+
+    def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
+        return [_compute(op.name, operands, op.results[0].dtype)] if self.wants(op) else self.copy(op, operands)
 
 
 def _is_half(dtype: DType) -> bool:
-    return kind(dtype) == "f" and dtype.itemsize == 2
+    return dtype.itemsize == 2 and kind(dtype) == "f"
 
 
 def _compute(name: str, operands: Sequence[Value], dtype: DType) -> Vector:

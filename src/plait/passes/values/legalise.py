@@ -15,32 +15,30 @@ from plait.ir import Function, Op, Type, Value
 from plait.ops import FLOAT32, FLOAT64, INT32, DType, Vector
 from plait.passes.core.identities import splat_of
 from plait.passes.core.options import Machine
-from plait.passes.core.rewrite import Respeller
+from plait.passes.core.peephole import Peephole
 
 
 def legalise(function: Function, machine: Machine) -> Function:
-    return function if all(map(_is_legal, function.body.walk())) else _Legaliser(machine).run(function)
+    return _Legaliser(machine).run(function)
 
 
-def _is_legal(op: Op) -> bool:
-    """Whether an operation surely needs no other spelling."""
-    match op.name:
-        case "floordiv" | "mod":
-            divisor = op.operands[1].constant
-            return divisor is not None and not divisor.shape and divisor > 0 and int(divisor).bit_count() == 1
-        case "cast" | "minimum" | "maximum":
-            return all(value.dtype.kind != "f" for value in (*op.operands, *op.results))
-        case "and":
-            return not (op.operands[0].op and op.operands[0].op.name == "le")
-    return op.name not in ("shl", "shr")
-
-
-class _Legaliser(Respeller):
+class _Legaliser(Peephole):
     def __init__(self, machine: Machine) -> None:
         super().__init__()
         self.machine = machine
         self.truncated: dict[Value, Value] = {}
         """The machine's remainder, for each that was given the sign of its divisor. One is 0 where the other is."""
+
+    def wants(self, op: Op) -> bool:
+        match op.name:
+            case "floordiv" | "mod":
+                divisor = op.operands[1].constant
+                return divisor is None or bool(divisor.shape) or divisor <= 0 or int(divisor).bit_count() != 1
+            case "cast" | "minimum" | "maximum":
+                return "f" in (op.operands[0].dtype.kind, op.results[0].dtype.kind)
+            case "and":
+                return op.operands[0].op is not None and op.operands[0].op.name == "le"
+        return op.name in ("shl", "shr")
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
         match op.name:

@@ -10,12 +10,11 @@ from functools import partial
 import numpy as np
 
 from plait import ops
-from plait.analysis.ranges import limits
+from plait.analysis.ranges import Facts, limits
 from plait.ir import Function, Op, Region, Value
 from plait.ir.operations import For, Loop, Shuffle
 from plait.ops import INT32, INT64, PRIMITIVES, UINT64, Vector
-from plait.passes.core.folder import facts_about
-from plait.passes.core.rewrite import Respeller
+from plait.passes.core.peephole import Peephole
 
 _MODULAR = frozenset({"add", "sub", "mul", "neg", "and", "or", "xor", "not"})
 """The low half of their result follows from the low halves of their operands."""
@@ -24,9 +23,7 @@ _DEEPEST = 24
 
 
 def narrow(function: Function) -> Function:
-    if not any(_has_wide_lanes(value) for op in function.body.walk() for value in op.operands):
-        return function
-    return Narrower(_used_whole(function.body)).run(function)
+    return Narrower().run(function)
 
 
 def _state(loop: Op) -> list[tuple[Value, ...]]:
@@ -55,7 +52,7 @@ def _used_whole(body: Region) -> set[Value]:
     return found
 
 
-def _stays_narrow(arg: Value, *values: Value) -> bool:
+def _stays_narrow(facts: Facts, arg: Value, *values: Value) -> bool:
     """Whether a slot of a loop's state is only ever given values that fit 32 bits, or its own."""
     pending, seen = list(values), {arg}
     while pending:
@@ -64,7 +61,7 @@ def _stays_narrow(arg: Value, *values: Value) -> bool:
         seen.add(value)
         if value.op and value.op.name == "select":
             pending += value.op.operands[1:]
-        elif not facts_about(value).interval(value).within(limits(INT32)):
+        elif not facts.interval(value).within(limits(INT32)):
             return False
     return True
 
@@ -74,13 +71,19 @@ def _truncates(op: Op) -> bool:
 
 
 def _has_wide_lanes(value: Value) -> bool:
-    return value.dtype in (INT64, UINT64) and bool(value.shape)
+    return bool(value.shape) and value.dtype in (INT64, UINT64)
 
 
-class Narrower(Respeller):
-    def __init__(self, used_whole: Container[Value] = ()) -> None:
-        super().__init__()
-        self.used_whole = used_whole
+class Narrower(Peephole):
+    used_whole: Container[Value] = ()
+
+    def run(self, function: Function) -> Function:
+        if any(_has_wide_lanes(result) for loop in function.body.find(Loop) for result in loop.results):
+            self.used_whole = _used_whole(function.body)
+        return super().run(function)
+
+    def wants(self, op: Op) -> bool:
+        return any(map(_has_wide_lanes, op.operands))
 
     def is_wide(self, value: Value) -> bool:
         """Whether a value is one that would gain from being narrow."""
@@ -107,9 +110,14 @@ class Narrower(Respeller):
     def loop(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
         """Carry only the low half of what fits 32 bits, or ends up in them."""
         halved = [
-            result if _has_wide_lanes(result) and (result not in self.used_whole or _stays_narrow(*slot)) else None
+            result
+            if _has_wide_lanes(result) and (result not in self.used_whole or _stays_narrow(self.b.facts, *slot))
+            else None
             for result, *slot in _state(op)
         ]
+
+        if all(old is None for old in halved):
+            return self.copy(op, operands)
 
         def convert(change: Callable[[Value, Value], Value], values: Sequence[Value]) -> list[Value]:
             olds = [None] * (len(values) - len(halved)) + halved

@@ -18,7 +18,7 @@ from plait.ir import Function, Op, Region, Type, Value
 from plait.ir.machine import Read
 from plait.ir.operations import Shuffle
 from plait.ops import Vector
-from plait.passes.core.rewrite import Respeller
+from plait.passes.core.peephole import Peephole
 
 _SEGMENT = 16
 """Shuffles that stay inside so many bytes of a register are the quick ones."""
@@ -28,31 +28,39 @@ Bits = tuple[int, ...]
 
 
 def stage_shuffles(function: Function) -> Function:
-    broadcast = _only_broadcast(function.body)
-    return _Stager(broadcast).run(function) if broadcast or any(map(_is_wide, function.body.walk())) else function
+    return _Stager(_only_broadcast(function.body)).run(function)
 
 
 def _is_wide(op: Op) -> TypeGuard[Shuffle]:
     """Whether this is a shuffle of more than two vectors of one length."""
+    if not isinstance(op, Shuffle) or len(op.operands) <= 2:
+        return False
     shapes = {operand.shape for operand in op.operands}
-    return isinstance(op, Shuffle) and len(op.operands) > 2 and len(shapes) == 1 and shapes != {()}
+    return len(shapes) == 1 and shapes != {()}
 
 
 def _only_broadcast(body: Region) -> set[Read]:
     """The unmasked reads whose every use takes a single lane."""
-    reads = {op for op in body.walk() if isinstance(op, Read) and len(op.operands) == 2 and op.results[0].shape}
+    inner = list(body.walk())
+    vectors = {op.results[0]: op for op in inner if isinstance(op, Read) and op.mask is None and op.results[0].shape}
     needed = list(body.results)
-    for op in body.walk():
-        if not isinstance(op, Shuffle) or np.ptp(op.picks):
+    for op in inner:
+        if not vectors.keys().isdisjoint(op.operands) and not (isinstance(op, Shuffle) and len({*op.picks.flat}) == 1):
             needed += op.operands
-        needed += (result for region in op.regions for result in region.results)
-    return reads.difference(value.op for value in needed)
+        for region in op.regions:
+            needed += region.results
+    return {vectors[vector] for vector in vectors.keys() - needed}
 
 
-class _Stager(Respeller):
+class _Stager(Peephole):
+    needs_facts = False
+
     def __init__(self, broadcast: set[Read]) -> None:
         super().__init__()
         self.broadcast = broadcast
+
+    def wants(self, op: Op) -> bool:
+        return op in self.broadcast or _is_wide(op)
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
         if isinstance(op, Read) and op in self.broadcast:
