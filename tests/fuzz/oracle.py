@@ -77,6 +77,7 @@ def _serve(pipe):
     mock.patch.object(targets, "last_cache_bytes", lambda: 512).start()
     mock.patch.multiple(parallelise, _SHORTEST=3, _SHORTEST_WITH_TOTALS=3).start()
     small = {"streamed_row": 16, "scatter_bytes": 2**17, "fewest_logged": 0, "least_records": 4}
+    small |= {"stage_rows": 16, "stage_row_bytes": 64}
     mock.patch.multiple(Cpu, **small, some_threads=2, many_threads=3).start()
     for number in itertools.count():
         source, ways = pipe.recv()

@@ -11,6 +11,7 @@ from plait.passes.core.parts import uses_topology
 from plait.passes.loops.expand import expand_loops
 from plait.passes.loops.partition import partition
 from plait.passes.loops.scalar_replacement import carry_stores
+from plait.passes.loops.transposes import version_transposes
 from plait.passes.memory.accesses import lower_accesses
 from plait.passes.memory.bundles import bundle_accesses
 from plait.passes.schedule.plan import plan
@@ -47,6 +48,7 @@ def stages(function: Function, machine: Machine, report: Report) -> Iterator[tup
         yield loops, (function := _order_reductions(function, machine, report))  # float sums through tiles of scratch
         yield loops, (function := _divide_scatters(function, machine, report))  # chunks with own cells, copies or logs
         yield loops, (function := plan(function, machine, Report()))  # the loops that those two have added
+        yield loops, (function := version_transposes(function, machine))  # smaller tiles, and staging
     if start is not tasks:
         yield loops, (function := outline_versions(function, loops))  # each choice among loops, for later
         yield loops, (function := partition(function))  # a version of its body without checks

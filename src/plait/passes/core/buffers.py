@@ -73,8 +73,10 @@ def load(b: Folder, buffer: Buffer, index: Sequence[Vector]) -> Value:
     return b.emit("load", [buffer, True, dtype.type(0), *index], [Type(dtype)], proved=proved)[0]
 
 
-def store(b: Folder, buffer: Buffer, index: Sequence[Vector], value: Vector, *, exclusive: bool = False) -> None:
-    operands = [ops.broadcast(operand, value.shape) for operand in b.values([True, value, *index])]
+def store(
+    b: Folder, buffer: Buffer, index: Sequence[Vector], value: Vector, *, exclusive: bool = False, streams: bool = False
+) -> None:
+    operands = [ops.broadcast(operand, value.shape) for operand in b.values([True, value, *index, *[True] * streams])]
     b.emit("store", [buffer, *operands], proved=frozenset(range(len(index))), exclusive=exclusive)
 
 

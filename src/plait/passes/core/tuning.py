@@ -27,6 +27,10 @@ class Cpu:
     """The most in a tile that is transposed in registers."""
     block_side = 128  # transpose
     """Of a block of such tiles, whose rows stay in the cache for both fields."""
+    stage_rows = 256  # transpose
+    """Of the buffer through which a large transpose goes, which should fit the second-level cache..."""
+    stage_row_bytes = 1024  # transpose
+    """...while both arrays are still accessed in long runs."""
     worth_a_gather = 5  # ported
     """The operations that must share each gather of an uneven loop, for lanes to make up for it."""
     many_gathers = 3  # ported

@@ -18,7 +18,7 @@ from plait.passes.core.options import Machine
 from plait.passes.core.parts import any_marked
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.loops.caches import CachePolicy
-from plait.passes.loops.rows import Row, run_row
+from plait.passes.loops.rows import Row, may_repeat, run_row, writes_apart
 from plait.passes.routines.trees import Tree
 from plait.passes.schedule.ranges import anchors_of, box_ranges
 from plait.passes.schedule.tasks import Range, identities
@@ -123,7 +123,18 @@ class Boxes:
             0, count, state, lambda k, *state: self.steps(steps[:-1], _moved(corner, axis, k * stride), state, visit)
         )
 
+    def slid(self, corner: Sequence[Value]) -> list[Value]:
+        """Move a group that sticks out of the loop back over the one before, as masks would cost many times more."""
+        may_slide, slid = writes_apart(self.b, self.op), list(corner)
+        for axis, side in enumerate(self.plan.group):
+            if side > 1:
+                back = ops.maximum(ops.minimum(corner[axis], self.stops[axis] - side), self.starts[axis])
+                slid[axis] = ops.select(may_slide, back, corner[axis])
+        return slid
+
     def group(self, corner: Sequence[Value], state: State) -> State:
+        if self.plan.rolled and not self.sparse and may_repeat(self.op):
+            corner = self.slid(corner)
         edge = partial(self.steps, self.plan.unrolled, corner, state, self.near_edge)
         if not self.lows:
             return edge()

@@ -8,19 +8,14 @@ All of these are hints. A wrong one costs time, and never changes a result.
 """
 
 from collections import ChainMap, Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import reduce
 from math import lcm, prod
 from operator import itemgetter
-from typing import TypeGuard
-
-import numpy as np
 
 from plait import ops
 from plait.analysis import cost
 from plait.analysis.accesses import Cell, cell_of, drift
-from plait.analysis.affine import Form
 from plait.analysis.cost import saturated_product
 from plait.analysis.ranges import LazyFacts
 from plait.ir import Buffer, FieldParam, Op, Region, Value
@@ -28,13 +23,14 @@ from plait.ir.machine import Partitioned, Planned
 from plait.ir.operations import Access, For, Load, Loop, Parallel, Store, While
 from plait.ops import Shape, Vector
 from plait.passes.core.buffers import address_of
+from plait.passes.core.folder import Folder
 from plait.passes.core.options import Machine
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.core.tuning import Cpu
 from plait.passes.memory.addressing import bounds_of, scattered, stride_of
 from plait.passes.memory.overlap import is_strided, span_of
 from plait.passes.schedule.tasks import Range
-from plait.storage.fieldtype import CACHE_LINE, SHORT, Digit
+from plait.storage.fieldtype import CACHE_LINE, SHORT
 
 
 class CachePolicy:
@@ -46,8 +42,6 @@ class CachePolicy:
         """What the outermost loop around reads or updates, and so must find in the caches."""
         self.streams: dict[Op, Value] = {}
         """For some stores, whether they stream."""
-        self.tiles: dict[Op, int] = {}
-        """For the stores that are part of a tile's whole lines, how many elements into a line each starts."""
         self.rows: dict[Op, tuple[dict[Access, Cell], Value]] = {}
         """For some loops over rows, the stores that may stream in a row's whole lines, and whether they do."""
         self.ahead: dict[Op, Shape] = {}
@@ -82,10 +76,7 @@ class CachePolicy:
 
     def hinted(self, op: Op, operands: Sequence[Value]) -> Op:
         """An operation with its new operands, and what has been chosen for it."""
-        if isinstance(op, Store) and op in self.tiles:
-            starts_lines = self._starts_lines(op.buffer, operands[-1], self.tiles[op])
-            operands = [*operands, ops.broadcast(starts_lines, op.mask.shape)]
-        elif op in self.streams:
+        if op in self.streams:
             operands = [*operands, self.streams[op]]
         return op.on(operands, ahead=self.ahead[op]) if self.ahead.get(op) else op.on(operands)
 
@@ -107,54 +98,18 @@ class CachePolicy:
         return isinstance(op, Store) and op.mask.constant is not None and op.buffer not in self.read
 
     def _element(self, cell: Cell, body: Region, corner: Sequence[Value]) -> Value:
-        """The address of a cell in one iteration, in elements. It is garbage for a cell outside the field."""
-        b, field, values = self.b, cell.buffer, ChainMap(dict(zip(body.args, corner, strict=True)), self.new)
-        index = (b.compute(b.facts.substituted(form.lane(0), values)) for form in cell.forms)
-        positions = [at - origin for at, (origin, _) in zip(index, bounds_of(b, field), strict=True)]
-        return b.value(address_of(b, field) // field.type.unit + scattered(b, field, positions)[-1])
+        """The `element_number` of a cell in one iteration."""
+        b, values = self.b, ChainMap(dict(zip(body.args, corner, strict=True)), self.new)
+        return element_number(b, cell.buffer, [b.compute(b.facts.substituted(f.lane(0), values)) for f in cell.forms])
 
     # Streaming
 
     def enter(self, loop: Planned) -> None:
-        """Start on an outermost loop. A tile that is only moved may stream if its rows are whole lines."""
+        """Start on an outermost loop."""
         self.read = {op.buffer for op in loop.body.find(Access) if not isinstance(op, Store)}
         self.streams, self.banded = {}, loop if _is_banded(loop) else None
-        for inner in loop.walk() if self.least is not None else ():
-            if isinstance(inner, Partitioned) and _only_moves_tiles(inner.interior):
-                self._find_whole_lines([op for op in inner.interior.ops if self._is_packed_store(op)])
 
-    def _is_packed_store(self, op: Op) -> TypeGuard[Store]:
-        if not (isinstance(op, Store) and self._is_blind(op) and op.is_proved and isinstance(op.buffer, FieldParam)):
-            return False
-        type = op.buffer.type
-        is_packed = type.block.digits[:1] == (Digit(type.rank - 1, 1, None, 1),) and type.unit == type.dtype.itemsize
-        return is_packed and not (type.sparse or type.swizzle)
-
-    def _find_whole_lines(self, stores: Sequence[Store]) -> None:
-        """Note the stores that together fill rows as long as some cache lines."""
-        rows: dict[Hashable, dict[Store, Form]] = {}
-        for store in stores:
-            *row, along = cell.forms if (cell := cell_of(self.facts, store)) else [Form()]
-            if along.steps and not any(form.steps for form in row):
-                rows.setdefault((store.buffer, *row, along.terms), {})[store] = along
-        for pieces in rows.values():
-            places = [form.constant + step for form in pieces.values() for step in form.steps]
-            if np.all(np.diff(places) == 1) and len(places) * next(iter(pieces)).value.dtype.itemsize % CACHE_LINE == 0:
-                self.tiles.update((store, form.constant - places[0]) for store, form in pieces.items())
-
-    def _starts_lines(self, field: Buffer, index: Value, place: int) -> Value:
-        """Whether a field is large, and a line starts in each of its rows `place` before an index along them."""
-        b, unit, form = self.b, field.type.unit, self.b.facts.scalar_form(index[0] - bounds_of(self.b, field)[-1][0])
-        terms = frozenset(term for term in form.terms if term[1] * unit % CACHE_LINE)
-        first = address_of(b, field) + b.compute(Form(terms, form.constant - place + field.type.offset)) * unit
-        strides = (stride_of(b, field, digit) * unit for digit in field.type.block.digits[1:])
-        return b.value(ops.eq(reduce(ops.or_, strides, first) % CACHE_LINE, 0) & self._is_large(field, 2 * unit))
-
-    def _is_large(self, field: Buffer, bytes_a_cell: int) -> Value:
-        cells = saturated_product(self.b, [extent for _, extent in bounds_of(self.b, field)])
-        return self.b.value(cells * bytes_a_cell >= self.least)
-
-    def choose_outermost(self, loop: Partitioned, cells: Sequence[Vector], row: Value, is_plain: Value) -> None:
+    def choose_streams(self, loop: Partitioned, cells: Sequence[Vector], row: Value, is_plain: Value) -> None:
         """An outermost loop streams if it touches too much to find any of it in the caches again.
 
         `cells` multiply to its iterations, `row` is the length of its rows, and `is_plain` that these have no edge.
@@ -163,23 +118,12 @@ class CachePolicy:
         if self.least is None or not lanes or (loop.is_by_rows and (len(lanes) > 1 or not _waits_on_memory(loop))):
             return
         stores = self._overwrites(loop.interior)
-        is_large = saturated_product(b, cells) * _bytes_a_cell(loop.interior) >= self.least
+        is_large = saturated_product(b, cells) * bytes_a_cell(loop.interior) >= self.least
         if not loop.is_by_rows:
             self.streams = dict.fromkeys(stores | self._overwrites(loop.body), is_large)
         elif stores:  # a row's two ends are stored as usual, which is slow unless they are prefetched
             shortest = ops.select(is_plain & (loop is self.banded), b.value(Cpu.streamed_row // 128), Cpu.streamed_row)
             self.rows[loop] = stores, is_large & (row >= shortest)
-
-    def choose_nested(self, loop: Partitioned, start: Value, stop: Value) -> None:
-        """An inner loop along a packed row streams if that is whole lines of a large field."""
-        body = loop.regions[-1]
-        if self.least is None or loop.rank > 1 or not loop.plan.lanes:
-            return
-        for store, cell in self._overwrites(body).items():
-            if self._is_packed_store(store) and cell.slopes(body.args[0]) == (0,) * (len(cell.forms) - 1) + (1,):
-                ends = self._element(cell, body, [start]) | stop - start
-                is_whole = ops.eq(ends % (CACHE_LINE // cell.buffer.type.unit), 0)
-                self.streams[store] = is_whole & self._is_large(cell.buffer, _bytes_a_cell(body))
 
     def streams_rows(self, loop: Op) -> Vector:
         return loop in self.rows and self.rows[loop][1]
@@ -255,6 +199,12 @@ class CachePolicy:
         return [ahead + line % parts * apart + line // parts * CACHE_LINE for line in range(lines)]
 
 
+def element_number(b: Folder, field: Buffer, index: Sequence[Value]) -> Value:
+    """The address of a cell, in elements. It is garbage for a cell outside the field."""
+    positions = [at - origin for at, (origin, _) in zip(index, bounds_of(b, field), strict=True)]
+    return b.value(address_of(b, field) // field.type.unit + scattered(b, field, positions)[-1])
+
+
 def _is_banded(loop: Planned) -> bool:
     """Whether a loop goes over the rows of planes, and reads some field more than once."""
     loads = [op.buffer for op in loop.body.find(Load)]
@@ -268,7 +218,7 @@ def _waits_on_memory(loop: Planned) -> bool:
     return is_light and (_is_banded(loop) or loop.rank == 1 or is_collapsed)
 
 
-def _bytes_a_cell(body: Region) -> int:
+def bytes_a_cell(body: Region) -> int:
     return sum(field.type.dtype.itemsize for field in {op.buffer for op in body.find(Access)})
 
 

@@ -138,12 +138,10 @@ class _Loop(Boxes):
             axis = self.plan.order[0]
             is_plain = (self.lows[axis] <= self.starts[axis]) & (self.highs[axis] >= self.stops[axis])
             cells = [*self.sparse.type.block_shape, blocks] if self.sparse else sides
-            self.caches.choose_outermost(self.op, cells, sides[axis], is_plain)
+            self.caches.choose_streams(self.op, cells, sides[axis], is_plain)
 
     def nested(self) -> State:
         if self.sparse is None:
-            if isinstance(self.op, Partitioned):
-                self.caches.choose_nested(self.op, self.starts[0], self.stops[0])
             return self.run_portion(None, None)
         if self.portion is not None:
             return self.run_portion(*self.portion.blocks)

@@ -50,7 +50,7 @@ def run_row(
 ) -> Sequence[Value]:
     """`is_inside` says whether the row crosses the interior."""
     start, body = row.start, loop.body
-    may_slide = row.size > 1 and _is_free(loop)
+    may_slide = row.size > 1 and may_repeat(loop)
     has_copy = may_slide and cost.size(body) <= Cpu.light_body
     # Counting in whole groups lets the accesses know where their lanes fall in a tile.
     unit = 1 if may_slide else row.size
@@ -61,7 +61,7 @@ def run_row(
     lines = first, first
     if may_slide:
         end = ops.minimum(end, length)
-        slides = are_apart(b, fields_in(body, Store), fields_in(body, Load))
+        slides = writes_apart(b, loop)
     if may_slide and row.lines:
         lines = _whole_lines(row, first, ops.maximum(first, lowest), ops.minimum(highest + step, end))
         streams = slides & is_inside & (lines[0] < lines[1])
@@ -113,8 +113,8 @@ def _whole_lines(row: Row, first: Value, low: Value, high: Value) -> tuple[Value
     return begin, begin + (high - begin) // cells * cells
 
 
-def _is_free(loop: Op) -> bool:
-    """Whether groups may start anywhere, and the loop does nothing but store what it computes."""
+def may_repeat(loop: Op) -> bool:
+    """Whether groups may start anywhere and overlap, provided that the loop `writes_apart` from what it reads."""
     inner = list(loop.body.walk())
     for op in inner:
         if isinstance(op, (Scatter, Atomic, Print)) or (isinstance(op, Access) and not is_strided(op.buffer)):
@@ -123,3 +123,7 @@ def _is_free(loop: Op) -> bool:
             return False
     written, read = fields_in(loop.body, Store), fields_in(loop.body, Load)
     return not loop.results and not any(field is other for field in written for other in read)
+
+
+def writes_apart(b: Folder, loop: Op) -> Value:
+    return are_apart(b, fields_in(loop.body, Store), fields_in(loop.body, Load))

@@ -66,7 +66,7 @@ class _Planner(Rewriter):
         lanes = count_lanes(b.facts, self.machine, body, axis) if op.vectorised and rank else 1
         if lanes > 1 and not sparse and _is_accumulating(op, body, self.fastmath):
             lanes *= 4
-        against = _against(orders) if lanes > 1 and _may_be_blocked(op, body) else None
+        against = _against(orders, cost.size(body)) if lanes > 1 and _may_be_blocked(op, body) else None
         plan = _plan_boxes(order, counts, lanes, cost.size(body), against, is_sparse=bool(sparse))
         self.report.add(op.site, _describe(op, plan, lead, lanes))
         return b.emit(
@@ -94,15 +94,23 @@ def _may_be_blocked(loop: Parallel, body: Region) -> bool:
     return not loop.results and not body.find(Loop, Scatter, Atomic, Print)
 
 
-def _against(orders: Sequence[tuple[Buffer, Order]]) -> int | None:
-    """The axis along which some field is contiguous that the leading one's lanes would have to gather from."""
-    leading = [axis for _, order in orders[:1] for axis, _ in order.digits[:1]]
+def _against(orders: Sequence[tuple[Buffer, Order]], size: int) -> int | None:
+    """The axis along which some field is contiguous that the leading one's lanes would have to gather from.
+
+    If both have the same rows, as in `y[i, j, k] = x[j, i, k]`, it is the axis along which that field's rows follow.
+    """
+    leading = [axis for _, order in orders[:1] for axis, _ in order.digits]
+    only_moves = size <= Cpu.light_body and all(n is None for _, order in orders for _, n in order.digits)
     for field, order in orders[1:]:
         first, *others = (axis for axis, _ in order.digits)
-        is_packed = field.type.block.digits[0].stride == 1 and not field.type.sparse
+        row = field.type.block.digits[0]
+        is_packed = row.stride == 1 and not field.type.sparse
         is_whole = len(order.digits) == sum(digit.stride != 0 for digit in field.type.block.digits)
         if is_packed and is_whole and first != leading[0] and leading[0] in others:
             return first
+        is_permuted = {*others} == {*leading[1:]} and others[:1] != leading[1:2]
+        if is_packed and is_whole and is_permuted and only_moves and not field.type.extents[row.axis]:
+            return others[0]
     return None
 
 
@@ -165,7 +173,7 @@ def _plan_boxes(
         if digit[1] is None:
             pending.insert(place, pending.pop(0))
             if all(left is None for _, left in pending):  # blocks, whose rows on both sides stay in the cache
-                rolled = [Step(axis, Cpu.block_side // n, n) for axis, n, _ in across if (axis, None) in pending]
+                rolled = [Step(axis, Cpu.block_side // n, n) for axis, n, _ in across[::-1] if (axis, None) in pending]
     while lanes > 1 and is_bounded():
         left = pending[0][1] or 1
         room = min(8, Cpu.unrolled_size // max(size, 1)) // prod(step.size for step in unrolled)
