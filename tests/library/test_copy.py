@@ -1,7 +1,5 @@
 """`pt.copy` against NumPy's assignment, and the code of transposing loops."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
@@ -9,8 +7,6 @@ from ml_dtypes import bfloat16
 import plait as pt
 from plait import layout as L
 from plait import vector
-from plait.backend.cpu.targets import host
-from plait.library import streaming
 from tests.library.layouts import holding, same_bits, scrambled, swizzled, tiles, values
 
 F = np.float32
@@ -61,29 +57,11 @@ def test_strided_views_keep_their_gaps(seed):
         ((3, 61, 67, 3), (0, 3, 1, 2), np.uint8),
     ],
 )
-def test_large_and_ragged(shape, order, dtype, monkeypatch):
-    monkeypatch.setattr(streaming, "_LARGE", 4 << 20)
+def test_large_and_ragged(shape, order, dtype):
     src = values(np.random.default_rng(1), shape, dtype).transpose(order)
     memory = np.zeros(src.size + 6, dtype)
     assert same_bits(pt.copy(src, memory[3:-3].reshape(src.shape)), src)
     assert not memory[:3].any() and not memory[-3:].any()
-
-
-@pytest.mark.skipif(not host().is_x86, reason="only x86 has streaming stores")
-@pytest.mark.parametrize(("first", "second"), [("u4", "u4"), ("f4", "f8")])
-def test_whole_lines_stream_at_every_alignment(first, second, monkeypatch):
-    calls, by_lines = [], pt.kernel(streaming._by_lines.__wrapped__)
-    monkeypatch.setitem(vars(host()), "machine", replace(host().machine, stream_from=0))
-    monkeypatch.setattr(streaming, "_LARGE", 0)
-    monkeypatch.setattr(streaming, "_by_lines", lambda *arguments: (calls.append(arguments), by_lines(*arguments)))
-    for shape in (2, 48, 4201), (1, 16, 520):
-        src = values(np.random.default_rng(1), shape, first).transpose(0, 2, 1)
-        for shift in *range(0, 64, np.dtype(second).itemsize), 1:
-            memory = np.zeros(src.astype(second).nbytes + 128, np.uint8)
-            dst = np.ndarray(src.shape, second, memory, shift + 64)
-            assert same_bits(pt.copy(src, dst), src.astype(second))
-            assert not memory[: shift + 64].any() and not memory[shift + 64 + dst.nbytes :].any()
-    assert "nontemporal" in by_lines.inspect(*calls[0]).llvm
 
 
 @pytest.mark.parametrize("shape", [(), (0,), (1,), (3, 0), (1, 1, 1), (1, 9)])

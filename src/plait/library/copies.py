@@ -1,4 +1,4 @@
-"""`copy`: check its arguments, and choose among the kernels for dense, swizzled and sparse layouts."""
+"""`copy`: cut dense layouts into strided boxes with the fewest axes, and run the plain loop on each."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -8,10 +8,8 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from plait import vector
-from plait.library.matrices import Mover
-from plait.library.modes import Side, boxes_of, strided_side, tiled_side
-from plait.library.operands import Array, Operand, bits_of, destination, extents_of, gpu_of, is_sparse, source
-from plait.library.transposes import copy_cells, mover
+from plait.library.modes import Box, Side, boxes_of, strided_side, tiled_side
+from plait.library.operands import Array, Operand, destination, extents_of, gpu_of, is_sparse, source
 from plait.ops import DType, Shape
 from plait.runtime import grid, kernel
 from plait.storage import Field, FieldType, Gpu, View, empty, may_overlap, memory_of
@@ -51,33 +49,58 @@ def plain_copy(x: Operand) -> Any:
     return array
 
 
+@kernel
+def copy_cells(src: Any, dst: Any) -> None:
+    for p in grid(dst.shape + dst.cell):
+        dst[p] = src[p].astype(dst.dtype)
+
+
 def copy_to_dense(src: Operand, dst: Operand) -> None:
     """The operands are not empty, and do not overlap."""
     itemsizes = src.dtype.itemsize, dst.dtype.itemsize
     if type(src) is np.ndarray and type(dst) is np.ndarray:
-        movers = _array_movers(dst.shape, src.strides, dst.strides, *itemsizes)
+        pairs = _array_windows(dst.shape, src.strides, dst.strides, *itemsizes)
     else:
-        movers = _movers(extents_of(dst), _side(src), _side(dst), *itemsizes)
-    if not movers:
+        pairs = _windows(extents_of(dst), _side(src), _side(dst), *itemsizes)
+    if not pairs:
         copy_cells(src, dst)
         return
-    flats = _flat(src), _flat(dst)
-    if src.dtype == dst.dtype:
-        flats = flats[0].view(bits_of(src.dtype)), flats[1].view(bits_of(dst.dtype))
-    for move in movers:
-        move(*flats)
+    (read, written), flats = _moved_as(src.dtype, dst.dtype), (_flat(src), _flat(dst))
+    for shape, first, second in pairs:
+        copy_cells(np.ndarray(shape, read, flats[0], *first), np.ndarray(shape, written, flats[1], *second))
+
+
+def _moved_as(src: DType, dst: DType) -> tuple[DType, DType]:
+    """Without a cast only the size matters, so all dtypes of one size share their code."""
+    return (_bits_of(src), _bits_of(dst)) if src == dst else (src, dst)
+
+
+@lru_cache(maxsize=32)
+def _bits_of(dtype: DType) -> DType:
+    return np.dtype(f"u{dtype.itemsize}")
 
 
 @lru_cache(maxsize=512)
-def _movers(extents: Shape, src: Side | None, dst: Side | None, *itemsizes: int) -> Sequence[Mover]:
-    boxes = src and dst and boxes_of(extents, src, dst)
-    return [mover(box, *itemsizes) for box in boxes or ()]
+def _windows(extents: Shape, src: Side | None, dst: Side | None, src_size: int, dst_size: int) -> list[Any]:
+    """For each box: its shape, and the offset and strides in bytes on each side."""
+    boxes, windows = src and dst and boxes_of(extents, src, dst), []
+    for box in map(_forwards, boxes or ()):
+        shape, sources, goals = box.axes
+        first = box.src * src_size, [stride * src_size for stride in sources]
+        windows.append((shape, first, (box.dst * dst_size, [stride * dst_size for stride in goals])))
+    return windows
 
 
 @lru_cache(maxsize=512)
-def _array_movers(shape: Shape, src: Shape, dst: Shape, *itemsizes: int) -> Sequence[Mover]:
-    """`_movers` under a cache key that is quicker to hash."""
-    return _movers(shape, _array_side(shape, src, itemsizes[0]), _array_side(shape, dst, itemsizes[1]), *itemsizes)
+def _array_windows(shape: Shape, src: Shape, dst: Shape, *itemsizes: int) -> list[Any]:
+    """`_windows` under a cache key that is quicker to hash."""
+    return _windows(shape, _array_side(shape, src, itemsizes[0]), _array_side(shape, dst, itemsizes[1]), *itemsizes)
+
+
+def _forwards(box: Box) -> Box:
+    """If the source's rows go backwards, as in a rotated image, reverse that mode so that they are contiguous."""
+    mode = next((mode for mode in box.modes[1:] if mode.src == -1), None)
+    return box.reversed(mode) if mode and all(other.src != 1 for other in box.modes) else box
 
 
 def _side(x: Operand) -> Side | None:
@@ -101,15 +124,15 @@ def _flat(x: Operand) -> Array:
     upright = array[tuple(slice(None, None, -1 if stride < 0 else 1) for stride in array.strides)]
     span = sum((size - 1) * stride for size, stride in zip(upright.shape, upright.strides, strict=True))
     # The array interface that `as_strided` goes through cannot name bfloat16.
-    bits = upright.view(bits_of(array.dtype))
-    return as_strided(bits, (span // array.itemsize + 1,), (array.itemsize,)).view(x.dtype)
+    bits = upright.view(_bits_of(array.dtype))
+    return as_strided(bits, (span // array.itemsize + 1,), (array.itemsize,))
 
 
 # On a GPU
 
 
 def copy_on_gpu(src: Any, dst: Any) -> None:
-    """Merge the modes of both sides, and run the plain loop over them. The fields have no origin."""
+    """The fields have no origin."""
     store = dst._store
     if not all(store.extents):
         return
@@ -134,10 +157,10 @@ def _views(gpu: Gpu, src: Strides | FieldType, dst: Strides | FieldType) -> Sequ
     boxes = first and second and boxes_of(tuple(extent or 0 for extent in dst.extents), first, second)
     if not boxes:
         return None
-    read, written = (bits_of(src.dtype),) * 2 if src.dtype == dst.dtype else (src.dtype, dst.dtype)
+    read, written = _moved_as(src.dtype, dst.dtype)
     pairs = []
     for box in boxes:
-        shape, sources, goals = zip(*reversed(box.modes), strict=True) if box.modes else ((1,), (1,), (1,))
+        shape, sources, goals = box.axes
         pairs.append((View(gpu, read, box.src, shape, sources), View(gpu, written, box.dst, shape, goals)))
     return pairs
 
@@ -178,7 +201,7 @@ def _copy_to_sparse(src: Operand, dst: Field) -> None:
     else:
         src = plain_copy(src) if isinstance(src, Field) and src.ndim > dst.ndim else src
         _reset(dst)
-        _copy_foreground(src, dst, dst._background, dst.dtype if dst.dtype == np.bool_ else bits_of(dst.dtype))
+        _copy_foreground(src, dst, dst._background, dst.dtype if dst.dtype == np.bool_ else _bits_of(dst.dtype))
 
 
 def _reset(x: Field) -> None:

@@ -42,8 +42,9 @@ class Box(NamedTuple):
     modes: tuple[Mode, ...]
 
     @property
-    def size(self) -> int:
-        return prod(mode.size for mode in self.modes)
+    def axes(self) -> tuple[Shape, ...]:
+        """Its shape, and the strides on each side, with the destination's fastest axis last."""
+        return tuple(zip(*reversed(self.modes or [Mode(1, 1, 1)]), strict=True))
 
     @property
     def layouts(self) -> tuple[Layout, Layout]:
@@ -55,11 +56,6 @@ class Box(NamedTuple):
         """The same elements, from the other end of one mode."""
         modes = tuple(Mode(mode.size, -mode.src, -mode.dst) if other == mode else other for other in self.modes)
         return Box(self.src + mode.src * (mode.size - 1), self.dst + mode.dst * (mode.size - 1), modes)
-
-    def part(self, mode: Mode, start: int, stop: int) -> "Box":
-        """The elements at some positions of one mode."""
-        modes = tuple(mode._replace(size=stop - start) if other == mode else other for other in self.modes)
-        return _merged(Box(self.src + start * mode.src, self.dst + start * mode.dst, modes))
 
 
 def strided_side(shape: Shape, strides: Sequence[int]) -> Side:

@@ -1,6 +1,5 @@
 """Take in the arguments of `copy`, `matmul` and `conv`, and refuse the wrong ones before anything is written."""
 
-from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -74,12 +73,6 @@ def extents_of(x: Operand) -> Shape:
 
 def is_sparse(x: Operand) -> bool:
     return isinstance(x, Field) and x._nodes is not None
-
-
-@lru_cache(maxsize=32)
-def bits_of(dtype: DType) -> DType:
-    """The integers as which a dtype is copied, so that all of one size share their code."""
-    return np.dtype(f"u{dtype.itemsize}")
 
 
 def fastest_axis(x: Field) -> int:
