@@ -130,3 +130,33 @@ def test_a_ragged_row_is_not_computed_twice_where_the_output_is_the_input(size):
     x = np.arange(size, dtype=F)
     increment(x, x[:])
     np.testing.assert_array_equal(x, np.arange(size) + 1)
+
+
+@pytest.mark.parametrize(("key", "named"), [(-1, r"x\[-1\].*k\]"), (8, r"x\[10\].*k\]"), (7, r"x\[10\].*\+ 3\]")])
+def test_a_bundle_names_its_first_member_that_is_outside(machine, key, named):
+    @pt.kernel
+    def sums(keys, x, y):
+        for i in pt.grid(len(y)):
+            near = sum(x[keys[i] + k] for k in (0, 1, 2))
+            y[i] = near + x[keys[i] + 3]
+
+    keys = np.zeros(100, np.int64)
+    keys[40] = key
+    with pytest.raises(IndexError, match=f"(?s){named}") as raised:
+        sums(keys, np.zeros(10), np.zeros(100))
+    assert ("near = " in str(raised.value)) is (key != 7)
+
+
+def test_a_clamped_cell_at_any_key_is_the_nearest_one():
+    @pt.kernel
+    def pick(keys, x, y):
+        for i in pt.grid(len(y)):
+            y[i] = x[keys[i]].prod()
+
+    keys, cells, y = np.arange(-48, 48), np.random.default_rng(0).random((20, 2)), np.zeros(96)
+    x = pt.field((20,), (np.float64, 2), boundary="clamp")
+    x[...] = cells
+    pick(keys, x, y)
+    assert np.array_equal(y, cells[keys.clip(0, 19)].prod(1))
+    with pytest.raises(IndexError, match=r"x\[-48"):
+        pick(keys, pt.field((0,), (np.float64, 2), boundary="clamp"), y)

@@ -112,7 +112,7 @@ class Lowering(Rewriter):
         return b.when(sure, quick, careful, likely=True)
 
     def check(self, op: Access, is_fine: Value, suspects: Value, index: Sequence[Value]) -> None:
-        error = partial(_bad_index, op.label or op.buffer.name)
+        error = partial(bad_index, op.label or op.buffer.name, [0])
         self.b.emit("check", [is_fine, suspects, *index], field=op.buffer.owner, error=error)
 
     def bundle(self, op: Bundle) -> Sequence[Value]:
@@ -251,10 +251,10 @@ def _background(field: Buffer, within_cell: Sequence[Value]) -> Vector:
     return result
 
 
-def _bad_index(name: str, field: Field, suspects: Vector, *index: Vector) -> Exception:
-    """The error for the first of the suspect lanes that is outside the field."""
-    lanes = np.stack([np.ravel(axis) for axis in np.broadcast_arrays(suspects, *index)], axis=1).tolist()
-    candidates = [tuple(lane[1:]) for lane in lanes if lane[0]]
+def bad_index(name: str, shifts: Sequence[Vector], field: Field, suspects: Vector, *index: Vector) -> Exception:
+    """The error for the first of the suspect lanes that is outside the field, at the first shift that has one."""
+    lanes = np.stack([np.ravel(axis) for axis in np.broadcast_arrays(suspects, *index)], axis=1).astype(np.int64)
+    candidates = [tuple(at) for shift in shifts for at in (lanes[lanes[:, 0] != 0, 1:] + shift).tolist()]
     axes = list(zip(field.origin + (0,) * len(field.cell), field.shape + field.cell, strict=True))
     outside = (at for at in candidates if any(not low <= i < low + n for i, (low, n) in zip(at, axes, strict=False)))
     return out_of_bounds(name, next(outside, candidates[0]), field)

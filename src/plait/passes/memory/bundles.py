@@ -9,18 +9,20 @@ one, unless it is a scatter into a sparse field.
 
 from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from plait import ops
 from plait.analysis.affine import split_constant
 from plait.ir import Function, Op, Value, types_of
 from plait.ir.operations import Access, Load, Scatter
 from plait.ops import INT32, Vector
-from plait.passes.core.buffers import check_index
 from plait.passes.core.identities import splat_of
 from plait.passes.core.rewrite import Rewriter
+from plait.passes.memory.accesses import bad_index
 from plait.passes.memory.addressing import bounds_of
 
 _FARTHEST = 2**12
@@ -103,41 +105,63 @@ class _Bundler(Rewriter):
         values = [self.new[member.op.value] for member in members if isinstance(leader, Scatter)]
         types = [type for member in members for type in types_of(member.op.results)]
 
+        bounds, clamped = bounds_of(b, field), list(corner)
+        rules = {
+            axis: {member.op.rule(axis) for member in members}
+            for axis in range(len(index))
+            if not all(axis in member.op.proved for member in members)
+        }
+        for axis in [axis for axis, own in rules.items() if own == {"clamp"} and not spans[axis]]:
+            origin, extent = bounds[axis]
+            self.check(leader, [[0] * len(index)], ~b.any(mask) | (extent > 0), mask, corner)
+            clamped[axis] = ops.minimum(ops.maximum(corner[axis], origin), origin + extent - 1)
+            del rules[axis]
+
+        def are_inside(own: NDArray[np.int64]) -> Value:
+            """Whether the members at some shifts are, in all lanes."""
+            is_inside = b.value(True)
+            for axis in rules:
+                (origin, extent), low, high = bounds[axis], int(own[:, axis].min()), int(own[:, axis].max())
+                is_inside &= (corner[axis] >= origin - low) & (corner[axis] < origin + extent - high)
+            return b.all(is_inside | ~mask)
+
         def together() -> Sequence[Value]:
             attrs: dict[str, Any] = {
                 key: leader.attrs[key] for key in ("label", "active", "reducer") if key in leader.attrs
             }
             attrs["shifts"] = tuple(map(tuple, shifts.tolist()))
-            emit = partial(b.emit, f"{leader.name}s", [field, mask, *corner, *values], types, **attrs)
+            emit = partial(b.emit, f"{leader.name}s", [field, mask, *clamped, *values], types, **attrs)
             if isinstance(leader, Scatter) and field.type.sparse:  # without a branch, siblings share their blocks
                 return emit()
             return b.when(b.any(mask), emit, lambda: [np.zeros(type.shape, type.dtype) for type in types])
 
-        def each(*, only_checks: bool) -> list[Value]:
+        def each() -> list[Value]:
             results: list[Value] = []
             for number, (member, _) in enumerate(members):
                 b.site = member.site
                 at = [coordinate + shift for coordinate, shift in zip(corner, shifts[number].tolist(), strict=True)]
-                value = values[number] if values else self.new[leader.value]
-                if only_checks:
-                    check_index(b, member.on([field, mask, value, *at]))
-                else:
-                    results += self.copy(member, [field, mask, value, *at])
+                results += self.copy(member, [field, mask, values[number] if values else self.new[leader.value], *at])
             b.site = leader.site
             return results
 
-        is_inside = b.value(True)
-        for axis, (origin, extent) in enumerate(bounds_of(b, field)):
-            if not all(axis in member.op.proved for member in members):
-                is_inside &= (corner[axis] >= origin) & (corner[axis] < origin + extent - spans[axis])
-        sure = b.all(is_inside | ~mask)
-        is_strict = field.type.boundary == "error" or (isinstance(leader, Scatter) and field.type.boundary != "wrap")
-        if is_strict and not leader.clip:
-            b.when(sure, tuple, partial(each, only_checks=True), likely=True)
-            results = together()
+        def fail() -> None:
+            for line in lines:
+                self.check(members[line[0]].op, shifts[line], are_inside(shifts[line]), mask, corner)
+            b.site = leader.site
+
+        lines = [list(run) for _, run in groupby(range(len(members)), lambda number: members[number].op.site)]
+        if any(member.op.rule(axis) != "error" for member in members for axis in range(len(index))):
+            results = b.when(are_inside(shifts), together, each, likely=True)
         else:
-            results = b.when(sure, together, partial(each, only_checks=False), likely=True)
+            b.when(len(lines) > 1 and are_inside(shifts), tuple, fail, likely=True)  # one line's check is test enough
+            results = tuple(together())
         self.new.update(zip((result for member in members for result in member.op.results), results, strict=True))
+
+    def check(self, member: Access, shifts: Vector, is_fine: Value, mask: Value, corner: Sequence[Value]) -> None:
+        """One check for the members that come from one place in the source."""
+        field, self.b.site = self.buffer(member), member.site
+        error = partial(bad_index, member.label or field.name, np.array(shifts).tolist())
+        self.b.emit("check", [is_fine, mask, *corner], field=field.owner, error=error)
 
 
 def _combined(combine: ops.Primitive, lanes: Value, identity: Vector, groups: list[list[int]]) -> Value:
@@ -153,31 +177,31 @@ def _combined(combine: ops.Primitive, lanes: Value, identity: Vector, groups: li
 
 def _bundles(ops: Sequence[Op]) -> Iterator[list[_Member]]:
     """The bundles among consecutive operations. A lone scatter is one too."""
-    pending: dict[Hashable, list[_Member]] = {}
+    pending: dict[int, dict[Hashable, list[_Member]]] = {}
     for op in ops:
-        for key in [key for key, members in pending.items() if _separates(op, members[0].op)]:
-            yield from _worthwhile(pending.pop(key))
+        for within in [] if op.is_pure else [within for within in pending if _separates(op, within)]:
+            yield from filter(_is_worthwhile, pending.pop(within).values())
         if isinstance(op, (Load, Scatter)) and op.mask.shape and op.index:
             field = op.buffer
             commons, shift = zip(*(_split(op, axis) for axis in range(field.type.rank)), strict=True)
             kind = op.name, field, op.mask, op.clip, op.attrs.get("reducer"), op.attrs.get("strict"), op.active
-            key = (*kind, *commons)
-            pending.setdefault(key, []).append(_Member(op, shift))
-    for members in pending.values():
-        yield from _worthwhile(members)
+            own = pending.setdefault(op.attrs.get("within", 0), {})
+            own.setdefault((*kind, *commons), []).append(_Member(op, shift))
+    for own in pending.values():
+        yield from filter(_is_worthwhile, own.values())
 
 
-def _worthwhile(members: list[_Member]) -> list[list[_Member]]:
-    return [members] if len(members) > 1 or isinstance(members[0].op, Scatter) else []
+def _is_worthwhile(members: list[_Member]) -> bool:
+    return len(members) > 1 or isinstance(members[0].op, Scatter)
 
 
-def _separates(op: Op, access: Op) -> bool:
-    """Whether an access may not move past an operation."""
+def _separates(op: Op, within: int) -> bool:
+    """Whether an access may not move past an operation. `within` is that of a scatter, and 0 for a load."""
     for inner in op.walk():
         if inner.reads:
-            if access.attrs.get("within"):
+            if within:
                 return True
-        elif inner.has_effect and (not isinstance(inner, Scatter) or inner.within != access.attrs.get("within", 0)):
+        elif inner.has_effect and (not isinstance(inner, Scatter) or inner.within != within):
             return True
     return False
 
