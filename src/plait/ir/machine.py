@@ -196,6 +196,10 @@ class Call(Op, names="call", effect=Effect.WRITE, stages=_CPU):
     """About how many operations it takes, if that should count towards cutting a loop into tasks."""
 
 
+class PureCall(Call, names="query", effect=Effect.PURE, stages=Stage.LOWERED):
+    """The same for a routine whose one result follows from its operands alone."""
+
+
 class Wait(Op, names="lock spin", effect=Effect.WRITE, stages=_CPU):
     """`lock` takes the spin lock at an address. `spin` is one turn, of this number, of waiting for other threads."""
 

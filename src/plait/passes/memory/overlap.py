@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from functools import reduce
 from itertools import takewhile
 from math import prod
-from typing import NamedTuple
 
 from plait import ops
 from plait.ir import Buffer, FieldParam, Region, Value
@@ -12,7 +11,11 @@ from plait.ir.operations import Access
 from plait.passes.core.buffers import word
 from plait.passes.core.folder import Folder
 from plait.passes.memory.addressing import bounds_of, stride_of
+from plait.passes.routines.spans import Span, are_all_apart, is_apart
 from plait.storage.fieldtype import SHORT, Word
+
+_FEW_PAIRS = 32
+"""More are compared by a loop, so that the code does not grow with the square of the fields."""
 
 
 def fields_in(body: Region, *kinds: type[Access]) -> list[Buffer]:
@@ -30,28 +33,21 @@ def are_apart(b: Folder, written: Iterable[Buffer], others: Iterable[Buffer], *,
 
     Columns of one array count as sharing it, unless they `may_interleave`, which takes a longer test.
     """
-    result, dense = b.value(True), [field for field in others if not field.type.sparse]
-    for mine, other in ((mine, other) for mine in written for other in dense if other is not mine):
-        (low, high), (other_low, other_high) = span_of(b, mine), span_of(b, other)
-        is_apart = (high <= other_low) | (other_high <= low)
-        if may_interleave and (first := _comb_of(b, mine)) and (second := _comb_of(b, other)):
-            gap = (other_low - low) % first.period
-            fits = (first.width <= gap) & (gap + second.width <= first.period)
-            is_apart |= first.is_regular & second.is_regular & ops.eq(first.period, second.period) & fits
-        result &= is_apart
-    return result
+    mine, dense = dict.fromkeys(written), dict.fromkeys(field for field in others if not field.type.sparse)
+    pairs = [(field, other) for field in mine for other in dense if other is not field]
+    if not pairs:
+        return b.value(True)
+    # Those that are only written come first, and then those in both lists.
+    fields = [*sorted(mine, key=dense.__contains__), *(field for field in dense if field not in mine)]
+    combs = {field: _comb_of(b, field) if may_interleave else None for field in fields}
+    spans = {field: Span(*span_of(b, field), *b.values(comb or (0, 0))) for field, comb in combs.items()}
+    if len(pairs) > _FEW_PAIRS:
+        return b.value(are_all_apart(b, [*spans.values()], len(mine), len(fields) - len(dense)))
+    return b.value(reduce(ops.and_, (is_apart(b, spans[field], spans[other]) for field, other in pairs)))
 
 
-class _Comb(NamedTuple):
-    """If it `is_regular`, a field lies in the first `width` bytes of each `period`, counted from its lowest."""
-
-    width: Value
-    period: Value
-    is_regular: Value
-
-
-def _comb_of(b: Folder, field: Buffer) -> _Comb | None:
-    """None unless the field may have gaps between its cells or its short rows."""
+def _comb_of(b: Folder, field: Buffer) -> tuple[Value, Value] | None:
+    """The width and the period of its `Span`. None unless it may have gaps between its cells or its short rows."""
     type, digits = field.type, field.type.block.digits
     short = [*takewhile(lambda digit: (type.extents[digit.axis] or SHORT + 1) <= SHORT, digits)]
     counts, long = [type.extents[digit.axis] or 1 for digit in short], digits[len(short) :]
@@ -60,7 +56,8 @@ def _comb_of(b: Folder, field: Buffer) -> _Comb | None:
     steps = [ops.absolute(stride_of(b, field, digit)) * type.unit for digit in digits]
     width = sum((step * (count - 1) for step, count in zip(steps, counts, strict=False)), b.value(type.dtype.itemsize))
     period, *slower = steps[len(short) :]
-    return _Comb(width, period, reduce(ops.and_, (ops.eq(step % period, 0) for step in slower), period > 0))
+    is_regular = reduce(ops.and_, (ops.eq(step % period, 0) for step in slower), period > 0)
+    return width, ops.select(is_regular, period, 0)
 
 
 def span_of(b: Folder, field: Buffer) -> tuple[Value, Value]:
