@@ -49,11 +49,11 @@ def stages(function: Function, machine: Machine, report: Report) -> Iterator[tup
         yield loops, (function := _divide_scatters(function, machine, report))  # chunks with own cells, copies or logs
         yield loops, (function := plan(function, machine, Report()))  # the loops that those two have added
         yield loops, (function := version_transposes(function, machine))  # smaller tiles, and staging
-    if start is not tasks:
         yield loops, (function := outline_versions(function, loops))  # each choice among loops, for later
+    if start is not tasks:
         yield loops, (function := partition(function))  # a version of its body without checks
         yield tasks, (function := expand_loops(function, machine))  # tasks and serial loops
-    yield tasks, (function := outline_versions(function, tasks))  # large edges and streaming loops, for later
+        yield tasks, (function := outline_versions(function, tasks))  # large edges and streaming loops, for later
     yield tasks, (function := vectorise(function))  # iterations to lanes, branches to masks
     yield tasks, (function := bundle_accesses(function))  # the neighbours of a gather or scatter together
     yield lowered, (function := lower_accesses(function, machine, report))  # coordinates to addresses

@@ -6,41 +6,70 @@ is, so results do not depend on what has been compiled. Two kinds of branch are 
     a choice among parallel loops, such as the ways to scatter
     a large cold branch around accesses, such as the edge of a loop
 
-Assumes either planned or expanded loops, and leaves the insides of parallel loops and of `lanes` as they are.
+Assumes either planned or expanded loops, and leaves the insides of parallel loops and of `lanes` as they are. Works in
+place, as the operations only move.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from plait.analysis.cost import expanded
+from plait.analysis.cost import constant_trips, size
 from plait.analysis.ranges import Facts
-from plait.ir import FieldParam, Function, Op, Region, Stage, Value, types_of
+from plait.ir import Buffer, Builder, FieldParam, Function, Region, Stage, Value, types_of
 from plait.ir.machine import Derivation, Lanes, Launch, Version, WordOf
-from plait.ir.operations import Access, Bound, Const, If, Loop, Parallel
-from plait.ops import INT64, Vector
-from plait.passes.core.rewrite import Rewriter
+from plait.ir.operations import Access, Bound, Const, For, If, Loop, Parallel
+from plait.ops import INT64
+from plait.passes.core.prune import prune
+from plait.passes.core.tuning import Cpu
 
-_LARGE = 100
-"""The operations from which a call adds only a few percent to a branch."""
-_LARGE_WITH_LOOP = 24
 _AFFINE = frozenset({"add", "sub", "neg", "mul", "shl", "shuffle"})
 
 
+class _Branch(NamedTuple):
+    region: Region
+    is_cold: bool
+    growing: frozenset[int] | None
+    """That of the launch around it."""
+    is_repeated: bool
+    """Whether one task may run it many times."""
+
+
 def outline_versions(function: Function, stage: Stage) -> Function:
-    choices = list(_branches(function.body, _is_choice))
-    # A single one is more likely a test for an empty loop.
-    chosen = {*(choices if len(choices) > 1 else ()), *_branches(function.body, _is_large_and_cold)}
-    return _Outliner(function, stage, chosen).run(function) if chosen else function
+    is_cold, growing = (function.is_cold, function.growing) if isinstance(function, Version) else (False, None)
+    found = list(_branches(_Branch(function.body, is_cold, growing, is_repeated=growing is not None)))
+    if sum(is_choice for _, is_choice in found) == 1:  # then it is more likely a test for an empty loop
+        found = [(branch, is_choice) for branch, is_choice in found if not is_choice]
+    if found:
+        facts = Facts.of(function.body)
+        for (region, is_cold, growing, _), _ in found:
+            closure = _Closure(region, facts)
+            version = Version(function.name, function.fields, closure.body, function.fastmath, stage, is_cold, growing)
+            region.ops, b = [], Builder()
+            with b.inside(region):
+                region.results = b.emit("invoke", closure.inputs, types_of(region.results), version=version)
+            outline_versions(version, stage)
+        prune(function.body)
+    return function
 
 
-def _branches(region: Region, is_wanted: Callable[[If, Region], bool]) -> Iterator[Region]:
-    """The outermost ones that are wanted."""
-    for op in region.ops:
-        for inner in () if isinstance(op, (Parallel, Lanes)) else op.regions:
-            yield from [inner] if isinstance(op, If) and is_wanted(op, inner) else _branches(inner, is_wanted)
-
-
-def _is_choice(op: If, branch: Region) -> bool:
-    return _has_parallel_loop(branch)
+def _branches(outer: _Branch) -> Iterator[tuple[_Branch, bool]]:
+    """The outermost ones that are worth a call, each with whether it is a choice rather than a cold branch."""
+    for op in outer.region.ops:
+        for region in () if isinstance(op, (Parallel, Lanes)) else op.regions:
+            inner = outer._replace(region=region)
+            if isinstance(op, Launch):
+                inner = inner._replace(growing=op.growing, is_repeated=False)
+            elif isinstance(op, Loop):
+                inner = inner._replace(is_repeated=True)
+            elif isinstance(op, If) and region is op.cold:
+                inner = inner._replace(is_cold=True)
+                if _is_large(inner):
+                    yield inner, False
+                    continue
+            elif isinstance(op, If) and op.likely is None and _has_parallel_loop(region):
+                yield inner, True
+                continue
+            yield from _branches(inner)
 
 
 def _has_parallel_loop(region: Region) -> bool:
@@ -49,76 +78,52 @@ def _has_parallel_loop(region: Region) -> bool:
     return any(isinstance(op, Parallel) or any(map(_has_parallel_loop, op.regions)) for op in inner)
 
 
-def _is_large_and_cold(op: If, branch: Region) -> bool:
-    inner = list(expanded(branch)) if branch is op.cold else []
-    least = _LARGE_WITH_LOOP if any(isinstance(each, Loop) for each in branch.ops) else _LARGE
-    return len(inner) >= least and any(isinstance(each, Access) for each in inner)
-
-
-class _Outliner(Rewriter):
-    def __init__(self, function: Function, stage: Stage, chosen: set[Region]) -> None:
-        super().__init__()
-        self.function, self.stage, self.chosen = function, stage, chosen
-        self.growing = function.growing if isinstance(function, Version) else None
-
-    def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
-        outer = self.growing
-        self.growing = op.growing if isinstance(op, Launch) else outer
-        results = self.copy(op, operands)
-        self.growing = outer
-        return results
-
-    def inline(self, region: Region, *args: Vector) -> list[Value]:
-        if region not in self.chosen:
-            return super().inline(region, *args)
-        closure, old = _Closure(region), self.function
-        operands = [self.new[value] for value in closure.inputs]
-        body = Region(tuple(closure.inputs), closure.prologue + region.ops, region.results)
-        version = Version(old.name, old.fields, body, old.fastmath, self.stage, self.b.is_cold, self.growing)
-        own = _Extractor(body, operands, self.b.facts).run(version)
-        return list(self.b.emit("invoke", operands, types_of(region.results), version=own))
+def _is_large(branch: _Branch) -> bool:
+    region = branch.region
+    if not region.find(Access):
+        return False
+    if not branch.is_repeated:
+        return size(region) >= Cpu.outlined_once
+    trips = max((constant_trips(op) or 1 for op in region.ops if isinstance(op, For)), default=1)
+    return size(region) * trips >= (Cpu.outlined_edge if region.find(Lanes) else Cpu.outlined_scalars)
 
 
 class _Closure:
-    """What a region needs from outside: the `inputs` that it is given, and a `prologue` that computes the rest again.
+    """Makes the operations of a region a `body` that uses nothing from outside. Its arguments stand for the `inputs`.
 
     An index such as `16 * k + 1` is computed again, so that the version still knows where its lanes fall in a tile.
+    Any other value becomes an argument, with the interval that is known of it.
     """
 
-    def __init__(self, region: Region) -> None:
+    def __init__(self, region: Region, facts: Facts) -> None:
+        self.b, self.facts, self.body = Builder(), facts, Region(())
         self.inputs: list[Value] = []
-        self.prologue: list[Op] = []
-        self.known = region.own_values()
-        self.provide(region.results)
-        for op in region.walk():
-            self.provide(op.operands)
-            for inner in op.regions:
-                self.provide(inner.results)
+        self.own = {value: value for value in region.own_values()}
+        with self.b.inside(self.body):
+            self.body.results = self.provide(region.results)
+            for op in region.walk():
+                op.operands = self.provide(op.operands)
+                for inner in op.regions:
+                    inner.results = self.provide(inner.results)
+                if isinstance(op, Derivation) and isinstance(buffer := op.results[0], Buffer):
+                    buffer.root = op.memory.root
+        self.body.ops += region.ops
 
-    def provide(self, values: Sequence[Value]) -> None:
+    def provide(self, values: Sequence[Value]) -> tuple[Value, ...]:
         for value in values:
-            if value in self.known or isinstance(value, FieldParam):
-                continue
-            self.known.add(value)
-            op = value.op
-            is_affine = op and op.name in _AFFINE and value.dtype == INT64
-            if op and (is_affine or isinstance(op, (Const, Bound, WordOf, Derivation))):
-                self.provide(op.operands)
-                self.prologue.append(op)
-            else:
-                self.inputs.append(value)
+            if value not in self.own:
+                self.own[value] = self.stand_in(value)
+        return tuple(map(self.own.__getitem__, values))
 
-
-class _Extractor(Rewriter):
-    """Gives a version values of its own, and the intervals that its caller knows of the operands."""
-
-    def __init__(self, body: Region, operands: Sequence[Value], facts: Facts) -> None:
-        super().__init__()
-        self.body = body
-        self.intervals = [facts.intervals.get(operand) for operand in operands]
-
-    def inline(self, region: Region, *args: Vector) -> list[Value]:
-        if region is self.body:
-            pairs = zip(args, self.intervals, strict=True)
-            args = tuple(self.b.assume(arg, *interval) if interval else arg for arg, interval in pairs)
-        return super().inline(region, *args)
+    def stand_in(self, value: Value) -> Value:
+        if isinstance(value, FieldParam):
+            return value
+        op = value.op
+        if op and (isinstance(op, (Const, Bound, WordOf, Derivation)) or (op.name in _AFFINE and value.dtype == INT64)):
+            return self.b.emit(op.name, self.provide(op.operands), [value.type], **op.attrs)[0]
+        (arg,) = self.b.region(value.type).args
+        self.inputs.append(value)
+        self.body.args += (arg,)
+        if (interval := self.facts.intervals.get(value)) is None:
+            return arg
+        return self.b.emit("assume", [arg], [arg.type], low=interval.low, high=interval.high)[0]

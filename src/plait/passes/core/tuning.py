@@ -20,6 +20,14 @@ class Cpu:
     cheap_masked_body = 64  # masked
     """The same for a loop over a masked field, whose rows are empty too irregularly for a test to pay."""
 
+    # How large a cold branch must be to be compiled on demand
+    outlined_once = 32  # first-call
+    """Outside loops, where a call costs nothing that matters. A smaller one is quicker to compile than to set aside."""
+    outlined_edge = 100  # ragged, simulations
+    """For lanes in a loop, to which the call then adds only a few percent."""
+    outlined_scalars = 400  # ported
+    """The same for code without lanes, which may be a loop that ends at once."""
+
     # Boxes and lanes
     box_cells = 4096  # tiles
     """The most in a box of a tiled field."""

@@ -33,7 +33,7 @@ class _Version(NamedTuple):
 
 
 def partition(function: Function) -> Function:
-    return _Partitioner().run(function)
+    return _Partitioner().run(function) if function.body.find(Planned) else function
 
 
 class _Partitioner(Rewriter):

@@ -32,7 +32,7 @@ from plait.passes.core.tuning import Cpu
 
 
 def vectorise(function: Function) -> Function:
-    return _Vectoriser().run(function)
+    return _Vectoriser().run(function) if function.body.find(Lanes, Composite) else function
 
 
 class _Vectoriser(Rewriter):
