@@ -5,6 +5,8 @@ Only live variables are merged after a branch or carried round a loop, so a name
 
 import ast
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple, TypeAlias
 
 Names: TypeAlias = frozenset[str]
@@ -12,19 +14,29 @@ Loop: TypeAlias = ast.For | ast.While
 
 LIST_MUTATORS = ("append", "extend")
 _MIXING = (ast.Mult, ast.LShift, ast.BitXor)
+_ACTING = (ast.stmt, ast.Call, ast.Lambda)
 _SCOPES = (ast.FunctionDef, ast.Lambda, ast.ClassDef)
 _COMPREHENSIONS = (ast.ListComp, ast.GeneratorExp, ast.SetComp, ast.DictComp)
 
 
 def _walk(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
-    """The nodes of one scope, in source order, without the targets of comprehensions."""
-    pending = list(nodes)[::-1]
+    """The nodes of one scope that can bind or change a name, in source order. A comprehension's targets cannot."""
+    return chain.from_iterable(map(_listed, nodes))
+
+
+@lru_cache(maxsize=1024)
+def _listed(root: ast.AST) -> list[ast.AST]:
+    """Kept, because each pass over an outer loop asks again about all the loops inside."""
+    found, pending = [], [root]
     while pending:
-        yield (node := pending.pop())
+        node = pending.pop()
+        if isinstance(node, _ACTING) or isinstance(getattr(node, "ctx", None), ast.Store | ast.Del):
+            found.append(node)
         if isinstance(node, ast.comprehension):
             pending += [*node.ifs, node.iter]
         elif not isinstance(node, _SCOPES):
             pending += list(ast.iter_child_nodes(node))[::-1]
+    return found
 
 
 def bound(nodes: Iterable[ast.AST]) -> list[str]:
