@@ -124,7 +124,8 @@ def test_under_a_limit_any_of_many_trees_can_take_the_memory_and_give_it_back(li
             try:
                 touch(x, 1024)
             except MemoryError:
-                print(x.nbytes > 600e6, x[5, 5], x[::32, ::32].sum() >= x.nbytes // 4096 - 1030)
+                # The table takes 1,024 pages. Each thread may have activated blocks for 32 lanes and written none.
+                print(x.nbytes > 600e6, x[5, 5], x[::32, ::32].sum() >= x.nbytes // 4096 - 1030 - 2 * 32)
             x.clear()
         x = fields[7]
         x[: 32 * 150 : 32, ::32] = 1

@@ -220,8 +220,8 @@ def test_a_batch_of_blocks_lies_in_coordinate_order():
 
 def test_the_header_is_what_compiled_code_needs():
     x, y, z = pt.root.pointer("i", 4).dense("i", 8).place("f4", "i1", ("f8", 2), background=-0.0)
-    fills = peek(header_word(x, Header.FILLS), np.int64, 5)
-    assert fills.tolist() == [x._words[Word.DATA], 32, z._words[Word.DATA], 128, 0]
+    fills = peek(header_word(x, Header.FILLS), np.int64, 7)
+    assert fills.tolist() == [x._words[Word.DATA], 32, 4, z._words[Word.DATA], 128, 8, 0]
     assert [header_word(y, word) for word in (Header.LOCK, Header.USED, Header.CAPACITY)] == [0, 1, 5]
     for change in (lambda: x.activate(3), x.dilate, x.clear):
         x._nodes.header[Header.LISTED] = 0
