@@ -55,13 +55,13 @@ def unrolled_size(region: Region, without: Container[Op] = ()) -> int:
     return total
 
 
-def constant_ranges(loop: Op) -> list[range] | None:
-    """The ranges of a `for` or a parallel loop, if they are constants."""
+def constant_ranges(loop: Op, first: int = 0) -> list[range] | None:
+    """The ranges of a `for`, or of a parallel loop's axes from the `first` on, if they are constants."""
     rank = 1 if isinstance(loop, For) else len(loop.body.args)
-    bounds = [bound.constant for bound in loop.operands[: 2 * rank]]
-    if any(bound is None for bound in bounds):
+    ends = [(loop.operands[axis].constant, loop.operands[rank + axis].constant) for axis in range(first, rank)]
+    if any(start is None or stop is None for start, stop in ends):
         return None
-    return [range(int(bounds[axis]), int(bounds[rank + axis])) for axis in range(rank)]
+    return [range(int(start), int(stop)) for start, stop in ends]
 
 
 def constant_trips(loop: Op) -> int | None:

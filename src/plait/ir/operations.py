@@ -6,7 +6,7 @@ A class names an operation's operands in order, and gives its attributes with th
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -303,3 +303,13 @@ class Parallel(Op, names="parallel", effect=Effect.INERT, stages=Stage.SOURCE | 
         """Those that depend on the order in which iterations are combined: float sums and products."""
         pairs = () if fastmath else enumerate(zip(self.reducers, self.results, strict=True))
         return [slot for slot, (reducer, total) in pairs if reducer in ("add", "mul") and kind(total.dtype) == "f"]
+
+
+def outermost_loops(region: Region) -> Iterator[Parallel]:
+    """The parallel loops in a region that lie in no other one of it."""
+    for op in region.ops:
+        if isinstance(op, Parallel):
+            yield op
+        else:
+            for inner in op.regions:
+                yield from outermost_loops(inner)

@@ -160,7 +160,7 @@ def _plain_kernels(name: str, dtype: DType) -> _Kernels:
 def _reduce(name: str, x: Any, axis: Axes, dtype: DTypeLike | None, keepdims: bool) -> Any:
     if type(x) is np.ndarray and axis is dtype is None and not keepdims and x.size:
         plain = _plain_kernels(name, x.dtype)
-        has_short_rows = x.size >= _MANY_CELLS and x.shape[-1] <= (_FEW_CELLS if x.flags.c_contiguous else SHORT)
+        has_short_rows = x.size >= _MANY_CELLS and SHORT < x.shape[-1] <= _FEW_CELLS and x.flags.c_contiguous
         return plain.by_rows(x) if has_short_rows else plain.whole(x)
     if chunked.is_chunked(x):
         x, own = chunked.without_empty_chunks(x), _result_dtype(name, as_dtype(x.dtype))

@@ -12,14 +12,14 @@ from functools import partial
 from plait import ops
 from plait.analysis.cost import saturated_product
 from plait.ir import Buffer, Function, Op, Value
-from plait.ir.operations import Atomic, Parallel, Scatter
+from plait.ir.operations import Atomic, Parallel, Scatter, outermost_loops
 from plait.ops import Vector
 from plait.passes.core.buffers import load, replica, store, view, word
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.core.tuning import Gpu
 from plait.passes.gpu.chunks import Chunks, over
 from plait.passes.gpu.jam import is_light
-from plait.passes.gpu.nests import Survey, accesses, outermost_loops
+from plait.passes.gpu.nests import Survey, accesses
 from plait.passes.gpu.threads import Room, clamp
 from plait.passes.memory.overlap import span_of
 from plait.storage.fieldtype import Word

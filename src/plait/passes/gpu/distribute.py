@@ -15,7 +15,7 @@ from plait import ops
 from plait.analysis.cost import saturated_product
 from plait.ir import Function, Op, Type, Value
 from plait.ir.machine import Device
-from plait.ir.operations import Loop, Parallel
+from plait.ir.operations import Loop, Parallel, outermost_loops
 from plait.ops import INT64, Vector
 from plait.passes.core.buffers import fetch
 from plait.passes.core.options import Report
@@ -26,7 +26,7 @@ from plait.passes.gpu.cells import Cells
 from plait.passes.gpu.device import DeviceCode, Version
 from plait.passes.gpu.groups import one_each, several
 from plait.passes.gpu.jam import is_light
-from plait.passes.gpu.nests import inner_loops, outermost_loops
+from plait.passes.gpu.nests import inner_loops
 from plait.passes.gpu.proofs import Proof
 from plait.passes.gpu.sections import everything
 from plait.passes.gpu.staging import find_staging

@@ -21,16 +21,6 @@ class Step(NamedTuple):
     bytes: int
 
 
-def outermost_loops(region: Region) -> Iterator[Parallel]:
-    """The parallel loops in a region that lie in no other one of it."""
-    for op in region.ops:
-        if isinstance(op, Parallel):
-            yield op
-        else:
-            for inner in op.regions:
-                yield from outermost_loops(inner)
-
-
 def inner_loops(op: Op) -> list[Parallel]:
     return [inner for region in op.regions for inner in region.walk() if isinstance(inner, Parallel)]
 

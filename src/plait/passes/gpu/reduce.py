@@ -9,13 +9,13 @@ from functools import reduce
 from plait import ops
 from plait.analysis import cost
 from plait.ir import Function, Op, Value
-from plait.ir.operations import Parallel
+from plait.ir.operations import Parallel, outermost_loops
 from plait.ops import Vector
 from plait.passes.core.buffers import load, store, view
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.core.tuning import Gpu
 from plait.passes.gpu.chunks import MOST_CHUNKS, Chunks, over
-from plait.passes.gpu.nests import Survey, outermost_loops
+from plait.passes.gpu.nests import Survey
 from plait.passes.gpu.threads import BLOCK
 from plait.passes.gpu.workspace import Place, find
 

@@ -163,7 +163,7 @@ class Boxes:
         """A group whose state is followed by a queue of what its visits gave for the leaves."""
         count = len(self.leaves)
         queue = identities(self.reducers[-count:], types_of(state[-count:])) * self.plan.unrolled[0].size
-        self.caches.prefetch_subtrees(self.op, corner)
+        self.caches.prefetch_subtrees(self.op, corner, self.stops[-1] - self.starts[-1])
         results = self.group(corner, [*state, *self.b.values(queue)])
         place = [at - start for at, start in zip(corner, self.starts, strict=True)]
         for number, leaf in enumerate(self.leaves):

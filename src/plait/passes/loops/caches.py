@@ -169,18 +169,18 @@ class CachePolicy:
 
     # Reductions
 
-    def prefetch_subtrees(self, loop: Planned, corner: Sequence[Value]) -> None:
-        """Memory would be idle while a tile is folded. This is for the fields that are contiguous in the lanes."""
+    def prefetch_subtrees(self, loop: Planned, corner: Sequence[Value], length: Value) -> None:
+        """Memory would be idle while a tile is folded, whose rows have this length. This is for contiguous lanes."""
         body = loop.body
         for cell in dict.fromkeys(self._cells(body.ops, body).values()):
             type, slopes = cell.buffer.type, cell.slopes(body.args[loop.plan.lanes[0].axis])
             if slopes and is_strided(cell.buffer) and slopes[(fastest := type.block.digits[0]).axis] == 1:
                 first = self._element(cell, body, corner)
                 is_packed = (fastest.stride, type.unit) == (1, type.dtype.itemsize)
-                for distance in self._distances(cell, loop, first) if is_packed else ():
+                for distance in self._distances(cell, loop, first, length) if is_packed else ():
                     self.b.emit("prefetch", [distance, first], unit=type.unit)
 
-    def _distances(self, cell: Cell, loop: Planned, first: Value) -> list[Vector]:
+    def _distances(self, cell: Cell, loop: Planned, first: Value, length: Value) -> list[Vector]:
         """In bytes: the same columns in the rows that follow, or a later stretch if rows are very short or long."""
         b, field, plan = self.b, cell.buffer, loop.plan
         digits, size, (visits,) = field.type.block.digits, field.type.unit, plan.unrolled
@@ -191,9 +191,11 @@ class CachePolicy:
         row = stride_of(b, field, digits[1]) * size if len(digits) > 1 else b.value(0)
         (low, high), lines = span_of(b, field), visits.size * plan.width * size // CACHE_LINE or 1
         nearest, window, parts = Cpu.nearest_prefetch, Cpu.prefetch_window, Cpu.prefetch_streams
-        by_rows = (row > nearest) & (row <= window)
+        is_large = high - low > Cpu.prefetch_from
+        is_one_run = is_large & (8 * row <= 9 * size * length)  # the rows leave next to no gaps
+        by_rows = (row > nearest) & (row <= window) & ~is_one_run
         # Memory delivers several streams faster than one. So a long run asks for the next window in that many parts.
-        in_parts, within = ~by_rows & (high - low > Cpu.prefetch_from) & (lines % parts == 0), first * size % window
+        in_parts, within = ~by_rows & is_large & (lines % parts == 0), first * size % window
         ahead = ops.select(in_parts, window - within + within // parts, ops.select(by_rows, row, nearest))
         apart = ops.select(in_parts, b.value(window // parts), CACHE_LINE * -(-lines // parts))
         return [ahead + line % parts * apart + line // parts * CACHE_LINE for line in range(lines)]

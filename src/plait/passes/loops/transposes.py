@@ -18,7 +18,7 @@ from plait.analysis import cost
 from plait.analysis.cost import saturated_product
 from plait.ir import Buffer, FieldParam, Function, Op, Region, Type, Value
 from plait.ir.machine import Planned
-from plait.ir.operations import Access, Parallel, Store
+from plait.ir.operations import Access, Parallel, Store, outermost_loops
 from plait.ir.plan import Plan, Step
 from plait.ops import Vector
 from plait.passes.core.buffers import address_of, allocate, fetch, store, view
@@ -34,20 +34,15 @@ _ONE_LANE = np.int64(0)
 
 
 def version_transposes(function: Function, machine: Machine) -> Function:
-    loops = _transposes(function.body)
+    loops: set[Op] = {loop for loop in outermost_loops(function.body) if _transposes(loop)}
     return _Versioner(loops, machine).run(function) if loops else function
 
 
-def _transposes(region: Region) -> set[Op]:
-    """The light outermost loops whose lanes are a tile of two axes, in blocks of strided fields."""
-    found = set[Op]()
-    for op in region.ops:
-        if not isinstance(op, Parallel):
-            found.update(*map(_transposes, op.regions))
-        elif isinstance(op, Planned) and len(op.plan.lanes) == len(op.plan.rolled) == 2:
-            is_strided = not op.sparse and all(anchor is None for anchor in op.plan.anchors)
-            found.update([op] if is_strided and cost.size(op.body) <= Cpu.light_body else ())
-    return found
+def _transposes(loop: Parallel) -> bool:
+    """Whether a loop is light, and its lanes are a tile of two axes in blocks of strided fields."""
+    if not isinstance(loop, Planned) or loop.sparse or not len(loop.plan.lanes) == len(loop.plan.rolled) == 2:
+        return False
+    return all(anchor is None for anchor in loop.plan.anchors) and cost.size(loop.body) <= Cpu.light_body
 
 
 def _halved(plan: Plan) -> Plan:

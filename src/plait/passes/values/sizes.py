@@ -5,6 +5,8 @@ from math import prod
 from plait.analysis import cost
 from plait.ir import Buffer, Op, Region, Value
 from plait.ir.operations import Load, Parallel
+from plait.passes.core.tuning import Cpu
+from plait.storage import SHORT
 
 
 def is_tiny(loop: Parallel) -> bool:
@@ -12,6 +14,15 @@ def is_tiny(loop: Parallel) -> bool:
     if (trips := cost.constant_trips(loop)) is None or loop.sparse:
         return False
     return trips == 1 or (0 < trips <= cost.MOST_UNROLLED and trips * cost.unrolled_size(loop.body) <= 8192)
+
+
+def has_tiny_rows(loop: Parallel) -> bool:
+    """Whether a loop only reduces an array such as N x 3, so that each row is better reduced inside one lane."""
+    if loop.rank < 2 or loop.sparse or not loop.results:
+        return False
+    (row,) = cost.constant_ranges(loop, loop.rank - 1) or [range(0)]
+    is_light = cost.unrolled_size(loop.body) <= Cpu.small_body and not any(op.writes for op in loop.body.walk())
+    return 0 < row.stop - row.start <= SHORT and is_light
 
 
 def is_worth_unrolling(trips: int, loop: Op) -> bool:

@@ -40,7 +40,7 @@ from plait.ops import Shape, Vector
 from plait.passes.core.folder import Folder
 from plait.passes.core.options import Machine, Report
 from plait.passes.core.prune import prune
-from plait.passes.values.sizes import is_tiny, is_worth_unrolling
+from plait.passes.values.sizes import has_tiny_rows, is_tiny, is_worth_unrolling
 
 Pieces = Sequence[Value]
 """One value's elements, in row-major order."""
@@ -259,7 +259,10 @@ class _Unroller:
         self.width = 1 if vectorised or self.register == 1 else self.register * 4 // element_bytes(inner)
         self.in_parallel = True
         attrs = {**op.attrs, "reducers": self.reducers(op), "vectorised": vectorised}
-        results = _regroup(b.parallel(bounds[:rank], bounds[rank:], self.body(region), **attrs), types, self.width)
+        starts, stops, body = bounds[:rank], bounds[rank:], self.body(region)
+        if vectorised and self.register > 1 and has_tiny_rows(op):
+            starts, stops, body, attrs = starts[:-1], stops[:-1], partial(self.iterate, op), {**attrs, "field": None}
+        results = _regroup(b.parallel(starts, stops, body, **attrs), types, self.width)
         self.width, self.in_parallel = outer
         return results
 
@@ -267,10 +270,10 @@ class _Unroller:
         pairs = zip(op.reducers, op.results, strict=True)
         return tuple(reducer for reducer, result in pairs for _ in _cuts(result.shape, self.width))
 
-    def iterate(self, op: Parallel) -> list[Vector]:
-        """Every iteration of a small parallel loop in turn, and the even-odd trees of their results."""
-        ranges, body = constant_ranges(op) or [], self.body(op.body)
-        leaves = [body(*self.b.values(index)) for index in product(*ranges)]
+    def iterate(self, op: Parallel, *leading: Value) -> list[Vector]:
+        """Unroll the axes of a parallel loop after some leading ones, and give the even-odd trees of the results."""
+        ranges, body = constant_ranges(op, len(leading)) or [], self.body(op.body)
+        leaves = [body(*leading, *self.b.values(index)) for index in product(*ranges)]
         trees = []
         for column, reducer in enumerate(self.reducers(op)):
             level = [leaf[column] for leaf in leaves]
