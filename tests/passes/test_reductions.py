@@ -10,8 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import plait as pt
+from plait.ir.machine import Planned
 from plait.layout import Swizzle, composition
 from tests.passes.orders import assert_same_bits, even_odd, spread, threads
+from tests.passes.watching import verifying, watching
 
 F = np.float32
 seeded = settings(max_examples=40, deadline=None, derandomize=True, database=None)
@@ -301,3 +303,41 @@ def test_the_residual_of_a_stencil_has_the_bits_of_its_sum(side):
     y, padded = np.zeros_like(x), np.pad(x, 1)
     assert residual(pt.asfield(x, boundary="constant"), y) == pt.sum(y)
     np.testing.assert_array_equal(y, padded[:-2, 1:-1] + padded[1:-1, :-2] + padded[1:-1, 2:])
+
+
+@pt.kernel
+def row_totals(x, sums, tops):
+    for i in sums:
+        s, top, scale = F(-0.0), F(-np.inf), x[i, 0]
+        for j in pt.grid(x.shape[1]):
+            s += x[i, j] * scale
+            top = max(top, x[i, j])
+        sums[i], tops[i] = s, top
+
+
+def test_threads_share_the_rows_where_there_are_few():
+    with verifying():
+        for rows, length in (5, 70001), (5, 9), (9, 1300), (40, 300):
+            x, (sums, tops) = spread((rows, length)), np.zeros((2, rows), F)
+            for count in 1, 7:
+                with threads(count):
+                    row_totals(x, sums, tops)
+                assert_same_bits(sums, even_odd(x * x[:, :1], [1]))
+                assert_same_bits(tops, x.max(1))
+
+
+def test_the_joint_loop_is_planned_only_when_it_is_taken():
+    kernel, joint = pt.kernel(row_totals.__wrapped__), []
+    x, (sums, tops) = spread((5, 999), np.float64), np.zeros((2, 5))
+    with watching(lambda function, _: joint.extend(loop for loop in function.body.find(Planned) if loop.kept)):
+        for count in 1, 7:
+            with threads(count):
+                kernel(x, sums, tops)
+            assert bool(joint) == (count > 1)
+
+
+@pytest.mark.parametrize("width", [2, 3, 4])
+def test_tiny_rows_are_summed_inside_a_lane(width):
+    x = spread((1001, 5))[:, :width]
+    assert_same_bits(total(x), even_odd(x, [0, 1]))
+    assert "(8 along axis 0)" in total.inspect(x, target="x86-64-v3").report

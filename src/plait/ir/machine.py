@@ -220,6 +220,8 @@ class Version(Function):
     is_cold: bool = False
     growing: frozenset[int] | None = None
     """That of the launch around it, if there is one."""
+    is_planned: bool = True
+    """If not, it was outlined by fission, and all later passes are still to run."""
 
 
 class Invoke(Op, names="invoke", effect=Effect.WRITE, stages=_CPU):

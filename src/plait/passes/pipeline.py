@@ -39,6 +39,8 @@ def stages(function: Function, machine: Machine, report: Report) -> Iterator[tup
     if start is Stage.SOURCE:
         yield loops, (function := unroll(function, machine, report))  # n-D values to elements or registers
         yield loops, (function := fission(function, report))  # lanes for the loop around a column sum
+    if not (isinstance(function, Version) and function.is_planned):
+        report = report if start is Stage.SOURCE else Report()  # it describes the usual way alone
         yield loops, (function := parallelise(function, report))  # serial loops that could be parallel
         yield loops, (function := carry_stores(function))  # recurrences through registers
         yield loops, (function := simplify_induction(function))  # the counters of `while` loops

@@ -11,7 +11,7 @@ place, as the operations only move.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from plait.analysis.cost import constant_trips, size
 from plait.analysis.ranges import Facts
@@ -42,14 +42,20 @@ def outline_versions(function: Function, stage: Stage) -> Function:
     if found:
         facts = Facts.of(function.body)
         for (region, is_cold, growing, _), _ in found:
-            closure = _Closure(region, facts)
-            version = Version(function.name, function.fields, closure.body, function.fastmath, stage, is_cold, growing)
-            region.ops, b = [], Builder()
-            with b.inside(region):
-                region.results = b.emit("invoke", closure.inputs, types_of(region.results), version=version)
+            version = outline(function, region, facts, stage=stage, is_cold=is_cold, growing=growing)
             outline_versions(version, stage)
         prune(function.body)
     return function
+
+
+def outline(function: Function, branch: Region, facts: Facts, **fields: Any) -> Version:
+    """Move the operations of a branch into a version with these fields, and leave an `invoke` in their place."""
+    closure = _Closure(branch, facts)
+    version = Version(function.name, function.fields, closure.body, function.fastmath, **fields)
+    branch.ops, b = [], Builder()
+    with b.inside(branch):
+        branch.results = b.emit("invoke", closure.inputs, types_of(branch.results), version=version)
+    return version
 
 
 def _branches(outer: _Branch) -> Iterator[tuple[_Branch, bool]]:

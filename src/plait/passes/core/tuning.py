@@ -47,6 +47,8 @@ class Cpu:
     """What a division of integers costs in lanes."""
     fission_bytes = 2**20  # sums
     """What the values that pass between the pieces of a loop may take."""
+    rows_a_thread = 2  # sums
+    """With fewer, threads share the reduction of one row."""
     task_room = 16384  # softmax
     """The bytes that a task sets aside for an allocation whose size is not a constant."""
 

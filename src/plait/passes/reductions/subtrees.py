@@ -1,7 +1,7 @@
 """Fold the first levels of an ordered reduction in registers, so that only their results go to scratch memory.
 
 A group is `RADIX` visits that follow each other along the loop's last axis. What they contribute comes to one
-register of subtrees: by shuffles if the lanes lie along that axis too, and else lane by lane.
+register of subtrees: by shuffles if the lanes lie along that axis too and the order matters, and else lane by lane.
 """
 
 from collections.abc import Sequence
@@ -35,7 +35,7 @@ class Leaf(NamedTuple):
     def store(self, b: Folder, plan: Plan, place: Sequence[Value], visits: Sequence[Value]) -> None:
         """Fold what a group's visits contribute. `place` is where it starts, counted from the start of the loop."""
         tree, (lanes,) = self.tree, plan.lanes
-        if lanes.axis == len(place) - 1:
+        if lanes.axis == len(place) - 1 and tree.reducer in ("add", "mul") and ops.kind(tree.dtype) == "f":
             registers = [visit[k : k + tree.lanes] for visit in visits for k in range(0, plan.width, tree.lanes)]
             folded = ops.shuffle(tree.fold_lanes(b, registers, RADIX), np.arange(plan.width))
         else:

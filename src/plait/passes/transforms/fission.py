@@ -1,53 +1,73 @@
-"""Give the lanes to an outer parallel loop, where the loops inside it would go across the rows of memory.
+"""Cut a nest of parallel loops into pieces, so that an inner loop is planned together with the one around it.
 
-A column sum is the plainest case. The body is cut before and after each inner loop, and each piece becomes a loop of
-its own over a chunk of the outer one; an inner loop becomes one over the axes of both, which reduces only its own.
-Values pass from piece to piece through scratch memory.
+The body is cut before and after each inner loop, and each piece becomes a loop of its own over a chunk of the outer
+one; an inner loop becomes a joint one over the axes of both, which reduces only its own. Values pass from piece to
+piece through scratch memory. That pays for:
+
+    a column sum      the inner loop would go across the rows of memory, so the outer axis should get the lanes
+    a few long rows   one task for each would leave threads idle. That shows at run time, so this is a `Version`
 
 Assumes unrolled IR. Guarantees that a joint loop with results has `kept` axes, and an output for each result.
 """
 
-from collections.abc import Sequence
+from collections.abc import Container, Mapping, Sequence
 from functools import partial, reduce
 from itertools import accumulate
 from typing import Any
 
 from plait import ops
+from plait.analysis import cost
 from plait.analysis.accesses import contiguous_outer_axis
+from plait.analysis.cost import saturated_product
 from plait.analysis.ranges import LazyFacts
-from plait.ir import Buffer, Function, Op, Region, Value
-from plait.ir.operations import Parallel
+from plait.ir import Buffer, Function, Op, Region, Type, Value
+from plait.ir.operations import Parallel, outermost_loops
 from plait.ops import INT64, Vector
 from plait.passes.core.buffers import allocate, cut_out, load, store, view
 from plait.passes.core.folder import Body
 from plait.passes.core.options import Report
+from plait.passes.core.outline import outline
+from plait.passes.core.prune import prune
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.core.tuning import Cpu
 from plait.passes.schedule.plan import limited
 
+_LANES = 8
+"""A guess, as the loops have no plan yet."""
 _WHOLE = ("scatter", "deactivate", "append")
 """Operations whose meaning depends on which loop they are in."""
 
 
 def fission(function: Function, report: Report) -> Function:
-    is_needed = any(_lane_axis(op) is not None for op in function.body.walk())
-    return _Fission(report).run(function) if is_needed else function
+    nests = {loop for loop in function.body.find(Parallel) if _may_be_cut(loop)}
+    axes = {loop: axis for loop in nests if (axis := contiguous_outer_axis(LazyFacts(), loop)) is not None}
+    rows = {loop for loop in nests.intersection(outermost_loops(function.body)) if _is_one_reduction(loop)}
+    if not (axes or rows):
+        return function
+    rewriter = _Fission(axes, rows, report)
+    function = rewriter.run(function)
+    for branch in rewriter.versions:
+        outline(function, branch, rewriter.b.facts, is_planned=False)
+    prune(function.body)
+    return function
 
 
-def _lane_axis(loop: Op) -> int | None:
-    """The axis of a loop along which most accesses of the loops inside are contiguous, if it can be cut at them."""
-    if not isinstance(loop, Parallel) or loop.vectorised or loop.results or loop.sparse:
-        return None
+def _is_one_reduction(loop: Parallel) -> bool:
+    """With several inner loops, as in a softmax, the later ones would no longer find their row in the cache."""
+    return loop.rank > 0 and [bool(inner.results) for inner in loop.body.find(Parallel)] == [True]
+
+
+def _may_be_cut(loop: Parallel) -> bool:
+    if loop.vectorised or loop.results or loop.sparse:
+        return False
     body = loop.body
     inner, every = [op for op in body.ops if isinstance(op, Parallel)], list(body.walk())
     if len(inner) != sum(isinstance(op, Parallel) for op in every) or any(op.name in _WHOLE for op in every):
-        return None
+        return False
     own = {*body.args, *(result for op in body.ops for result in op.results)}
     if not all(op.vectorised and not op.sparse and own.isdisjoint(op.operands) for op in inner):
-        return None
-    if any(value.shape for value in _passed(body)):
-        return None
-    return contiguous_outer_axis(LazyFacts(), loop)
+        return False
+    return not any(value.shape for value in _passed(body))
 
 
 def _pieces(body: Region) -> list[list[Op]]:
@@ -88,26 +108,41 @@ def _passed(body: Region) -> list[Value]:
 
 
 class _Fission(Rewriter):
-    def __init__(self, report: Report) -> None:
+    def __init__(self, axes: Mapping[Parallel, int], rows: Container[Op], report: Report) -> None:
+        """`axes` has the outer axis that should get the lanes, and `rows` the loops around one reduction."""
         super().__init__()
-        self.report = report
+        self.axes, self.rows, self.report = axes, rows, report
+        self.versions: list[Region] = []
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
-        if (axis := _lane_axis(op)) is None:
+        if not isinstance(op, Parallel) or not (op in self.axes or op in self.rows):
             return self.copy(op, operands)
+        loop = op.on([limited(self.b, bound) for bound in operands])
+        if op not in self.axes:
+            return self.by_number_of_rows(loop)
         self.report.add(op.site, "cut at the loops inside, which go across the rows of memory, so that it gets lanes")
-        bounds, rank = [limited(self.b, bound) for bound in operands], len(operands) // 2
-        is_filled = reduce(ops.and_, map(ops.lt, bounds[:rank], bounds[rank:]))
-        return self.b.when(is_filled, _Chunks(self, op, bounds[:rank], bounds[rank:], axis).run)
+        is_filled = reduce(ops.and_, map(ops.lt, loop.starts, loop.stops))
+        return self.b.when(is_filled, _Chunks(self, loop, self.axes[op]).run)
+
+    def by_number_of_rows(self, loop: Parallel) -> Sequence[Value]:
+        """The joint loop if there are fewer rows than the work has tasks, and else the nest as it is."""
+        b, rows, (inner,) = self.b, self.cells(loop), loop.body.find(Parallel)
+        length = self.cells(inner.on([self.new[bound] for bound in inner.operands]))
+        work = saturated_product(b, [rows, length, cost.size(inner.body)]) // _LANES
+        (tasks,) = b.emit("share", [work], [Type(INT64)], most=Cpu.rows_a_thread)
+        self.versions.append(joint := b.nest("branch", (), _Chunks(self, loop, 0).run))
+        nested = b.nest("branch", (), partial(self.copy, loop, loop.operands))
+        return b.emit("if", [(rows > 0) & (rows < tasks)], (), [joint, nested], likely=False)
+
+    def cells(self, loop: Parallel) -> Value:
+        return saturated_product(self.b, list(map(ops.sub, loop.stops, loop.starts)))
 
 
 class _Chunks:
-    def __init__(
-        self, rewriter: _Fission, loop: Op, starts: Sequence[Value], stops: Sequence[Value], axis: int
-    ) -> None:
+    def __init__(self, rewriter: _Fission, loop: Parallel, axis: int) -> None:
         self.rewriter, self.b, self.body = rewriter, rewriter.b, loop.body
-        self.starts, self.stops = starts, stops
-        self.order = [axis, *(other for other in reversed(range(len(starts))) if other != axis)]
+        self.starts, self.stops = loop.starts, loop.stops
+        self.order = [axis, *(other for other in reversed(range(loop.rank)) if other != axis)]
         self.passed = _passed(self.body)
         self.views: dict[Value, Buffer] = {}
 
