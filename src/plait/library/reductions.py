@@ -15,7 +15,7 @@ from plait import ops
 from plait.library import chunked
 from plait.library.blockwise import Operation, reduce_columns
 from plait.library.gpu.reductions import reduce as reduce_on_gpu
-from plait.library.operands import LITERALS, fastest_axis
+from plait.library.operands import LITERALS
 from plait.ops import DType
 from plait.runtime import Const, grid, kernel
 from plait.storage import Field, as_dtype, asfield, borrowed
@@ -32,12 +32,8 @@ _COMBINE: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 _FEW_CELLS = 32
-_FEW_RESULTS = 256
 _MANY_CELLS = 2**15
-_RUNS = 64
-"""Few results of many cells make too few tasks, so their first axis is cut into about this many subtrees."""
-_LONG_ROW = 512
-"""Contiguous cells are cut no shorter."""
+"""With so many cells in all, it pays to compile in the length of rows that have only a few."""
 
 
 def sum(x: Any, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False) -> Any:
@@ -214,13 +210,6 @@ def _reduce_box(name: str, x: Field, axes: tuple[int, ...], dtype: DType) -> Arr
     shape = [1 if axis in axes else extent for axis, extent in enumerate(x.shape)]
     out = np.empty((*shape, *x.cell), dtype)
     extents = tuple(x.shape[axis] for axis in axes)
-    if out.size <= _FEW_RESULTS and math.prod(extents) >= _MANY_CELLS and fastest_axis(x) in axes:
-        least = _LONG_ROW if fastest_axis(x) == axes[0] else 1
-        run = builtins.max(1 << ((extents[0] - 1) // _RUNS).bit_length(), least)
-        shape[axes[0]] = -(-extents[0] // run)
-        subtrees = np.empty((*shape, *x.cell), kernels.start.dtype)
-        kernels.along(x, subtrees, axes, (), run)
-        kernels, x = _kernels(name, subtrees.dtype, x.cell), asfield(subtrees, cell=len(x.cell))
     is_short = math.prod(extents) <= _FEW_CELLS and math.prod(x.shape) >= _MANY_CELLS
     kernels.along(x, out, axes, extents if is_short else (), None)
     return out
