@@ -75,10 +75,6 @@ def is_sparse(x: Operand) -> bool:
     return isinstance(x, Field) and x._nodes is not None
 
 
-def fastest_axis(x: Field) -> int:
-    return next((digit.axis for digit in x._type.block.digits if digit.axis < x.ndim), 0)
-
-
 def product_dtype(a: DType, b: DType) -> DType:
     """NumPy's common type, which float16 and bfloat16, or bfloat16 and a wide integer, have only through float32."""
     a, b = as_dtype(a), as_dtype(b)

@@ -4,7 +4,7 @@ import builtins
 import math
 import operator
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple, SupportsIndex, TypeAlias
 
 import numpy as np
@@ -14,11 +14,10 @@ from numpy.typing import DTypeLike, NDArray
 from plait import ops
 from plait.library import chunked
 from plait.library.blockwise import Operation, reduce_columns
-from plait.library.gpu.reductions import reduce as reduce_on_gpu
 from plait.library.operands import LITERALS
-from plait.ops import DType
+from plait.ops import DType, Shape
 from plait.runtime import Const, grid, kernel
-from plait.storage import Field, as_dtype, asfield, borrowed
+from plait.storage import Field, Gpu, View, as_dtype, asfield, borrowed
 from plait.storage.fieldtype import SHORT
 
 Axes: TypeAlias = SupportsIndex | Sequence[SupportsIndex] | None
@@ -34,6 +33,10 @@ _COMBINE: dict[str, Callable[[Any, Any], Any]] = {
 _FEW_CELLS = 32
 _MANY_CELLS = 2**15
 """With so many cells in all, it pays to compile in the length of rows that have only a few."""
+_GPU_BLOCKS, _GPU_THREADS = 2**10, 2**18
+"""So many keep a large GPU busy."""
+_BLOCK_CELLS, _THREAD_CELLS = 2**12, 32
+"""The fewest cells for each."""
 
 
 def sum(x: Any, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False) -> Any:
@@ -116,7 +119,7 @@ def _kernels(name: str, dtype: DType, cell: tuple[int, ...]) -> _Kernels:
 
     @kernel
     def along(x: Any, out: Any, axes: Const[Any], extents: Const[Any], run: Any) -> None:
-        """`out` has the axes of `x`. If there is a `run`, it gets a result for each so many cells of `axes[0]`.
+        """`out` has the axes of `x`. With a `run`, as on a GPU, it gets a result for each so many cells of `axes[0]`.
 
         `extents` are those of the axes if they are short, so that the inner loop is unrolled, and else empty.
         """
@@ -177,7 +180,7 @@ def _reduce(name: str, x: Any, axis: Axes, dtype: DTypeLike | None, keepdims: bo
             "test for that first, or write the loop in a kernel, with a value to start from"
         )
     if isinstance(x, Field) and x._store.gpu:
-        return reduce_on_gpu(_kernels, name, x, tuple(axes), result_dtype, bool(keepdims))
+        return _reduce_on_gpu(name, x, tuple(axes), result_dtype, bool(keepdims))
     if len(axes) < len(shape):
         field = asfield(x)
         reduce_axes = _reduce_sparse if is_sparse else _reduce_box
@@ -230,3 +233,64 @@ def _has_cells(x: Any) -> Any:
     for _ in x:
         found |= True
     return found
+
+
+# On a GPU
+
+
+class _Stage(NamedTuple):
+    """One call of `kernel(x, out, *arguments)`, whose `out` is the next one's `x`."""
+
+    kernel: Callable[..., None]
+    out: View
+    arguments: tuple[Any, ...]
+
+
+def _reduce_on_gpu(name: str, x: Field, axes: Shape, dtype: DType, keepdims: bool) -> Field:
+    """The result stays on the GPU."""
+    shape, cell = x.shape, x.cell
+    fastest = next((digit.axis for digit in x._type.block.digits if digit.axis < x.ndim), 0)
+    stages, result = _stages(x._store.gpu, name, shape, cell, fastest, axes, dtype, keepdims)
+    x = asfield(x, origin=0) if any(x.origin) else x
+    for stage, view, arguments in stages:
+        stage(x, out := view.new(), *arguments)
+        x = asfield(out, cell=len(cell)) if cell else out
+    return asfield(result.of(x), cell=len(cell)) if cell else result.of(x)
+
+
+@lru_cache(maxsize=512)
+def _stages(
+    gpu: Gpu, name: str, shape: Shape, cell: Shape, fastest: int, axes: Shape, dtype: DType, keepdims: bool
+) -> tuple[list[_Stage], View]:
+    """The stages, and the result as a view of what the last one gives."""
+    kernels, stages = _kernels(name, dtype, cell), list[_Stage]()
+    ends = tuple(1 if axis in axes else extent for axis, extent in enumerate(shape))
+
+    def subtrees(axes: Shape) -> None:
+        """Add a stage that reduces runs of the first of these axes, and all of the others, if that is worth it."""
+        nonlocal kernels, shape, fastest
+        if run := _subtree_length(shape, fastest, axes):
+            shape = tuple(-(-n // run) if axis == axes[0] else 1 if axis in axes else n for axis, n in enumerate(shape))
+            stages.append(_Stage(kernels.along, View(gpu, kernels.start.dtype, 0, shape + cell), (axes, (), run)))
+            kernels = _kernels(name, kernels.start.dtype, cell)
+            fastest = builtins.max((axis for axis, extent in enumerate(shape) if extent > 1), default=len(shape) - 1)
+
+    if fastest in axes[:-1]:
+        subtrees(axes[-1:])  # the first axis to be reduced is not the contiguous one, which the threads then take
+    if len(axes) == len(shape):
+        stages.append(_Stage(kernels.into, View(gpu, dtype, 0, cell), ()))
+    else:
+        subtrees(axes)
+        stages.append(_Stage(kernels.along, View(gpu, dtype, 0, ends + cell), (axes, (), None)))
+    kept = ends if keepdims else tuple(extent for axis, extent in enumerate(ends) if axis not in axes)
+    return stages, View(gpu, dtype, 0, kept + cell)
+
+
+def _subtree_length(shape: Shape, fastest: int, axes: Sequence[int]) -> int | None:
+    """Few results leave most of a GPU idle, so their first axis is cut into subtrees of this many cells."""
+    if not axes or not (cells := math.prod(shape)):
+        return None
+    length, others = shape[axes[0]], math.prod(shape[axis] for axis in axes[1:])
+    wanted, least = (_GPU_BLOCKS, _BLOCK_CELLS) if fastest in axes else (_GPU_THREADS, _THREAD_CELLS)
+    run = 1 << (builtins.max(cells // wanted // others, least // others, 1) - 1).bit_length()
+    return run if 4 * run <= length else None
