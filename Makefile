@@ -12,11 +12,12 @@ SEED ?= 0
 # The first of these gets the oldest dependencies that pyproject.toml allows, and the others the newest.
 PYTHONS ?= $(PYTHON) $(PYTHON)
 
-.PHONY: help demo test test-windows test-arm lint bench fuzz installs
+.PHONY: help demo test test-slow test-windows test-arm lint bench fuzz installs
 
 help:
 	@echo "make demo [VOLUME=file.npy]      diffuse a volume in three layouts with one kernel"
-	@echo "make test                        run the tests"
+	@echo "make test                        run the tests, apart from the slow ones"
+	@echo "make test-slow                   run the examples, the fuzzers, the Dask cluster and the GPU emulator's kernels"
 	@echo "make test-windows, test-arm      run the example and some quick tests under Wine, or under QEMU"
 	@echo "make lint                        check style, types and the order of imports"
 	@echo "make bench [ARGS='band --help']  time Plait beside its peers"
@@ -27,7 +28,10 @@ demo: $(VENV)/.with-examples
 	$(BIN)/python examples/smooth.py $(if $(VOLUME),"$(VOLUME)")
 
 test: $(VENV)/.with-dev
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 -m "not slow"
+
+test-slow: $(VENV)/.with-dev
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 -m slow
 
 test-windows test-arm: test-%: $(VENV)/.with-dev
 	$(BIN)/python tools/foreign.py $* $(ARGS)

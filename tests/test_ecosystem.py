@@ -10,6 +10,8 @@ import pytest
 
 import plait as pt
 
+pytestmark = pytest.mark.slow
+
 DEFINITION = '''
 import inspect, numpy as np, plait as pt
 @pt.kernel

@@ -13,6 +13,8 @@ from plait.storage import SHORT
 from tests.fuzz.inputs import guarded, values
 from tests.fuzz.ways import TARGETS
 
+pytestmark = pytest.mark.slow
+
 
 @pt.kernel
 def neighbours(x, y):

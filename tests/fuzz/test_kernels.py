@@ -16,6 +16,8 @@ from tests.fuzz.oracle import Oracle
 from tests.fuzz.shrink import shrink
 from tests.fuzz.ways import some_ways
 
+pytestmark = pytest.mark.slow
+
 KERNELS = int(os.environ.get("FUZZ_KERNELS", "25"))
 SEED = int(os.environ.get("FUZZ_SEED", "0"))
 

@@ -25,6 +25,8 @@ from tests.gpu.ptx import counting
 from tests.gpu.support import LAYOUTS, on, random
 from tests.gpu.test_loops import axpy, smooth, softmax, transpose
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 TARGETS = ("sm_80", "sm_90")
 needs_ptxas = pytest.mark.skipif(not shutil.which("ptxas"), reason="ptxas, of the CUDA toolkit, is not on the PATH")

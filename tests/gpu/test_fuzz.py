@@ -7,6 +7,8 @@ import pytest
 from tests.fuzz.kernels import FAMILIES
 from tests.gpu.fuzzing import OnGpu, faults
 
+pytestmark = pytest.mark.slow
+
 KERNELS = int(os.environ.get("FUZZ_KERNELS", "8"))
 FIRST = int(os.environ.get("FUZZ_SEED", "0")) << 32
 

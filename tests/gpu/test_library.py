@@ -8,6 +8,8 @@ from plait import layout as L
 from tests.gpu.support import LAYOUTS, assert_same_bits, on, random
 from tests.library.layouts import holding
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("source", LAYOUTS)
 def test_copy_between_layouts(gpu, source):

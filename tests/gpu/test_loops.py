@@ -12,6 +12,8 @@ from benchmarks.reductions import softmax_in_one_write as softmax
 from tests.gpu.support import LAYOUTS, assert_same_bits, check, on, random
 from tests.vector.support import WIDE_FLOATS, samples
 
+pytestmark = pytest.mark.slow
+
 
 @pt.kernel
 def axpy(x, y, a):

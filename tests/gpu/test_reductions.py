@@ -7,6 +7,8 @@ import pytest
 import plait as pt
 from tests.gpu.support import LAYOUTS, assert_same_bits, check, on, random
 
+pytestmark = pytest.mark.slow
+
 
 def even_odd(x, axes):
     for axis in sorted(axes, reverse=True):

@@ -8,6 +8,8 @@ import pytest
 from plait.frontend import overflow
 from tests.fuzz.python.oracle import check
 
+pytestmark = pytest.mark.slow
+
 KERNELS = int(os.environ.get("FUZZ_KERNELS", "12"))
 SEED = int(os.environ.get("FUZZ_SEED", "0"))
 
