@@ -1,6 +1,7 @@
 """What a region costs: its size, which bounds how often a pass may copy it, and its work, which decides the tasks.
 
-The unit is one operation. A constant is free, and a composite weighs as much as its definition.
+The unit is one operation. A composite weighs as much as its definition. A constant is free, and so is an access to a
+tree's masks, so that a choice which follows from a cost is the same in every layout.
 """
 
 from collections.abc import Container, Iterator, Mapping, Sequence
@@ -9,7 +10,7 @@ from math import prod
 from plait import ops
 from plait.ir import Builder, Op, Region, Value
 from plait.ir.composites import definition
-from plait.ir.machine import Alloc, Call, Planned, Portion
+from plait.ir.machine import Alloc, Call, Part, Planned, Portion
 from plait.ir.operations import Access, Composite, Const, For, If, Parallel, Shuffle, Store
 from plait.ops import Vector
 
@@ -34,7 +35,11 @@ def expanded(region: Region) -> Iterator[Op]:
 
 
 def size(region: Region) -> int:
-    return sum(1 for _ in expanded(region))
+    return sum(map(_counts, expanded(region)))
+
+
+def _counts(op: Op) -> bool:
+    return not (isinstance(op, (Const, Composite)) or (isinstance(op, Access) and isinstance(op.buffer.op, Part)))
 
 
 def unrolled_size(region: Region, without: Container[Op] = ()) -> int:
@@ -71,7 +76,7 @@ def constant_trips(loop: Op) -> int | None:
 
 def work(b: Builder, region: Region, new: Mapping[Value, Value]) -> Value:
     """Emit an estimate of the operations that one run of a region executes. `new` has the values known before it."""
-    total = b.value(sum(not isinstance(op, (Const, Composite)) for op in region.ops))
+    total = b.value(sum(map(_counts, region.ops)))
     for op in region.ops:
         if isinstance(op, Composite):
             total += work(b, definition(op), {})

@@ -96,6 +96,8 @@ class Replica(Derivation, names="replica"):
 
     address: Value = operand(1)
     original: Buffer = operand(2)
+    strides: Values = operands(3)
+    """Its own, if its layout is not that of the original."""
 
 
 class Part(Derivation, names="part"):

@@ -299,6 +299,11 @@ class Parallel(Op, names="parallel", effect=Effect.INERT, stages=Stage.SOURCE | 
     def has_effect(self) -> bool:
         return bool(self.operands) and isinstance(self.operands[-1], Buffer)
 
+    @property
+    def shows_order(self) -> bool:
+        """Whether it has a float scatter, whose rounding depends on the order of the iterations."""
+        return any(op.reducer in ("add", "mul") and kind(op.value.dtype) == "f" for op in self.body.find(Scatter))
+
     def ordered_results(self, *, fastmath: bool) -> list[int]:
         """Those that depend on the order in which iterations are combined: float sums and products."""
         pairs = () if fastmath else enumerate(zip(self.reducers, self.results, strict=True))

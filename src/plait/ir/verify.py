@@ -88,8 +88,7 @@ def _has_right_types(op: Op) -> bool:
         case o.Bound() | m.WordOf():
             return isinstance(op.buffer, Buffer) and results == [_INDEX]
         case m.View() | m.Replica():
-            rest = op.strides if isinstance(op, m.View) else ()
-            return isinstance(op.memory, Buffer) and set(types_of([op.address, *rest])) == {_INDEX}
+            return isinstance(op.memory, Buffer) and set(types_of([op.address, *op.strides])) == {_INDEX}
         case m.Part():
             return bool(op.original.type.gates)
         case m.Reserve():

@@ -51,9 +51,9 @@ def view(b: Folder, memory: Buffer, dtype: DType, strides: Sequence[Vector], add
     return b.derive("view", [memory, address_of(b, memory) if address is None else address, *strides], type)
 
 
-def replica(b: Folder, memory: Buffer, address: Vector, original: Buffer, type: FieldType | None = None) -> Buffer:
-    """A stand-in for a buffer at an address inside some memory, by default with the same layout."""
-    return b.derive("replica", [memory, address, original], type or original.type)
+def replica(b: Folder, memory: Buffer, address: Vector, original: Buffer) -> Buffer:
+    """A stand-in for a buffer at an address inside some memory, with the same layout."""
+    return b.derive("replica", [memory, address, original], original.type)
 
 
 def stands_for_field(buffer: Buffer) -> bool:

@@ -89,7 +89,7 @@ def _word(b: "Folder", derivation: Op | None, position: int) -> Vector:
     match derivation:
         case View() | Replica() if position == Word.DATA:
             return derivation.address
-        case View():
+        case View() | Replica() if derivation.strides:
             return derivation.strides[[*map(Word.STRIDE.of, range(len(derivation.strides)))].index(position)]
         case Replica():
             return word_of(derivation.original, position)

@@ -1,9 +1,10 @@
 """What the passes know of the machine, and the report that they write for the user."""
 
-from dataclasses import field
+from dataclasses import field, replace
 
 from plait._lightclass import lightclass
 from plait.ir import Site
+from plait.ir.operations import Parallel
 
 
 @lightclass
@@ -19,6 +20,10 @@ class Machine:
     """The smallest elements that masked loads and stores are quick for."""
     stream_from: int | None
     """The bytes that a loop must touch for its stores to go around the caches, if they can."""
+
+    def for_loop(self, loop: Parallel) -> "Machine":
+        """A loop whose order shows gets the same lanes on every CPU, and so gives the same bits."""
+        return replace(self, register_bits=256) if self.register_bits > 32 and loop.shows_order else self
 
 
 ANY_MACHINE = Machine(128, False, False, False, masked_itemsize=16, stream_from=None)

@@ -13,7 +13,7 @@ import numpy as np
 from plait import ops
 from plait.analysis.ranges import limits
 from plait.ir import Buffer, Function, Op, Value
-from plait.ir.machine import Bundle, Hint, Launch, Loads, Scatters, Version
+from plait.ir.machine import Bundle, Hint, Launch, Scatters, Version
 from plait.ir.operations import Access, Atomic, Load, Scatter, Store
 from plait.ops import INT32, UINT64, Vector
 from plait.passes.core.buffers import stands_for_field
@@ -22,7 +22,7 @@ from plait.passes.core.identities import splat_of
 from plait.passes.core.options import Machine, Report
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.memory.addressing import bounds_of
-from plait.passes.memory.neighbours import load_bundle, scatter_bundle
+from plait.passes.memory.neighbours import Neighbours
 from plait.passes.memory.transfer import Transfer
 from plait.passes.memory.updates import update
 from plait.storage import Field, out_of_bounds
@@ -120,15 +120,14 @@ class Lowering(Rewriter):
         # The lanes outside the mask go to the field's first corner, around which there is room for a bundle.
         positions = [ops.select(mask, at - low, 0) for at, (low, _) in zip(op.index, bounds_of(b, field), strict=True)]
         fixed = self.growing is not None and field.tree not in self.growing
-        transfer = Transfer(b, field, positions, mask, self.machine.register_bits, fixed=fixed)
+        bundle = Neighbours(Transfer(b, field, positions, mask, self.machine.register_bits, fixed=fixed), op.shifts)
         together = f", {count} neighbours at a time" if (count := len(op.shifts)) > 1 else ""
-        if isinstance(op, Loads):
-            self.remark(op, lambda: transfer.describe() + together)
-            return load_bundle(transfer, op)
-        self.remark(op, lambda: "updated one lane after another" + together)
-        assert isinstance(op, Scatters)
-        scatter_bundle(transfer, op, op.operands[-count:])
-        return []
+        if isinstance(op, Scatters):
+            self.remark(op, lambda: "updated one lane after another" + together)
+            bundle.scatter(op.reducer, op.operands[-count:], active=op.active)
+            return []
+        self.remark(op, lambda: bundle.transfer.describe() + together)
+        return bundle.load()
 
     def is_worth_a_branch(self, op: Access, positions: Sequence[Value], doubtful: Sequence[int]) -> bool:
         """Whether an access is much quicker when it is known that all its lanes are inside."""

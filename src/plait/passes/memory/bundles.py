@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from plait import ops
 from plait.analysis.affine import split_constant
 from plait.ir import Function, Op, Value, types_of
+from plait.ir.machine import Part
 from plait.ir.operations import Access, Load, Scatter
 from plait.ops import INT32, Vector
 from plait.passes.core.identities import splat_of
@@ -177,7 +178,7 @@ def _combined(combine: ops.Primitive, lanes: Value, identity: Vector, groups: li
 
 def _bundles(ops: Sequence[Op]) -> Iterator[list[_Member]]:
     """The bundles among consecutive operations. A lone scatter is one too."""
-    pending: dict[int, dict[Hashable, list[_Member]]] = {}
+    pending: dict[int | None, dict[Hashable, list[_Member]]] = {}
     for op in ops:
         for within in [] if op.is_pure else [within for within in pending if _separates(op, within)]:
             yield from filter(_is_worthwhile, pending.pop(within).values())
@@ -185,7 +186,7 @@ def _bundles(ops: Sequence[Op]) -> Iterator[list[_Member]]:
             field = op.buffer
             commons, shift = zip(*(_split(op, axis) for axis in range(field.type.rank)), strict=True)
             kind = op.name, field, op.mask, op.clip, op.attrs.get("reducer"), op.attrs.get("strict"), op.active
-            own = pending.setdefault(op.attrs.get("within", 0), {})
+            own = pending.setdefault(op.within if isinstance(op, Scatter) else None, {})
             own.setdefault((*kind, *commons), []).append(_Member(op, shift))
     for own in pending.values():
         yield from filter(_is_worthwhile, own.values())
@@ -195,13 +196,15 @@ def _is_worthwhile(members: list[_Member]) -> bool:
     return len(members) > 1 or isinstance(members[0].op, Scatter)
 
 
-def _separates(op: Op, within: int) -> bool:
-    """Whether an access may not move past an operation. `within` is that of a scatter, and 0 for a load."""
+def _separates(op: Op, within: int | None) -> bool:
+    """Whether an access may not move past an operation. `within` is that of a scatter, and None for a load."""
     for inner in op.walk():
+        if within is not None and isinstance(inner, Access) and isinstance(inner.buffer.op, Part):
+            continue  # a tree's masks are set at once, but its values may wait
         if inner.reads:
             if within:
                 return True
-        elif inner.has_effect and (not isinstance(inner, Scatter) or inner.within != within):
+        elif inner.has_effect and (not isinstance(inner, Scatter) or inner.within != (within or 0)):
             return True
     return False
 
@@ -211,11 +214,8 @@ def _is_in_order(access: Access) -> bool:
 
 
 def _split(access: Access, axis: int) -> tuple[Value | None, int]:
-    """A coordinate as a value plus a small constant, if the axis has one distance in memory between all neighbours."""
+    """A coordinate as a value plus a small constant."""
     coordinate, type = access.index[axis], access.buffer.type
-    digits = [digit for stage in (*type.hops, type.block) for digit in stage.digits if digit.axis == axis]
-    if len(digits) != 1 or digits[0] not in type.block.digits or (type.swizzle and axis < type.ndim):
-        return coordinate, 0
     if (
         (number := splat_of(coordinate)) is not None
         and coordinate.constant is not None
@@ -223,7 +223,9 @@ def _split(access: Access, axis: int) -> tuple[Value | None, int]:
     ):
         return None, int(number)
     # A sum in 32 bits may wrap, but is then outside such a field, as the true sum is.
-    is_near_zero = type.narrow and type.origin[axis] == 0 and type.boundary == "error"
+    is_near_zero = (
+        (type.narrow or (type.extents[axis] or 2**31) < 2**30) and type.origin[axis] == 0 and type.boundary == "error"
+    )
     return (
         (coordinate, 0) if _is_in_order(access) else split_constant(coordinate, _FARTHEST, casts=[INT32] * is_near_zero)
     )

@@ -4,8 +4,9 @@ Elements that are adjacent in memory move together, up to 16 bytes for each lane
 A scatter's task is the only one that touches its cells, and its lanes go one after another.
 """
 
-from collections.abc import Sequence
-from functools import partial
+import operator
+from collections.abc import Mapping, Sequence
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -13,11 +14,11 @@ import numpy as np
 from plait import ops
 from plait.analysis.affine import ZERO, Form
 from plait.ir import Buffer, Type, Value
-from plait.ir.machine import Loads, Scatters
 from plait.ops import INT64, Vector
 from plait.passes.core.folder import Folder
 from plait.passes.memory.addressing import stride_of
 from plait.passes.memory.transfer import Transfer
+from plait.storage.fieldtype import FieldType
 
 _PIECE_BYTES = 16
 """Shuffles are cheap inside so many bytes of a register."""
@@ -33,53 +34,69 @@ class _Window(NamedTuple):
     """For each, the accesses to it."""
 
 
-def load_bundle(transfer: Transfer, op: Loads) -> list[Value]:
-    b, type = transfer.b, transfer.type
-    places = transfer.offsets(b.value(True), activate=False)
-    offsets = _each_lane(transfer, places)
-    results: dict[int, Value] = {}
-    for window in _windows(transfer, op.shifts):
-        size = len(window.members)
-        if size == 1:
-            operands = _base(transfer, window.start), places
-            vectors = list(b.emit("gather", operands, [op.results[0].type], unit=type.unit))
-        else:
-            base, piece = _base(transfer, Form(window.start.terms)), Type(type.dtype, (size,))
-            pieces = [b.emit("read", [base, at + window.start.constant], [piece], unit=type.unit)[0] for at in offsets]
-            vectors = _from_pieces(pieces)
-        for members, vector in zip(window.members, vectors, strict=True):
-            results.update(dict.fromkeys(members, vector))
-    return [results[number] for number in range(len(results))]
+class Neighbours:
+    """In tiles and trees, only some axes have one distance between all neighbours. Shifts along the others make
+    clusters, each of which finds its own places."""
 
+    def __init__(self, transfer: Transfer, shifts: Sequence[Sequence[int]]) -> None:
+        self.transfer, self.b, self.type = transfer, transfer.b, transfer.type
+        is_even = [_is_even(self.type, axis) for axis in range(self.type.rank)]
+        clusters: dict[tuple[int, ...], dict[int, list[int]]] = {}
+        for number, shift in enumerate(shifts):
+            near = [steps * even for steps, even in zip(shift, is_even, strict=True)]
+            clusters.setdefault(tuple(map(operator.sub, shift, near)), {})[number] = near
+        self.clusters = [(transfer.shifted(far), _windows(transfer, own)) for far, own in clusters.items()]
 
-def scatter_bundle(transfer: Transfer, op: Scatters, values: Sequence[Value]) -> None:
-    b, unit, combine = transfer.b, transfer.type.unit, ops.PRIMITIVES[op.reducer]
-    mask, windows = transfer.mask, _windows(transfer, op.shifts)
-    places = transfer.offsets(b.value(True) if op.active else mask, activate=not op.active)
-    if b.facts.number(mask) != 1 and len(windows) <= _FEW_WINDOWS:
+    def load(self) -> list[Value]:
+        b, type, results = self.b, self.type, dict[int, Value]()
+        for transfer, windows in self.clusters:
+            places = transfer.offsets(b.value(True), activate=False)
+            offsets = _each_lane(transfer, places)
+            for window in windows:
+                if (size := len(window.members)) == 1:
+                    operands = _base(transfer, window.start), places
+                    vectors = list(b.emit("gather", operands, [Type(type.dtype, places.shape)], unit=type.unit))
+                else:
+                    base, piece = _base(transfer, Form(window.start.terms)), Type(type.dtype, (size,))
+                    addresses = ([base, at + window.start.constant] for at in offsets)
+                    vectors = _from_pieces([b.emit("read", at, [piece], unit=type.unit)[0] for at in addresses])
+                for members, vector in zip(window.members, vectors, strict=True):
+                    results.update(dict.fromkeys(members, vector))
+        return [results[number] for number in range(len(results))]
+
+    def scatter(self, reducer: str, values: Sequence[Value], *, active: bool) -> None:
+        """A lane does all its updates before the next starts, so their order is the same in every layout."""
+        b, unit, combine, mask = self.b, self.type.unit, ops.PRIMITIVES[reducer], self.transfer.mask
         # A branch for each lane would often be mispredicted. So idle lanes add nothing to the cells of a busy one.
-        identity = ops.identity(op.reducer, transfer.type.dtype)
-        values = [ops.select(mask, value, identity) for value in values]
-        lowest = 0 if transfer.type.sparse else np.iinfo(places.dtype).min
-        places = ops.select(mask, places, _highest(ops.select(mask, places, lowest)))
-        mask = b.value(np.ones(mask.shape, bool))
-    offsets = _each_lane(transfer, places)
-    rows = []
-    for window in windows:
-        vectors = [values[members[0]] for members in window.members]
-        for place, members in enumerate(window.members):
-            for member in members[1:]:
-                vectors[place] = combine(vectors[place], values[member])
-        rows.append((_base(transfer, Form(window.start.terms)), window.start.constant, _to_pieces(b, vectors)))
+        is_padded = b.facts.number(mask) != 1 and sum(len(windows) for _, windows in self.clusters) <= _FEW_WINDOWS
+        if is_padded:
+            values = [ops.select(mask, value, ops.identity(reducer, self.type.dtype)) for value in values]
+        rows = []
+        for transfer, windows in self.clusters:
+            places = transfer.offsets(b.value(True) if active else mask, activate=not active)
+            if is_padded:
+                lowest = 0 if self.type.sparse else np.iinfo(places.dtype).min
+                places = ops.select(mask, places, _highest(ops.select(mask, places, lowest)))
+            offsets = _each_lane(transfer, places)
+            for window in windows:
+                vectors = [reduce(combine, (values[member] for member in members)) for members in window.members]
+                rows.append(
+                    (_base(transfer, Form(window.start.terms)), offsets, window.start.constant, _to_pieces(b, vectors))
+                )
 
-    def update(lane: int) -> None:
-        for base, start, pieces in rows:
-            address, piece = (base, offsets[lane] + start), pieces[lane]
-            (old,) = b.emit("read", address, [piece.type], unit=unit)
-            b.emit("write", [*address, combine(old, piece)], unit=unit)
+        def update(lane: int) -> None:
+            for base, offsets, start, pieces in rows:
+                address, piece = (base, offsets[lane] + start), pieces[lane]
+                (old,) = b.emit("read", address, [piece.type], unit=unit)
+                b.emit("write", [*address, combine(old, piece)], unit=unit)
 
-    for lane in range(transfer.lanes):
-        b.when(mask[lane], partial(update, lane))
+        for lane in range(self.transfer.lanes):
+            b.when(mask[lane] | is_padded, partial(update, lane))
+
+
+def _is_even(type: FieldType, axis: int) -> bool:
+    digits = [digit for stage in (*type.hops, type.block) for digit in stage.digits if digit.axis == axis]
+    return len(digits) == 1 and digits[0] in type.block.digits and not (type.swizzle and axis < type.ndim)
 
 
 def _highest(lanes: Value) -> Value:
@@ -103,11 +120,11 @@ def _base(transfer: Transfer, distance: Form) -> Value:
     return transfer.b.compute(Form.of(transfer.data).plus(distance, transfer.type.unit))
 
 
-def _windows(transfer: Transfer, shifts: Sequence[Sequence[int]]) -> list[_Window]:
+def _windows(transfer: Transfer, shifts: Mapping[int, Sequence[int]]) -> list[_Window]:
     b, field = transfer.b, transfer.field
     strides = {digit.axis: b.facts.scalar_form(stride_of(b, field, digit)) for digit in field.type.block.digits}
     members: dict[Form, list[int]] = {}
-    for number, shift in enumerate(shifts):
+    for number, shift in shifts.items():
         distance = ZERO
         for axis, steps in enumerate(shift):
             distance = distance.plus(strides[axis], steps) if steps else distance

@@ -33,7 +33,7 @@ class Transfer:
     ) -> None:
         """`fixed` says that no block of the field is activated in the launch around."""
         self.b, self.field, self.positions, self.mask, self.fixed = b, field, positions, mask, fixed
-        self.type = field.type
+        self.type, self.register_bits = field.type, register_bits
         self.lanes = prod(mask.shape)
         self.data = word(b, field, Word.DATA)
         is_packed = self.type.unit == self.type.dtype.itemsize
@@ -41,6 +41,15 @@ class Transfer:
         forms = [form for position in positions if (form := b.facts.form(position)) is not None]
         self.is_regular = len(forms) == len(positions)
         self.covers = covers(b, field, forms, self.lanes) if self.is_regular else None
+
+    def shifted(self, shift: Sequence[int]) -> "Transfer":
+        """The same for a neighbour of each lane's cell."""
+        positions = [at + steps for at, steps in zip(self.positions, shift, strict=True)]
+        return (
+            Transfer(self.b, self.field, positions, self.mask, self.register_bits, fixed=self.fixed)
+            if any(shift)
+            else self
+        )
 
     def describe(self) -> str:
         """For the report: how the lanes move, and why."""

@@ -28,7 +28,7 @@ BUCKETS = 64
 _FARTHEST = 2**10
 _SIDES = {0: (), 1: (1024,), 2: (4, 64)}
 _COLUMN = (4, 4)
-"""A tile's sides along the slowest axes, by how many axes vary, and if more do."""
+"""A tile's sides along the first axes, by how many axes vary, and if more do."""
 _MIXERS = (0xC13FA9A9, 0x91E10DA5)
 """Their multiples spread the tiles of any box evenly over the buckets."""
 
@@ -139,9 +139,7 @@ def _group(shifts: Mapping[Scatter, Mapping[int, int]], is_free: Callable[[Value
     first, *_ = scatters = list(shifts)
     cut_at = partial(smallest_cut, [operand for op in scatters for operand in op.operands], is_free)
     late, early = cut_at(_is_trivial), cut_at(_is_pure)
-    type = first.buffer.type
-    stored = [digit.axis for digit in type.block.digits]
-    varying = sorted(shifts[first], key=lambda axis: stored.index(axis) if axis in stored else len(stored))[::-1]
+    varying = sorted(shifts[first])
     axes = []
     for number, side in zip(varying, _SIDES.get(len(varying), _COLUMN), strict=False):
         along = [shift[number] for shift in shifts.values()]

@@ -47,9 +47,10 @@ class _Orderer(Rewriter):
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
         if not isinstance(op, Planned):
             return self.copy(op, operands)
-        self.depth += 1
+        outer = self.machine
+        self.depth, self.machine = self.depth + 1, outer.for_loop(op)
         results = self.order(op, operands) if _ordered(op, self.function) else self.copy(op, operands)
-        self.depth -= 1
+        self.depth, self.machine = self.depth - 1, outer
         return results
 
     def order(self, op: Planned, operands: list[Value]) -> Sequence[Value]:

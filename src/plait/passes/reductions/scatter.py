@@ -27,7 +27,7 @@ from plait.passes.core.buffers import allocate, cut_out
 from plait.passes.core.options import Machine, Report
 from plait.passes.core.tuning import Cpu
 from plait.passes.memory.overlap import are_apart
-from plait.passes.reductions.copies import Copies, copies_of, is_copyable
+from plait.passes.reductions.copies import LARGEST_COPY, Copies
 from plait.passes.reductions.owners import meeting_axes, reach
 from plait.passes.reductions.scattering import Scattering, Substituter, is_shared
 from plait.passes.reductions.waves import waves_of
@@ -56,7 +56,7 @@ class _Divider(Substituter):
 
     def divide(self, op: Planned, bounds: list[Value]) -> Sequence[Value]:
         def run(*listed: Value) -> Sequence[Value]:
-            return _Choice(Scattering(self, op, bounds, *listed), self.machine, self.report).run()
+            return _Choice(Scattering(self, op, bounds, *listed), self.machine.for_loop(op), self.report).run()
 
         if (field := op.sparse) is None:
             return run()
@@ -137,9 +137,8 @@ class _Choice:
         b, loop = self.b, self.loop
         copies = self.copies()
         chunks, otherwise = (self.count_chunks(copies), "otherwise ") if copies else (b.value(1), "")
-        privately = partial(self.by_copies, copies, chunks) if copies else loop.serially
-        # The copies of dense targets leave the first chunk to the field itself, so they can do with one.
-        plainly = privately if loop.dense == loop.targets else partial(b.when, chunks > 1, privately, loop.serially)
+        privately = partial(self.by_copies, copies, chunks)
+        plainly = partial(b.when, chunks > 1, privately, loop.serially)
         if fastest := [axis for axis in list(self.reaches)[:1] if self.reaches[axis] == 0]:
             self.remark(f"{otherwise}each thread has its own cells, along axis {fastest[0]} of the loop")
             columns = (loop.stops[fastest[0]] - loop.starts[fastest[0]]) // Cpu.least_columns
@@ -147,35 +146,34 @@ class _Choice:
             return b.when(chunks > 1, privately, partial(self.by_owners, fastest, wanted))
         if waves := waves_of(loop, self.machine.register_bits // 32):
             self.remark(f"{otherwise}through logs, with {waves.describe()}")
-            return waves.run(chunks, privately if waves.is_enough else plainly)
+            return waves.run(chunks, plainly)
         self.remark(f"{otherwise}on one thread")
         return plainly()
 
     def copies(self) -> list[Copies]:
         """Those of each target, unless the types rule them out."""
         loop = self.loop
-        if not all(is_copyable(target, Cpu.scatter_bytes // 2) for target in loop.targets):
+        reducers = {scatter.buffer: scatter.reducer for scatter in loop.scatters}
+        copies = [Copies(self.b, target, reducers[target]) for target in loop.targets]
+        if any(self.b.facts.interval(copy.size).low > LARGEST_COPY for copy in copies):
             return []
         self.remark("into a private copy for each chunk of iterations, if the target is small")
-        reducers = {scatter.buffer: scatter.reducer for scatter in loop.scatters}
-        return [copies_of(self.b, target, reducers[target]) for target in loop.targets]
+        return copies
 
     def count_chunks(self, copies: Sequence[Copies]) -> Value:
         """With the square root of work over cost, a chunk takes about as long as all the copies do."""
-        loop = self.loop
+        b, loop = self.b, self.loop
         work, size = loop.work, ops.maximum(sum(copy.size for copy in copies), 1)
         ratio = ops.maximum(work // (size // Cpu.bytes_an_operation + 1), 1)
         most = ops.minimum(ops.minimum(1 << (63 - ops.clz(ratio)) // 2, work // Cpu.chunk_work), Cpu.most_chunks)
-        is_direct = all(copy.is_direct for copy in copies)
-        most = ops.maximum(ops.minimum(most, loop.budget() // size + is_direct), 1)
+        most = ops.maximum(ops.minimum(most, ops.select(size <= LARGEST_COPY, loop.budget() // size, 1)), 1)
+        most = most if loop.op.shows_order else ops.minimum(most, b.assume(loop.share(4), 1, 2**30))
         chunks = ops.select(are_apart(self.b, loop.dense, loop.others), 1 << (63 - ops.clz(most)), 1)
         return self.b.assume(chunks, 1, Cpu.most_chunks)
 
     def by_copies(self, copies: Sequence[Copies], chunks: Value) -> Sequence[Value]:
         b, loop = self.b, self.loop
-        if not loop.has_floats:
-            chunks = b.assume(ops.minimum(chunks, loop.share(4)), 1, Cpu.most_chunks)
-        *starts, size = accumulate((copy.size * (chunks - copy.is_direct) for copy in copies), initial=b.value(0))
+        *starts, size = accumulate((copy.size * chunks for copy in copies), initial=b.value(0))
 
         def run(scratch: Buffer) -> Sequence[Value]:
             placed = [(copy, cut_out(b, scratch, start)) for copy, start in zip(copies, starts, strict=True)]
@@ -186,7 +184,7 @@ class _Choice:
 
             results = loop.over(chunks, chunk)
             for copy, room in placed:
-                b.when(chunks > int(copy.is_direct), partial(copy.merge, room, chunks))
+                copy.merge(room, chunks)
             return results
 
         return allocate(b, size, run)

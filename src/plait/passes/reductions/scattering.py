@@ -14,7 +14,8 @@ from plait.ir.plan import Plan
 from plait.ops import INT64, Vector
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.core.tuning import Cpu
-from plait.passes.memory.overlap import are_apart, span_of
+from plait.passes.memory.overlap import are_apart
+from plait.passes.reductions.copies import logical_bytes
 from plait.passes.schedule.ranges import box_ranges
 from plait.passes.schedule.tasks import identities
 
@@ -62,8 +63,6 @@ class Scattering:
         self.targets = fields_of(self.scatters)
         self.dense = [target for target in self.targets if not target.type.sparse]
         self.others = fields_of([access for access in self.accesses if not is_shared(access)])
-        self.has_floats = any(ops.kind(target.type.dtype) == "f" for target in self.targets)
-        """If so, the order of the updates shows, and nothing that changes it may depend on the threads."""
         b, width = self.b, self.plan.width
         self.ranges = box_ranges(b, op, self.starts, self.stops, listed[1] if listed else None)
         self.cells = saturated_product(b, [*self.plan.box, *(stop - start for start, stop in self.ranges)], _MUCH)
@@ -82,11 +81,10 @@ class Scattering:
         return self.b.emit("share", [work or self.work], [Type(INT64)], most=most)[0]
 
     def budget(self) -> Value:
-        spans = (span_of(self.b, field) for field in self.others if not field.type.sparse)
-        result: Value = ops.maximum(
-            sum(((high - low) // 12 for low, high in spans), self.b.value(0)), Cpu.scatter_bytes
-        )
-        return result
+        """The bytes that copies or logs may take. No field counts for more than an iteration is likely to use of it."""
+        most = saturated_product(self.b, [self.cells, 1024], _MUCH)
+        sizes = (ops.minimum(logical_bytes(self.b, field), most) // 12 for field in self.others)
+        return self.b.value(ops.maximum(sum(sizes, self.b.value(0)), Cpu.scatter_bytes))
 
     def nothing(self) -> list[Vector]:
         """The results of a loop without iterations."""

@@ -48,6 +48,8 @@ class Leaf(NamedTuple):
 def leaves_of(loop: Planned, machine: Machine) -> list[Leaf]:
     """For the last results of a loop that has outputs."""
     columns = zip(loop.reducers[-len(loop.planes) :], loop.outputs, loop.planes, strict=True)
+    narrowest = min(view.type.dtype.itemsize for view in loop.outputs)
+    machine = replace(machine, register_bits=min(machine.register_bits, 8 * narrowest * loop.plan.width))
     return [Leaf(EvenOdd(reducer, view.type.dtype, machine), view, plane) for reducer, view, plane in columns]
 
 

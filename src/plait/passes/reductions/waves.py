@@ -57,8 +57,6 @@ class Waves:
         floats = [op for op in loop.scatters if ops.kind(op.value.dtype) == "f"]
         self.is_optional = set(irregular(loop.op)).issuperset(floats) and keep_order(self.kinds, loop.scatters)
         """Whether one thread gives the same bits without logs."""
-        self.is_enough = self.is_straight and not loop.dense and not self.is_optional
-        """True if logging covers every case that private copies cannot, so that no serial version is needed."""
         if self.is_optional:
             loop.rewriter.in_order.update(floats)
 
@@ -77,12 +75,11 @@ class Waves:
         capacities = [b.assume(capacity, 0, _MOST_RECORDS) for capacity in capacities]
         logs = [Log(b, kind[0], capacity) for kind, capacity in zip(self.kinds, capacities, strict=True)]
         at_once = ops.minimum(budget // b.assume(sum(log.size for log in logs), 1, 2**62), chunks)
-        if not self.is_enough:
-            updates = sum(log.capacity * len(log.group.scatters) for log in logs)
-            is_wanted = (at_once > 1) & (updates * chunks >= Cpu.fewest_logged) & (sum(capacities) < _MOST_RECORDS)
+        updates = sum(log.capacity * len(log.group.scatters) for log in logs)
+        is_wanted = (at_once > 1) & (updates * chunks >= Cpu.fewest_logged) & (sum(capacities) < _MOST_RECORDS)
         in_waves = partial(self.in_waves, logs, wanted, chunks, at_once, is_doubtful)
         is_done, *results = b.when(is_wanted, in_waves, lambda: [False, *loop.nothing()])
-        return b.when(is_few if self.is_enough else is_done, lambda: results, otherwise)
+        return b.when(is_done, lambda: results, otherwise)
 
     def prospects(self) -> tuple[Vector, Vector]:
         """Whether logs may be quicker than one thread, and whether that depends on how far apart the cells lie.

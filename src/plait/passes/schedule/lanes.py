@@ -11,7 +11,7 @@ from plait.analysis import cost
 from plait.analysis.conditions import implied, source_of
 from plait.analysis.divergence import diverges, varying_values
 from plait.analysis.ranges import Facts
-from plait.ir import Op, Region, Value
+from plait.ir import FieldParam, Op, Region, Value
 from plait.ir.operations import Access, For, Load, Loop, While
 from plait.ops import BOOL, PRIMITIVES
 from plait.passes.core.options import Machine
@@ -40,14 +40,17 @@ class _Inner(NamedTuple):
         return isinstance(self.loop, For) and self.gathers >= Cpu.many_gathers and self.arithmetic < self.gathers
 
 
-def count_lanes(facts: Facts, machine: Machine, body: Region, axis: int) -> int:
-    """For lanes along an axis: a register of 32-bit values, or of narrower ones if the loop has no others."""
+def count_lanes(facts: Facts, machine: Machine, body: Region, axis: int, *, is_logical: bool) -> int:
+    """For lanes along an axis: a register of 32-bit values, or of narrower ones if the loop has no others.
+
+    A choice that `is_logical` takes every field to be row-major.
+    """
     every = list(cost.expanded(body))
     lanes = machine.register_bits // (8 * element_bytes(every))
     loops = [op for op in every if _is_loop(op)]
     if not loops:
         return lanes
-    inner = _survey(facts, body, loops, body.args[axis])
+    inner = _survey(facts, body, loops, body.args[axis], is_logical)
     if all(loop.is_better_alone for loop in inner):
         return 1
     # Two registers hide the latency of a short chain, unless each lane of them reads a row of its own.
@@ -60,7 +63,7 @@ def _is_loop(op: Op) -> bool:
     return isinstance(op, Loop)
 
 
-def _survey(facts: Facts, body: Region, loops: Sequence[Op], index: Value) -> list[_Inner]:
+def _survey(facts: Facts, body: Region, loops: Sequence[Op], index: Value, is_logical: bool) -> list[_Inner]:
     varying = varying_values(body, [index])
     loaded = (op.results[0] for op in body.walk() if isinstance(op, Load) and op.results[0] in varying)
     from_data, found = varying_values(body, loaded), []
@@ -68,7 +71,7 @@ def _survey(facts: Facts, body: Region, loops: Sequence[Op], index: Value) -> li
         own = list(cost.expanded(loop.body))
         if any(map(_is_loop, own)):
             continue
-        gathers = [op for op in own if isinstance(op, Access) and _is_gather(facts, op, index, varying)]
+        gathers = [op for op in own if isinstance(op, Access) and _is_gather(facts, op, index, varying, is_logical)]
         divisions = [op for op in own if _is_division(op) and op.results[0] in varying]
         stores = sum(not isinstance(op, Load) for op in gathers)
         arithmetic = sum(_SLOW.get(op.name, 1) for op in own if _is_arithmetic(op))
@@ -98,9 +101,12 @@ def _decide_only_the_exit(loop: Op, slow: Sequence[Op]) -> bool:
     return again in waiting and not any(carried[arg] in waiting for arg in carried if arg in read and arg.dtype != BOOL)
 
 
-def _is_gather(facts: Facts, access: Access, index: Value, varying: set[Value]) -> bool:
+def _is_gather(facts: Facts, access: Access, index: Value, varying: set[Value], is_logical: bool) -> bool:
     type = access.buffer.type
-    fastest = next((d.axis for d in type.block.digits if (type.extents[d.axis] or SHORT + 1) > SHORT), None)
+    if is_logical and not isinstance(access.buffer, FieldParam):
+        return False
+    axes = reversed(range(type.rank)) if is_logical else (digit.axis for digit in type.block.digits)
+    fastest = next((axis for axis in axes if (type.extents[axis] or SHORT + 1) > SHORT), None)
     for axis, position in enumerate(access.index):
         moving = {atom for atom, _ in facts.scalar_form(position).terms if atom in varying}
         if moving and (moving != {index} or axis != fastest):

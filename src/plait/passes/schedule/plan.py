@@ -50,20 +50,22 @@ class _Planner(Rewriter):
         if not isinstance(op, Parallel) or isinstance(op, Planned):
             return self.copy(op, operands)
         b, sparse, bounds = self.b, op.sparse, [limited(self.b, bound) for bound in operands[: 2 * op.rank]]
-        outer = self.visiting
-        self.visiting = [*outer, op] if sparse else outer
+        outer, machine = (self.visiting, self.machine), self.machine.for_loop(op)
+        self.visiting, self.machine = [*self.visiting, op] if sparse else self.visiting, machine
         body = self.loop_body(bounds, op.body)
-        self.visiting = outer
+        self.visiting, self.machine = outer
         rank = len(body.args)
         orders = (
             [(sparse, storage_order(sparse.type, range(rank), [0] * rank, rank))]
             if sparse
             else ranked_orders(b.facts, body.find(Access), body.args, partial(_weight, rank))
         )
+        is_logical = rank == 1 and not sparse and op.shows_order  # so its order is the same in every layout
+        orders = [] if is_logical else orders
         lead, order = orders[0] if orders else (None, Order((), (None,) * rank))
         counts = [b.trips(bounds[axis], bounds[rank + axis]) for axis in range(rank)]
         axis = order.digits[0][0] if order.digits else rank - 1
-        lanes = count_lanes(b.facts, self.machine, body, axis) if op.vectorised and rank else 1
+        lanes = count_lanes(b.facts, machine, body, axis, is_logical=is_logical) if op.vectorised and rank else 1
         if lanes > 1 and not sparse and _is_accumulating(op, body, self.fastmath):
             lanes *= 4
         against = _against(orders, cost.size(body)) if lanes > 1 and _may_be_blocked(op, body) else None

@@ -51,7 +51,7 @@ _LARGE_VECTOR = 32
 
 
 def unroll(function: Function, machine: Machine, report: Report) -> Function:
-    unroller = _Unroller(machine.register_bits // 32, report)
+    unroller = _Unroller(machine, report)
     body = function.body
     unroller.b.declare(function)
     unroller.new.update((field, [field]) for field in function.fields)
@@ -131,10 +131,10 @@ def _pick(pieces: Pieces, picks: Sequence[NDArray[np.intp]]) -> list[Value]:
 
 
 class _Unroller:
-    def __init__(self, width: int, report: Report) -> None:
+    def __init__(self, machine: Machine, report: Report) -> None:
         self.b = Folder()
         self.report = report
-        self.width = self.register = width
+        self.machine, self.width = machine, machine.register_bits // 32
         self.in_parallel = False
         self.outside = 0
         """The depth of the region around the outermost parallel loop."""
@@ -254,16 +254,18 @@ class _Unroller:
         inner = list(region.walk())
         vectorised = not any(map(_takes_lanes, inner))
         bounds = self.flat(op.operands)
-        outer = self.width, self.in_parallel
+        outer = self.machine, self.width, self.in_parallel
+        self.machine = self.machine.for_loop(op)
+        register = self.machine.register_bits // 32
         self.outside = self.outside if self.in_parallel else b.level
-        self.width = 1 if vectorised or self.register == 1 else self.register * 4 // element_bytes(inner)
+        self.width = 1 if vectorised or register == 1 else register * 4 // element_bytes(inner)
         self.in_parallel = True
         attrs = {**op.attrs, "reducers": self.reducers(op), "vectorised": vectorised}
         starts, stops, body = bounds[:rank], bounds[rank:], self.body(region)
-        if vectorised and self.register > 1 and has_tiny_rows(op):
+        if vectorised and register > 1 and has_tiny_rows(op):
             starts, stops, body, attrs = starts[:-1], stops[:-1], partial(self.iterate, op), {**attrs, "field": None}
         results = _regroup(b.parallel(starts, stops, body, **attrs), types, self.width)
-        self.width, self.in_parallel = outer
+        self.machine, self.width, self.in_parallel = outer
         return results
 
     def reducers(self, op: Parallel) -> tuple[str, ...]:
