@@ -1,7 +1,8 @@
 """Reduce some axes of a sparse field, in a time that follows its active blocks and with next to no scratch memory.
 
-The blocks that share their place on the kept axes are a column. Each kept cell of a column goes through its blocks in
-row-major order, and has a stack for each reduced axis, whose level k holds a waiting subtree of 2**k runs of cells.
+The blocks with the same coordinates on the kept axes are a column. Each kept cell of a column visits its blocks in
+row-major order, with a stack for each reduced axis. Level k of a stack holds the sum of 2**k runs of cells, until its
+sibling in the even-odd tree is complete. No loop in the language can say this: a scatter would have another order.
 """
 
 import math
@@ -47,7 +48,7 @@ def reduce_columns(operation: Operation, x: Field, axes: Shape, out: NDArray[Any
     levels = max((x.shape[axis] for axis in axes), default=0).bit_length() + 1
     shape = len(axes), levels, *(sides[axis] for axis in kept), *x.cell
     affordable = _STACK_BYTES // max(math.prod(shape) * operation.start.itemsize, 1)
-    tasks = max(min(affordable, len(columns) + SHORT, _MOST_TASKS), 1)  # a short axis would compile again
+    tasks = max(min(affordable, len(columns) + SHORT, _MOST_TASKS), 1)  # a short axis would be compiled in
     bounds = columns[np.searchsorted(columns, np.arange(tasks + 1) * len(blocks) // tasks)]
     stacks = asfield(np.full((tasks, *shape), operation.start), cell=len(x.cell))
     x = asfield(x, origin=0, boundary="constant")
@@ -65,7 +66,7 @@ def _kernel(operation: Operation, axes: Shape, sides: Shape, cell: Shape, are_wh
     run = math.gcd(sides[fastest], _LONGEST_RUN) if axes else 1
 
     def end_of(blocks: Any, first: Any, stop: Any, same: Sequence[int]) -> Any:
-        """Where the blocks end that agree with the first on some axes."""
+        """The end of the run of blocks whose coordinates on some axes are those of the first."""
         end = first + 1
         while end < stop and all(blocks[end * ndim + axis] == blocks[first * ndim + axis] for axis in same):
             end += 1
@@ -81,7 +82,7 @@ def _kernel(operation: Operation, axes: Shape, sides: Shape, cell: Shape, are_wh
         axis, step = axes[depth], run if depth == len(axes) - 1 else 1
 
         def carry(stacks: Any, own: Any, total: Any, apart: Any) -> Any:
-            """Complete the subtrees below the highest bit in which two keys are `apart`. Gives that bit too."""
+            """Merge the stack's levels below the highest bit of `apart`, the xor of two keys. Gives that level too."""
             level = 0
             while apart > 1:
                 total = combine(stacks[own[0], depth, level, *own[1:]], total)

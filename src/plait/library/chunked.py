@@ -50,7 +50,7 @@ def reduce_chunks(reduce: Reduce, x: Any, axes: Sequence[int], dtype: DType, kee
 
 
 def _converted(reduce: Reduce, x: Any, dtype: DType) -> Any:
-    """By the kernel's rules, which is what reducing no axis does."""
+    """Cast as a kernel does, by reducing over no axes."""
     if x.dtype == dtype:
         return x
     return x.map_blocks(partial(_convert, reduce, dtype), meta=np.empty((0,) * x.ndim, dtype))

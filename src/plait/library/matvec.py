@@ -22,13 +22,13 @@ from plait.runtime import Const, get_threads, grid, kernel
 from plait.storage import SHORT
 
 _SWEEP, _STEPS = 32 << 10, 8
-"""Down columns: the most bytes that are read in one stretch, and the columns that are read side by side."""
+"""For a column-major matrix: the most bytes of a column that are read at once, and the columns read together."""
 _ROWS = 128
-"""Along rows: how many of them a task takes at once."""
+"""For a row-major matrix: the rows that a task takes at once."""
 _WORK_A_TASK = 1 << 16
 _TASKS_A_THREAD = 4
 _SHUFFLE_BYTES = 16
-"""Shuffles are cheapest within such a part of a register."""
+"""Shuffles are cheapest within a part of a register of this size."""
 
 
 def by_definition(tiling: Tiling, is_row: bool, matrix: Any, weights: Any, out: Any) -> None:
@@ -60,7 +60,7 @@ def _few_sums(tiling: Const[Tiling], is_row: Const[bool], matrix: Any, weights: 
 class _Tiles(NamedTuple):
     results: int
     steps: int
-    """Of k. What whole tiles leave is taken a step at a time."""
+    """A tile's length along k. The remainder is taken one step at a time."""
     is_down_columns: bool
     """Whether neighbouring results have their elements side by side in the matrix."""
     is_swept: bool
@@ -78,11 +78,11 @@ class _Schedule(NamedTuple):
 
 
 def by_trees(tiling: Tiling, is_row: bool, matrix: Operand, weights: Array, out: Array) -> None:
-    """The same bits on a CPU, at the speed of memory."""
-    if out.shape[-1] <= SHORT:
+    """The same bits on a CPU, in tiles of several results, except for the shapes that suit the plain loops better."""
+    is_down_columns = isinstance(matrix, np.ndarray) and matrix.strides[-1 if is_row else -2] == matrix.itemsize
+    if out.shape[-1] <= SHORT or (is_down_columns and tiling.lanes <= out.shape[-1] <= 4 * tiling.lanes):
         by_definition(tiling, is_row, matrix, weights, out)
         return
-    is_down_columns = isinstance(matrix, np.ndarray) and matrix.strides[-1 if is_row else -2] == matrix.itemsize
     tiles, plan = _plan(tiling, is_down_columns, out.shape, len(weights), get_threads())
     stacks, runs = np.empty(plan.tasks * plan.stack, tiling.wide), ceiling(len(weights), plan.run)
     if runs == 1:
@@ -100,7 +100,7 @@ def _plan(tiling: Tiling, is_down_columns: bool, shape: Shape, depth: int, threa
     lanes, length = tiling.lanes, shape[-1]
     if not is_down_columns:
         tiles, most = _Tiles(lanes, lanes, False, False), _ROWS
-    elif length > 4 * lanes:
+    elif length > lanes:
         tiles, most = _Tiles(2 * lanes, _STEPS, True, True), _SWEEP // tiling.wide.itemsize
     else:
         tiles, most = _Tiles(lanes, 2 * _STEPS, True, False), length
@@ -196,7 +196,7 @@ def _tile_sums(
 
 
 def _levels(count: int) -> tuple[int, ...]:
-    """For each level of the tree over a power of two of leaves, how many of them each of its operands covers."""
+    """1, 2, 4, ... below a power of two: the size of the subtrees that each level of its tree adds."""
     return tuple([1 << level for level in range(count) if 1 << level < count])
 
 

@@ -65,7 +65,7 @@ def strided_side(shape: Shape, strides: Sequence[int]) -> Side:
 
 
 def tiled_side(type: FieldType) -> Side | None:
-    """That of a field whose strides are all in its type. None if its offsets are not sums of them."""
+    """For a field whose strides are all in its type. None if it is sparse or swizzled."""
     return None if type.sparse or type.swizzle else Side(type.offset, type.block.digits)
 
 
@@ -104,6 +104,6 @@ def _merged(box: Box) -> Box:
 
 
 def _common_modes(src: Layout, dst: Layout) -> tuple[Mode, ...]:
-    """A mode ends wherever one of either layout does, once that is coalesced."""
+    """Coalesce both layouts, and split their modes until the two have the same sizes."""
     ends = {end for side in (src, dst) for end in accumulate((mode.size for mode in coalesce(side)), mul, initial=1)}
     return tuple(Mode(upper // lower, src(lower), dst(lower)) for lower, upper in pairwise(sorted(ends)))

@@ -1,4 +1,4 @@
-"""`sum`, `prod`, `min` and `max`: the loops that a user would write, and the choice among them."""
+"""`sum`, `prod`, `min` and `max`: NumPy's rules for their arguments, and the loops that a user would write."""
 
 import builtins
 import math
