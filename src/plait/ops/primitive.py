@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 
 from plait._lightclass import lightclass
 from plait.ops.structure import broadcast
-from plait.ops.tracing import PRIMITIVES, DType, Traced, Vector, tracer_of
+from plait.ops.tracing import OPERATORS, DType, Traced, Vector, tracer_of
 
 BOOL = np.dtype(np.bool_)
 INT32 = np.dtype(np.int32)
@@ -17,6 +17,9 @@ UINT32 = np.dtype(np.uint32)
 UINT64 = np.dtype(np.uint64)
 FLOAT32 = np.dtype(np.float32)
 FLOAT64 = np.dtype(np.float64)
+
+PRIMITIVES: dict[str, "Primitive"] = {}
+"""Every element-wise primitive by name, filled by `plait.ops.table`."""
 
 _VECTORS = (Traced, np.ndarray)
 
@@ -40,7 +43,7 @@ class Primitive:
     first, and `convert` is told its result."""
 
     def __post_init__(self) -> None:
-        PRIMITIVES[self.name] = self
+        PRIMITIVES[self.name] = OPERATORS[self.name] = self
 
     def __repr__(self) -> str:
         return self.name

@@ -8,32 +8,28 @@ So code over the primitives may use all of Python for shapes and constants, but 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeAlias
+from typing import Any, NoReturn, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-
-if TYPE_CHECKING:
-    from plait.ops.composites import CompositeFunction
-    from plait.ops.primitive import Primitive
 
 DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]
 Vector: TypeAlias = Any
 """A NumPy array or scalar, or a `Traced` value. Beside one of these, also a Python number."""
 
-PRIMITIVES: dict[str, "Primitive"] = {}
-"""Every element-wise primitive by name, filled by `plait.ops.table`."""
+OPERATORS: dict[str, Callable[..., Vector]] = {}
+"""What the operators of `Traced` call. Each `Primitive` enters itself under its name."""
 
 
 class Tracer(Protocol):
     """Records operations. Operands may be NumPy values, which it makes constants; a second one, an int for int64."""
 
-    def apply(self, primitive: "Primitive", operands: Sequence[Vector], dtype: DType) -> Vector: ...
+    def apply(self, primitive: Any, operands: Sequence[Vector], dtype: DType) -> Vector:
+        """Record a call of a `Primitive`."""
 
-    def compose(
-        self, function: "CompositeFunction", sizes: tuple[Shape, ...], operands: Sequence[Vector]
-    ) -> Sequence[Vector]: ...
+    def compose(self, function: Any, sizes: tuple[Shape, ...], operands: Sequence[Vector]) -> Sequence[Vector]:
+        """Record a call of a `CompositeFunction`."""
 
     def shuffle(self, sources: Sequence[Vector], picks: NDArray[np.intp]) -> Vector: ...
 
@@ -55,8 +51,8 @@ class Tracer(Protocol):
 
 def _operator(name: str, *, swap: bool = False) -> Callable[[Any, Vector], Vector]:
     if swap:
-        return lambda a, b: PRIMITIVES[name](b, a)
-    return lambda a, b: PRIMITIVES[name](a, b)
+        return lambda a, b: OPERATORS[name](b, a)
+    return lambda a, b: OPERATORS[name](a, b)
 
 
 class Traced:
@@ -87,10 +83,10 @@ class Traced:
     __le__, __ge__ = _operator("le"), _operator("le", swap=True)
 
     def __neg__(self) -> Vector:
-        return PRIMITIVES["neg"](self)
+        return OPERATORS["neg"](self)
 
     def __invert__(self) -> Vector:
-        return PRIMITIVES["not"](self)
+        return OPERATORS["not"](self)
 
     def __bool__(self) -> NoReturn:
         raise TypeError("this value is known only at run time")

@@ -1,26 +1,38 @@
 """The algebraic identities that `Folder` applies. Each keeps every bit, a NaN's sign and payload apart."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from plait import ops
 from plait.analysis.affine import Form
-from plait.analysis.ranges import limits
+from plait.analysis.ranges import Facts, limits
 from plait.ir import Op, Type, Value
 from plait.ir.machine import Part, Replica, View
+from plait.ir.nodes import Values
 from plait.ir.operations import Shuffle
 from plait.ops import INT64, PRIMITIVES, Vector
 from plait.storage.fieldtype import Word
 
-if TYPE_CHECKING:
-    from plait.passes.core.folder import Folder
+
+class Folding(Protocol):
+    """What the identities need of the builder that applies them."""
+
+    facts: Facts
+
+    def emit(self, name: str, /, operands: Sequence[Vector], types: Sequence[Type], **attrs: Any) -> Values: ...
+
+    def pure(self, name: str, operands: Values, type: Type, /, **attrs: Any) -> Value: ...
+
+    def compute(self, form: Form) -> Value: ...
+
+    def divide(self, form: Form, divisor: int) -> tuple[Form, Form]: ...
 
 
-def simplify(b: "Folder", name: str, operands: tuple[Value, ...], type: Type, attrs: Mapping[str, Any]) -> Vector:
+def simplify(b: Folding, name: str, operands: tuple[Value, ...], type: Type, attrs: Mapping[str, Any]) -> Vector:
     """Something simpler that equals a pure operation, or None."""
     if name == "shuffle":
         return _shuffle(b, operands, attrs["picks"])
@@ -52,7 +64,7 @@ def simplify(b: "Folder", name: str, operands: tuple[Value, ...], type: Type, at
     return _division(b, name, operands, type) if simpler is None and is_division else simpler
 
 
-def by_facts(b: "Folder", value: Value) -> Vector:
+def by_facts(b: Folding, value: Value) -> Vector:
     """An integer as a constant if it can be only one, or without the terms that cancel in it."""
     if (number := b.facts.number(value)) is not None:
         return np.full(value.shape, number, value.dtype)
@@ -80,7 +92,7 @@ def _made_by(value: Value, name: str) -> Op | None:
     return value.op if value.op and value.op.name == name else None
 
 
-def _word(b: "Folder", derivation: Op | None, position: int) -> Vector:
+def _word(b: Folding, derivation: Op | None, position: int) -> Vector:
     """The descriptor of a derived buffer is made of its operands, and of the words of its original."""
 
     def word_of(buffer: Value, position: int) -> Value:
@@ -101,7 +113,7 @@ def _word(b: "Folder", derivation: Op | None, position: int) -> Vector:
     return None
 
 
-def _vote(b: "Folder", name: str, mask: Value) -> Vector:
+def _vote(b: Folding, name: str, mask: Value) -> Vector:
     if mask.constant is not None:
         return getattr(mask.constant, name)()
     if isinstance(copy := mask.op, Shuffle) and mask.shape and len(copy.operands) == 1:
@@ -111,7 +123,7 @@ def _vote(b: "Folder", name: str, mask: Value) -> Vector:
     return None if mask.shape else mask
 
 
-def _shuffle(b: "Folder", sources: tuple[Value, ...], picks: NDArray[np.intp]) -> Vector:
+def _shuffle(b: Folding, sources: tuple[Value, ...], picks: NDArray[np.intp]) -> Vector:
     """Pick from the sources' own sources where that is free, and name only those that are used."""
     if not picks.size:
         return np.empty(picks.shape, sources[0].dtype)
@@ -155,7 +167,7 @@ def _origin(source: Value, lane: int, shape: ops.Shape) -> tuple[Value, int]:
     return source, lane
 
 
-def _select(b: "Folder", condition: Value, yes: Value, no: Value) -> Vector:
+def _select(b: Folding, condition: Value, yes: Value, no: Value) -> Vector:
     if (known := b.facts.number(condition)) is not None:
         return yes if known else no
     if yes is no:
@@ -175,7 +187,7 @@ def _select(b: "Folder", condition: Value, yes: Value, no: Value) -> Vector:
     return None
 
 
-def _convert(b: "Folder", name: str, value: Value, type: Type) -> Vector:
+def _convert(b: Folding, name: str, value: Value, type: Type) -> Vector:
     if value.dtype == type.dtype:
         return value
     if earlier := _made_by(value, name):
@@ -188,7 +200,7 @@ def _convert(b: "Folder", name: str, value: Value, type: Type) -> Vector:
     return None
 
 
-def _logic(b: "Folder", name: str, operands: tuple[Value, ...]) -> Vector:
+def _logic(b: Folding, name: str, operands: tuple[Value, ...]) -> Vector:
     if name == "not":
         negation = _made_by(operands[0], "not")
         return negation.operands[0] if negation else None
@@ -219,7 +231,7 @@ def _floats(name: str, operands: tuple[Value, ...]) -> Vector:
     return None
 
 
-def _integers(b: "Folder", name: str, operands: tuple[Value, ...], type: Type) -> Vector:
+def _integers(b: Folding, name: str, operands: tuple[Value, ...], type: Type) -> Vector:
     if len(operands) != 2:
         return None
     x, y = operands
@@ -243,7 +255,7 @@ def _integers(b: "Folder", name: str, operands: tuple[Value, ...], type: Type) -
     return None
 
 
-def _difference(b: "Folder", x: Value, y: Value) -> tuple[int, int]:
+def _difference(b: Folding, x: Value, y: Value) -> tuple[int, int]:
     """The interval of `x - y` over the integers."""
     facts = b.facts
     first, second = facts.interval(x), facts.interval(y)
@@ -257,7 +269,7 @@ def _difference(b: "Folder", x: Value, y: Value) -> tuple[int, int]:
     return (0, 0) if x is y else (low, high)
 
 
-def _division(b: "Folder", name: str, operands: tuple[Value, ...], type: Type) -> Vector:
+def _division(b: Folding, name: str, operands: tuple[Value, ...], type: Type) -> Vector:
     """Fold a division of indices whose lanes fall at a known place in their blocks."""
     dividend, number = b.facts.form(operands[0]), b.facts.number(operands[-1])
     if dividend is None or number is None:
