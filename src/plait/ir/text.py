@@ -10,7 +10,7 @@ from plait.ir.operations import Const
 
 
 def to_text(function: Function) -> str:
-    """One line for each operation, with the attributes that differ from their defaults. Constants are shown in place."""
+    """A line for each operation, with the attributes that differ from their defaults. Constants are shown in place."""
     printer = _Printer()
     head = f"{function.name}({printer.defined([*function.fields, *function.body.args])}):"
     return "\n".join([head, *printer.region(function.body, "  ")])

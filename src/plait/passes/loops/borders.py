@@ -9,11 +9,12 @@ from typing import NamedTuple, Self
 
 from plait import ops
 from plait.analysis.affine import Form
+from plait.analysis.spans import FAR
 from plait.ir import Op, Region, Value
 from plait.ir.operations import Access, For
 from plait.ops import INT64, PRIMITIVES, Vector
 from plait.passes.core.folder import Folder
-from plait.passes.loops.interior import FAR, Interior, clamped
+from plait.passes.loops.interior import Interior, clamped
 
 _LIMITERS = ("mod", "minimum", "maximum")
 _TESTS = ("lt", "le", "eq", "ne")

@@ -4,14 +4,12 @@ from collections.abc import Sequence
 from functools import reduce
 
 from plait import ops
-from plait.analysis.affine import Form
 from plait.analysis.ranges import limits
+from plait.analysis.spans import FAR, Span, Spans
 from plait.ir import Value
 from plait.ops import INT64, Vector
 from plait.passes.core.folder import Folder
 
-FAR = 2**61
-"""Sums of a few numbers up to this cannot overflow."""
 EMPTY = -2 * FAR
 """The end of a box that no loop reaches."""
 
@@ -28,8 +26,8 @@ class Interior:
         self.args: Sequence[Value] = ()
         self.lows: list[Vector] = [limits(INT64).low] * rank
         self.highs: list[Vector] = [limits(INT64).high] * rank
-        self.counters: dict[Value, tuple[Form, Form]] = {}
-        """The first and last value of the serial loops inside."""
+        self.counters: dict[Value, Span] = {}
+        """The start and the stop of the serial loops inside, where those are fixed."""
 
     def is_fixed(self, value: Value) -> bool:
         """Whether a value does not change in the loop."""
@@ -50,10 +48,14 @@ class Interior:
         if form is None:
             return False
         moving = [(atom, factor) for atom, factor in form.terms if atom in self.args]
-        ends = self._extremes(Form(form.terms.difference(moving), form.constant, form.steps))
-        if ends is None or len(moving) > 1 or any(abs(factor) > 2**16 for _, factor in moving):
+        rest = sorted(form.terms.difference(moving), key=lambda term: b.place(term[0]))
+        is_exact = all(self.is_fixed(atom) or atom in self.counters for atom, _ in rest)  # or the box may be too small
+        is_moderate = max(abs(form.constant), form.span) <= 2**40 and all(abs(factor) <= 2**16 for _, factor in moving)
+        if len(moving) > 1 or not (is_exact and is_moderate):
             return b.facts.number((index >= low) & (index < high)) == 1
-        least, most, is_valid = ends
+        spans = Spans(b, b.facts, lambda value: value if self.is_fixed(value) else None, self.counters)
+        least, most = map(clamped, spans.of_sum(rest, form.lowest.constant, form.lowest.constant + form.span))
+        is_valid = spans.hold
         axis = self.args.index(moving[0][0]) if moving else self.slowest
         if axis == self.rim:
             return False
@@ -70,38 +72,16 @@ class Interior:
         return True
 
     def require_unless_idle(self, index: Value, low: Vector, high: Vector) -> bool:
-        """An index that moves with an empty serial loop needs no room. This is not for trees, whose look-ups hoist."""
+        """Skip the condition if an inner loop has no iterations. Not for trees, whose look-ups leave that loop."""
         b, form, before = self.b, self.b.facts.form(index), [*self.lows, *self.highs]
         holds = self.require(index, low, high)
         loops = [ends for counter, ends in self.counters.items() if form and counter in dict(form.terms)]
         if holds and loops:
-            is_idle = reduce(ops.or_, (b.compute(first) > b.compute(last) for first, last in loops))
+            is_idle = reduce(ops.or_, (start >= stop for start, stop in loops))
             pairs = zip(before, [*self.lows, *self.highs], strict=True)
             after = [new if new is old else ops.select(is_idle, b.value(old), new) for old, new in pairs]
             self.lows, self.highs = after[: len(self.lows)], after[len(self.lows) :]
         return holds
-
-    def _extremes(self, form: Form) -> tuple[Value, Value, Value] | None:
-        """The least and the most that a form comes to in the loop, and whether those are free of overflow."""
-        b = self.b
-        least = Form(constant=form.lowest.constant)
-        most = least.shifted(form.span)
-        is_valid = b.value(True)
-        if abs(form.constant) > 2**40 or form.span > 2**40:
-            return None
-        for atom, factor in sorted(form.terms, key=lambda term: b.place(term[0])):
-            if self.is_fixed(atom):
-                ends = Form.of(atom), Form.of(atom)
-            elif atom in self.counters and abs(factor) <= 2**16:
-                ends = self.counters[atom]
-                for end in map(b.compute, ends):
-                    is_valid &= (end >= -(2**40)) & (end <= 2**40)
-            else:
-                return None
-            least, most = least.plus(ends[factor < 0], factor), most.plus(ends[factor > 0], factor)
-        first, last = b.compute(least), b.compute(most)
-        is_valid &= (first >= -FAR) & (first <= last) & (last <= FAR)
-        return clamped(first), clamped(last), is_valid
 
 
 def clamped(value: Value) -> Value:

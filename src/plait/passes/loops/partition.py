@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from plait.analysis import cost
+from plait.analysis.spans import FAR
 from plait.ir import Function, Op, Region, Value, types_of
 from plait.ir.machine import Lanes, Planned
 from plait.ir.operations import Access, For, Load, Parallel
@@ -18,7 +19,7 @@ from plait.ops import Vector
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.core.tuning import Cpu
 from plait.passes.loops.borders import Borders
-from plait.passes.loops.interior import FAR, Interior
+from plait.passes.loops.interior import Interior
 from plait.passes.loops.scalar_replacement import hoist_loads, hold_cells
 from plait.passes.memory.addressing import bounds_of
 
@@ -108,7 +109,7 @@ class _Partitioner(Rewriter):
         def body(counter: Value, *carried: Value) -> list[Value]:
             are_fixed = interior.is_fixed(start) and interior.is_fixed(stop)
             if counter.op is None and are_fixed and not interior.is_fixed(counter):
-                interior.counters[counter] = b.facts.scalar_form(start), b.facts.scalar_form(stop).shifted(-1)
+                interior.counters[counter] = start, stop
             return self.inline(op.body, counter + shift, *carried)
 
         return b.count(start, stop, state, body)
