@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from plait.ir import Op, Region, Value
-from plait.ir.operations import Atomic, For, If, While
+from plait.ir.operations import Atomic, For, If, Loop, While
 
 
 def varying_values(body: Region, varying_args: Iterable[Value]) -> set[Value]:
@@ -37,10 +37,11 @@ def _spread(op: Op, varying: set[Value]) -> None:
         for region in op.regions:
             flow(region.results, op.results)
         return
-    body, count = op.body, len(op.results)
-    state = body.args[len(body.args) - count :]
-    flow(op.operands[len(op.operands) - count :], state)
-    flow(body.results[len(body.results) - count :], state)
-    flow(state, op.results)
-    if isinstance(op, For):
-        flow(op.operands[:1], body.args)
+    if isinstance(op, Loop):
+        flow(op.state, op.carried)
+        flow(op.following, op.carried)
+        flow(op.carried, op.results)
+        if isinstance(op, For):
+            flow([op.start], [op.counter])
+    else:
+        flow(op.body.results, op.results)

@@ -215,6 +215,8 @@ class Loop(Op, effect=Effect.INERT, stages=Stage.ANY):
     """A serial loop. It gives its last state."""
 
     state: Values
+    most: int = 2**64
+    """A bound on its iterations."""
 
     @property
     def carried(self) -> Values:
@@ -233,8 +235,6 @@ class For(Loop, names="for"):
     start: Value = operand(0)
     stop: Value = operand(1)
     state: Values = operands(2)
-    most: int = 2**64
-    """A bound on its iterations."""
 
     @property
     def counter(self) -> Value:

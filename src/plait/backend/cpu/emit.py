@@ -19,7 +19,7 @@ from plait.backend.llvm.control import SURE, WEIGHTS, Control
 from plait.backend.llvm.writer import Module, Writer
 from plait.ir import FieldParam, Function, Op, Value
 from plait.ir.machine import Alloc, Call, Invoke, Launch, Share, Version, WordOf, Write
-from plait.ir.operations import Bound, Check, For, Print
+from plait.ir.operations import Bound, Check, For, Loop, Print
 from plait.storage.fieldtype import Word
 
 LOWERINGS = arithmetic.LOWERINGS | memory.LOWERINGS
@@ -110,19 +110,19 @@ class _Emitter(Control):
             case Invoke():
                 self.invoke(op)
             case Alloc():
-                self.scratch(op)
+                self.allocate(op)
             case _:
                 raise NotImplementedError(op.name)
 
-    def loop(self, op: Op) -> None:
+    def loop(self, op: Loop) -> None:
         """Rotated: one test before the loop, and one at the end of its body."""
         w, (body,), first = self.w, op.regions, len(op.operands) - len(op.results)
         before, head, end, is_counted = w.fresh("enter"), w.fresh("loop"), w.fresh("end"), isinstance(op, For)
         payment = polling.payment(op, is_nested=self.depth > 0) if self.polls else Payment.NONE
-        cost, state = polling.cost_of_iteration(op), body.args[is_counted:]
+        cost, state = polling.cost_of_iteration(op), op.carried
         start, stop = w.get(op.operands[0]), w.get(op.operands[first - 1])
-        values = [start] * is_counted + self.held(op.operands[first:], state)
-        types, skipping = [w.held_type(arg) for arg in body.args], self.leave(op.operands[first:], op.results)
+        values = [start] * is_counted + self.held(op.state, state)
+        types, skipping = [w.held_type(arg) for arg in body.args], self.leave(op.state, op.results)
         w.do(f"br i1 {w.let(f'icmp slt i64 {start}, {stop}') if is_counted else start}, label %{before}, label %{end}")
 
         w.start(before)
@@ -146,8 +146,7 @@ class _Emitter(Control):
         self.depth += 1
         self.run(body)
         self.depth -= 1
-        following = body.results[len(body.results) - len(state) :]
-        values, leaving = self.held(following, state), self.held(following, op.results)
+        values, leaving = self.held(op.following, state), self.held(op.following, op.results)
         if is_counted:
             values.insert(0, w.let(f"add nsw i64 {names[0]}, 1"))
             again = w.let(f"icmp ne i64 {values[0]}, {names[-1] if payment is Payment.BY_STRETCH else stop}")
@@ -175,11 +174,11 @@ class _Emitter(Control):
         w.start(end)
         self.merge(op.results, skipping, leaving)
 
-    def first_stretch(self, loop: Op, cost: int) -> str:
+    def first_stretch(self, loop: Loop, cost: int) -> str:
         """Pay for a counted loop, and give how far it may run. The fuel usually covers all of it."""
         w, (start, stop) = self.w, map(self.w.get, loop.operands[:2])
         count = w.let(f"sub i64 {stop}, {start}")
-        if loop.attrs.get("most", 2**64) * cost >= 2**62:
+        if loop.most * cost >= 2**62:
             count = w.call("llvm.umin.i64", "i64", [("i64", count), ("i64", str(polling.FUEL + 1))])
         has_fuel, whole = self.burn(w.let(f"mul i64 {count}, {cost}")), f"[{stop}, %{w.block}]"
         fine = self.unless(has_fuel)
@@ -236,12 +235,12 @@ class _Emitter(Control):
         self.w.do("ret i32 1")
         self.w.start(fine)
 
-    def check(self, op: Op) -> None:
-        fine = self.unless(self.w.get(op.operands[0]))
-        self.w.call("plait_fail", "void", [("ptr", "%call"), ("i64", self.task), *self.record(op, op.operands[1:])])
+    def check(self, op: Check) -> None:
+        fine = self.unless(self.w.get(op.condition))
+        self.w.call("plait_fail", "void", [("ptr", "%call"), ("i64", self.task), *self.record(op, op.values)])
         self.give_up(fine)
 
-    def launch(self, op: Op) -> None:
+    def launch(self, op: Launch) -> None:
         w, (body,) = self.w, op.regions
         captured = body.free_values()
         inner = _Emitter(self.unit, task="%task")
@@ -253,7 +252,7 @@ class _Emitter(Control):
         inner.w.do("ret i32 0")
         name = w.fresh("task")
         w.module.definitions[name] = inner.w.finish(f"internal i32 @{name}({_TASK})")
-        arguments = [("ptr", f"@{name}"), ("ptr", self.pack(captured)), ("ptr", "%call"), w.typed(op.operands[0])]
+        arguments = [("ptr", f"@{name}"), ("ptr", self.pack(captured)), ("ptr", "%call"), w.typed(op.tasks)]
         self.give_up(self.unless(w.let(f"icmp eq i32 {w.call('plait_launch', 'i32', arguments)}, 0")))
 
     def invoke(self, op: Invoke) -> None:
@@ -280,9 +279,9 @@ class _Emitter(Control):
         outcome = w.call(name, result, [("ptr", "%call"), *(("i64", word) for word in words)])
         w.names.update((value, outcome) for value in op.results)
 
-    def scratch(self, op: Op) -> None:
+    def allocate(self, op: Alloc) -> None:
         w, (body,) = self.w, op.regions
-        address = w.names[body.args[0]] = w.call("plait_allocate", "i64", [w.typed(op.operands[0])])
+        address = w.names[body.args[0]] = w.call("plait_allocate", "i64", [w.typed(op.size)])
         self.scratches.append(address)
         self.run(body)
         w.call("plait_release", "void", [("i64", self.scratches.pop())])

@@ -3,7 +3,7 @@
 from plait.backend.llvm.arithmetic import Lowering
 from plait.backend.llvm.writer import Writer, element_type, stored_type, suffix, type_of, vector_type
 from plait.ir import Op, Value
-from plait.ir.machine import Addressed, Exchange, Write
+from plait.ir.machine import Addressed, Exchange, Read, Write
 from plait.ops import BOOL
 
 
@@ -24,7 +24,7 @@ def _element(w: Writer, op: Addressed, base: str, type: str, offset: str) -> str
 
 
 def _address(w: Writer, op: Addressed) -> str:
-    return _element(w, op, _pointer(w, op.operands[0]), *w.typed(op.operands[1]))
+    return _element(w, op, _pointer(w, op.base), *w.typed(op.offset))
 
 
 def _masked(w: Writer, verb: str, value: Value, pointer: str, mask: Value, data: str) -> str:
@@ -53,14 +53,14 @@ def _masked(w: Writer, verb: str, value: Value, pointer: str, mask: Value, data:
 
 def _read(w: Writer, op: Addressed) -> None:
     (result,) = op.results
-    if op.operands[1].shape:
+    if op.offset.shape:
         _gather(w, op)
     elif op.ordered:
         w.set(result, w.let(f"load atomic {type_of(result)}, ptr {_address(w, op)} acquire, align {op.unit}"))
-    elif len(op.operands) == 2:
+    elif not isinstance(op, Read) or op.mask is None:
         load(w, result, _address(w, op))
     else:
-        w.receive(result, _masked(w, "load", result, _address(w, op), op.operands[2], "zeroinitializer"))
+        w.receive(result, _masked(w, "load", result, _address(w, op), op.mask, "zeroinitializer"))
 
 
 def _gather(w: Writer, op: Addressed) -> None:
@@ -77,9 +77,9 @@ def _gather(w: Writer, op: Addressed) -> None:
 
 
 def _write(w: Writer, op: Write) -> None:
-    value, pointer = op.operands[2], _address(w, op)
-    if len(op.operands) == 4:
-        _masked(w, "store", value, pointer, op.operands[3], w.send(value))
+    value, pointer = op.value, _address(w, op)
+    if op.mask is not None:
+        _masked(w, "store", value, pointer, op.mask, w.send(value))
     elif op.ordered:
         w.do(f"store atomic {type_of(value)} {w.get(value)}, ptr {pointer} release, align {op.unit}")
     elif op.stream:

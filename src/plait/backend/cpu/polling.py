@@ -5,8 +5,8 @@ Each function has some fuel, counted in operations, and polls when that runs out
 
 from enum import Enum, auto
 
-from plait.ir import Op, Region
-from plait.ir.operations import For, Loop, While
+from plait.ir import Region
+from plait.ir.operations import Loop, While
 
 FIRST_FUEL = 1 << 15
 """Little, so that each task of some length polls at least once."""
@@ -33,24 +33,24 @@ class Payment(Enum):
     """An innermost `while` does the same, without waiting for the fuel to come from memory."""
 
 
-def payment(loop: Op, *, is_nested: bool) -> Payment:
+def payment(loop: Loop, *, is_nested: bool) -> Payment:
     if _fixed_cost(loop) is not None:
         return Payment.NONE
     if _survey(loop.body)[1]:
         return Payment.BY_ITERATION
     if isinstance(loop, While):
         return Payment.FROM_REGISTER
-    is_bounded = loop.attrs.get("most", _MOST_CREDIT) * cost_of_iteration(loop) < _MOST_CREDIT
+    is_bounded = loop.most * cost_of_iteration(loop) < _MOST_CREDIT
     return Payment.ON_CREDIT if is_bounded and is_nested else Payment.BY_STRETCH
 
 
-def cost_of_iteration(loop: Op) -> int:
+def cost_of_iteration(loop: Loop) -> int:
     """Without the inner loops that pay for themselves."""
     return min(_survey(loop.body)[0], FUEL)
 
 
-def _fixed_cost(loop: Op) -> int | None:
-    if not isinstance(loop, For) or loop.most > _SHORT:
+def _fixed_cost(loop: Loop) -> int | None:
+    if loop.most > _SHORT:
         return None
     cost, has_long_loops = _survey(loop.body)
     cost *= loop.most

@@ -21,8 +21,8 @@ from plait.backend.llvm.generator import Processor
 from plait.backend.llvm.writer import Module, Writer, stored_type
 from plait.errors import CompileError
 from plait.ir import Op, Region, Value, types_of
-from plait.ir.machine import Poll, Reserve
-from plait.ir.operations import Check, For
+from plait.ir.machine import Barrier, Poll, Product, Rank, Reserve, WordOf
+from plait.ir.operations import Check, For, Loop, Print
 from plait.passes.gpu.outline import HEADER, Kernel
 from plait.passes.gpu.pipeline import THREAD
 from plait.passes.gpu.threads import BLOCK
@@ -96,34 +96,34 @@ class _Emitter(Control):
 
     def write(self, op: Op) -> None:
         w = self.w
-        match op.name:
-            case "word":  # what is reserved is held as its address
-                w.names[op.results[0]] = w.names[op.operands[0]]
-            case "reserve" if isinstance(op, Reserve):
+        match op:
+            case WordOf():  # what is reserved is held as its address
+                w.names[op.results[0]] = w.names[op.buffer]
+            case Reserve():
                 w.names[op.results[0]] = self.reserve(op.space, op.size)
-            case "rank":
-                self.rank = w.get(op.operands[0])
-            case "print":
+            case Rank():
+                self.rank = w.get(op.number)
+            case Print():
                 self.record(op, op.operands)
-            case "check":
-                fine = self.unless(w.get(op.operands[0]))
-                self.record(op, op.operands[1:])
+            case Check():
+                fine = self.unless(w.get(op.condition))
+                self.record(op, op.values)
                 self.exit(fine)
-            case "product":
+            case Product():
                 first, second = (w.let(f"zext i32 {w.get(operand)} to i64") for operand in op.operands)
                 w.set(op.results[0], w.let(f"mul i64 {first}, {second}"))
-            case "barrier":
+            case Barrier():
                 self.barrier()
-            case "poll":
-                self.poll(op.operands[0])
-            case name:
-                LOWERINGS[name](w, op)
+            case Poll():
+                self.poll(op.iterations)
+            case _:
+                LOWERINGS[op.name](w, op)
 
-    def loop(self, op: Op) -> None:
+    def loop(self, op: Loop) -> None:
         """Rotated: one test before the loop, and one at the end of its body."""
         w, (body,), is_counted = self.w, op.regions, isinstance(op, For)
         head, end, (start, *_) = w.fresh("loop"), w.fresh("end"), map(w.get, op.operands)
-        stop, state = w.get(op.operands[is_counted]), [w.get(value) for value in op.operands[1 + is_counted :]]
+        stop, state = w.get(op.operands[is_counted]), [w.get(value) for value in op.state]
         entering = self.jump(
             head, [start] * is_counted + state, w.let(f"icmp slt i64 {start}, {stop}") if is_counted else start
         )

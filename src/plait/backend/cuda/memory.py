@@ -23,17 +23,17 @@ def _size(value: Value) -> int:
 
 def _pointer(w: Writer, op: Addressed) -> str:
     """With its type. What `reserve` gives is held as a pointer."""
-    type, base = POINTERS[op.space], w.get(op.operands[0])
+    type, base = POINTERS[op.space], w.get(op.base)
     if type == GLOBAL:
         base = w.let(f"inttoptr i64 {base} to {type}")
-    offset = " ".join(w.typed(op.operands[1]))
+    offset = " ".join(w.typed(op.offset))
     element = w.let(f"getelementptr [{op.unit} x i8], {type} {base}, {offset}")
     return f"{type} {element}"
 
 
-def _open(w: Writer, mask: Value) -> str | None:
+def _open(w: Writer, mask: Value | None) -> str | None:
     """Start the block that runs if a mask holds, and give the label that follows it."""
-    if mask.constant is not None and mask.constant:
+    if mask is None or (mask.constant is not None and mask.constant):
         return None
     wanted, end = w.fresh("wanted"), w.fresh("end")
     w.do(f"br i1 {w.get(mask)}, label %{wanted}, label %{end}")
@@ -48,7 +48,7 @@ def _close(w: Writer, end: str) -> None:
 
 def _read(w: Writer, op: Read) -> None:
     (result,), pointer, before = op.results, _pointer(w, op), w.block
-    end = _open(w, op.operands[2])
+    end = _open(w, op.mask)
     text, inside = w.let(f"load {stored_type(result)}, {pointer}, align {_size(result)}"), w.block
     if end:
         _close(w, end)
@@ -58,8 +58,8 @@ def _read(w: Writer, op: Read) -> None:
 
 def _write(w: Writer, op: Write) -> None:
     pointer = _pointer(w, op)
-    end = _open(w, op.operands[3])
-    store(w, op.operands[2], pointer)
+    end = _open(w, op.mask)
+    store(w, op.value, pointer)
     if end:
         _close(w, end)
 
@@ -82,7 +82,7 @@ def _swap(w: Writer, op: Swap) -> None:
         arguments = ("-1", word, str(op.distance), "31")
         return w.call("llvm.nvvm.shfl.sync.bfly.i32", "i32", [("i32", text) for text in arguments])
 
-    (value,), type = op.operands, element_type(op.operands[0].dtype)
+    value, type = op.value, element_type(op.value.dtype)
     if value.dtype.itemsize == 8:
         halves = w.let(f"bitcast {type} {w.get(value)} to <2 x i32>")
         for half in range(2):

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 from plait.backend.llvm.writer import Writer
 from plait.ir import Op, Region, Value
+from plait.ir.machine import Assume
+from plait.ir.operations import Const, If, Loop
 
 WEIGHTS = {
     None: "",
@@ -22,29 +24,26 @@ class Control(ABC):
 
     def run(self, region: Region) -> None:
         for op in region.ops:
-            match op.name:
-                case "const":
-                    pass
-                case "assume":
-                    self.w.set(op.results[0], self.w.get(op.operands[0]))
-                case "if":
-                    self.branch(op)
-                case "for" | "while":
-                    self.loop(op)
-                case _:
-                    self.write(op)
+            if isinstance(op, Assume):
+                self.w.set(op.results[0], self.w.get(op.value))
+            elif isinstance(op, If):
+                self.branch(op)
+            elif isinstance(op, Loop):
+                self.loop(op)
+            elif not isinstance(op, Const):
+                self.write(op)
 
     @abstractmethod
-    def loop(self, op: Op) -> None: ...
+    def loop(self, op: Loop) -> None: ...
 
     @abstractmethod
     def write(self, op: Op) -> None:
         """Any other operation."""
 
-    def branch(self, op: Op) -> None:
+    def branch(self, op: If) -> None:
         w = self.w
         labels, end = [w.fresh("then"), w.fresh("else")], w.fresh("end")
-        w.do(f"br i1 {w.get(op.operands[0])}, label %{labels[0]}, label %{labels[1]}{WEIGHTS[op.attrs.get('likely')]}")
+        w.do(f"br i1 {w.get(op.condition)}, label %{labels[0]}, label %{labels[1]}{WEIGHTS[op.likely]}")
         inputs = []
         for label, region in zip(labels, op.regions, strict=True):
             w.start(label)

@@ -82,7 +82,7 @@ class _Distributor(DeviceCode):
 
 def _may_be_long(op: Op) -> bool:
     loops = (inner for inner in everything([op]) if isinstance(inner, Loop))
-    return any(loop.attrs.get("most", _LONG_LOOP + 1) > _LONG_LOOP for loop in loops)
+    return any(loop.most > _LONG_LOOP for loop in loops)
 
 
 class _Nest:

@@ -82,8 +82,8 @@ class Jam:
         for new in self.news:
             new.update(zip(op.results, [new[result] for result in body.results], strict=True))
 
-    def branch(self, op: Op, masks: Sequence[Value]) -> None:
-        (then, otherwise), conditions = op.regions, [new[op.operands[0]] for new in self.news]
+    def branch(self, op: If, masks: Sequence[Value]) -> None:
+        (then, otherwise), conditions = op.regions, [new[op.condition] for new in self.news]
         self.straight(then.ops, [mask & condition for mask, condition in zip(masks, conditions, strict=True)])
         self.straight(otherwise.ops, [mask & ~condition for mask, condition in zip(masks, conditions, strict=True)])
         for new, condition in zip(self.news, conditions, strict=True):

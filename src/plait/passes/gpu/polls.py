@@ -10,7 +10,7 @@ from functools import partial
 from plait import ops
 from plait.ir import Function, Op, Value
 from plait.ir.machine import Grid
-from plait.ir.operations import For, Loop, While
+from plait.ir.operations import Loop, While
 from plait.ops import UINT64, Vector
 from plait.passes.gpu.grids import GridRewriter
 from plait.passes.gpu.sections import everything
@@ -25,7 +25,7 @@ def insert_polls(function: Function) -> Function:
 
 
 def _may_wait(op: Op) -> bool:
-    return isinstance(op, Grid) and (op.operands[2].constant is None or bool(op.operands[2].constant))
+    return isinstance(op, Grid) and (op.waits.constant is None or bool(op.waits.constant))
 
 
 def _is_loop(op: Op) -> bool:
@@ -42,7 +42,7 @@ class _Poller(GridRewriter):
         start, stop, *state = operands
         if any(map(_is_loop, body.walk())):
             return self.b.count(start, stop, state, partial(self.polled, op))
-        if isinstance(op, For) and op.most <= _SHORT:
+        if isinstance(op, Loop) and op.most <= _SHORT:
             return self.copy(op, operands)
 
         def stretch(first: Value, *state: Value) -> list[Vector]:

@@ -70,9 +70,10 @@ class _Joiner(GridRewriter):
         for kind, pairs in groupby(zip(kinds, ops, strict=True), lambda pair: pair[0]):
             {"read": self.reads, "write": self.writes, "": super().rewrite_all}[kind]([op for _, op in pairs])
 
-    def place(self, op: Op) -> tuple[_Line, int]:
-        form = self.b.facts.scalar_form(self.new[op.operands[1]])
-        return _Line(op.attrs["field"], self.new[op.operands[0]], form.terms), form.constant
+    def place(self, op: Read | Write) -> tuple[_Line, int]:
+        assert op.field
+        form = self.b.facts.scalar_form(self.new[op.offset])
+        return _Line(op.field, self.new[op.base], form.terms), form.constant
 
     # Reading
 
@@ -85,7 +86,7 @@ class _Joiner(GridRewriter):
             rounds[number].append(op)
         for _, ready in sorted(rounds.items()):
             super().rewrite_all([op for op in ready if not isinstance(op, Read)])
-            lines: dict[_Line, dict[int, list[Op]]] = defaultdict(lambda: defaultdict(list))
+            lines: dict[_Line, dict[int, list[Read]]] = defaultdict(lambda: defaultdict(list))
             for op in (op for op in ready if isinstance(op, Read)):
                 line, offset = self.place(op)
                 lines[line][offset].append(op)
@@ -93,9 +94,9 @@ class _Joiner(GridRewriter):
                 for window in self.windows(line, set(readers)):
                     self.read(line, window, [readers[offset] for offset in window])
 
-    def read(self, line: _Line, window: range, readers: Sequence[Sequence[Op]]) -> None:
+    def read(self, line: _Line, window: range, readers: Sequence[Sequence[Read]]) -> None:
         b, type = self.b, line.field.type
-        masks = dict.fromkeys(self.new[op.operands[2]] for own in readers for op in own)
+        masks = dict.fromkeys(self.new[op.mask] for own in readers for op in own if op.mask is not None)
         operands = [*self.address(line, window.start), reduce(ops.or_, masks)]
         (value,) = b.emit("read", operands, [Type(type.dtype, (len(window),) * (len(window) > 1))], unit=type.unit)
         for lane, own in enumerate(readers):

@@ -138,7 +138,7 @@ def _indices(body: Region) -> frozenset[Value]:
     inner = list(body.walk())
     pending = [index for op in inner if isinstance(op, Access) for index in op.index]
     own = {*body.args, *(result for op in inner for result in op.results)}
-    windows = {op.body.args[0]: op.operands[:2] for op in inner if isinstance(op, For) and own >= {*op.operands[:2]}}
+    windows = {op.counter: (op.start, op.stop) for op in body.find(For) if own >= {op.start, op.stop}}
     found = set()
     while pending:
         value = pending.pop()

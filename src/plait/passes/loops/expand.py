@@ -44,7 +44,7 @@ class _Expander(Rewriter):
         """For each allocation in a task, the memory that the task has set aside for it."""
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
-        if op in self.rooms:
+        if isinstance(op, Alloc) and op in self.rooms:
             return self.allocation(op, *operands)
         if isinstance(op, Portion):
             self.portion = op.on(operands)
@@ -64,10 +64,10 @@ class _Expander(Rewriter):
         self.growing = None
         return results
 
-    def allocation(self, op: Op, size: Value) -> Sequence[Value]:
+    def allocation(self, op: Alloc, size: Value) -> Sequence[Value]:
         """An inner loop starts often, so it calls the allocator only if the task's room is too small."""
         b, room = self.b, self.rooms[op]
-        if op.operands[0].constant is not None:
+        if op.size.constant is not None:
             return self.inline(op.body, room)
         fits = size <= Cpu.task_room
 

@@ -37,11 +37,11 @@ def simplify_induction(function: Function) -> Function:
     return _Induction(found).run(function) if found else function
 
 
-def _counters(facts: Facts, loop: Op) -> Iterator[_Counter]:
+def _counters(facts: Facts, loop: While) -> Iterator[_Counter]:
     """Those of which there is something to gain."""
     (body,) = loop.regions
     known = implied(body.results[0])
-    for slot, (arg, start, following) in enumerate(zip(body.args, loop.operands[1:], body.results[1:], strict=True)):
+    for slot, (arg, start, following) in enumerate(zip(loop.carried, loop.state, loop.following, strict=True)):
         if arg.type == Type(INT64) and (step := _distance(following, arg, known)):
             is_held_back = _distance(following, arg, {}) is None
             interval = _bounds(facts, arg, facts.interval(start), step, known)
