@@ -24,6 +24,7 @@ if _typing.TYPE_CHECKING:
         get_threads,
         grid,
         kernel,
+        prange,
         set_threads,
     )
     from plait.storage import Field, Tree, asfield, field, root
@@ -54,6 +55,7 @@ __all__ = [
     "matmul",
     "max",
     "min",
+    "prange",
     "prod",
     "random",
     "root",
@@ -78,6 +80,7 @@ _HOMES = {
         "get_threads",
         "grid",
         "kernel",
+        "prange",
         "set_threads",
     ),
     "storage": ("Field", "Tree", "_unpickle", "asfield", "field", "root"),

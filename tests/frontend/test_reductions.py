@@ -137,7 +137,8 @@ def test_updates_that_would_race_with_each_other_are_scatters(target):
 
 
 ORDINARY = ["i, j", "j, i", "2 * i + 1, 7 - j", "i + n, j - x.shape[0] + 8", "p + (1, 0)", "p * 2", "i * n, j"]
-SCATTERS = ["i, i", "i, 0", "i + j, j", "i // 2, j", "i + k, j", "i % 2, j", "i * j, j", "p // 2", "i - i, j"]
+ORDINARY += ["i + j, j", "3 * i % 8, j"]
+SCATTERS = ["i, i", "i, 0", "i + j, 0", "i // 2, j", "i + k, j", "i % 2, j", "i * j, j", "p // 2", "i - i, j"]
 
 
 @pytest.mark.parametrize("index", ORDINARY + SCATTERS)
@@ -146,14 +147,14 @@ def test_only_a_scatter_forbids_reading_its_field(interpreter, program, index):
         def f(x, out, n):
             for p in out:
                 i, j = p
-                for k in range(1):
+                for k in range(2):
                     x[{index}] += 1
                     out[i, j] = x[{index}]
     """)
     out = np.zeros((3, 3))
     if index in ORDINARY:
         pt.kernel(module.f)(np.zeros((8, 8)), out, 2)
-        assert (out == 1).all()
+        assert (out == 2).all()
     else:
         with pytest.raises(pt.CompileError, match="atomic"):
             pt.kernel(module.f)(np.zeros((8, 8)), out, 2)

@@ -201,7 +201,9 @@ class _Author(Statements):
         scattered = {field: rng.choice(["+=", "+=", "-=", "add", "max"]) for field in fields if field.is_tally}
         integers = [f for f in fields if f.dtype in INTEGERS and len(f.names) == 1 and not f.is_tally]
         if self.family == "scatters" and integers and self.chance(0.6):
-            scattered[rng.choice(integers)] = rng.choice(["+=", "-=", "|=", "&=", "^=", "add", "min", "max"])
+            scattered[rng.choice(integers)] = rng.choice(
+                ["+=", "-=", "*=", "|=", "&=", "^=", "min=", "max=", "add", "min", "max"]
+            )
         targets = [field for field in fields if field not in scattered and field.axes != [None]]
         count = rng.choice([1, 1, 2] if self.family in ("scalars", "vectors") else [0, 1])
         owned = dict.fromkeys(rng.sample(targets, max(min(count, len(targets) - 1), 0)))

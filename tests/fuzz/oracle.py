@@ -17,7 +17,6 @@ import numpy as np
 import plait as pt
 from plait.backend.cpu import pool, targets
 from plait.passes.core.tuning import Cpu
-from plait.passes.transforms import parallelise
 from tests.fuzz.ways import REFERENCE
 from tests.passes.watching import verifying
 
@@ -75,9 +74,8 @@ def _serve(pipe):
     # Cases are small, so scale down the sizes from which loops are cut into tasks and stores go around the caches.
     pool.set_grain(1)
     mock.patch.object(targets, "last_cache_bytes", lambda: 512).start()
-    mock.patch.multiple(parallelise, _SHORTEST=3, _SHORTEST_WITH_TOTALS=3).start()
     small = {"streamed_row": 16, "scatter_bytes": 2**17, "fewest_logged": 0, "least_records": 4}
-    small |= {"stage_rows": 16, "stage_row_bytes": 64}
+    small |= {"stage_rows": 16, "stage_row_bytes": 64, "shortest_range": 3, "shortest_total": 3}
     mock.patch.multiple(Cpu, **small, some_threads=2, many_threads=3).start()
     for number in itertools.count():
         source, ways = pipe.recv()

@@ -8,11 +8,6 @@ from tests.fuzz.fields import INTEGERS
 from tests.fuzz.scopes import Index, Place, Variable
 
 
-def _scattering(index, span):
-    """For a field that wraps. `x[i] += v` is no scatter, so it would race in a loop that goes round twice."""
-    return index.text if index.span.stop - index.span.start <= len(span) else f"(np.int64({index.text}) ^ 1)"
-
-
 def suite(head, lines):
     return [head, *(f"    {line}" for line in lines or ["pass"])]
 
@@ -236,14 +231,12 @@ class Statements(Expressions):
         start = f"{total.name} = {self.value(scope, field.dtype)}"
         return [start, *suite(f"for {name} in {cells}:", lines)], scope.plus(variables=[total])
 
-    def anywhere(self, scope, field, wrapped=lambda index, _: index.text, choose=None):
+    def anywhere(self, scope, field, choose=None):
         parts = []
         for axis, span in zip(field.axes, field.spans, strict=True):
             index = (choose or self.index)(scope, axis, span)
-            if field.boundary == "wrap":
-                parts.append(wrapped(index, span))
-            else:
-                parts.append(index.text if self.dares("index") else self.confined(index, span))
+            is_free = field.boundary == "wrap" or self.dares("index")
+            parts.append(index.text if is_free else self.confined(index, span))
         return ", ".join(parts)
 
     def far_flung(self, scope, axis, span):
@@ -253,18 +246,26 @@ class Statements(Expressions):
             return index
         return Index(f"(np.int64({index.text}) * 7919 ^ {scope.indices[-1].text})", range(-(2**63), 2**63))
 
-    def splat(self, scope, field, update):
+    def splat(self, scope, field, operator, value):
         """Updates of a few cells near one corner."""
         corner = [self.fresh("corner") for _ in field.axes]
         lines = []
         for name, axis, span in zip(corner, field.axes, field.spans, strict=True):
             index = self.far_flung(scope, axis, span)
-            text = _scattering(index, span) if field.boundary == "wrap" else self.confined(index, span[:-2])
+            text = index.text if field.boundary == "wrap" else self.confined(index, span[:-2])
             lines.append(f"{name} = {text}")
         for _ in range(self.rng.randint(2, 4)):
             cell = ", ".join(f"np.int64({name}) + {self.rng.randrange(3)}" for name in corner)
-            lines.append(f"{field.names[0]}[{cell}] {update}")
+            lines.append(self.update(f"{field.names[0]}[{cell}]", operator, value, field.cell))
         return lines
+
+    def update(self, cell, operator, value, shape):
+        """In one of its spellings. The operator may be `min=` or `max=`."""
+        if (name := operator[:-1]) not in ("min", "max"):
+            return f"{cell} {operator} {value}" if self.chance(0.6) else f"{cell} = {cell} {name} ({value})"
+        forms = [f"{cell} = np.{name}imum({value}, {cell})", f"{cell} = {name}({cell}, {value})"]
+        forms.append(f"if ({value}) {'<' if name == 'min' else '>'} {cell}: {cell} = {value}")
+        return forms[0] if shape else self.rng.choice(forms)
 
     def reduce(self, scope, _):
         if not scope.reductions:
@@ -282,14 +283,14 @@ class Statements(Expressions):
         if not scope.scattered:
             return None, scope
         field, operator = self.rng.choice(list(scope.scattered.items()))
-        name, index = field.names[0], self.anywhere(scope, field, _scattering, self.far_flung)
+        name, index = field.names[0], self.anywhere(scope, field, self.far_flung)
         shape = field.cell if operator.endswith("=") else ()
         if field.is_tally:
             value = cast(f"({self.observed(scope, 'int32', shape, 1)} & 7)", field.dtype, shape)
         else:
             value = self.observed(scope, field.dtype, shape, 1)
         if operator.endswith("=") and all(len(span) > 2 for span in field.spans) and self.chance(0.4):
-            return self.splat(scope, field, f"{operator} {value}"), scope
+            return self.splat(scope, field, operator, value), scope
         if operator.endswith("="):
-            return [f"{name}[{index}] {operator} {value}"], scope
+            return [self.update(f"{name}[{index}]", operator, value, shape)], scope
         return [f"pt.atomic_{operator}({name}, ({index}{', 0' * len(field.cell)},), {value})"], scope

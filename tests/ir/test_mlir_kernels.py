@@ -1,5 +1,6 @@
 """Whole kernels in MLIR: fields with their boundaries, loops, reductions and atomics."""
 
+import copy
 import signal
 
 import numpy as np
@@ -117,7 +118,7 @@ def test_what_cannot_run_still_verifies():
     x, y = pt.root.pointer("ij", 3).dense("ij", 4).place(np.float16, np.float64)
     swizzled = pt.field(pt.Layout((8, 8), (8, 1), swizzle=pt.layout.Swizzle(3, 0, 3)))
     assert "is_active" in verify(größe.inspect(x, y, target="interpreter").mlir)
-    assert "scf.parallel" in verify(größe.inspect(swizzled, swizzled, target="interpreter").mlir)
+    assert "scf.parallel" in verify(größe.inspect(swizzled, copy.copy(swizzled), target="interpreter").mlir)
 
 
 def test_composites_are_calls_of_their_definitions():

@@ -1,6 +1,7 @@
 """What the passes make of `range` loops: recurrences, ragged rows and running totals."""
 
 import re
+import textwrap
 
 import numpy as np
 import pytest
@@ -156,3 +157,60 @@ def test_a_serial_loop_runs_in_parallel_only_if_its_totals_are_free_of_order(fun
         np.testing.assert_array_equal(got, expected)
     report = kernel.inspect(*got, target="x86-64-v3").report
     assert ("SIMD lanes" in report) == (function in (counted, stored_too))
+
+
+PLANE = "for i in range(1, n - 1):\n  for j in range(1, n - 1): "
+PROMOTED = [
+    ((), "for i in range(n // 2): y[2 * i] = x[i]", "SIMD lanes"),
+    ((), "for i in range(n): y[n - 1 - i] = x[i]", "SIMD lanes"),
+    ((), "for i in range(k, n - 1, 2): y[i] = y[i + 1] + x[i]", "SIMD lanes"),
+    ((), "for i in range(k):\n  for j in range(n // k): y[i * (n // k) + j] += i", "the lanes go to the loop"),
+    ((3,), "for i in range(n): y[i] = 2 * x[i]", "SIMD lanes"),
+    ((3,), "for i in range(n):\n  for c in range(3): y[i, c] += x[i, 2 - c]", "SIMD lanes"),
+    ((4,), "for i in range(n): y[i] = 2 * x[i]", "tiles inside"),
+    ((40,), f"{PLANE}y[i, j] = x[i - 1, j] + x[i, j + 1]", "along axis 1"),
+    ((40,), f"{PLANE}y[j, i] += x[j, i]", "along axis 0"),
+    ((40,), f"{PLANE}y[i, j] += y[i, j - 1]", "parallel loop:"),
+    ((40,), "for i in range(n):\n  t = x[i, 0]\n  for j in range(i): y[i, j] -= t", "the lanes go to the loop"),
+    ((40,), f"t = 0\n{PLANE}t += x[i, j] * i\ny[0, 0] = t", "along axis 1"),
+]
+
+
+def function_of(program, body):
+    return program(f"def f(x, y, k):\n  n = len(x)\n{textwrap.indent(body, '  ')}").f
+
+
+def agrees(function, kernel, cell, k, *, shift=None):
+    got, expected = (np.random.default_rng(0).integers(0, 99, (81, *cell)) for _ in range(2))
+    for run, memory in (kernel, got), (function, expected):
+        run(memory[:40], memory[41 if shift is None else shift :][:40], k)
+    return np.array_equal(got, expected)
+
+
+@pytest.mark.parametrize(("cell", "body", "remark"), PROMOTED)
+def test_an_independent_outer_loop_runs_in_parallel(program, cell, body, remark):
+    kernel = pt.kernel(function := function_of(program, body))
+    assert agrees(function, kernel, cell, 2) and agrees(function, kernel, cell, 17, shift=1)
+    report = kernel.inspect(np.zeros((40, *cell), int), np.zeros((40, *cell), int), 2, target="x86-64-v3").report
+    outermost = report.split("\nsim.py")[0]
+    assert "runs as a parallel loop" in outermost and remark in outermost
+
+
+def test_a_dependence_that_turns_on_an_argument_is_tested_at_run_time(program):
+    kernel = pt.kernel(function := function_of(program, "for i in range(18): y[i + k] += y[i + 4]"))
+    assert all(agrees(function, kernel, (), k) for k in (0, 3, 4, 5, 21, 22))
+    assert "SIMD lanes" in kernel.inspect(np.zeros(40, int), np.zeros(40, int), 0).report
+
+
+@pytest.mark.parametrize(
+    ("body", "remark"),
+    [
+        ("for i in range(2, n): y[i] = y[i - 2]", r"`y\[i - 2\]` on line 4 may read what `y\[i\]` .* distance of 2"),
+        ("for i in range(n): y[x[i]] = i", r"through `y`, as `y\[x\[i\]\]` on line 4 may write"),
+        ("for i in range(n):\n  k = 3 * k % 7\n  y[i] = k", "through a variable"),
+        ("for i in range(n): print(x[i])", "the print on line 4"),
+    ],
+)
+def test_the_report_says_why_a_loop_stays_serial(program, body, remark):
+    report = pt.kernel(function_of(program, body)).inspect(np.zeros(40, int), np.zeros(40, int), 0).report
+    assert re.search(f"stays serial: .*{remark}", report)

@@ -8,19 +8,19 @@ from plait.ir.operations import If
 Known = Mapping[Value, bool]
 
 
-def implied(condition: Value) -> Known:
+def implied(condition: Value, outcome: bool = True) -> Known:
     """The truth of the values that a condition is made of, as far as it decides them."""
     known: dict[Value, bool] = {}
-    pending = [(condition, True)]
+    pending = [(condition, outcome)]
     while pending:
         value, truth = pending.pop()
         if value not in known:
             known[value] = truth
-            pending += _consequences(value, truth)
+            pending += consequences(value, truth)
     return known
 
 
-def _consequences(value: Value, truth: bool) -> list[tuple[Value, bool]]:
+def consequences(value: Value, truth: bool) -> list[tuple[Value, bool]]:
     match value.op, truth:
         case Op(name="not", operands=[operand]), _:
             return [(operand, not truth)]

@@ -10,12 +10,11 @@ integers, overflow                 Python's integers, and the checks that keep t
 lanes, places                      the elements of vectors, and the elements of fields
 overloads                          the operators that a named tuple defines
 merging, settling                  values that meet after a branch, or round a loop
-reductions, updates                values that meet across the iterations of a parallel loop
+reductions                         variables that meet across the iterations of a parallel loop
 builtins                           the table of the functions that a kernel may call
 emitter                            the builder that all of them append to
 """
 
-from plait.frontend.diagnostics import report
 from plait.frontend.guards import ARGUMENTS, FUNCTION, Guard, Path, Step, bits
 from plait.frontend.inputs import History
 from plait.frontend.language import (
@@ -27,7 +26,7 @@ from plait.frontend.language import (
     atomic_min,
     const_parameters,
     grid,
+    prange,
 )
-from plait.frontend.overflow import Outgrown
 from plait.frontend.source import Source, capture, remember
 from plait.frontend.translation import Operands, Translation, translate

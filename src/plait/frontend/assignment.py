@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from plait import ops
-from plait.frontend import arithmetic, comparisons, lanes, liveness, overloads, reductions, updates
+from plait.frontend import arithmetic, comparisons, lanes, liveness, overloads, reductions
 from plait.frontend.branching import choose
 from plait.frontend.conversion import as_num, as_scalar_index, constant_int, describe, stored
 from plait.frontend.diagnostics import Refusal, counted
@@ -51,13 +51,12 @@ def change(frame: Frame, target: ast.expr, operator: arithmetic.Operator | None,
 
     frame.at(target)
     if place := _place(frame, owner, keys):
-        if operator:
-            updates.update(place, operator, evaluated)
-            return
-        index, shape = place.index()
-        data = stored(evaluated(), place.field.dtype, shape, place.field.name)
-        frame.at(target)
-        ops.store(place.field, index, True, data)
+        field, (index, shape) = place.field, place.index()
+        value = operator(Num(ops.load(field, index)), evaluated()) if operator else evaluated()
+        data = stored(value, field.dtype, shape, field.name)
+        if not operator:
+            frame.at(target)
+        field.assign(index, data, augmented=bool(operator))
         return
     if name not in frame.locals:
         _refuse_outer(frame, root)

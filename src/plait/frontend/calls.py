@@ -16,7 +16,7 @@ from plait.frontend.diagnostics import Refusal
 from plait.frontend.emitter import emitter
 from plait.frontend.frame import FLAGS, RESULT, Closure, Context, End, Frame
 from plait.frontend.guards import Step
-from plait.frontend.language import Inlined, const_parameters
+from plait.frontend.language import Inlined, const_parameters, prange
 from plait.frontend.source import capture
 from plait.frontend.values import Builtin, Host, Method, Num, Super, Unusable
 from plait.ir import Site
@@ -42,6 +42,8 @@ def call(frame: Frame, function: Any, arguments: Sequence[Any], keywords: dict[s
             return _call_python(frame.context, function, arguments, keywords)
         case Host(object=Inlined()):
             return call(frame, inputs.attribute(function, "_function", "kernel"), arguments, keywords)
+        case Host(object=type(__name__="prange", __module__=module)) if module.startswith("numba."):
+            return call(frame, prange, arguments, keywords)
         case Host(object=type() as cls) if issubclass(cls, tuple) and hasattr(cls, "_fields"):
             return call(frame, inputs.attribute(function, "__new__", cls.__name__), [function, *arguments], keywords)
         case Host(object=type() as cls):

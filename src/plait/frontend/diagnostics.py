@@ -1,6 +1,5 @@
-"""The two ways in which a translation stops early, and how a message shows the user's line."""
+"""The two ways in which a translation stops early."""
 
-import os
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
@@ -25,32 +24,8 @@ class Restart(Exception):
         self.pins = frozenset(pins)
 
 
-def report(message: str, site: Site | None, hint: str = "") -> str:
-    """The message, then the marked line, then each call that led to it, then what to do."""
-    lines = [message]
-    lead = ""
-    while site:
-        text = site.text.lstrip()
-        indent = len(site.text) - len(text)
-        lines.append(f"  {lead}{_shortened(site.file)}:{site.line}, in {site.function}")
-        lines.append(f"    {text}")
-        lines.append(f"    {' ' * (site.start - indent)}{'^' * max(site.end - site.start, 1)}")
-        site, lead = site.caller, "called from "
-    if hint:
-        lines.append(f"  {hint}")
-    return "\n".join(lines)
-
-
 def counted(count: int, one: str, many: str = "") -> str:
     return f"{count} {one if count == 1 else many or one + 's'}"
-
-
-def _shortened(file: str) -> str:
-    try:
-        here = os.path.join(os.getcwd(), "")
-    except OSError:
-        return file
-    return file.removeprefix(here)
 
 
 def traced(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:

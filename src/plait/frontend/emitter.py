@@ -6,13 +6,14 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from plait import ops
 from plait._lightclass import lightclass
+from plait.analysis.numbering import Numbering
 from plait.frontend import limits
 from plait.frontend.diagnostics import Restart
 from plait.ir import Buffer, Builder, Op, Region, Site, Type, Value, types_of
@@ -30,25 +31,6 @@ _NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "floordiv": 1, "or": 0, "xor": 0}
 
 _current: ContextVar["Emitter"] = ContextVar("emitter")
 emitter: Callable[[], "Emitter"] = _current.get
-
-
-class LoopAxis(NamedTuple):
-    """`for variable in range(start, stop, step)`"""
-
-    variable: Value
-    start: Vector
-    stop: Vector
-    step: Vector
-
-
-@lightclass(frozen=False, eq=False)
-class ParallelLoop:
-    site: Site | None
-    depth: int
-    """The loops that are open in its body, itself included."""
-    axes: Sequence[LoopAxis]
-    updates: dict[Op, Any] = field(default_factory=dict)
-    """The accesses of the updates that are ordinary in this loop, each with its `collisions.Index`."""
 
 
 @lightclass
@@ -72,7 +54,9 @@ class Emitter(Builder):
     def __init__(self, pins: frozenset[Hashable], *, fastmath: bool) -> None:
         super().__init__()
         self.pins, self.fastmath = pins, fastmath
-        self.parallel_loops: list[ParallelLoop] = []
+        self.parallel_loops = 0
+        """How many are open."""
+        self.numbering = Numbering()
         self.nonnegative: set[Value] = set()
         self.spans: dict[Value, tuple[Value, Value]] = {}
         """The start and the stop of the range that each loop index comes from."""
@@ -101,15 +85,15 @@ class Emitter(Builder):
             _current.reset(token)
 
     @contextmanager
-    def looping(self, region: Region, pin: Unrolled | None = None) -> Iterator[int]:
-        """Append to the body of a run-time loop. Gives the number of loops that are then open."""
+    def looping(self, region: Region, pin: Unrolled | None = None) -> Iterator[None]:
+        """Append to the body of a run-time loop."""
         self._depth += 1
         self._depths.update(dict.fromkeys(region.args, self._depth))
         if pin:
             self.unrollable[self._depth] = pin
         try:
             with self.inside(region):
-                yield self._depth
+                yield
         finally:
             self.unrollable.pop(self._depth, None)
             self._depth -= 1
@@ -136,10 +120,6 @@ class Emitter(Builder):
     @property
     def is_in_loop(self) -> bool:
         return self._depth > 0
-
-    @property
-    def last(self) -> Op:
-        return self._open[-1].ops[-1]
 
     def _make(
         self,

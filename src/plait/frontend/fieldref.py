@@ -14,7 +14,7 @@ from plait.frontend.emitter import emitter
 from plait.frontend.promotion import INDEX
 from plait.frontend.values import NOTHING, Num
 from plait.ir import FieldParam, Type
-from plait.ops import INT64, Shape, TracedField, Vector
+from plait.ops import INT64, Shape, TracedField, Vector, broadcast
 from plait.storage import Field
 
 
@@ -104,3 +104,8 @@ class FieldRef(TracedField):
         if clip:
             self.require_whole("a store that drops what lies outside it")
         emitter().emit("store", (self.param, mask, value, *index), label=self.name, clip=clip, tile=tile)
+
+    def assign(self, index: Sequence[Vector], value: Vector, *, augmented: bool) -> None:
+        """The store of an assignment statement."""
+        operands = self.param, np.ones(value.shape, bool), value, *(broadcast(axis, value.shape) for axis in index)
+        emitter().emit("store", operands, label=self.name, augmented=augmented)

@@ -53,6 +53,8 @@ class Inputs:
         self._guards: list[Guard] = []
         self.decisions: list[Decision] = []
         self.fields: dict[Path, FieldRef] = {}
+        self.aliased: set[FieldParam] = set()
+        """The fields that are found at several paths."""
         self.numbers: dict[Path, Value] = {}
         self.examples: list[Any] = []
         """What the numbers are in the call that is being compiled."""
@@ -170,6 +172,7 @@ class Inputs:
         for other, first in self._arrays:
             if other is array:
                 self.guard(path, Step.IS, first)
+                self.aliased.add(self.fields[first].param)
                 return self.fields[first].named(name)
         field = _field_of(array, name)
         self._arrays.append((array, path))

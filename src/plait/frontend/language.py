@@ -1,4 +1,4 @@
-"""The names that have a meaning of their own in a kernel: `grid`, `Const` and the atomics."""
+"""The names that have a meaning of their own in a kernel: `grid`, `prange`, `Const` and the atomics."""
 
 import itertools
 import re
@@ -61,6 +61,11 @@ def grid(*axes: SupportsIndex | range | Sequence[SupportsIndex | range]) -> Iter
         listed = axes[0]
     ranges = [axis if isinstance(axis, range) else range(axis) for axis in listed]
     return iter(ranges[0]) if len(ranges) == 1 else itertools.product(*ranges)
+
+
+def prange(*bounds: SupportsIndex) -> range:
+    """`range` as a parallel loop. Outside a kernel it is `range`."""
+    return range(*bounds)
 
 
 def atomic_add(x: Any, q: Any, v: Any) -> Any:

@@ -22,7 +22,7 @@ from plait.analysis.magnitudes import Magnitudes, is_wide, limits
 from plait.analysis.polynomials import ZERO, Polynomial
 from plait.frontend.conversion import every
 from plait.frontend.emitter import emitter
-from plait.ir import Op, Region, Type, Value
+from plait.ir import Op, Outgrown, Region, Type, Value
 from plait.ops import FLOAT64, INT64, UINT64, DType, Vector
 
 _MARKS = ("exact", "mask", "wraps")
@@ -33,10 +33,6 @@ _LARGEST_TREE = 64
 """Further from a mask than this, an overflow raises. That keeps the time linear in the size of the function."""
 _SYMBOLS = {"add": "{} + {}", "sub": "{} - {}", "mul": "{} * {}", "floordiv": "{} // {}", "shl": "{} << {}"}
 _SYMBOLS |= {"neg": "-({})", "abs": "abs({})"}
-
-
-class Outgrown(Exception):
-    """The inputs of this call are too large for a translation that has left checks out. Nothing has run."""
 
 
 class Overflows(Exception):

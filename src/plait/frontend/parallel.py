@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from plait import ops
-from plait.frontend import liveness, merging, ranges, reductions, settling, updates
+from plait.frontend import liveness, merging, ranges, reductions, settling
 from plait.frontend.assignment import assign
 from plait.frontend.diagnostics import Refusal, counted
-from plait.frontend.emitter import LoopAxis, ParallelLoop, emitter
+from plait.frontend.emitter import emitter
 from plait.frontend.fieldref import FieldRef
 from plait.frontend.frame import NORMALLY, Frame
 from plait.frontend.merging import Slot
@@ -54,7 +54,7 @@ def parallel_loop(frame: Frame, node: ast.For, source: FieldRef | Grid) -> None:
         reducers = {name: share.reduction.reducer for name, share in reduced.items()}
         starts = {name: Share(reduced[name].reduction, _identity(reducers[name], forms[name])) for name in reduced}
         frame.names = entry | dict.fromkeys(private, UNASSIGNED) | starts
-        region, loop = _iteration(frame, node, box, len(axes))
+        region = _iteration(frame, node, box, len(axes))
         emitter().site = site
         _check_unchanged(frame, {name: value for name, value in shared.items() if name not in reduced})
         if untouched := [name for name in reduced if frame.names[name] is starts[name]]:
@@ -68,7 +68,6 @@ def parallel_loop(frame: Frame, node: ast.For, source: FieldRef | Grid) -> None:
     recalled.update({name: (forms[name], reducers[name]) for name in reduced})
     if isinstance(source, FieldRef) and (reduced or emitter().parallel_loops):
         source.require_whole("a reduction over it" if reduced else "an inner loop over it")
-    updates.check_scatters(region, loop, len(emitter().parallel_loops))
 
     with emitter().inside(region):
         region.results = emitter().values(
@@ -94,21 +93,16 @@ def parallel_loop(frame: Frame, node: ast.For, source: FieldRef | Grid) -> None:
     frame.context.run(frame, node.orelse)
 
 
-def _iteration(frame: Frame, node: ast.For, box: Sequence[Range], rank: int) -> tuple[Region, ParallelLoop]:
+def _iteration(frame: Frame, node: ast.For, box: Sequence[Range], rank: int) -> Region:
     region = emitter().region(*[Type(ops.INT64)] * len(box))
     frame.ends = NORMALLY
-    with frame.in_loop(node, parallel=True), emitter().looping(region) as depth:
+    with frame.in_loop(node, parallel=True), emitter().looping(region):
         indices = [ranges.index_at(axis, counter) for axis, counter in zip(box, region.args, strict=True)][:rank]
-        axes = [
-            LoopAxis(index.data, axis.start.data, axis.stop.data, axis.step.data)
-            for index, axis in zip(indices, box, strict=False)
-        ]
-        loop = ParallelLoop(frame.at(node.iter), depth, axes)
-        emitter().parallel_loops.append(loop)
+        emitter().parallel_loops += 1
         assign(frame, node.target, ranges.coordinate(indices) if isinstance(node.target, ast.Name) else indices)
         frame.context.run(frame, node.body)
-        emitter().parallel_loops.pop()
-    return region, loop
+        emitter().parallel_loops -= 1
+    return region
 
 
 def _identity(reducer: str | None, form: Slot) -> Num:

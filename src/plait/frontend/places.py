@@ -7,10 +7,11 @@ import numpy as np
 
 from plait import ops
 from plait._lightclass import lightclass
-from plait.frontend import affine, lanes, limits
+from plait.frontend import lanes, limits
 from plait.frontend.arithmetic import add, subtract
 from plait.frontend.conversion import as_index, as_scalar_index, constant_int, constant_slice
 from plait.frontend.diagnostics import Refusal, counted
+from plait.frontend.emitter import emitter
 from plait.frontend.fieldref import FieldRef
 from plait.frontend.values import Num
 from plait.ops import Shape, Vector
@@ -109,9 +110,11 @@ class Place:
         high = add(low, field.extent(axis))
         first, last = (low, high) if step > 0 else (subtract(high, 1), subtract(low, 1))
         first, last = entry.start or first, entry.stop or last
-        length = affine.constant_of(affine.combined(affine.terms(last.data), affine.terms(first.data), -1))
-        if length is None:
-            length = constant_int(subtract(last, first), "the length of a slice")
+        numbering = emitter().numbering
+        distance = numbering.form(numbering.of(emitter().value(last.data)) - numbering.of(emitter().value(first.data)))
+        length = (
+            distance.constant if distance.is_number else constant_int(subtract(last, first), "the length of a slice")
+        )
         if length * step < 0:
             hint = f"A negative index of an array never counts from its end: write {field.name}.shape[{axis}] - 1."
             raise Refusal(f"this slice of `{field.name}` ends before it starts", hint)

@@ -57,6 +57,10 @@ def make_grid(*axes: Any) -> Grid:
     return Grid(tuple(axis if isinstance(axis, Range) else make_range(axis) for axis in axes))
 
 
+def make_prange(first: Any, second: Any = None, step: Any = 1, /) -> Grid:
+    return Grid((make_range(first, second, step),))
+
+
 def box_of(field: FieldRef) -> Grid:
     axes = []
     for axis in range(field.ndim):

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Sequence
 from functools import partial
 
-from plait.frontend import liveness, loops, printing
+from plait.frontend import liveness, loops, printing, reductions
 from plait.frontend.arithmetic import Operator
 from plait.frontend.assignment import assign, change, check_owned
 from plait.frontend.branching import branch, choose, unless_left
@@ -36,6 +36,8 @@ def run(frame: Frame, block: Sequence[ast.stmt]) -> None:
 
 def _conditional(frame: Frame, node: ast.If, rest: Sequence[ast.stmt]) -> bool:
     """Says whether the rest of the block has been run too, as part of the only side that reaches it."""
+    if _keeps_extreme(frame, node):
+        return False
     test = condition(frame, node.test)
     frame.at(node.test)
     test = resolved(frame.context.inputs, test)
@@ -52,7 +54,7 @@ def _conditional(frame: Frame, node: ast.If, rest: Sequence[ast.stmt]) -> bool:
 
 def _execute(frame: Frame, node: ast.stmt) -> None:
     match node:
-        case ast.Assign(targets=[target]) if _reduces_extremes(frame, target, node.value):
+        case ast.Assign(targets=[target]) if _reduces(frame, target, node.value):
             pass
         case ast.Assign():
             value = evaluate(frame, node.value)
@@ -130,30 +132,65 @@ def _assert(frame: Frame, node: ast.Assert) -> None:
         frame.ends = frozenset()
 
 
-def _reduces_extremes(frame: Frame, target: ast.expr, value: ast.expr) -> bool:
-    """Translate `m = max(m, ...)`, or a tuple of such, if that is what this is and `m` is being reduced."""
+def _reduces(frame: Frame, target: ast.expr, value: ast.expr) -> bool:
+    """Translate `s = s + ...`, `m = max(m, ...)` or a tuple of such, if that is what this is and they are reduced."""
     pairs = [(target, value)]
     if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple) and len(target.elts) == len(value.elts):
         pairs = list(zip(target.elts, value.elts, strict=True))
-    updates = [update for pair in pairs if (update := _extreme(frame, *pair))]
+    updates = [steps for pair in pairs if _is_reduced(frame, pair[0]) and (steps := _steps(frame, *pair))]
     if len(updates) < len(pairs):
         return False
-    for (variable, call), (operator, operands) in zip(pairs, updates, strict=True):
-        for operand in operands:
-            frame.at(call)
+    for (variable, expression), steps in zip(pairs, updates, strict=True):
+        for operator, operand in steps:
+            frame.at(expression)
             change(frame, variable, operator, partial(evaluate, frame, operand))
     return True
 
 
-def _extreme(frame: Frame, target: ast.expr, value: ast.expr) -> tuple[Operator, list[ast.expr]] | None:
+def _is_reduced(frame: Frame, target: ast.expr) -> bool:
     root, _ = liveness.subscripted(target)
-    if not (isinstance(root, ast.Name) and isinstance(frame.names.get(root.id), Share) and isinstance(value, ast.Call)):
-        return None
-    others = [argument for argument in value.args if ast.unparse(argument) != ast.unparse(target)]
-    if value.keywords or not others or len(others) != len(value.args) - 1:
-        return None
-    function = evaluate(frame, value.func)
-    return next(((operator, others) for spelling, operator in EXTREMES if spelling is function), None)
+    return isinstance(root, ast.Name) and isinstance(frame.names.get(root.id), Share)
+
+
+def _steps(frame: Frame, target: ast.expr, value: ast.expr) -> list[tuple[Operator, ast.expr]] | None:
+    """The updates that lead from the target to the value: `+= a` and `-= b` for `a + s - b`."""
+    name, steps = ast.unparse(liveness.subscripted(target)[0]), list[tuple[Operator, ast.expr]]()
+
+    def has_target(node: ast.expr) -> bool:
+        return any(isinstance(part, ast.Name) and part.id == name for part in ast.walk(node))
+
+    while isinstance(value, ast.BinOp | ast.Call):
+        if isinstance(value, ast.BinOp):
+            is_right = has_target(value.right) and not isinstance(value.op, ast.Sub)
+            operator: Operator | None = BINARY[type(value.op)]
+            value, *others = (value.right, value.left) if is_right else (value.left, value.right)
+        elif value.keywords or len(value.args) < 2:
+            return None
+        else:
+            function = evaluate(frame, value.func)
+            operator = next((operator for spelling, operator in EXTREMES if spelling is function), None)
+            value, *others = sorted(value.args, key=lambda argument: not has_target(argument))
+        if operator is None:
+            return None
+        steps[:0] = ((operator, other) for other in others)
+    return steps if ast.unparse(value) == ast.unparse(target) else None
+
+
+def _keeps_extreme(frame: Frame, node: ast.If) -> bool:
+    """Translate `if v > m: m = v` or its mirror, if that is what this is and `m` is reduced."""
+    match node:
+        case ast.If(
+            test=ast.Compare(left=left, ops=[ast.Lt() | ast.LtE() | ast.Gt() | ast.GtE() as op], comparators=[right]),
+            body=[ast.Assign(targets=[target], value=value)],
+            orelse=[],
+        ) if _is_reduced(frame, target):
+            ordered = [*map(ast.unparse, (left, right) if isinstance(op, ast.Lt | ast.LtE) else (right, left))]
+            for operator, pair in ((reductions.greatest, (target, value)), (reductions.least, (value, target))):
+                if ordered == [*map(ast.unparse, pair)]:
+                    frame.at(node.test)
+                    change(frame, target, operator, partial(evaluate, frame, value))
+                    return True
+    return False
 
 
 def _grows_list(frame: Frame, call: ast.Call) -> bool:

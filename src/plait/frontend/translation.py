@@ -9,7 +9,7 @@ import numpy as np
 from plait.errors import CompileError
 from plait.frontend import calls, merging, statements
 from plait.frontend.conversion import as_num, describe, is_numeric
-from plait.frontend.diagnostics import Refusal, Restart, report
+from plait.frontend.diagnostics import Refusal, Restart
 from plait.frontend.emitter import Emitter
 from plait.frontend.frame import Context
 from plait.frontend.guards import ARGUMENTS, FUNCTION, Decision, Guard, Path
@@ -18,9 +18,10 @@ from plait.frontend.language import const_parameters
 from plait.frontend.overflow import Overflows, check_overflows
 from plait.frontend.properties import check_snapshots
 from plait.frontend.values import Host, rebuilt
-from plait.ir import Fault, Function, Region, Site
+from plait.ir import Fault, Function, Region, Site, report
 from plait.ir.operations import Access
 from plait.ops import Vector
+from plait.races import Overlaps, Race, classify_accesses
 from plait.storage import Field
 
 Operands: TypeAlias = tuple[Sequence[Field], Sequence[Any]]
@@ -37,6 +38,7 @@ class Translation(NamedTuple):
     """Where each of its run-time values is found."""
     writes: dict[int, tuple[str, Site | None]]
     """For the position of each field that it writes, the name and place of the first write."""
+    overlaps: Overlaps
     returned: Any
     """What the kernel returns: None, the position of one of the function's results, or a tuple of such."""
 
@@ -58,15 +60,17 @@ def translate(
             if history.folds and not all(path.is_argument for path in inputs.numbers):
                 history.folds = False  # one has changed, so the others are likely to
                 continue
-            return translation, ([field.example for field in inputs.fields.values()], inputs.examples)
+            operands = [field.example for field in inputs.fields.values()], inputs.examples
+            classify_accesses(translation.function, *operands, inputs.aliased)
+            return translation, operands
         except Restart as restart:
             assert not restart.pins <= pins, "a restart must pin something new"
             pins |= restart.pins
         except Overflows as overflow:
             history.keep_constant(overflow.inputs)
             pins |= overflow.inputs
-        except Refusal as refusal:
-            error = _fault(refusal, emitter)
+        except (Refusal, Race) as refusal:
+            error = refusal if isinstance(refusal, Race) else _fault(refusal, emitter)
             # An integer that is left to run time can hide what is plain once it is known, such as a slice's length.
             integers = {path for path, value in inputs.numbers.items() if value.dtype.kind in "iu"}
             if first_error or not integers:
@@ -111,6 +115,7 @@ def _translate(context: Context, emitter: Emitter, arguments: Sequence[Any]) -> 
         tuple(inputs.fields),
         tuple(inputs.numbers),
         writes,
+        Overlaps(compiled),
         returned,
     )
 

@@ -1,4 +1,6 @@
-"""How a running function reports that it failed."""
+"""How a function reports that it failed, and how a message shows the user's line."""
+
+import os
 
 from plait.ir.nodes import Site
 
@@ -10,3 +12,31 @@ class Fault(Exception):
         super().__init__(error, site)
         self.error = error
         self.site = site
+
+
+class Outgrown(Exception):
+    """The inputs of this call break a premise of the function, which must be translated again. Nothing has run."""
+
+
+def report(message: str, site: Site | None, hint: str = "") -> str:
+    """The message, then the marked line, then each call that led to it, then what to do."""
+    lines = [message]
+    lead = ""
+    while site:
+        text = site.text.lstrip()
+        indent = len(site.text) - len(text)
+        lines.append(f"  {lead}{_shortened(site.file)}:{site.line}, in {site.function}")
+        lines.append(f"    {text}")
+        lines.append(f"    {' ' * (site.start - indent)}{'^' * max(site.end - site.start, 1)}")
+        site, lead = site.caller, "called from "
+    if hint:
+        lines.append(f"  {hint}")
+    return "\n".join(lines)
+
+
+def _shortened(file: str) -> str:
+    try:
+        here = os.path.join(os.getcwd(), "")
+    except OSError:
+        return file
+    return file.removeprefix(here)

@@ -7,6 +7,7 @@ from itertools import product
 import numpy as np
 
 from plait import ops
+from plait.ir.detector import Detector
 from plait.ir.faults import Fault
 from plait.ir.nodes import Function, Op, Region, Value
 from plait.ir.operations import (
@@ -35,7 +36,7 @@ Index = tuple[int, ...]
 
 
 def interpret(function: Function, fields: Sequence[Field], values: Sequence[Vector]) -> list[Vector]:
-    """The function's results, or a `Fault`."""
+    """The function's results, or a `Fault`, which may be for a race."""
     body = function.body
     args = [np.asarray(value, arg.dtype)[()] for arg, value in zip(body.args, values, strict=True)]
     return _Interpreter(dict(zip(function.fields, fields, strict=True))).run(body, args)
@@ -44,15 +45,30 @@ def interpret(function: Function, fields: Sequence[Field], values: Sequence[Vect
 class _Interpreter:
     def __init__(self, fields: dict[Value, Field]) -> None:
         self.known: dict[Value, Vector] = dict(fields)
-        self.deferred: list[tuple[Field, Index, int | None]] | None = None
-        """What the parallel loops around have deactivated; None outside any."""
+        self.detector: Detector | None = None
+        """That of the outermost parallel loop, while one runs."""
+        self.deferred: list[tuple[Field, Index, int | None]] = []
+        """What that loop has deactivated."""
 
     def run(self, region: Region, args: Iterable[Vector] = ()) -> list[Vector]:
-        known = self.known
+        known, detector = self.known, self.detector
         known.update(zip(region.args, args, strict=True))
         for op in region.ops:
-            known.update(zip(op.results, self.step(op, [known[value] for value in op.operands]), strict=True))
+            try:
+                if detector:
+                    detector.before(op)
+                known.update(zip(op.results, self.step(op, [known[value] for value in op.operands]), strict=True))
+            except (IndexError, MemoryError) as error:
+                raise Fault(error, op.site) from None
+            if detector:
+                detector.after(op)
         return [known[value] for value in region.results]
+
+    def iterate(self, loop: Op, args: Iterable[Vector]) -> list[Vector]:
+        results = self.run(loop.body, args)
+        if self.detector:
+            self.detector.use(loop.body.results)
+        return results
 
     def step(self, op: Op, operands: list[Vector]) -> Sequence[Vector]:
         match op:
@@ -65,11 +81,10 @@ class _Interpreter:
             case Bound():
                 (field,) = operands
                 return [np.int64((field.shape if op.name == "extent" else field.origin)[op.axis])]
-            case Access() | Topology():
-                try:
-                    return self.access(op, *operands) if isinstance(op, Access) else self.topology(op, *operands)
-                except (IndexError, MemoryError) as error:
-                    raise Fault(error, op.site) from None
+            case Access():
+                return self.access(op, *operands)
+            case Topology():
+                return self.topology(op, *operands)
             case Check():
                 if not operands[0]:
                     raise Fault(op.error(*operands[1:]), op.site)
@@ -82,16 +97,16 @@ class _Interpreter:
             case For():
                 start, stop, *state = operands
                 for i in range(start, stop):
-                    state = self.run(op.body, [np.int64(i), *state])
+                    state = self.iterate(op, [np.int64(i), *state])
                 return state
             case While():
                 condition, *state = operands
                 while condition:
-                    condition, *state = self.run(op.body, state)
+                    condition, *state = self.iterate(op, state)
                 return state
             case Parallel():
                 bounds = [int(bound) for bound in operands]
-                return self.outermost(op, bounds) if self.deferred is None else self.parallel(op, bounds)
+                return self.parallel(op, bounds, self.detector) if self.detector else self.outermost(op, bounds)
         return [ops.PRIMITIVES[op.name].evaluate(operands, op.results[0].dtype)]
 
     def access(self, op: Access, field: Field, mask: Vector, value: Vector, *rest: Vector) -> list[Vector]:
@@ -139,21 +154,21 @@ class _Interpreter:
                 return [np.int64(field.append(prefix, field._background))]
             case "activate":
                 field.activate(index, level)
-            case _ if self.deferred is None:
+            case _ if self.detector is None:
                 field.deactivate(index, level)
             case _:
                 self.deferred.append((field, index, level))
         return []
 
     def outermost(self, op: Parallel, bounds: list[int]) -> list[Vector]:
-        deferred = self.deferred = []
-        results = self.parallel(op, bounds)
-        self.deferred = None
-        for field, index, level in deferred:
+        self.detector, self.deferred = Detector(self.known, op), []
+        results = self.parallel(op, bounds, self.detector)
+        self.detector = None
+        for field, index, level in self.deferred:
             field.deactivate(index, level)
         return results
 
-    def parallel(self, op: Parallel, bounds: list[int]) -> list[Vector]:
+    def parallel(self, op: Parallel, bounds: list[int], detector: Detector) -> list[Vector]:
         rank = op.rank
         starts = bounds[:rank]
         cells: Iterable[Index]
@@ -162,9 +177,11 @@ class _Interpreter:
         else:
             cells = product(*map(range, starts, bounds[rank:]))
         leaves: list[dict[Index, Vector]] = [{} for _ in op.results]
-        for cell in cells:
-            for tree, value in zip(leaves, self.run(op.body, map(np.int64, cell)), strict=True):
-                tree[tuple(i - start for i, start in zip(cell, starts, strict=True))] = value
+        with detector.running() as log:
+            for cell in cells:
+                log.iteration = cell
+                for tree, value in zip(leaves, self.iterate(op, map(np.int64, cell)), strict=True):
+                    tree[tuple(i - start for i, start in zip(cell, starts, strict=True))] = value
         return [
             _even_odd(ops.PRIMITIVES[reducer], tree, rank)
             if tree

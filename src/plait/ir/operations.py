@@ -120,6 +120,8 @@ class Load(Access, names="load", effect=Effect.READ):
 class Store(Access, names="store"):
     """`ops.store`"""
 
+    augmented: bool = False
+    """Whether the source has `+=` or the like."""
     exclusive: bool = False
     """Whether no other iteration writes the cells of its loop's box."""
 

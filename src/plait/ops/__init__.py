@@ -2,7 +2,7 @@
 
 from plait.ops.composites import CompositeFunction, composite
 from plait.ops.control import check, repeat, when
-from plait.ops.memory import load, store
+from plait.ops.memory import load, locate, store
 from plait.ops.primitive import BOOL, FLOAT32, FLOAT64, INT32, INT64, PRIMITIVES, UINT32, UINT64, Primitive, kind
 from plait.ops.reducers import even_odd, identity
 from plait.ops.structure import broadcast, rearrange, shuffle, stack

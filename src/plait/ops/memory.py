@@ -56,9 +56,17 @@ def store(
     if isinstance(field, TracedField):
         field.store(index, mask, value, clip=clip, tile=tile)
         return
-    at, mask, _ = _resolve(field, index, mask, clip, "wrap" if field._type.boundary == "wrap" else "error", name)
+    at, mask = locate(field, index, mask, clip=clip, is_write=True, name=name)
     if mask.any():
         field._set(tuple(axis[mask] for axis in at), value[mask])
+
+
+def locate(
+    field: Field, index: Sequence[Vector], mask: Vector, *, clip: bool, is_write: bool, name: str
+) -> tuple[list[NDArray[Any]], NDArray[np.bool_]]:
+    """An access's positions from the origin, and which of them it reaches in memory."""
+    boundary = field._type.boundary
+    return _resolve(field, index, mask, clip, "error" if is_write and boundary != "wrap" else boundary, name)[:2]
 
 
 def _regular(mask: Vector, value: Vector, dtype: DType, index: Sequence[Vector]) -> list[Vector]:

@@ -21,8 +21,8 @@ from plait._lightclass import lightclass
 from plait.backend.cpu.calls import WORD, Call
 from plait.backend.cpu.pool import ready_pool
 from plait.backend.cpu.program import Program
-from plait.frontend import ARGUMENTS, FUNCTION, Guard, Operands, Outgrown, Path, Step, Translation, bits
-from plait.ir import Fault
+from plait.frontend import ARGUMENTS, FUNCTION, Guard, Operands, Path, Step, Translation, bits
+from plait.ir import Fault, Outgrown
 from plait.runtime import launcher, targets
 from plait.runtime.launcher import MOST_REGISTERS, GuardProgram, Native, offset_of
 from plait.runtime.specialisation import user_error
@@ -75,6 +75,7 @@ def guard_program(
         writer.guard(guard)
     writer.setting(target)
     writer.numbers(values)
+    writer.spans()
     if not is_on_cpu:
         writer.streams()
     locks = writer.locks()
@@ -132,6 +133,10 @@ class _Assembler:
             packed *= extent or 0
         self._constants.append(form)
         self._steps.extend((launcher.OPCODES[Native.ARRAY], self._word(a), form.buffer_info()[0], place, 0))
+
+    def require_apart(self, *spans: "array[int]") -> None:
+        self._constants += spans
+        self._steps.extend((launcher.OPCODES[Native.APART], *(span.buffer_info()[0] for span in spans), 0, 0))
 
     def finish(self, entry: int, finish: Callable[..., Any], returns: Any) -> GuardProgram:
         """End with a call of the kernel at `entry`, which `returns` None, a scalar of that dtype, or else `...`.
@@ -248,6 +253,18 @@ class _Writer:
                 self.code.require(Native.INTEGER, self.find(path), place=place)
             else:
                 self.code.require(Native.SCALAR, self.find(path), place=place, size=len(bits(value)))
+
+    def spans(self) -> None:
+        """No two fields that could make a race lie in the same stretch of memory."""
+        spans = []
+        for field, place in zip(self.translation.function.fields, self.code.program.frame.fields, strict=False):
+            type = field.type
+            axes, size = (
+                (type.rank, type.dtype.itemsize) if type.block.size is None else (0, type.block.size * type.unit)
+            )
+            spans.append(array("q", (place, axes, type.unit, 0 if 0 in type.extents else size)))
+        for a, b in self.translation.overlaps.pairs():
+            self.code.require_apart(spans[a], spans[b])
 
     def streams(self) -> None:
         """No field is another stream's, for which a call would have to wait."""

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, overload
 
 from plait._floatmode import default_float_mode
-from plait.frontend import History, Inlined, Operands, Outgrown, capture, remember, translate
-from plait.ir import Fault
+from plait.frontend import History, Inlined, Operands, capture, remember, translate
+from plait.ir import Fault, Outgrown
 from plait.runtime import targets, transport
 from plait.runtime.inspection import Inspection
 from plait.runtime.specialisation import Specialisation, user_error
@@ -68,7 +68,7 @@ class Kernel(Inlined):
             del error  # or its traceback would keep the arguments alive in a cycle
 
     def _retry(self, outgrown: Specialisation, /, *args: Any, **kwargs: Any) -> Any:
-        """Replace a specialisation that has left out checks for overflow by one that suits these arguments too."""
+        """Replace a specialisation whose premise has failed by one that suits these arguments too."""
         with targets.compiling:
             self._specialisations = tuple(other for other in self._specialisations if other is not outgrown)
             self._programs, self.__call__ = {}, self._call

@@ -34,6 +34,7 @@ declare i64 @llvm.abs.i64(i64, i1)
 %Step = type { i64, i64, i64, i64, i64 }        ; kind, two operands, a place in the block, a size
 %Form = type { ptr, i64, i64, i64 }             ; dtype, log2 of its size, rank, whether it is written; then the axes
 %Axis = type { i64, i64, i64, i64, i64 }        ; which, least and most extent, its stride, or else the least one
+%Span = type { i64, i64, i64, i64 }             ; a field's place, the axes with strides, their unit, the bytes beyond
 %State = type { ptr, ptr, i64, i64 }            ; registers, block, the registers in use, the locks held
 %Array = type { ptr, i32, ptr, ptr, ptr, ptr, i32 }  ; NumPy's, after the head: data, nd, shape, strides, base, dtype, flags
 
@@ -166,7 +167,8 @@ fetch:
     i64 $type, label %type            i64 $equal, label %equal      i64 $lacks, label %lacks
     i64 $flag, label %flag            i64 $integer, label %integer  i64 $scalar, label %scalar
     i64 $words, label %words          i64 $array, label %array      i64 $lock, label %lock
-    i64 $holds, label %member_is      i64 $same_bits, label %same_bits  i64 $run, label %fits
+    i64 $holds, label %member_is      i64 $same_bits, label %same_bits  i64 $apart, label %apart
+    i64 $run, label %fits
   ]
 attribute:
   %member = call ptr @PyObject_GetAttr(ptr %a, ptr %b)
@@ -252,6 +254,17 @@ unbox:
 array:
   %array.holds = call i1 @read_array(ptr %a, ptr %b, ptr %place)
   br label %judge
+apart:
+  %a.span = call { i64, i64 } @span(ptr %a, ptr %block)
+  %b.span = call { i64, i64 } @span(ptr %b, ptr %block)
+  %a.low = extractvalue { i64, i64 } %a.span, 0
+  %a.high = extractvalue { i64, i64 } %a.span, 1
+  %b.low = extractvalue { i64, i64 } %b.span, 0
+  %b.high = extractvalue { i64, i64 } %b.span, 1
+  %a.is_first = icmp sle i64 %a.high, %b.low
+  %b.is_first = icmp sle i64 %b.high, %a.low
+  %apart.holds = or i1 %a.is_first, %b.is_first
+  br label %judge
 lock:
   %taken = call ptr @PyObject_CallNoArgs(ptr %a)
   %interrupted = icmp eq ptr %taken, null
@@ -269,7 +282,8 @@ judge:
   %holds = phi i1 [ %keep.holds, %keep ], [ %is.holds, %is ], [ %is_not.holds, %is_not ], [ %below.holds, %below ],
                   [ %type.holds, %type ], [ %equal.holds, %equal ], [ %lacks.holds, %lacks ], [ %flag.holds, %flag ],
                   [ %integer.holds, %integer ], [ true, %scalar ], [ true, %unbox ], [ %same_bits.holds, %same_bits ],
-                  [ %array.holds, %array ], [ true, %hold ], [ %member_is.holds, %member_is ]
+                  [ %array.holds, %array ], [ true, %hold ], [ %member_is.holds, %member_is ],
+                  [ %apart.holds, %apart ]
   br i1 %holds, label %fetch, label %missed
 missed:
   ret i32 0
@@ -277,6 +291,46 @@ fits:
   ret i32 1
 raised:
   ret i32 -1
+}
+
+; The addresses between which a field lies, as `storage.span` gives them.
+define internal { i64, i64 } @span(ptr %span.at, ptr %block) {
+entry:
+  %span = load %Span, ptr %span.at
+  %place = extractvalue %Span %span, 0
+  %axes = extractvalue %Span %span, 1
+  %unit = extractvalue %Span %span, 2
+  %size = extractvalue %Span %span, 3
+  %words = getelementptr i64, ptr %block, i64 %place
+  %data = load i64, ptr %words
+  %end = add i64 %data, %size
+  br label %next
+next:
+  %axis = phi i64 [ 0, %entry ], [ %following, %widen ]
+  %low = phi i64 [ %data, %entry ], [ %lower, %widen ]
+  %high = phi i64 [ %end, %entry ], [ %higher, %widen ]
+  %more = icmp slt i64 %axis, %axes
+  br i1 %more, label %widen, label %done
+widen:
+  %its.words = getelementptr [$axis_words x i64], ptr %words, i64 %axis
+  %extent.at = getelementptr i64, ptr %its.words, i64 $word_extent
+  %stride.at = getelementptr i64, ptr %its.words, i64 $word_stride
+  %extent = load i64, ptr %extent.at
+  %stride = load i64, ptr %stride.at
+  %last = sub i64 %extent, 1
+  %step = mul i64 %stride, %unit
+  %reach = mul i64 %last, %step
+  %sign = ashr i64 %reach, 63
+  %down = and i64 %reach, %sign
+  %up = sub i64 %reach, %down
+  %lower = add i64 %low, %down
+  %higher = add i64 %high, %up
+  %following = add i64 %axis, 1
+  br label %next
+done:
+  %first = insertvalue { i64, i64 } poison, i64 %low, 0
+  %both = insertvalue { i64, i64 } %first, i64 %high, 1
+  ret { i64, i64 } %both
 }
 
 ; Whether two objects, or nulls, are one, or else are of one type and equal.

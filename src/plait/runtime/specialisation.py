@@ -6,8 +6,8 @@ from contextlib import ExitStack
 from functools import cached_property
 from typing import Any
 
-from plait.frontend import ARGUMENTS, FUNCTION, Operands, Path, Translation, bits, report
-from plait.ir import Fault
+from plait.frontend import ARGUMENTS, FUNCTION, Operands, Path, Translation, bits
+from plait.ir import Fault, report
 from plait.runtime import targets
 from plait.storage import Field, asfield, note_write
 
@@ -37,6 +37,7 @@ class Specialisation:
                 fields[position]._check_writable(name)
             except ValueError as error:
                 raise Fault(error, site) from None
+        self.translation.overlaps.check(fields, values)
         for position in self.translation.writes:
             note_write(fields[position])
         if self._sparse:

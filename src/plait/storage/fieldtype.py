@@ -130,6 +130,11 @@ class FieldType:
         return bool(self.hops)
 
     @property
+    def is_strided(self) -> bool:
+        """Whether each axis has one distance in memory between all neighbours."""
+        return not self.hops and not self.swizzle and all(digit.size is None for digit in self.block.digits)
+
+    @property
     def block_shape(self) -> tuple[int, ...]:
         """The extents of a sparse field's leaf blocks."""
         above = [digit for hop in self.hops for digit in hop.digits]

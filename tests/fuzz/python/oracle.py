@@ -14,7 +14,7 @@ from unittest import mock
 import numpy as np
 
 import plait as pt
-from plait.passes.transforms import parallelise
+from plait.passes.core.tuning import Cpu
 from tests.fuzz.python import departures
 from tests.fuzz.python.departures import Array, Undecided
 from tests.fuzz.python.programs import HEADER, generate
@@ -32,7 +32,7 @@ def check(seed, tally: Counter):
     with (
         tempfile.TemporaryDirectory() as folder,
         mock.patch.dict(os.environ, settings),
-        mock.patch.multiple(parallelise, _SHORTEST=3, _SHORTEST_WITH_TOTALS=3),
+        mock.patch.multiple(Cpu, shortest_range=3, shortest_total=3),
         verifying(),
         np.errstate(all="ignore"),
         warnings.catch_warnings(action="ignore"),

@@ -38,6 +38,7 @@ _TABLE: dict[Any, Translate] = {
     **reshaping.TABLE,
     **totals.TABLE,
     language.grid: ranges.make_grid,
+    language.prange: ranges.make_prange,
 }
 
 EXTREMES = (

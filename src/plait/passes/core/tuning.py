@@ -52,6 +52,14 @@ class Cpu:
     task_room = 16384  # softmax
     """The bytes that a task sets aside for an allocation whose size is not a constant."""
 
+    # `range` loops that become parallel, also on a GPU
+    shortest_range = 16  # ported
+    """The fewest iterations."""
+    shortest_total = 128  # ported
+    """The same with a total, which takes long to fold."""
+    widest_step = 4  # ported
+    """Lanes that lie so many elements apart still move in whole registers."""
+
     # Scalar replacement
     held_cells = 32  # ported
     """Of one field."""

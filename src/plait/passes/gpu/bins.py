@@ -33,11 +33,12 @@ def copy_bins(function: Function) -> Function:
 
 
 def _only_target(loop: Op) -> Scatter | Atomic | None:
-    """One of a loop's scatters, if all are into one field, in a type that shared memory has atomics for."""
+    """One of a loop's scatters, if all are into one field, in a way that shared memory has atomics for."""
     updates = [op for op in accesses(loop.body) if isinstance(op, (Scatter, Atomic))]
     if loop.results or not is_light(loop.body) or len({op.buffer for op in updates}) != 1:
         return None
-    return updates[0] if updates[0].buffer.type.dtype.itemsize >= 4 else None
+    dtype, reducer = updates[0].buffer.type.dtype, updates[0].reducer
+    return updates[0] if dtype.itemsize >= 4 and (reducer == "add" if dtype.kind == "f" else reducer != "mul") else None
 
 
 class _Copier(Rewriter):

@@ -100,7 +100,7 @@ def atomic_update(
     b: Folder, address: Address, unit: int, reducer: str, value: Value, expected: Value, guess: Vector = None
 ) -> Value:
     """Gives the old value. A right `guess` at it saves a turn, where the machine has only a swap."""
-    if reducer == "cas" or value.dtype.kind in "iu":
+    if reducer == "cas" or (value.dtype.kind in "iu" and reducer != "mul"):
         return _exchange(b, address, unit, reducer, value, expected)
     first = b.value(value.dtype.type(0)) if guess is None else guess
     return _swap(b, address, unit, lambda old: ops.PRIMITIVES[reducer](old, value), first)

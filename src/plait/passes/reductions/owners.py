@@ -1,70 +1,62 @@
-"""Which iterations of a loop can meet in a cell, as far as the form of their indices tells."""
+"""Which iterations of a loop that scatters can meet in a cell, and whether its lanes go to regular places."""
 
-from collections.abc import Container, Iterator
-from typing import NamedTuple
+from collections.abc import Hashable, Iterator
+from itertools import combinations_with_replacement
 
 import numpy as np
 
+from plait.analysis.dependence import Dependence
 from plait.analysis.divergence import varying_values
-from plait.ir import Buffer, Value
+from plait.analysis.nests import Nest, Reference, hull
 from plait.ir.machine import Planned
 from plait.ir.operations import Scatter
 from plait.passes.reductions.scattering import Scattering, is_shared
 
 _LARGEST = 2**8
 """Of the constants in an index, and of how far apart iterations that meet may be."""
+_MOST_GROUPS = 8
+"""Scatters whose indices differ by constants are a group. Each pair of groups takes a test."""
 
 _SUMS = ("add", "sub", "neg", "assume")
 _BOUNDS = ("floordiv", "mod", "shr", "and", "minimum", "maximum")
 _SCALES = ("mul", "shl")
 
 
-class _Index(NamedTuple):
-    """`(factor * i + sum(sign * value for sign, value in fixed) + shift) // divisor`, for a loop's index `i`."""
+class Owners:
+    """The dependences between a loop's shared scatters."""
 
-    factor: int = 0
-    fixed: tuple[tuple[int, Value], ...] = ()
-    shift: int = 0
-    divisor: int = 1
+    def __init__(self, loop: Scattering) -> None:
+        self.loop, nest = loop, Nest(loop.op)
+        self.dependences: list[Dependence] = []
+        for target in loop.targets:
+            references = nest.references([scatter for scatter in loop.scatters if scatter.buffer is target])
+            groups: dict[Hashable, list[Reference]] = {}
+            for each in references:
+                groups.setdefault(tuple(at and at.form.terms for at in each.coordinates), []).append(each)
+            hulls = list(map(hull, groups.values() if len(groups) <= _MOST_GROUPS else [references]))
+            self.dependences += (Dependence(nest, a, b) for a, b in combinations_with_replacement(hulls, 2))
 
-    def times(self, number: int) -> "_Index":
-        return _Index(self.factor * number, tuple((sign * number, v) for sign, v in self.fixed), self.shift * number)
-
-    def plus(self, other: "_Index") -> "_Index":
-        return _Index(self.factor + other.factor, self.fixed + other.fixed, self.shift + other.shift)
-
-
-def reach(loop: Scattering, axis: int) -> int | None:
-    """How far apart along an axis two iterations that update one cell may be. None if that is unknown, or far."""
-    reaches = []
-    for target in loop.targets:
-        shifts = ((indices[0], [index.shift for index in indices]) for indices in _along(loop, target, axis))
-        own = ((max(ends) - min(ends) + first.divisor - 1) // abs(first.factor) for first, ends in shifts)
-        reaches.append(min(own, default=_LARGEST))
-    return max(reaches) if max(reaches) < _LARGEST else None
-
-
-def meeting_axes(loop: Scattering) -> list[int] | None:
-    """The axes along which the blocks of a sparse loop may update one cell, if only adjacent ones may."""
-    if (field := loop.op.sparse) is None:
-        return None
-
-    def is_owner(target: Buffer, axis: int, side: int) -> bool:
-        origin = field.type.origin[axis] or 0
-        return side >= (field.type.extents[axis] or 0) or any(
-            (first.factor, first.fixed, side % first.divisor) == (1, (), 0)
-            and (origin + first.shift) % first.divisor == 0
-            and all(index == first for index in others)
-            for first, *others in _along(loop, target, axis)
-        )
-
-    axes = []
-    for axis, side in enumerate(field.type.block_shape):
-        if (distance := reach(loop, axis)) != 0 and not all(is_owner(target, axis, side) for target in loop.targets):
-            if distance is None or distance > side:
+    def reach(self, axis: int) -> int | None:
+        """How far apart along an axis two iterations that update one cell may be. None if that is unknown, or far."""
+        reach = 0
+        for found in self.dependences:
+            low, high = found.distances(axis)
+            if low is None or high is None or (reach := max(reach, -low, high)) >= _LARGEST:
                 return None
-            axes.append(axis)
-    return axes
+        return reach
+
+    def meeting_axes(self) -> list[int] | None:
+        """The axes along which the blocks of a sparse loop may update one cell, if only adjacent ones may."""
+        if (field := self.loop.op.sparse) is None:
+            return None
+        axes, type = [], field.type
+        for axis, side in enumerate(type.block_shape):
+            crosses = (found.may_cross(axis, type.origin[axis] or 0, side) for found in self.dependences)
+            if side < (type.extents[axis] or 0) and any(crosses):
+                if (distance := self.reach(axis)) is None or distance > side:
+                    return None
+                axes.append(axis)
+        return axes
 
 
 def irregular(loop: Planned) -> Iterator[Scatter]:
@@ -89,40 +81,3 @@ def is_far_flung(scatter: Scatter) -> bool:
     """False if its index is made of so few bits that the cells stay in a cache, however large the target."""
     sources = (at.op.operands[0] if at.op and at.op.name == "cast" else at for at in scatter.index)
     return sum(source.dtype.itemsize for source in sources if source.constant is None) > 2
-
-
-def _along(loop: Scattering, target: Buffer, axis: int) -> Iterator[list[_Index]]:
-    """The scatters' indices on each axis of a target where they follow the loop's, and differ only by constants."""
-    rows = [scatter.index for scatter in loop.scatters if scatter.buffer is target]
-    for coordinates in zip(*rows, strict=True) if target.type.boundary != "wrap" else ():
-        parsed = [_parse(coordinate, loop.body.args[axis], loop.own) for coordinate in coordinates]
-        indices = [index for index in parsed if index and 0 < abs(index.factor) <= _LARGEST]
-        if len(indices) == len(parsed) and len({index._replace(shift=0) for index in indices}) == 1:
-            yield indices
-
-
-def _parse(value: Value, index: Value, changing: Container[Value], depth: int = 8) -> _Index | None:
-    if value is index:
-        return _Index(factor=1)
-    if value.shape:
-        return None
-    if value.constant is not None and abs(int(value.constant)) <= 2**32:
-        return _Index(shift=int(value.constant))
-    if value not in changing:
-        return _Index(fixed=((1, value),))
-    if not depth or value.op is None or value.op.name not in ("add", "sub", "mul", "floordiv", "shl", "shr"):
-        return None
-    a, c = (_parse(operand, index, changing, depth - 1) for operand in value.op.operands)
-    if a is None or c is None or c.divisor != 1:
-        return None
-    name, number = value.op.name, None if c.factor or c.fixed else c.shift
-    if a.divisor != 1:
-        return a._replace(shift=a.shift + number * a.divisor) if name == "add" and number is not None else None
-    if name in ("add", "sub"):
-        return a.plus(c.times(1 if name == "add" else -1))
-    if name == "mul" and not (a.factor or a.fixed):
-        return c.times(a.shift)
-    if number is None or not 0 < number <= (8 if name in ("shl", "shr") else _LARGEST):
-        return None
-    number = 1 << number if name in ("shl", "shr") else number
-    return a.times(number) if name in ("mul", "shl") else a._replace(divisor=number)

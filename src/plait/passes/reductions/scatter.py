@@ -28,7 +28,7 @@ from plait.passes.core.options import Machine, Report
 from plait.passes.core.tuning import Cpu
 from plait.passes.memory.overlap import are_apart
 from plait.passes.reductions.copies import LARGEST_COPY, Copies
-from plait.passes.reductions.owners import meeting_axes, reach
+from plait.passes.reductions.owners import Owners
 from plait.passes.reductions.scattering import Scattering, Substituter, is_shared
 from plait.passes.reductions.waves import waves_of
 from plait.passes.routines.trees import Tree
@@ -73,7 +73,8 @@ class _Choice:
         self.loop, self.b, self.machine, self.report = loop, loop.b, machine, report
         trips = map(loop.b.trips, loop.starts, loop.stops)
         is_long = [(count or SHORT + 1) > SHORT and not loop.op.sparse for count in trips]
-        self.reaches = {axis: reach(loop, axis) for axis in loop.plan.order if is_long[axis]}
+        self.owners = Owners(loop)
+        self.reaches = {axis: self.owners.reach(axis) for axis in loop.plan.order if is_long[axis]}
         """For the long axes of a dense loop, the fastest first."""
 
     def run(self) -> Sequence[Value]:
@@ -81,7 +82,7 @@ class _Choice:
         if owned := [axis for axis in axes[1:] if self.reaches[axis] == 0]:
             self.remark(f"each thread has its own cells, along axis {' and '.join(map(str, owned))} of the loop")
             return self.by_owners(owned, loop.share(8))
-        if (meeting := meeting_axes(loop)) is not None:
+        if (meeting := self.owners.meeting_axes()) is not None:
             self.remark("only adjacent blocks meet, so these take turns" if meeting else "each block has its own cells")
             return self.by_blocks(meeting) if meeting else self.by_owners((), loop.share(8))
         if axes and (distance := self.reaches[axes[-1]]) is not None:

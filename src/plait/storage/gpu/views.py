@@ -50,13 +50,6 @@ def empty(gpu: Gpu, shape: Shape, dtype: DType) -> Field:
     return view(gpu, dtype, 0, shape).new()
 
 
-def span(field: Field) -> tuple[int, int]:
-    """A half-open range of addresses that holds every element of a dense field, on any device."""
-    store: Any = field._store
-    address, (low, high) = field._words[Word.DATA], store.geometry.span
-    return address + low, address + high
-
-
 def restrided(field: Field, offset: int, shape: Shape, strides: Shape, dtype: DType | None = None) -> Field:
     """A plain view of a GPU field's memory. The offset from `Word.DATA` and the strides count the view's elements."""
     store = field._store

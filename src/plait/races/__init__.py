@@ -1,0 +1,11 @@
+"""What becomes of parallel loops whose iterations meet in a cell. It is settled once, for all targets.
+
+flow        where the values of a loop's body go
+updates     which stores are `cell op v`, however they are spelled
+proofs      which iterations are sure to depend on each other
+classify    the pass: updates that may collide become scatters, and proven dependences are refused
+overlaps    the same proofs for a call whose arguments share memory
+"""
+
+from plait.races.classify import Race, classify_accesses
+from plait.races.overlaps import Overlaps

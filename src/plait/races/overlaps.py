@@ -1,0 +1,111 @@
+"""Refuse a call whose iterations depend on each other because different arrays share memory, as in `f(a[1:], a)`.
+
+Such fields are rare, so the usual call only compares the ranges of addresses that its fields lie in.
+"""
+
+from collections.abc import Hashable, Iterator, Sequence
+from functools import cached_property
+from itertools import accumulate
+from operator import mul
+from typing import Any, NamedTuple
+
+from plait.analysis.nests import Nest, Placement
+from plait.ir import Buffer, Fault, FieldParam, Function
+from plait.ir.operations import Access, Load, Scatter, Store
+from plait.races.proofs import Prover, Scope, given_in, overlap_error, scopes_in
+from plait.storage import Field, Word, byte_strides, may_share_bytes, span
+
+_KEPT = 1024
+
+
+class _Loop(NamedTuple):
+    scope: Scope
+    written: set[int]
+    used: set[int]
+    """The positions of fields, those that are written included."""
+
+
+class Overlaps:
+    def __init__(self, function: Function) -> None:
+        self._function = function
+        self._harmless: set[Hashable] = set()
+        """Ways for two fields to lie in which nothing could be proved."""
+        self._relevant: set[int] = set()
+        """The run-time values that proofs have looked at."""
+
+    @cached_property
+    def _loops(self) -> list[_Loop]:
+        loops = []
+        for scope in scopes_in(self._function.body):
+            found = scope.loop.body.find(Load, Store, Scatter)
+            accesses = [(op.buffer.position, op.writes) for op in found if isinstance(op.buffer, FieldParam)]
+            used, written = (
+                {position for position, _ in accesses},
+                {position for position, writes in accesses if writes},
+            )
+            if written and len(used) > 1:
+                loops.append(_Loop(scope, written, used))
+        return loops
+
+    def pairs(self) -> list[tuple[int, int]]:
+        """The positions of the fields that could make a race. If their spans are apart, `check` has nothing to say."""
+        return sorted({(min(a, b), max(a, b)) for _, written, used in self._loops for a in written for b in used - {a}})
+
+    def check(self, fields: Sequence[Field], values: Sequence[Any]) -> None:
+        """Raises `Fault`."""
+        for a, b in _meeting(fields) if self._loops else ():
+            gap = fields[a]._words[Word.DATA] - fields[b]._words[Word.DATA]
+            layout = a, b, gap, *(field._words[Word.EXTENT :] for field in fields)
+            if self._key(layout, values) not in self._harmless and may_share_bytes(fields[a], fields[b]):
+                self._prove(a, b, fields, values)
+                if len(self._harmless) >= _KEPT:
+                    self._harmless.clear()
+                self._harmless.add(self._key(layout, values))
+
+    def _key(self, layout: Hashable, values: Sequence[Any]) -> Hashable:
+        return layout, *((position, values[position]) for position in sorted(self._relevant))
+
+    def _prove(self, a: int, b: int, fields: Sequence[Field], values: Sequence[Any]) -> None:
+        params, args = self._function.fields, self._function.body.args
+        if not (placements := _placements({params[a]: fields[a], params[b]: fields[b]})):
+            return
+        for scope, written, used in self._loops:
+            if not ({a, b} <= used and {a, b} & written):
+                continue
+            given = given_in(self._function, fields, values)
+            nest = Nest(scope.loop, around=scope.around, given=given, placements=placements)
+            prover = Prover(nest)
+            for first, second in ((params[a], params[b]), (params[b], params[a])):
+                writes: list[Access] = [op for op in nest.accesses[first] if isinstance(op, Store | Scatter)]
+                # Scatters into fields that overlap run on one thread, and so lose nothing.
+                others: list[Access] = [op for op in nest.accesses[second] if isinstance(op, Load | Store)]
+                if found := prover.in_call(scope, writes, others):
+                    raise Fault(overlap_error(found.first.op, found.second.op), None)
+            self._relevant |= {position for position, arg in enumerate(args) if arg in nest.numbering}
+
+
+def _meeting(fields: Sequence[Field]) -> Iterator[tuple[int, int]]:
+    """The pairs of fields whose spans meet."""
+    unfinished: list[tuple[int, int]] = []
+    for low, high, position in sorted((*span(field), position) for position, field in enumerate(fields)):
+        unfinished = [(end, other) for end, other in unfinished if end > low]
+        yield from ((other, position) for _, other in unfinished)
+        unfinished.append((high, position))
+
+
+def _placements(fields: dict[Buffer, Field]) -> dict[Buffer, Placement]:
+    """Empty unless both fields have strides, or are one field's cells under two sets of options."""
+    first, second = fields.values()
+    if first._type.is_strided and second._type.is_strided:
+        return {param: _placed(field, field._words[Word.DATA], byte_strides(field)) for param, field in fields.items()}
+    layouts = {(type.dtype, type.hops, type.block, type.offset, type.swizzle) for type in (first._type, second._type)}
+    if len(layouts) > 1 or span(first) != span(second):
+        return {}
+    extents = (*map(max, first.shape + first.cell, second.shape + second.cell), first.dtype.itemsize)
+    strides = list(accumulate(extents[:0:-1], mul))[::-1]
+    return {param: _placed(field, 0, strides) for param, field in fields.items()}
+
+
+def _placed(field: Field, data: int, strides: Sequence[int]) -> Placement:
+    corner = data + field._type.offset * field._type.unit
+    return Placement(corner - sum(map(mul, field.origin, strides)), strides)

@@ -1,0 +1,201 @@
+"""Prove that one iteration of a parallel loop uses what another writes, and word the error.
+
+It takes more than a shared cell. A read counts only where its value is used, and a store only where it may change the
+cell, so that `u[i] = mean if i % 2 == colour else u[i]` stays legal. What data decide is never proved.
+"""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from functools import cached_property, reduce
+from typing import Any, NamedTuple
+
+from plait import ops
+from plait.analysis.dependence import Dependence, dependences
+from plait.analysis.nests import Guard, Nest, Reference
+from plait.analysis.numbering import STEADY, positions, source_of
+from plait.ir import Buffer, Function, Op, Region, Value, report
+from plait.ir.operations import Access, Elementwise, For, If, Load, Parallel, Shuffle
+from plait.ops import Vector
+from plait.races.flow import Flow
+from plait.races.updates import Updates
+from plait.storage import Field
+
+Given = Mapping[Hashable, Any]
+
+_IDEMPOTENT = ("minimum", "maximum", "and", "or")
+_DEEPEST_CHOICE = 4
+_FEW = 8
+"""A loop whose length comes from data is taken to have at least so many iterations."""
+
+
+class Scope(NamedTuple):
+    """Where a parallel loop stands in its function."""
+
+    loop: Parallel
+    region: Region
+    path: tuple[tuple[Op, Region], ...]
+    """The operations around it from the outermost on, each with the region that leads to it."""
+
+    @property
+    def around(self) -> list[For | Parallel]:
+        """The loops next to it, in each iteration of which it runs."""
+        loops: list[For | Parallel] = []
+        for op, _ in reversed(self.path):
+            if not (isinstance(op, For) or (isinstance(op, Parallel) and not op.sparse)):
+                break
+            loops.append(op)
+        return loops
+
+
+def scopes_in(region: Region, path: tuple[tuple[Op, Region], ...] = ()) -> Iterator[Scope]:
+    """Each loop comes before those inside it, which may still change."""
+    for op in list(region.ops):
+        if isinstance(op, Parallel):
+            yield Scope(op, region, path)
+        for inner in op.regions:
+            yield from scopes_in(inner, (*path, (op, inner)))
+
+
+def given_in(function: Function, fields: Sequence[Field], values: Sequence[Any]) -> Given:
+    """The inputs of one call."""
+    given: dict[Hashable, Any] = dict(zip(function.body.args, values, strict=True))
+    for param, field in zip(function.fields, fields, strict=True):
+        for axis, (origin, extent) in enumerate(zip(field.origin, field.shape, strict=True)):
+            given[param, "origin", axis], given[param, "extent", axis] = origin, extent
+    return given
+
+
+class Prover:
+    def __init__(self, nest: Nest) -> None:
+        self.nest, self.numbering = nest, nest.numbering
+        self._updates: dict[Buffer, Updates] = {}
+
+    @cached_property
+    def flow(self) -> Flow:
+        return Flow(self.nest.loop)
+
+    def updates(self, buffer: Buffer) -> Updates:
+        if buffer not in self._updates:
+            self._updates[buffer] = Updates(self.nest, self.flow, self.nest.accesses[buffer])
+        return self._updates[buffer]
+
+    def in_call(self, scope: Scope, writes: Sequence[Access], others: Sequence[Access]) -> Dependence | None:
+        """For a nest that is given the inputs of a call, a dependence that this call will meet."""
+        for op, region in scope.path:
+            outcome = self.numbering.of(op.condition).constant if isinstance(op, If) else None
+            if outcome is not None and bool(outcome) != (region is op.body):
+                return None
+        found = self.certain(writes, others)
+        return next((each for each in found if each.is_implied(each.certain, _FEW)), None)
+
+    def certain(self, writes: Sequence[Access], others: Sequence[Access]) -> Iterator[Dependence]:
+        """Dependences that are certain under some condition, which is not to say all."""
+        firsts, seconds = (
+            [each for each in map(self._untested, self.nest.references(side)) if self._is_decidable(each)]
+            for side in (writes, others)
+        )
+        for found in dependences(self.nest, firsts, seconds, provable=True):
+            if found.certain and not self._is_pivot(found.first, found.second):
+                write = self._changing(found.first)
+                for other in self._used(found.second) if found.second.op.reads else [self._changing(found.second)]:
+                    is_same = (write, other) == (found.first, found.second)
+                    if (refined := found if is_same else Dependence(self.nest, write, other)).certain:
+                        yield refined
+
+    def _is_decidable(self, reference: Reference) -> bool:
+        return not self.nest.is_from_data(reference) and self.numbering.from_data.isdisjoint(dict(reference.guards))
+
+    def _untested(self, reference: Reference) -> Reference:
+        """`if v > cell: cell = v` counts as `cell = max(cell, v)` does."""
+        op = reference.op
+        if op.writes and reference.guards and (update := self.updates(op.buffer).found.get(op)):
+            tests = {self.numbering.of(test.operands[0]) for test in update.tests}
+            return reference._replace(guards=tuple(guard for guard in reference.guards if guard[0] not in tests))
+        return reference
+
+    def _is_idempotent(self, write: Access) -> bool:
+        update = self.updates(write.buffer).found.get(write)
+        return update is not None and update.reducer in _IDEMPOTENT
+
+    def _is_pivot(self, write: Reference, read: Reference) -> bool:
+        """In `d[i, j] = min(d[i, j], d[i, k] + d[k, j])`, data decide whether the row that all read ever changes."""
+        atoms = {
+            atom for at in read.coordinates if at for atom, _ in at.form.terms if self.numbering.level[atom] > STEADY
+        }
+        is_shared = atoms <= self.nest.ranges.keys() and not atoms.issuperset(self.nest.axes)
+        return is_shared and self._is_idempotent(write.op)
+
+    def _changing(self, write: Reference) -> Reference:
+        """A write, where it does not put back what its cell holds."""
+        op, position, of = write.op, write.position or 0, self.numbering.of
+
+        def differs(node: Value, depth: int, *, from_zero: bool = False) -> Vector:
+            value, at = self.numbering.element.get(node, (node, 0))
+            match value.op:
+                case Load(buffer=op.buffer, index=index) if not from_zero:
+                    pairs = zip(index, op.index, strict=True)
+                    return reduce(ops.or_, (ops.ne(of(a, at), of(b, position)) for a, b in pairs), False)
+                case Elementwise(name="select", operands=[test, a, b]) if depth:
+                    return ops.select(test, *(differs(side, depth - 1, from_zero=from_zero) for side in (a, b)))
+                case Elementwise(name="cast", operands=[a]):
+                    return differs(a, depth, from_zero=from_zero)
+                case Elementwise(name="add" | "sub", operands=[a, b]) if depth and not from_zero:
+                    return ops.or_(differs(a, depth - 1), differs(b, depth - 1, from_zero=True))
+            return not (from_zero and node.constant == 0)
+
+        if self._is_idempotent(op):
+            return write
+        changes = self.numbering.value(differs(of(op.value, position), _DEEPEST_CHOICE))
+        return write if changes.constant else write._replace(guards=(*write.guards, (changes, True)))
+
+    def _used(self, read: Reference) -> Iterator[Reference]:
+        """A read, once for each set of conditions under which its value comes to have an effect."""
+        nest, flow = self.nest, self.flow
+        pending = [(read.op.results[0], read.position or 0, frozenset(read.guards))]
+        seen, given = set(pending), set[frozenset[Guard]]()
+
+        def reach(value: Value, position: int, guards: frozenset[Guard]) -> None:
+            if (value, position, guards) not in seen and len(guards) <= len(read.guards) + _DEEPEST_CHOICE:
+                seen.add((value, position, guards))
+                pending.append((value, position, guards))
+
+        while pending:
+            value, position, guards = pending.pop()
+            if not self.numbering.from_data.isdisjoint(dict(guards)):
+                continue
+            for target, op, region in flow.copies[value]:
+                taken = [(self.numbering.of(op.condition), region is op.body)] if isinstance(op, If) else []
+                reach(target, position, guards.union(taken))
+            for user in flow.users[value]:
+                if isinstance(user, Shuffle):
+                    for at in positions(user.results[0]):
+                        source, source_position = source_of(user, at)
+                        if source is value and source_position == position:
+                            reach(user.results[0], at, guards)
+                elif user.name == "select" and value is not user.operands[0]:
+                    taken = [(self.numbering.of(user.operands[0], position), value is user.operands[1])]
+                    reach(user.results[0], position, guards.union(taken))
+                elif user.is_pure:
+                    for result in user.results:
+                        reach(result, position, guards)
+                elif (all_guards := guards.union(nest.guards(user)[0] if user is not nest.loop else ())) not in given:
+                    given.add(all_guards)
+                    ordered = sorted(all_guards, key=lambda guard: (self.numbering.serial[guard[0]], guard[1]))
+                    yield read if all_guards == {*read.guards} else read._replace(guards=tuple(ordered))
+                    if all_guards == {*read.guards}:
+                        return
+
+
+def overlap_error(write: Access, other: Access) -> ValueError:
+    message = f"`{other.label}` and `{write.label}` overlap, so the iterations of a parallel loop depend on each other"
+    return ValueError(_showing(message, write, other, "Pass a copy of one, or loop over range(...) to keep the order."))
+
+
+def dependence_error(kind: type[Exception], write: Access, other: Access) -> Exception:
+    when = " in this call" if kind is ValueError else ""
+    message = f"the iterations of a parallel loop have no order, but depend on each other through `{write.label}`{when}"
+    return kind(_showing(message, write, other, "Loop over range(...) to keep the order, or write to another array."))
+
+
+def _showing(message: str, write: Access, other: Access, hint: str) -> str:
+    first = report(f"{message}. One {'reads' if other.reads else 'writes'} a cell here:", other.site)
+    return f"{first}\n{report('and another writes it here:', write.site, hint)}"
