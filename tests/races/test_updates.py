@@ -160,6 +160,7 @@ def test_another_use_of_the_field_is_refused(interpreter, loop, body):
     [
         "h[k[i]] = 2 * h[k[i]] + 1",
         "h[k[i]] = h[k[i]] + h[k[i]] // 2",
+        "if i % 2: h[k[i]] = h[k[i]] + 1\nelse: h[k[i]] = 0",
         "a, b = k[i], k[i] + 4\nh[a], h[b] = h[a] + h[b], h[a] - h[b]",
         "a, b = k[i], 7 - k[i]\nif h[a] > h[b]: h[a], h[b] = h[b], h[a]",
         "a, b = k[i], 7 - k[i]\nh[a], h[b] = min(h[a], h[b]), max(h[a], h[b])",
@@ -171,6 +172,19 @@ def test_a_function_of_an_iterations_own_cells_is_taken_at_its_word(interpreter,
     pt.kernel(loop(body))(*got)
     loop(body)(*expected)
     assert got[0].tolist() == expected[0].tolist()
+
+
+def test_the_rows_of_a_sparse_matrix_belong_to_their_iterations():
+    @pt.kernel
+    def scale(starts, values, sums):
+        for i in sums:
+            for k in range(starts[i], starts[i + 1]):
+                values[k] *= i
+                sums[i] += values[k]
+
+    arguments = np.array([0, 1, 1, 4], np.int32), np.ones(4), np.zeros(3)
+    scale(*arguments)
+    assert arguments[2].tolist() == [0, 0, 6] and "scatter" not in scale.inspect(*arguments).report
 
 
 def test_histogram_spelled_out(target):

@@ -14,6 +14,7 @@ from collections.abc import Container, Hashable, Iterator, Sequence
 from dataclasses import field
 
 from plait._lightclass import lightclass
+from plait.analysis.affine import Form
 from plait.analysis.conditions import consequences, implied
 from plait.analysis.nests import Nest, Reference
 from plait.analysis.numbering import Element, positions, source_of
@@ -67,18 +68,35 @@ class Updates:
         return None
 
     def accumulations(self) -> list[Update]:
-        """Those that must lose nothing where they collide.
+        """Those that must lose nothing where they collide: all but the assignments to cells that an iteration owns.
 
-        In a butterfly or a swap, `x[p] = x[p] + x[q]` has a term that the iteration goes on to overwrite. That could
-        never be a scatter, so its cells are taken to be the iteration's own.
+        A program shows that it owns a cell by what could never be a scatter. It overwrites the cell in another place,
+        or, as in the butterfly `x[p], x[q] = x[p] + x[q], x[p] - x[q]`, a cell that a term comes from.
         """
-        suspects = [each for each in self.found.values() if not self.derived.keys().isdisjoint(each.terms)]
-        if not (suspects := [each for each in suspects if not each.is_explicit]):
-            return list(self.found.values())
-        stored = {self._cell(each) for store in self.stores for each in self.nest.elements(store)}
-        own = self.flow.derived(op for op in self.loads if stored.intersection(map(self._cell, self.nest.elements(op))))
-        excused = {each for each in suspects if not own.keys().isdisjoint(each.terms)}
-        return [each for each in self.found.values() if each not in excused]
+        updates = list(self.found.values())
+        if all(update.is_explicit for update in updates):
+            return updates
+        if all(not update.is_explicit and self._is_in_segment(update.store) for update in updates):
+            return []
+        cells = {op: set(map(self._cell, self.nest.elements(op))) for op in (*self.loads, *self.stores)}
+        overwritten = set[Hashable]().union(*(cells[op] for op in self.stores if op not in self.found))
+        stored = overwritten.union(*(cells[op] for op in self.found))
+        own = self.flow.derived(op for op in self.loads if cells[op] & stored)
+        return [
+            update
+            for update in updates
+            if update.is_explicit or not (cells[update.store] & overwritten or own.keys() & update.terms)
+        ]
+
+    def _is_in_segment(self, store: Store) -> bool:
+        """Whether it goes along `range(starts[i], starts[i + 1])`, as through a row of a sparse matrix."""
+        nest = self.nest
+        numbering, forms = nest.numbering, [at.form for at in nest.reference(store).coordinates if at]
+        for start, stop, _ in (nest.ranges[counter] for counter in nest.ranges if Form.of(counter) in forms):
+            match [_plain((end, 0), "cast")[0].op for end in (start, stop)]:
+                case [Load(index=[first]) as a, Load(index=[last]) as b] if a.buffer is b.buffer and nest.rank == 1:
+                    return numbering.of(first) is nest.axes[0] and numbering.of(last) is nest.axes[0] + 1
+        return False
 
     def _cell(self, reference: Reference) -> Hashable:
         """The same in two inner loops over one range."""
