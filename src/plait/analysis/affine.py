@@ -30,8 +30,11 @@ class Form(NamedTuple):
 
     @staticmethod
     def by_lane(terms: Terms, constants: list[int]) -> "Form":
-        steps = tuple([wrap(constant - constants[0]) for constant in constants])
-        return Form(terms, wrap(constants[0]), steps if any(steps) else ())
+        first = constants[0]
+        if constants.count(first) == len(constants):
+            return Form(terms, wrap(first))
+        steps = tuple([wrap(constant - first) for constant in constants])
+        return Form(terms, wrap(first), steps if any(steps) else ())
 
     @property
     def is_number(self) -> bool:

@@ -90,8 +90,13 @@ def _is_large(branch: _Branch) -> bool:
         return False
     if not branch.is_repeated:
         return size(region) >= Cpu.outlined_once
-    trips = max((constant_trips(op) or 1 for op in region.ops if isinstance(op, For)), default=1)
-    return size(region) * trips >= (Cpu.outlined_edge if region.find(Lanes) else Cpu.outlined_scalars)
+    return _least_work(region) >= (Cpu.outlined_edge if region.find(Lanes) else Cpu.outlined_scalars)
+
+
+def _least_work(region: Region) -> int:
+    """The size of a region, with each loop of constant length counted in full."""
+    loops = [op for op in region.ops if isinstance(op, For)]
+    return size(region) + sum((constant_trips(op) or 1) * _least_work(op.body) - size(op.body) for op in loops)
 
 
 class _Closure:

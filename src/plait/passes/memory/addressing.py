@@ -46,6 +46,17 @@ class Cover(NamedTuple):
     mask: Value
 
 
+class _Choice:
+    """The shares of one axis for each lane, which hold where the mask does. Many accesses have it in common."""
+
+    def __init__(self, shares: Sequence[Shares], mask: Vector = True) -> None:
+        self.shares, self.mask = shares, mask
+        numbers: dict[Hashable, int] = {}
+        self.kinds = [numbers.setdefault((own[:-1], own[-1].terms), len(numbers)) for own in shares]
+        """Lanes of one kind differ only in their `constants`."""
+        self.constants = [own[-1].constant for own in shares]
+
+
 def bounds_of(b: Folder, field: Buffer) -> list[tuple[Value, Value]]:
     """The origin and extent of every axis."""
 
@@ -78,22 +89,24 @@ def covers(b: Folder, field: Buffer, positions: Sequence[Form], lanes: int) -> l
         return None
     result = []
     for choice in product(*choices):
-        runs = _runs(b, field.type, [[shares[lane] for shares, _ in choice] for lane in range(lanes)])
+        runs = _runs(b, field.type, choice, lanes)
         if len({run.entries for run in runs}) > _MOST_BLOCKS:
             return None
-        result.append(Cover(runs, reduce(ops.and_, (mask for _, mask in choice if mask is not True), b.value(True))))
+        result.append(
+            Cover(runs, reduce(ops.and_, (own.mask for own in choice if own.mask is not True), b.value(True)))
+        )
     return result
 
 
-def _runs(b: Folder, type: FieldType, lanes: Sequence[Sequence[Shares]]) -> list[Run]:
+def _runs(b: Folder, type: FieldType, axes: Sequence[_Choice], lanes: int) -> list[Run]:
     """Unless they are swizzled, lanes whose offsets' shares differ only by constants need be combined only once."""
     runs: dict[tuple[Shares, Terms], Run] = {}
     combined: dict[Hashable, tuple[Run, int]] = {}
-    for lane, axes in enumerate(lanes):
-        constant = sum([shares[-1].constant for shares in axes])
-        kind = lane if type.swizzle else tuple([(shares[:-1], shares[-1].terms) for shares in axes])
+    kinds = zip(range(lanes) if type.swizzle else [0] * lanes, *(axis.kinds for axis in axes), strict=True)
+    constants = map(sum, zip([0] * lanes, *(axis.constants for axis in axes), strict=True))
+    for lane, (kind, constant) in enumerate(zip(kinds, constants, strict=True)):
         if kind not in combined:
-            *entries, offset = _combine(b, type, axes)
+            *entries, offset = _combine(b, type, [axis.shares[lane] for axis in axes])
             key = tuple(entries), offset.terms
             combined[kind] = runs.setdefault(key, Run(key[0], Form(offset.terms), [], [])), offset.constant - constant
         run, rest = combined[kind]
@@ -102,17 +115,17 @@ def _runs(b: Folder, type: FieldType, lanes: Sequence[Sequence[Shares]]) -> list
     return list(runs.values())
 
 
-def _axis_choices(b: Folder, field: Buffer, axis: int, position: Form, lanes: int) -> list[tuple[list[Shares], Vector]]:
+def _axis_choices(b: Folder, field: Buffer, axis: int, position: Form, lanes: int) -> list[_Choice]:
     """Each lane's shares. Where it is not known how the lanes fall into tiles, one masked choice for each tile."""
     if not position.steps:
-        return [([_shares(b, field, axis, position)] * lanes, True)]
-    exact = [_shares(b, field, axis, position.lane(lane)) for lane in range(lanes)]
+        return [_Choice([_shares(b, field, axis, position)] * lanes)]
+    exact = _Choice([_shares(b, field, axis, position.lane(lane)) for lane in range(lanes)])
     stage, lowest = _digits(field.type, axis)[0]
     if lowest.size is None or lowest.stride is None or stage < len(field.type.hops) or field.type.swizzle:
-        return [(exact, True)]
+        return [exact]
     tiles = (position.span + lowest.size - 1) // lowest.size + 1
-    if len({(*shares[:-1], shares[-1].terms) for shares in exact}) <= tiles:
-        return [(exact, True)]
+    if len(set(exact.kinds)) <= tiles:
+        return [exact]
     first, phase = b.divide(position.lowest, lowest.size)
     steps = [step - min(position.steps) for step in position.steps]
     choices = []
@@ -122,7 +135,7 @@ def _axis_choices(b: Folder, field: Buffer, axis: int, position: Form, lanes: in
         offset = start.plus(inside, lowest.stride)
         within = b.compute(inside) + np.array(steps)
         shares = [(*entries, offset.shifted(step * lowest.stride)) for step in steps]
-        choices.append((shares, (within >= 0) & (within < lowest.size)))
+        choices.append(_Choice(shares, (within >= 0) & (within < lowest.size)))
     return choices
 
 

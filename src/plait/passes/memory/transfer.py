@@ -85,17 +85,17 @@ class Transfer:
     def _read_cover(self, cover: Cover, mask: Value) -> Value:
         mask = ops.broadcast(mask & cover.mask, self.mask.shape)
         sources: list[Value] = []
-        picks, tile = np.zeros(self.lanes, np.intp), _tile_elements(self.type)
+        picks, tile = [0] * self.lanes, _tile_elements(self.type)
         for run in cover.runs:
             address = self._address(run, self._find(run))
             for window in self._windows(run):
                 if self.b.is_in_launch and tile * self.type.unit in _PREFETCHED_TILES:
                     self._prefetch(address, window, Cpu.blocks_ahead * tile)
-                inside = _inside(run, window)
+                inside, first = _inside(run, window), sum(prod(source.shape) for source in sources)
                 for lane, place in inside:
-                    picks[lane] = sum(prod(source.shape) for source in sources) + place
+                    picks[lane] = first + place
                 sources.append(self._read_window(address, window, _window_mask(self.b, mask, inside, window)))
-        result: Value = ops.shuffle(sources, picks.reshape(self.mask.shape))
+        result: Value = ops.shuffle(sources, picks if self.mask.shape else picks[0])
         return result
 
     def _read_window(self, address: tuple[Value, Value], window: range, mask: Value) -> Value:
@@ -120,9 +120,8 @@ class Transfer:
         if len(window) > 1:
             base, offset = (b.facts.scalar_form(part) for part in address)
             byte = base.plus(offset.shifted(window.start), unit)
-            operands = address[0], address[1] + (window.start + distance)
-            line = "line", byte.terms, byte.constant // CACHE_LINE
-            b.remember(line, partial(b.emit, "prefetch", operands, unit=unit))
+            line, ahead = ("line", byte.terms, byte.constant // CACHE_LINE), window.start + distance
+            b.remember(line, lambda: b.emit("prefetch", [address[0], address[1] + ahead], unit=unit))
 
     def _windows(self, run: Run) -> list[range]:
         size = self.type.block.size
