@@ -40,7 +40,7 @@ class Entries:
         """The pickle of a value, if it is to be cached."""
         if self._fingerprint and self._key:
             # A pass that words an error with a local function, which has no name to pickle, only costs the entry.
-            with contextlib.suppress(pickle.PicklingError, AttributeError):
+            with contextlib.suppress(pickle.PicklingError, AttributeError, RecursionError):
                 return self._fingerprint.dumps(value)
         return value
 

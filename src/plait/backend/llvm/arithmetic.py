@@ -1,6 +1,7 @@
 """The LLVM for each element-wise primitive, and for shuffles and votes."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from math import prod
 from typing import Any
 
@@ -128,6 +129,11 @@ def _vote(w: Writer, op: Op) -> None:
     )
 
 
+@lru_cache(maxsize=1024)
+def _order(*lanes: int | None) -> str:
+    return f"<{len(lanes)} x i32> <{', '.join('i32 poison' if lane is None else f'i32 {lane}' for lane in lanes)}>"
+
+
 def _shuffle(w: Writer, op: Shuffle) -> None:
     (result,), sources, picks = op.results, op.operands, op.picks.ravel().tolist()
     element = w.held_element(result if result.shape else sources[0])
@@ -135,8 +141,7 @@ def _shuffle(w: Writer, op: Shuffle) -> None:
     types = [vector_type(element, source.shape) for source in sources]
 
     def permute(type: str, first: str, second: str, lanes: Sequence[int | None]) -> str:
-        order = ", ".join("i32 poison" if lane is None else f"i32 {lane}" for lane in lanes)
-        return w.let(f"shufflevector {type} {first}, {type} {second}, <{len(lanes)} x i32> <{order}>")
+        return w.let(f"shufflevector {type} {first}, {type} {second}, {_order(*lanes)}")
 
     if not result.shape:
         w.set(result, w.let(f"extractelement {types[0]} {texts[0]}, i32 {picks[0]}"), element)
@@ -146,8 +151,8 @@ def _shuffle(w: Writer, op: Shuffle) -> None:
         return
     whole, start = "poison", 0
     for source, source_type, text in zip(sources, types, texts, strict=True):
-        lanes = [pick - start if 0 <= pick - start < prod(source.shape) else None for pick in picks]
-        start += prod(source.shape)
+        end = start + prod(source.shape)
+        lanes, start = [pick - start if start <= pick < end else None for pick in picks], end
         if not source.shape and lanes.count(0) == 1:
             whole = w.let(f"insertelement {type} {whole}, {element} {text}, i32 {lanes.index(0)}")
             continue

@@ -163,14 +163,14 @@ class Folder(Builder):
         """The simplest value that equals a pure operation. Passes ask for the same one over and over."""
         if name == "const":
             return self.value(attrs["value"])
-        key = _key(name, operands, type, attrs)
-        result: Value | None = self._known.get((key,))
+        key = _key(name, operands, type, attrs) if attrs else (name, operands, type)
+        result: Value | None = self._known.get(asked := (key,))
         if result is None:
             simpler = simplify(self, name, operands, type, attrs) if operands else None
             result = self._share(key, name, operands, type, attrs) if simpler is None else self.value(simpler)
-            if result.constant is None and result.dtype.kind in "iub":
-                result = self.value(by_facts(self, result))
-            self._note((key,), result)
+            if type.dtype.kind in "iub" and result.constant is None and (known := by_facts(self, result)) is not result:
+                result = self.value(known)
+            self._note(asked, result)
         return result
 
     def pure(self, name: str, operands: tuple[Value, ...], type: Type, /, **attrs: Any) -> Value:
@@ -180,9 +180,17 @@ class Folder(Builder):
         return self._share(_key(name, operands, type, attrs), name, operands, type, attrs)
 
     def _share(self, key: Hashable, name: str, operands: tuple[Value, ...], type: Type, attrs: dict[str, Any]) -> Value:
+        """Nearly every operation is made here, so this does the work of `_append` and `_note` without calling them."""
         result: Value | None = self._known.get(key)
         if result is None:
-            result = self._note(key, self._append(self._home(operands), name, operands, (type,), (), attrs)[0])
+            op, depth = OPERATIONS[name](name, operands, attrs, (), self.site), self._home(operands)
+            result = self._known[key] = Value(self, type, op)
+            op.results, self._places[result] = (result,), (depth, len(self._places))
+            region, _, keys = self._scopes[depth]
+            region.ops.append(op)
+            keys.append(key)
+            if type.dtype.kind in "iub":
+                self.facts.learn(op)
         return result
 
     def _note(self, key: Hashable, value: Value) -> Value:

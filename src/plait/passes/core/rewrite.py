@@ -45,7 +45,7 @@ class Rewriter:
             b.site = op.site
             results = self.rewrite(op, list(map(new.__getitem__, op.operands)))
             if len(results) == len(op.results) == 1:
-                new[op.results[0]] = b.value(results[0])
+                new[op.results[0]] = results[0] if type(results[0]) is Value else b.value(results[0])
             else:
                 new.update(zip(op.results, b.values(results), strict=True))
 

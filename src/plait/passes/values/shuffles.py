@@ -8,6 +8,7 @@ Assumes lowered IR, and must come last: the folder would merge the stages again.
 """
 
 from collections.abc import Sequence
+from functools import cache
 from typing import TypeGuard
 
 import numpy as np
@@ -127,6 +128,7 @@ def _bits_of(sources: Sequence[Value], picks: NDArray[np.intp]) -> Bits | None:
     return (*order, *spare[len(spare) - (width // len(picks)).bit_length() + 1 :])
 
 
+@cache
 def _spread(lane: int, bits: Bits) -> int:
     return sum((lane >> place & 1) << bit for place, bit in enumerate(bits))
 
