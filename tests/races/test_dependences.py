@@ -38,6 +38,9 @@ DEPENDENT = [
     (1, f"for t in range(k):\n  {INNER} x[i] = x[i - 1]"),
     (1, f"while y[0] < 99:\n  y[0] += 50\n  {INNER} x[i] = x[i - 1]"),
     (1, "for i in pt.prange(1, int(y[9])): x[i] = x[i - 1]"),
+    (1, f"{INNER} x[i] = max(x[i - 1], 0.5)"),
+    (1, f"{INNER} x[i] = x[i - 1] if y[i] > 5 else 2 * x[i - 1]"),
+    (1, f"{INNER}\n  v = x[i - 1]\n  if v > 5: x[i] = 1\n  elif y[i]: x[i] = 2\n  else: x[i] = v"),
     (1, "for i in x: x[i] /= x[0]"),
     (1, "for i in x: x[i] = x[n - 1 - i]"),
     (1, "for i in x: x[i] = x[(i + 1) % n]"),
@@ -61,6 +64,8 @@ INDEPENDENT = [
     (1, f"{INNER}\n  if i % 2 == k: x[i] = x[i - 1] + x[i + 1]"),
     (1, f"{INNER}\n  if i & 1: continue\n  x[i] += x[i - 1]"),
     (1, f"{INNER}\n  if y[i] % 2: x[i] = x[i - 1]"),
+    (1, f"{INNER}\n  v = x[i - 1]\n  if y[i] % 2: x[i] = v\n  else: x[i] = x[i]"),
+    (1, f"{INNER} x[i] = np.where(y[i] % 2, x[i - 1], x[i])"),
     (1, f"{INNER}\n  v = x[i - 1] + x[i + 1]\n  if i % 2 == k: x[i] = v"),
     (1, f"{INNER} x[i] = x[i - 1] if i % 2 else x[i]"),
     (1, f"{INNER} x[i] = np.where(i % 2 == k, x[i - 1] + x[i + 1], x[i])"),
@@ -137,9 +142,18 @@ def test_a_dependence_that_turns_on_an_argument_fails_in_the_calls_that_have_it(
         move(x, 5, 2**62)
 
 
-def test_a_stride_that_a_while_loop_doubles(interpreter, function):
-    with pytest.raises((pt.CompileError, ValueError), match="depend on each other"):
-        pt.kernel(function("while k < n:\n  for i in pt.prange(k, n): x[i] += x[i - k]\n  k *= 2"))(*arguments(1))
+@pytest.mark.parametrize(
+    "body",
+    [
+        "while k < n:\n  for i in pt.prange(k, n): x[i] += x[i - k]\n  k *= 2",
+        "for i in pt.prange(k + 1, n, k + 1): x[i] += x[i - k - 1]",
+        "for i, j in pt.grid(range(1, 4), k + 2): x[i * (k + 2) + j] = x[(i - 1) * (k + 2) + j]",
+        "for i in x: x[i] = x[(i + k) % n]",
+    ],
+)
+def test_a_run_time_stride(interpreter, function, body):
+    with pytest.raises(ValueError, match="depend on each other"):
+        pt.kernel(function(body))(*arguments(1))
 
 
 TILES, BLOCKS = pt.root.dense("i", 3).dense("i", 4), pt.root.pointer("i", 3).dense("i", 4)

@@ -147,6 +147,7 @@ def test_each_operator_in_machine_code(machine, loop, case):
         "t = h[k[i]]\nh[k[i]] = t + 1\nh[k[i]] = t + 2",
         "t = h[k[i]]\nfor j in range(k[i]): h[k[i]] = t + j",
         "h[k[i]] = h[k[i]] + 1\nh[7] = 0",
+        "h[k[i]] = min(h[k[i]], x[i])\nh[1] = max(h[1], x[i])",
         "h[k[i]] = h[k[i]] + 1\nh[k[i]] = h[k[i]] * 2",
     ],
 )
@@ -185,6 +186,22 @@ def test_the_rows_of_a_sparse_matrix_belong_to_their_iterations():
     arguments = np.array([0, 1, 1, 4], np.int32), np.ones(4), np.zeros(3)
     scale(*arguments)
     assert arguments[2].tolist() == [0, 0, 6] and "scatter" not in scale.inspect(*arguments).report
+
+
+def test_a_bounding_box_in_one_array(target):
+    @pt.kernel
+    def bounds(points, box, stats):
+        for i in pt.prange(len(points)):
+            box[0] = np.minimum(box[0], points[i])
+            box[1] = np.maximum(box[1], points[i])
+            stats[i % 2, 0] += 1
+            if i > stats[i % 2, 1]:
+                stats[i % 2, 1] = i
+
+    points = np.random.default_rng(0).standard_normal((300, 3), np.float32)
+    bounds(points, box := np.zeros((2, 3), np.float32), stats := np.zeros((2, 2), int))
+    assert box.tolist() == [points.min(0).tolist(), points.max(0).tolist()]
+    assert stats.tolist() == [[150, 298], [150, 299]]
 
 
 def test_histogram_spelled_out(target):

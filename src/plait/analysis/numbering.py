@@ -17,7 +17,7 @@ from plait.analysis.ranges import Facts
 from plait.ir import Buffer, Builder, Op, Type, Value
 from plait.ir.machine import Assume
 from plait.ir.operations import Bound, Check, Composite, Elementwise, If, Load, Loop, Shuffle
-from plait.ops import INT64, PRIMITIVES, DType, Vector
+from plait.ops import BOOL, INT64, PRIMITIVES, DType, Vector
 
 Element = tuple[Value, int]
 """A value, and a position in it in row-major order."""
@@ -120,6 +120,10 @@ class Numbering(Builder):
             return self.value(primitive.evaluate([node.constant for node in nodes], dtype))
         if primitive is ops.select and (nodes[0].constant is not None or nodes[1] is nodes[2]):
             return nodes[1 if nodes[0].constant else 2]
+        if primitive.name in ("and", "or") and dtype == BOOL:
+            for truth, other in (nodes, nodes[::-1]):
+                if truth.constant is not None:
+                    return other if truth.constant == (primitive.name == "and") else truth
         if primitive.name in _COMMUTATIVE:
             nodes = tuple(sorted(nodes, key=self.serial.__getitem__))
         return self._shared((primitive.name, dtype, nodes), primitive.name, nodes, dtype)
@@ -210,7 +214,9 @@ class Numbering(Builder):
             op = self._make(name, operands, [Type(dtype)], (), attrs)
             self.facts.learn(op)
             (node,) = op.results
-            if (equal := self._recipes.get(self.form(node))) is None:
+            form = self.form(node)
+            equal = self.value(form.constant) if form.is_number and operands else self._recipes.get(form)
+            if equal is None:
                 parts = self._parts(node)
                 level = max(map(self.level.__getitem__, parts), default=KNOWN)
                 equal = self._entered(node, level, is_from_data=not self.from_data.isdisjoint(parts))

@@ -12,9 +12,9 @@ Assumes the front end's IR, in which an update is a load and a store. Guarantees
 does so with one operator, and has no other access to it.
 """
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from functools import cached_property, partial
-from itertools import chain, islice
+from itertools import chain, combinations, islice
 from typing import Any
 
 import numpy as np
@@ -23,9 +23,10 @@ from plait import ops
 from plait.analysis.constraints import Case
 from plait.analysis.dependence import ALWAYS, Condition, Dependence, dependences, either, evaluate
 from plait.analysis.nests import Nest, hull
+from plait.analysis.numbering import positions
 from plait.errors import CompileError
 from plait.ir import Buffer, Builder, Fault, Function, Op, Outgrown, Region, Value, interpret, report
-from plait.ir.operations import Access, Load, Parallel, Scatter, Store
+from plait.ir.operations import Access, Load, Parallel, Store
 from plait.races.proofs import Prover, Scope, dependence_error, given_in, overlap_error, scopes_in
 from plait.races.updates import Update, Updates
 from plait.storage import Field
@@ -78,7 +79,7 @@ class _Loop:
         return Nest(self.scope.loop, around=self.scope.around, known=set(self.function.body.args))
 
     def classify(self) -> None:
-        nest, scatters = self.nest, list[Update]()
+        nest, scatters = self.nest, dict[Update, bool]()
         for buffer, accesses in nest.accesses.items():
             loads, stores = ([op for op in accesses if isinstance(op, kind)] for kind in (Load, Store))
             if not (loads and (writes := nest.references(stores))):
@@ -87,7 +88,7 @@ class _Loop:
                 accumulations = (updates := self.prover.updates(buffer)).accumulations()
                 if self.may_collide(accumulations):
                     self.require_only(updates, accumulations)
-                    scatters += accumulations
+                    scatters |= dict.fromkeys(accumulations, self.are_atomic(accumulations))
                     continue
                 if len(accumulations) == len(stores):  # then their own loads have just been dealt with
                     settled = {load for update in accumulations for load in update.loads}
@@ -104,9 +105,12 @@ class _Loop:
         stores = nest.references([update.store for update in updates])
         found = chain(dependences(nest, stores[:1], stores[:1]), dependences(nest, stores, stores))  # one often does
         is_asked_for = all(update.is_explicit for update in updates) and updates[0].store.buffer.type.boundary != "wrap"
+        is_irregular = any(map(nest.is_from_data, stores))
         for each in found:
-            if is_asked_for or nest.is_from_data(each.first):
+            if is_asked_for or (is_irregular and (nest.is_from_data(each.first) or nest.is_from_data(each.second))):
                 return True
+            if each.first.position is None or each.second.position is None:
+                continue  # too many to tell apart, as the planes of `f[q * n + i]` are, and none has been seen to meet
             premise += each.possible
             if either(premise) is ALWAYS or each.is_implied(each.possible, _SHORT) or self.holds(either(premise)):
                 return True
@@ -123,7 +127,7 @@ class _Loop:
 
     def require_only(self, updates: Updates, scatters: Sequence[Update]) -> None:
         first = scatters[0].store
-        line = f" on line {first.site.line}" if first.site else ""
+        line = _line(first)
         for op in updates.obstacles(scatters):
             if self.is_overlap(first, op):
                 raise Fault(overlap_error(first, op), None)
@@ -134,62 +138,90 @@ class _Loop:
                 "Do this in a loop of its own, loop over range(...), or use pt.atomic_add and the other atomics, "
                 "which act at once and return the old value.",
             )
-        for update in scatters:
-            if update.reducer != scatters[0].reducer:
-                raise Race(
-                    f"this loop scatters into `{first.label}` with another operator{line}, so the order would matter",
-                    update.store,
-                    "Use one loop for each operator.",
-                )
+
+    def are_atomic(self, updates: Sequence[Update]) -> bool:
+        """A scatter has one operator. Where extremes have cells of their own, as in a bounding box, all are atomics."""
+        first, groups = updates[0], dict[str, list[Access]]()
+        for update in updates:
+            groups.setdefault(update.reducer, []).append(update.store)
+        if len(groups) == 1:
+            return False
+        extremes = groups.keys() & {"minimum", "maximum"}
+        is_exact = extremes == groups.keys() or ops.kind(first.store.value.dtype) != "f"
+        pairs = combinations(map(self.nest.references, groups.values()), 2)
+        if extremes and is_exact and not any(any(dependences(self.nest, *pair)) for pair in pairs):
+            return True
+        raise Race(
+            f"this loop scatters into `{first.store.label}` with another operator{_line(first.store)}, "
+            "so the order would matter",
+            next(update.store for update in updates if update.reducer != first.reducer),
+            "Use one loop for each operator.",
+        )
 
     def is_overlap(self, a: Access, b: Access) -> bool:
         return a.buffer in self.aliased and a.label != b.label
 
     def refuse_dependences(self, stores: Sequence[Access], loads: Sequence[Access]) -> None:
-        scope, before, tested = self.scope, Region(()), list[Condition]()
-        for found in islice(self.prover.certain(stores, loads), _MOST_CHECKS):
-            write, read = found.first.op, found.second.op
-            is_inherent = found.is_implied(found.certain, _LONG)
-            error: Callable[[], Exception] = partial(overlap_error, write, read)
-            if not self.is_overlap(write, read):
-                error = partial(dependence_error, CompileError if is_inherent else ValueError, write, read)
-            if is_inherent and self.in_call.in_call(scope, [write], [read]):
-                raise Fault(error(), None)
-            if found.certain not in tested:
-                tested.append(found.certain)
-                self.refuse(found, error, before)
-                if self.is_overlap(write, read) and len(scope.around) == len(scope.path):
-                    for early in islice(Prover(self.by_inputs).certain([write], [read]), 1):
-                        self.refuse(early, error, self.entry)
-        at = scope.region.ops.index(scope.loop)
+        """Raise for one that this call is sure to meet, and check for those that other calls may."""
+        proofs, is_inherent, is_doubtful = list[Dependence](), False, False
+        for suspect in self.prover.suspects(stores, loads):
+            # A run-time stride leaves a doubt that the call at hand can settle. Turns round a field are not worth that.
+            is_doubtful |= not suspect.certain and suspect.first.op.buffer.type.boundary != "wrap"
+            for found in self.prover.proofs(suspect):
+                is_inherent |= found.is_implied(found.certain, _LONG)
+                proofs += [] if any(found.certain == other.certain for other in proofs) else [found]
+            if is_inherent or len(proofs) >= _MOST_CHECKS:
+                break
+        scope, kind = self.scope, CompileError if is_inherent else ValueError
+        if is_inherent or is_doubtful:
+            nest = Nest(scope.loop, around=scope.around, given=given_in(self.function, *self.operands))
+            if met := Prover(nest).in_call(scope, stores, loads):
+                raise Fault(self.error(met, kind)(), None)
+        at, before = scope.region.ops.index(scope.loop), Region(())
+        for found in proofs:
+            self.refuse(found, kind, before)
         scope.region.ops[at:at] = before.ops
+        overlaps = any(self.is_overlap(found.first.op, found.second.op) for found in proofs)
+        if overlaps and len(scope.around) == len(scope.path):  # these are also refused before anything is written
+            prover = Prover(self.by_inputs)
+            for found in islice(chain.from_iterable(map(prover.proofs, prover.suspects(stores, loads))), _MOST_CHECKS):
+                self.refuse(found, kind, self.entry)
 
-    @cached_property
-    def in_call(self) -> Prover:
-        return Prover(Nest(self.scope.loop, around=self.scope.around, given=given_in(self.function, *self.operands)))
+    def error(self, found: Dependence, kind: type[Exception]) -> Callable[[], Exception]:
+        pair = found.first.op, found.second.op
+        return partial(overlap_error, *pair) if self.is_overlap(*pair) else partial(dependence_error, kind, *pair)
 
-    def refuse(self, found: Dependence, error: Callable[[], Exception], region: Region) -> None:
+    def refuse(self, found: Dependence, kind: type[Exception], region: Region) -> None:
         with self.b.inside(region):
             is_met = evaluate(self.b, found.nest, found.certain, _itself, otherwise=False)
-            self.b.emit("check", [~is_met], error=error, unordered=True)
+            self.b.emit("check", [~is_met], error=self.error(found, kind), unordered=True)
 
-    def make_scatters(self, updates: Sequence[Update]) -> None:
-        within, new = sum(isinstance(op, Parallel) for op, _ in self.scope.path), dict[Op, Op]()
-        for update in updates:
-            store = update.store
-            attrs = {"label": store.label, "reducer": update.reducer, "within": within}
-            new[store] = Scatter("scatter", store.operands, attrs, (), store.site)
-            for load in update.loads:
+    def make_scatters(self, updates: Mapping[Update, bool]) -> None:
+        """Each comes with whether it is to be atomic instead."""
+        b, within = self.b, sum(isinstance(op, Parallel) for op, _ in self.scope.path)
+        new, identities = dict[Op, Region](), dict[Value, Value]()
+        for update, is_atomic in updates.items():
+            store, attrs = update.store, {"label": update.store.label, "reducer": update.reducer}
+            b.site = store.site
+            for load in update.loads.keys() - new.keys():
                 dtype, shape = load.results[0].type
-                with self.b.inside(Region(())) as region:
-                    self.b.value(np.full(shape, ops.identity(update.reducer, dtype), dtype))
-                (new[load],) = region.ops
-        identities = {old.results[0]: op.results[0] for old, op in new.items() if old.reads}
+                with b.inside(new.setdefault(load, Region(()))):
+                    identities[load.results[0]] = b.value(np.full(shape, ops.identity(update.reducer, dtype), dtype))
+            with b.inside(new.setdefault(store, Region(()))):
+                for position in positions(store.mask) if is_atomic else ():
+                    elements = [b.shuffle([vector], np.array(position)) for vector in (store.value, *store.index)]
+                    b.emit("atomic", [store.buffer, True, *elements], [elements[0].type], (), **attrs)
+                if not is_atomic:
+                    b.emit("scatter", store.operands, (), (), within=within, **attrs)
         for region in [region for op in self.scope.loop.walk() for region in op.regions]:
-            region.ops = [new.get(op, op) for op in region.ops]
+            region.ops = [each for op in region.ops for each in (new[op].ops if op in new else [op])]
             region.results = tuple(identities.get(value, value) for value in region.results)
             for op in region.ops:
                 op.operands = tuple(identities.get(value, value) for value in op.operands)
+
+
+def _line(op: Op) -> str:
+    return f" on line {op.site.line}" if op.site else ""
 
 
 def _itself(value: Value) -> Value:

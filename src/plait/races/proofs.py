@@ -84,25 +84,36 @@ class Prover:
             outcome = self.numbering.of(op.condition).constant if isinstance(op, If) else None
             if outcome is not None and bool(outcome) != (region is op.body):
                 return None
-        found = self.certain(writes, others)
-        return next((each for each in found if each.is_implied(each.certain, _FEW)), None)
+        proofs = (each for found in self.suspects(writes, others) for each in self.proofs(found))
+        return next((each for each in proofs if each.is_implied(each.certain, _FEW)), None)
 
-    def certain(self, writes: Sequence[Access], others: Sequence[Access]) -> Iterator[Dependence]:
-        """Dependences that are certain under some condition, which is not to say all."""
-        firsts, seconds = (
-            [each for each in map(self._untested, self.nest.references(side)) if self._is_decidable(each)]
-            for side in (writes, others)
-        )
-        for found in dependences(self.nest, firsts, seconds, provable=True):
-            if found.certain and not self._is_pivot(found.first, found.second):
-                write = self._changing(found.first)
-                for other in self._used(found.second) if found.second.op.reads else [self._changing(found.second)]:
-                    is_same = (write, other) == (found.first, found.second)
-                    if (refined := found if is_same else Dependence(self.nest, write, other)).certain:
-                        yield refined
+    def suspects(self, writes: Sequence[Access], others: Sequence[Access]) -> Iterator[Dependence]:
+        """The dependences between accesses that no data decide."""
+        found = dependences(self.nest, self._decidable(writes), self._decidable(others), provable=True)
+        return (each for each in found if not self._is_pivot(each.first, each.second))
 
-    def _is_decidable(self, reference: Reference) -> bool:
-        return not self.nest.is_from_data(reference) and self.numbering.from_data.isdisjoint(dict(reference.guards))
+    def proofs(self, suspect: Dependence) -> Iterator[Dependence]:
+        """The ways in which it is certain to matter, each under some condition."""
+        if not suspect.certain:
+            return
+        write, second = self._changing(suspect.first), suspect.second
+        for other in self._used(second) if second.op.reads else [self._changing(second)]:
+            is_same = (write, other) == (suspect.first, second)
+            if (found := suspect if is_same else Dependence(self.nest, write, other)).certain:
+                yield found
+
+    def _decidable(self, accesses: Sequence[Access]) -> list[Reference]:
+        """An access that both sides of a branch make counts as one outside it."""
+        nest, from_data = self.nest, self.numbering.from_data
+        references = [self._untested(each) for each in nest.references(accesses) if not nest.is_from_data(each)]
+        seen: dict[Hashable, Reference] = {}
+        for each in references:  # which grows
+            seen[each.op.name, each.coordinates, each.guards] = each
+            if each.guards and (test := each.guards[0])[0] in from_data:
+                other = seen.get((each.op.name, each.coordinates, ((test[0], not test[1]), *each.guards[1:])))
+                if other and all(side.op.reads or self._changing(side) is side for side in (each, other)):
+                    references.append(each._replace(guards=each.guards[1:]))
+        return [each for each in references if from_data.isdisjoint(dict(each.guards))]
 
     def _untested(self, reference: Reference) -> Reference:
         """`if v > cell: cell = v` counts as `cell = max(cell, v)` does."""
@@ -126,16 +137,19 @@ class Prover:
 
     def _changing(self, write: Reference) -> Reference:
         """A write, where it does not put back what its cell holds."""
-        op, position, of = write.op, write.position or 0, self.numbering.of
+        op, position, numbering = write.op, write.position or 0, self.numbering
 
         def differs(node: Value, depth: int, *, from_zero: bool = False) -> Vector:
-            value, at = self.numbering.element.get(node, (node, 0))
+            value, at = numbering.element.get(node, (node, 0))
             match value.op:
                 case Load(buffer=op.buffer, index=index) if not from_zero:
-                    pairs = zip(index, op.index, strict=True)
-                    return reduce(ops.or_, (ops.ne(of(a, at), of(b, position)) for a, b in pairs), False)
+                    gaps = [
+                        numbering.of(a, at) - numbering.of(b, position) for a, b in zip(index, op.index, strict=True)
+                    ]
+                    return reduce(ops.or_, (gap in numbering.from_data or ops.ne(gap, 0) for gap in gaps), False)
                 case Elementwise(name="select", operands=[test, a, b]) if depth:
-                    return ops.select(test, *(differs(side, depth - 1, from_zero=from_zero) for side in (a, b)))
+                    sides = [differs(side, depth - 1, from_zero=from_zero) for side in (a, b)]
+                    return ops.and_(*sides) if test in numbering.from_data else ops.select(test, *sides)
                 case Elementwise(name="cast", operands=[a]):
                     return differs(a, depth, from_zero=from_zero)
                 case Elementwise(name="add" | "sub", operands=[a, b]) if depth and not from_zero:
@@ -144,27 +158,29 @@ class Prover:
 
         if self._is_idempotent(op):
             return write
-        changes = self.numbering.value(differs(of(op.value, position), _DEEPEST_CHOICE))
+        changes = numbering.value(differs(numbering.of(op.value, position), _DEEPEST_CHOICE))
         return write if changes.constant else write._replace(guards=(*write.guards, (changes, True)))
 
     def _used(self, read: Reference) -> Iterator[Reference]:
         """A read, once for each set of conditions under which its value comes to have an effect."""
-        nest, flow = self.nest, self.flow
-        pending = [(read.op.results[0], read.position or 0, frozenset(read.guards))]
+        nest, numbering, flow = self.nest, self.numbering, self.flow
+        pending = [(read.op.results[0], read.position or 0, frozenset[Guard]())]
         seen, given = set(pending), set[frozenset[Guard]]()
 
+        def added(guards: frozenset[Guard], *more: Guard) -> frozenset[Guard]:
+            """The cell has been read, so if data decide on the use, some iteration is taken to use it."""
+            return guards.union(each for each in more if each[0] not in numbering.from_data).difference(read.guards)
+
         def reach(value: Value, position: int, guards: frozenset[Guard]) -> None:
-            if (value, position, guards) not in seen and len(guards) <= len(read.guards) + _DEEPEST_CHOICE:
+            if (value, position, guards) not in seen and len(guards) <= _DEEPEST_CHOICE:
                 seen.add((value, position, guards))
                 pending.append((value, position, guards))
 
-        while pending:
+        while pending and frozenset() not in given:
             value, position, guards = pending.pop()
-            if not self.numbering.from_data.isdisjoint(dict(guards)):
-                continue
             for target, op, region in flow.copies[value]:
-                taken = [(self.numbering.of(op.condition), region is op.body)] if isinstance(op, If) else []
-                reach(target, position, guards.union(taken))
+                taken = [(numbering.of(op.condition), region is op.body)] if isinstance(op, If) else []
+                reach(target, position, added(guards, *taken))
             for user in flow.users[value]:
                 if isinstance(user, Shuffle):
                     for at in positions(user.results[0]):
@@ -172,17 +188,15 @@ class Prover:
                         if source is value and source_position == position:
                             reach(user.results[0], at, guards)
                 elif user.name == "select" and value is not user.operands[0]:
-                    taken = [(self.numbering.of(user.operands[0], position), value is user.operands[1])]
-                    reach(user.results[0], position, guards.union(taken))
+                    test = numbering.of(user.operands[0], position), value is user.operands[1]
+                    reach(user.results[0], position, added(guards, test))
                 elif user.is_pure:
                     for result in user.results:
                         reach(result, position, guards)
-                elif (all_guards := guards.union(nest.guards(user)[0] if user is not nest.loop else ())) not in given:
-                    given.add(all_guards)
-                    ordered = sorted(all_guards, key=lambda guard: (self.numbering.serial[guard[0]], guard[1]))
-                    yield read if all_guards == {*read.guards} else read._replace(guards=tuple(ordered))
-                    if all_guards == {*read.guards}:
-                        return
+                elif (total := added(guards, *(() if user is nest.loop else nest.guards(user)[0]))) not in given:
+                    given.add(total)
+                    ordered = sorted(total, key=lambda guard: (numbering.serial[guard[0]], guard[1]))
+                    yield read._replace(guards=(*read.guards, *ordered))
 
 
 def overlap_error(write: Access, other: Access) -> ValueError:
