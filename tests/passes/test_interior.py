@@ -209,13 +209,14 @@ def test_a_bad_index_into_a_table_raises_only_if_it_is_reached():
 
 def test_an_iteration_sees_its_own_write_through_another_argument():
     @pt.kernel
-    def kernel(x, first, out):
+    def kernel(x, first, at, out):
+        k = at[0]  # which no proof can know
         for i in x:
             x[i] = 5
-            out[i] = first[0] * 2
+            out[i] = first[k] * 2
 
     x, out = np.zeros(99, int), np.zeros(99, int)
-    kernel(x, x[50:51], out)
+    kernel(x, x[50:51], np.zeros(1, int), out)
     assert out[50] == 10
 
 

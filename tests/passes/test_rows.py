@@ -40,13 +40,13 @@ def two_cells(x, y):
 @pytest.mark.parametrize("function", [scale_rows, running_sum, last_wins, two_cells])
 def test_a_range_loop_means_what_it_does_in_python(function):
     kernel, rng = pt.kernel(function), np.random.default_rng(0)
-    for columns in (7, 16, 17, 100):
-        x, y = rng.random((2, 5, columns), F)
+    for shape in (5, 7), (5, 16), (20, 17), (5, 100):
+        x, y = rng.random((2, *shape), F)
         expected = y.copy()
         function(x, expected)
         kernel(x, y)
         np.testing.assert_array_equal(y, expected)
-    assert (PROMOTED in kernel.inspect(x, y).report) == (function is scale_rows)
+    assert kernel.inspect(x, y).report.count(PROMOTED) == (2 if function is scale_rows else 1)
 
 
 @pytest.mark.parametrize("shift", [0, 1, 2, 3])

@@ -28,7 +28,7 @@ from plait.passes.core.options import Machine
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.core.tuning import Cpu
 from plait.passes.memory.addressing import bounds_of, scattered, stride_of
-from plait.passes.memory.overlap import is_strided, span_of
+from plait.passes.memory.overlap import span_of
 from plait.passes.schedule.tasks import Range
 from plait.storage.fieldtype import CACHE_LINE, SHORT
 
@@ -158,7 +158,7 @@ class CachePolicy:
         farthest: dict[Buffer, tuple[int, Cell]] = {}
         for cell in self._cells(body.find(Access), body).values():
             shifts = [shift for arg in body.args if (shift := cell.shift(arg)) is not None]
-            if len(shifts) == loop.rank and is_strided(cell.buffer) and cell.buffer not in streamed:
+            if len(shifts) == loop.rank and cell.buffer.type.is_strided and cell.buffer not in streamed:
                 plane = shifts[through]
                 for arg, shift in zip(body.args, shifts, strict=True):
                     cell = cell.moved(arg, -shift)
@@ -174,7 +174,7 @@ class CachePolicy:
         body = loop.body
         for cell in dict.fromkeys(self._cells(body.ops, body).values()):
             type, slopes = cell.buffer.type, cell.slopes(body.args[loop.plan.lanes[0].axis])
-            if slopes and is_strided(cell.buffer) and slopes[(fastest := type.block.digits[0]).axis] == 1:
+            if slopes and cell.buffer.type.is_strided and slopes[(fastest := type.block.digits[0]).axis] == 1:
                 first = self._element(cell, body, corner)
                 is_packed = (fastest.stride, type.unit) == (1, type.dtype.itemsize)
                 for distance in self._distances(cell, loop, first, length) if is_packed else ():
@@ -242,7 +242,7 @@ def _tile_accesses(loop: Op, body: Region) -> list[Access]:
     accesses: list[Access] = [
         op
         for op in body.ops
-        if isinstance(op, (Load, Store)) and isinstance(op.buffer, FieldParam) and is_strided(op.buffer)
+        if isinstance(op, (Load, Store)) and isinstance(op.buffer, FieldParam) and op.buffer.type.is_strided
     ]
     if isinstance(loop, Planned) and (lanes := loop.plan.lanes):
         return accesses if len(lanes) > 1 and min(step.size for step in lanes) > SHORT and not loop.sparse else []

@@ -14,7 +14,7 @@ from plait.ir import Op, Value
 from plait.ir.operations import Access, Atomic, Load, Print, Scatter, Store
 from plait.passes.core.folder import Folder
 from plait.passes.core.tuning import Cpu
-from plait.passes.memory.overlap import are_apart, fields_in, is_strided
+from plait.passes.memory.overlap import are_apart, fields_in
 from plait.passes.schedule.tasks import Range
 
 Visit = Callable[[Value, Sequence[Value]], Sequence[Value]]
@@ -117,7 +117,7 @@ def may_repeat(loop: Op) -> bool:
     """Whether groups may start anywhere and overlap, provided that the loop `writes_apart` from what it reads."""
     inner = list(loop.body.walk())
     for op in inner:
-        if isinstance(op, (Scatter, Atomic, Print)) or (isinstance(op, Access) and not is_strided(op.buffer)):
+        if isinstance(op, (Scatter, Atomic, Print)) or (isinstance(op, Access) and not op.buffer.type.is_strided):
             return False
         if op.name in ("floordiv", "mod") and op.operands[1].constant is not None:
             return False

@@ -23,11 +23,6 @@ def fields_in(body: Region, *kinds: type[Access]) -> list[Buffer]:
     return list(dict.fromkeys(op.buffer for op in body.find(*kinds) if isinstance(op.buffer, FieldParam)))
 
 
-def is_strided(field: Buffer) -> bool:
-    type = field.type
-    return not type.sparse and not type.swizzle and all(digit.size is None for digit in type.block.digits)
-
-
 def are_apart(b: Folder, written: Iterable[Buffer], others: Iterable[Buffer], *, may_interleave: bool = False) -> Value:
     """Whether no written field, which must be dense, shares memory with a different one of the others.
 
@@ -51,7 +46,7 @@ def _comb_of(b: Folder, field: Buffer) -> tuple[Value, Value] | None:
     type, digits = field.type, field.type.block.digits
     short = [*takewhile(lambda digit: (type.extents[digit.axis] or SHORT + 1) <= SHORT, digits)]
     counts, long = [type.extents[digit.axis] or 1 for digit in short], digits[len(short) :]
-    if not is_strided(field) or not long or (long[0].stride or 0) * type.unit == prod(counts) * type.dtype.itemsize:
+    if not field.type.is_strided or not long or (long[0].stride or 0) * type.unit == prod(counts) * type.dtype.itemsize:
         return None
     steps = [ops.absolute(stride_of(b, field, digit)) * type.unit for digit in digits]
     width = sum((step * (count - 1) for step, count in zip(steps, counts, strict=False)), b.value(type.dtype.itemsize))

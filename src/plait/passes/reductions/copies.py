@@ -17,7 +17,6 @@ from plait.ops import BOOL, DType, Vector
 from plait.passes.core.buffers import address_of, load, put, store
 from plait.passes.core.folder import Folder
 from plait.passes.memory.addressing import bounds_of
-from plait.passes.memory.overlap import is_strided
 from plait.storage.fieldtype import CACHE_LINE, Digit, FieldType, Stage
 
 LARGEST_COPY = 2**26
@@ -49,7 +48,7 @@ class Copies:
     def packed(self, room: Buffer, address: Value, dtype: DType, rank: int) -> Buffer:
         """An array in which only the first so many axes count. They lie in the order of a strided field's."""
         b, own = self.b, self.field.type
-        order = [digit.axis for digit in own.block.digits] if is_strided(self.field) else []
+        order = [digit.axis for digit in own.block.digits] if self.field.type.is_strided else []
         strides, step = dict.fromkeys([*order, *reversed(range(own.rank))], b.value(0)), b.value(1)
         for axis in filter(lambda axis: axis < rank, strides):
             strides[axis], step = step, step * self.bounds[axis][1]

@@ -16,7 +16,6 @@ from plait.ir.operations import Access, Load, Parallel, Scatter, Store
 from plait.ops import Vector
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.memory.addressing import bounds_of, stride_of
-from plait.passes.memory.overlap import is_strided
 
 
 def collapse(function: Function) -> Function:
@@ -33,7 +32,7 @@ def _own_accesses(loop: Op) -> list[Access]:
     index, own = set(body.args), list[Access]()
     for op in body.walk():
         uses = [*op.operands, *(result for region in op.regions for result in region.results)]
-        if isinstance(op, (Load, Store)) and op.index == body.args and is_strided(op.buffer):
+        if isinstance(op, (Load, Store)) and op.index == body.args and op.buffer.type.is_strided:
             own.append(op)
             uses = uses[:3]
         if not index.isdisjoint(uses) or isinstance(op, Scatter):
