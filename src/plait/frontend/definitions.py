@@ -4,6 +4,7 @@ import ast
 import functools
 import itertools
 import types
+from collections.abc import Iterator
 
 from plait.frontend import liveness
 from plait.frontend.diagnostics import Refusal
@@ -34,7 +35,7 @@ class Definition:
 
 @functools.lru_cache(maxsize=512)
 def definition_of(code: types.CodeType, source: Source) -> Definition:
-    candidates = [node for node in _functions(source) if _could_be(node, code)]
+    candidates = [node for node in _functions_at(_tree(source), code.co_firstlineno) if _could_be(node, code)]
     if source.is_stale:
         message = f"{source.file} has changed since `{code.co_name}` was imported from it"
         raise Refusal(message, "Reload the module, or restart Python.")
@@ -48,22 +49,34 @@ def definition_of(code: types.CodeType, source: Source) -> Definition:
         raise Refusal(
             "a kernel cannot be or call an `async` function", "Write a plain `def`.", source.site(node, node.name, None)
         )
+    for loop in [inner for inner in ast.walk(node) if isinstance(inner, ast.While)]:
+        _move_assignments_out_of_test(loop)
     scopes = code.co_qualname.split(".")
     classes = [name for name, inner in itertools.pairwise(scopes) if "<locals>" not in (name, inner)]
     return Definition(node, source, classes[-1] if classes else "")
 
 
 @functools.lru_cache(maxsize=16)
-def _functions(source: Source) -> list[ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda]:
+def _tree(source: Source) -> ast.AST:
     try:
-        tree = ast.parse("".join(source.lines))
+        return ast.parse("".join(source.lines))
     except (SyntaxError, ValueError):
-        return []
-    nodes = list(ast.walk(tree))
+        return ast.Module([], [])
+
+
+def _functions_at(root: ast.AST, line: int) -> Iterator[ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda]:
+    """The functions in the statements that cover a line. The rest of a long file is not looked at."""
+    nodes = [root]
     for node in nodes:
-        if isinstance(node, ast.While):
-            _move_assignments_out_of_test(node)
-    return [node for node in nodes if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda)]
+        if isinstance(node, ast.stmt) and not _first_line(node) <= line <= (node.end_lineno or line):
+            continue
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
+            yield node
+        nodes += ast.iter_child_nodes(node)
+
+
+def _first_line(node: ast.stmt) -> int:
+    return min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
 
 
 def _move_assignments_out_of_test(loop: ast.While) -> None:
@@ -80,7 +93,7 @@ def _could_be(node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda, code: t
     if isinstance(node, ast.Lambda):
         name, line = "<lambda>", node.lineno
     else:
-        name, line = node.name, min(part.lineno for part in (node, *node.decorator_list))
+        name, line = node.name, _first_line(node)
     return name == code.co_name and line == code.co_firstlineno
 
 
