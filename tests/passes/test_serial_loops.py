@@ -188,7 +188,7 @@ def agrees(function, kernel, cell, k, *, shift=None):
 
 
 @pytest.mark.parametrize(("cell", "body", "remark"), PROMOTED)
-def test_an_independent_outer_loop_runs_in_parallel(program, cell, body, remark):
+def test_an_independent_outer_loop_runs_in_parallel(machine, program, cell, body, remark):
     kernel = pt.kernel(function := function_of(program, body))
     assert agrees(function, kernel, cell, 2) and agrees(function, kernel, cell, 17, shift=1)
     report = kernel.inspect(np.zeros((40, *cell), int), np.zeros((40, *cell), int), 2, target="x86-64-v3").report
@@ -208,6 +208,7 @@ def test_a_dependence_that_turns_on_an_argument_is_tested_at_run_time(program):
         ("for i in range(2, n): y[i] = y[i - 2]", r"`y\[i - 2\]` on line 4 may read what `y\[i\]` .* distance of 2"),
         ("for i in range(n): y[x[i]] = i", r"through `y`, as `y\[x\[i\]\]` on line 4 may write"),
         ("for i in range(n):\n  k = 3 * k % 7\n  y[i] = k", "through a variable"),
+        ("for i in range(n):\n  if x[i]: break\n  y[i] = 1", "whether an iteration runs"),
         ("for i in range(n): print(x[i])", "the print on line 4"),
     ],
 )

@@ -18,7 +18,7 @@ from plait.analysis.cost import saturated_product
 from plait.analysis.dependence import ALWAYS, Condition, Dependence, dependences, either, evaluate
 from plait.analysis.nests import Nest
 from plait.ir import Function, Op, Region, Value, types_of
-from plait.ir.operations import Access, Check, For, If, Load, Loop, Parallel, Store
+from plait.ir.operations import Access, Check, For, If, Load, Loop, Parallel, Store, While
 from plait.ops import PRIMITIVES, Vector
 from plait.passes.core.options import Report
 from plait.passes.core.rewrite import Rewriter
@@ -70,6 +70,8 @@ def _choose(region: Region, around: _Around, report: Report) -> dict[Op, _Promot
             inner = {} if _suits_lanes(own.nest) else _choose(last.body, inside, report)
             chosen |= {op: own._replace(has_lanes=not inner and _is_scalar(last)), **inner}
         elif op.regions:
+            if isinstance(op, While) and not around.has_threads:
+                report.add(op.site, "stays serial: whether an iteration runs depends on the one before it")
             inside = around if isinstance(op, If) else around.plus(op)
             inner = {loop: each for body in op.regions for loop, each in _choose(body, inside, report).items()}
             if not (isinstance(op, Parallel) and op.vectorised) or _is_covered(op.body, inner):
