@@ -132,18 +132,22 @@ def test_a_histogram_of_its_own_counts(interpreter):
         tally(a := np.zeros(9, int), a)
 
 
-def test_a_harmless_overlap_is_proved_once_and_separate_arrays_never_reach_python():
+def test_the_launcher_takes_only_what_python_has_examined():
     @pt.kernel
-    def scale(x, y, factor):
-        for i in y:
-            y[i] = factor * x[i]
+    def scale(x, y, factor, shift):
+        for i in pt.prange(len(y) - 5):
+            y[i] = factor * x[i + shift]
 
-    a = np.ones(50)
+    a, table = np.ones(50), np.ones((20, 2))
+    harmless = (a, a[:]), (a[:25], a[25:]), (a[25:], a[:25]), table.T, (a[:10], a[5:15])
     with mock.patch.object(Overlaps, "_prove", autospec=True, side_effect=Overlaps._prove) as prove:
-        for factor in range(1, 6):
-            scale(a, a[:], factor)
-    assert prove.call_count == 1 and (a == 120).all()
+        for views, factor in itertools.product(harmless, range(1, 6)):
+            scale(*views, factor, 0)
+    assert prove.call_count == 2 and a[20] == 120 and table[0, 1] == 5
     with mock.patch.object(Overlaps, "check") as check:
-        scale(a[:25], a[25:], 2)
-        scale(a[25:], a[:25], 2)
-    assert not check.called and a[0] == 480
+        for views in harmless:
+            scale(*views, 7, 0)
+    assert not check.called
+    for x, y, shift in (a, a[:], 1), (a[1:], a[:-1], 0), (a[:11], a[5:16], 0), (table[1:, 0], table[:-1, 0], 0):
+        with pytest.raises(ValueError, match="overlap"):
+            scale(x, y, 1, shift)

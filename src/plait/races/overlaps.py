@@ -3,19 +3,30 @@
 Such fields are rare, so the usual call only compares the ranges of addresses that its fields lie in.
 """
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate
 from operator import mul
 from typing import Any, NamedTuple
 
 from plait.analysis.nests import Nest, Placement
-from plait.ir import Buffer, Fault, FieldParam, Function
+from plait.ir import Buffer, Fault, Function
 from plait.ir.operations import Access, Load, Scatter, Store
 from plait.races.proofs import Prover, Scope, given_in, overlap_error, scopes_in
 from plait.storage import Field, Word, byte_strides, may_share_bytes, span
 
 _KEPT = 1024
+
+
+class Arrangement(NamedTuple):
+    """All that the verdict on a call with overlapping spans depends on."""
+
+    gaps: tuple[tuple[int, int, int], ...]
+    """The positions of two fields whose spans meet, and the bytes by which the second one's address is higher."""
+    words: tuple[tuple[int, ...], ...]
+    """Those of each field, from `Word.EXTENT` on."""
+    values: tuple[tuple[int, Any], ...]
+    """Some run-time values, with their positions."""
 
 
 class _Loop(NamedTuple):
@@ -28,51 +39,53 @@ class _Loop(NamedTuple):
 class Overlaps:
     def __init__(self, function: Function) -> None:
         self._function = function
-        self._harmless: set[Hashable] = set()
-        """Ways for two fields to lie in which nothing could be proved."""
+        self._harmless: set[Arrangement] = set()
         self._relevant: set[int] = set()
         """The run-time values that proofs have looked at."""
 
     @cached_property
     def _loops(self) -> list[_Loop]:
-        loops = []
+        loops, positions = [], dict[Buffer, int]((field, field.position) for field in self._function.fields)
         for scope in scopes_in(self._function.body):
-            found = scope.loop.body.find(Load, Store, Scatter)
-            accesses = [(op.buffer.position, op.writes) for op in found if isinstance(op.buffer, FieldParam)]
-            used, written = (
-                {position for position, _ in accesses},
-                {position for position, writes in accesses if writes},
-            )
+            accesses = scope.loop.body.find(Load, Store, Scatter)
+            used = {positions[op.buffer] for op in accesses}
+            written = {positions[op.buffer] for op in accesses if op.writes}
             if written and len(used) > 1:
                 loops.append(_Loop(scope, written, used))
         return loops
 
     def pairs(self) -> list[tuple[int, int]]:
-        """The positions of the fields that could make a race. If their spans are apart, `check` has nothing to say."""
+        """The positions of the fields that could make a race."""
         return sorted({(min(a, b), max(a, b)) for _, written, used in self._loops for a in written for b in used - {a}})
 
-    def check(self, fields: Sequence[Field], values: Sequence[Any]) -> None:
-        """Raises `Fault`."""
-        for a, b in _meeting(fields) if self._loops else ():
-            gap = fields[a]._words[Word.DATA] - fields[b]._words[Word.DATA]
-            layout = a, b, gap, *(field._words[Word.EXTENT :] for field in fields)
-            if self._key(layout, values) not in self._harmless and may_share_bytes(fields[a], fields[b]):
-                self._prove(a, b, fields, values)
-                if len(self._harmless) >= _KEPT:
-                    self._harmless.clear()
-                self._harmless.add(self._key(layout, values))
+    def check(self, fields: Sequence[Field], values: Sequence[Any]) -> Arrangement | None:
+        """Raises `Fault`. Gives None if all pairs are apart, and else what another call must have to pass too."""
+        if not (pairs := [(a, b) for a, b in _meeting(fields) if self._loops_with(a, b)] if self._loops else []):
+            return None
+        gaps = tuple((a, b, fields[b]._words[Word.DATA] - fields[a]._words[Word.DATA]) for a, b in pairs)
+        words = tuple(field._words[Word.EXTENT :] for field in fields)
 
-    def _key(self, layout: Hashable, values: Sequence[Any]) -> Hashable:
-        return layout, *((position, values[position]) for position in sorted(self._relevant))
+        def arrangement() -> Arrangement:
+            return Arrangement(gaps, words, tuple((position, values[position]) for position in sorted(self._relevant)))
+
+        if arrangement() not in self._harmless:
+            for a, b in pairs:
+                if may_share_bytes(fields[a], fields[b]):
+                    self._prove(a, b, fields, values)
+            if len(self._harmless) >= _KEPT:
+                self._harmless.clear()
+            self._harmless.add(arrangement())
+        return arrangement()
+
+    def _loops_with(self, a: int, b: int) -> list[Scope]:
+        return [scope for scope, written, used in self._loops if {a, b} <= used and {a, b} & written]
 
     def _prove(self, a: int, b: int, fields: Sequence[Field], values: Sequence[Any]) -> None:
         params, args = self._function.fields, self._function.body.args
         if not (placements := _placements({params[a]: fields[a], params[b]: fields[b]})):
             return
-        for scope, written, used in self._loops:
-            if not ({a, b} <= used and {a, b} & written):
-                continue
-            given = given_in(self._function, fields, values)
+        given = given_in(self._function, fields, values)
+        for scope in self._loops_with(a, b):
             nest = Nest(scope.loop, around=scope.around, given=given, placements=placements)
             prover = Prover(nest)
             for first, second in ((params[a], params[b]), (params[b], params[a])):
@@ -81,7 +94,7 @@ class Overlaps:
                 others: list[Access] = [op for op in nest.accesses[second] if isinstance(op, Load | Store)]
                 if found := prover.in_call(scope, writes, others):
                     raise Fault(overlap_error(found.first.op, found.second.op), None)
-            self._relevant |= {position for position, arg in enumerate(args) if arg in nest.numbering}
+            self._relevant = self._relevant | {place for place, arg in enumerate(args) if arg in nest.numbering}
 
 
 def _meeting(fields: Sequence[Field]) -> Iterator[tuple[int, int]]:
@@ -89,7 +102,7 @@ def _meeting(fields: Sequence[Field]) -> Iterator[tuple[int, int]]:
     unfinished: list[tuple[int, int]] = []
     for low, high, position in sorted((*span(field), position) for position, field in enumerate(fields)):
         unfinished = [(end, other) for end, other in unfinished if end > low]
-        yield from ((other, position) for _, other in unfinished)
+        yield from ((min(other, position), max(other, position)) for _, other in unfinished)
         unfinished.append((high, position))
 
 

@@ -10,7 +10,7 @@ import os
 import sys
 import types
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from functools import partial
 from itertools import combinations, pairwise
 from typing import Any, TypeAlias, TypeGuard
@@ -23,6 +23,7 @@ from plait.backend.cpu.pool import ready_pool
 from plait.backend.cpu.program import Program
 from plait.frontend import ARGUMENTS, FUNCTION, Guard, Operands, Path, Step, Translation, bits
 from plait.ir import Fault, Outgrown
+from plait.races import Arrangement
 from plait.runtime import launcher, targets
 from plait.runtime.launcher import MOST_REGISTERS, GuardProgram, Native, offset_of
 from plait.runtime.specialisation import user_error
@@ -53,6 +54,7 @@ def guard_program(
     bind: Callable[..., tuple[Any, ...]],
     shape: CallShape,
     operands: Operands,
+    arrangement: Arrangement | None,
     target: str,
     retry: Callable[..., Any],
 ) -> GuardProgram | None:
@@ -75,7 +77,9 @@ def guard_program(
         writer.guard(guard)
     writer.setting(target)
     writer.numbers(values)
-    writer.spans()
+    writer.spans({(a, b) for a, b, _ in arrangement.gaps} if arrangement else ())
+    if arrangement:
+        writer.arranged(arrangement)
     if not is_on_cpu:
         writer.streams()
     locks = writer.locks()
@@ -133,6 +137,10 @@ class _Assembler:
             packed *= extent or 0
         self._constants.append(form)
         self._steps.extend((launcher.OPCODES[Native.ARRAY], self._word(a), form.buffer_info()[0], place, 0))
+
+    def require_word(self, place: int, value: int, less: int = 0) -> None:
+        self._constants.append(word := ctypes.c_int64(value))
+        self._steps.extend((launcher.OPCODES[Native.WORD], ctypes.addressof(word), self._word(None), place, less))
 
     def require_apart(self, *spans: "array[int]") -> None:
         self._constants += spans
@@ -254,8 +262,8 @@ class _Writer:
             else:
                 self.code.require(Native.SCALAR, self.find(path), place=place, size=len(bits(value)))
 
-    def spans(self) -> None:
-        """No two fields that could make a race lie in the same stretch of memory."""
+    def spans(self, meeting: Container[tuple[int, int]]) -> None:
+        """No two fields that could make a race lie in the same stretch of memory, but for some pairs."""
         spans = []
         for field, place in zip(self.translation.function.fields, self.code.program.frame.fields, strict=False):
             type = field.type
@@ -264,7 +272,21 @@ class _Writer:
             )
             spans.append(array("q", (place, axes, type.unit, 0 if 0 in type.extents else size)))
         for a, b in self.translation.overlaps.pairs():
-            self.code.require_apart(spans[a], spans[b])
+            if (a, b) not in meeting:
+                self.code.require_apart(spans[a], spans[b])
+
+    def arranged(self, arrangement: Arrangement) -> None:
+        """Those lie as they did in a call that Python has examined."""
+        places = self.code.program.frame.fields
+        for a, b, gap in arrangement.gaps:
+            self.code.require_word(places[b] + Word.DATA, gap, less=places[a] + Word.DATA)
+        for place, words in zip(places, arrangement.words, strict=False):
+            for position, word in enumerate(words, place + Word.EXTENT):
+                self.code.require_word(position, word)
+        for position, value in arrangement.values:
+            self.guard(
+                Guard(self.translation.numbers[position], Step.EQUAL if type(value) is int else Step.SAME_BITS, value)
+            )
 
     def streams(self) -> None:
         """No field is another stream's, for which a call would have to wait."""

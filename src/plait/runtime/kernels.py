@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias, overload
 from plait._floatmode import default_float_mode
 from plait.frontend import History, Inlined, Operands, capture, remember, translate
 from plait.ir import Fault, Outgrown
+from plait.races import Arrangement
 from plait.runtime import targets, transport
 from plait.runtime.inspection import Inspection
 from plait.runtime.specialisation import Specialisation, user_error
@@ -53,10 +54,11 @@ class Kernel(Inlined):
         try:
             with default_float_mode():
                 specialisation, (fields, values) = self._specialise(self._bind(*args, **kwargs))
+                arrangement = specialisation.translation.overlaps.check(fields, values)
                 target = targets.current()
                 run = specialisation.runners.get(target) or _compile(specialisation, target)
                 if target != targets.INTERPRETER:
-                    self._note(specialisation, target, (len(args), tuple(kwargs)), (fields, values))
+                    self._note(specialisation, target, (len(args), tuple(kwargs)), (fields, values), arrangement)
                 return specialisation.launch(run, fields, values)
         except Fault as fault:
             error = user_error(fault)
@@ -87,11 +89,18 @@ class Kernel(Inlined):
         with targets.compiling, room_to_compile():
             return Inspection(specialisation.translation.function, target)
 
-    def _note(self, specialisation: Specialisation, target: str, shape: "CallShape", operands: Operands) -> None:
+    def _note(
+        self,
+        specialisation: Specialisation,
+        target: str,
+        shape: "CallShape",
+        operands: Operands,
+        arrangement: Arrangement | None,
+    ) -> None:
         """Write a guard program for a kind of call when it comes again. One that never does should not pay."""
         trees = [id(field._nodes) for field in operands[0] if field._nodes is not None]
         identities = (*(id(field._type) for field in operands[0]), *map(sorted(trees).index, trees))
-        call = specialisation, target, os.environ.get(targets.VARIABLE), shape, identities
+        call = specialisation, target, os.environ.get(targets.VARIABLE), shape, identities, arrangement
         if call in self._programs:
             return
         if call not in self._seen:
@@ -106,7 +115,9 @@ class Kernel(Inlined):
             run = specialisation.runners[target]
             retry = functools.partial(self._retry, specialisation)
             translation = specialisation.translation
-            program = guard_program(translation, run, self._function, self._bind, shape, operands, target, retry)
+            program = guard_program(
+                translation, run, self._function, self._bind, shape, operands, arrangement, target, retry
+            )
             current = [each for each in self._programs.items() if each[0][0] in self._specialisations]
             self._programs = dict([(call, program), *current[: _KEPT - 1]])
             if program:

@@ -168,7 +168,7 @@ fetch:
     i64 $flag, label %flag            i64 $integer, label %integer  i64 $scalar, label %scalar
     i64 $words, label %words          i64 $array, label %array      i64 $lock, label %lock
     i64 $holds, label %member_is      i64 $same_bits, label %same_bits  i64 $apart, label %apart
-    i64 $run, label %fits
+    i64 $word, label %word_is         i64 $run, label %fits
   ]
 attribute:
   %member = call ptr @PyObject_GetAttr(ptr %a, ptr %b)
@@ -254,6 +254,16 @@ unbox:
 array:
   %array.holds = call i1 @read_array(ptr %a, ptr %b, ptr %place)
   br label %judge
+word_is:
+  %minuend = load i64, ptr %place
+  %other.at = getelementptr i64, ptr %block, i64 %size
+  %other = load i64, ptr %other.at
+  %is_alone = icmp eq i64 %size, 0
+  %subtrahend = select i1 %is_alone, i64 0, i64 %other
+  %gap = sub i64 %minuend, %subtrahend
+  %expected = load i64, ptr %a
+  %word_is.holds = icmp eq i64 %gap, %expected
+  br label %judge
 apart:
   %a.span = call { i64, i64 } @span(ptr %a, ptr %block)
   %b.span = call { i64, i64 } @span(ptr %b, ptr %block)
@@ -283,7 +293,7 @@ judge:
                   [ %type.holds, %type ], [ %equal.holds, %equal ], [ %lacks.holds, %lacks ], [ %flag.holds, %flag ],
                   [ %integer.holds, %integer ], [ true, %scalar ], [ true, %unbox ], [ %same_bits.holds, %same_bits ],
                   [ %array.holds, %array ], [ true, %hold ], [ %member_is.holds, %member_is ],
-                  [ %apart.holds, %apart ]
+                  [ %word_is.holds, %word_is ], [ %apart.holds, %apart ]
   br i1 %holds, label %fetch, label %missed
 missed:
   ret i32 0

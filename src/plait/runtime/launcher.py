@@ -50,6 +50,8 @@ class Native(Enum):
     """Put a tuple of integers there, from the member of `a` that lies `size` bytes into it."""
     ARRAY = auto()
     """Put the words of a NumPy array there, if it has the form at the address `b`."""
+    WORD = auto()
+    """The word at the address `a` is that of the block, less the one at the place `size` unless that is 0."""
     APART = auto()
     """The spans of two fields in the block do not meet. `a` and `b` are the addresses of their `%Span`s."""
     LOCK = auto()

@@ -37,7 +37,6 @@ class Specialisation:
                 fields[position]._check_writable(name)
             except ValueError as error:
                 raise Fault(error, site) from None
-        self.translation.overlaps.check(fields, values)
         for position in self.translation.writes:
             note_write(fields[position])
         if self._sparse:
