@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import field
 from itertools import product
+from operator import is_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,10 +51,13 @@ class Detector:
         for op in loop.body.find(Store, Scatter):
             writes.setdefault(op.buffer, []).append(op)
         plain = {op.buffer for op in loop.body.find(Load, Store)}
+        shared = {op.buffer for op in loop.body.find(Access) if not _is_own_cell(op, loop)}
+        if loop.body.find(Parallel):
+            shared = plain
         self._watched = {
             buffer
             for pair in product([buffer for buffer, own in writes.items() if not _is_flag(own)], plain)
-            if pair[0] is pair[1] or may_overlap(known[pair[0]], known[pair[1]])
+            if (pair[0] in shared if pair[0] is pair[1] else may_overlap(known[pair[0]], known[pair[1]]))
             for buffer in pair
         }
         self._grain = min((buffer.type.dtype.itemsize for buffer in self._watched), default=1)
@@ -145,6 +149,12 @@ class Detector:
                 names = range(start, start + field.dtype.itemsize, self._grain)
             cells += ((element, tuple(int(at[element]) for at in index), name) for name in names)
         return cells
+
+
+def _is_own_cell(op: Access, loop: Parallel) -> bool:
+    """Most accesses are, and watching them would halve the interpreter's speed."""
+    is_same = len(op.index) == loop.rank and all(map(is_, op.index, loop.body.args))
+    return is_same and op.buffer.type.boundary in ("error", "constant")
 
 
 def _is_flag(writes: Sequence[Access]) -> bool:
