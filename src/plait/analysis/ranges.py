@@ -20,6 +20,8 @@ _MOST_TERMS = 8
 """A longer sum is an atom, which keeps the analysis linear in the size of the code."""
 _WIDEST_SPAN = 2**61
 """Lanes that lie further apart count as irregular, so that the distance between two of them always fits an int64."""
+_TESTS = frozenset({"lt", "le", "eq", "ne", "any", "all"})
+"""No rule bounds these. The folder replaces one whose outcome is known."""
 
 
 class Interval(NamedTuple):
@@ -135,7 +137,7 @@ class Facts:
     def learn(self, op: Op) -> None:
         """Record what follows for the result of a new operation."""
         result = op.results[0]
-        if result.dtype.kind not in "iub":
+        if result.dtype.kind not in "iub" or op.name in _TESTS:
             return
         form = self.derive(op) if result.dtype == INT64 and len(result.shape) <= 1 else None
         if form is not None and form.span <= _WIDEST_SPAN:

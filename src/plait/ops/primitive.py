@@ -58,6 +58,8 @@ class Primitive:
                     b = np.asarray(b, a.dtype)
                 if isinstance(b, _VECTORS) and b.dtype == a.dtype and b.shape == a.shape:
                     return a.tracer.apply(self, (a, b), BOOL if self.rule == "compare" else a.dtype)
+        if all(isinstance(operand, Traced) and operand.shape == operands[0].shape for operand in operands):
+            return operands[0].tracer.apply(self, operands, self.result([operand.dtype for operand in operands], to))
         typed = self._typed(operands)
         dtype = self.result([operand.dtype for operand in typed], to)
         tracer = tracer_of(*typed)

@@ -16,7 +16,7 @@ def store(w: Writer, value: Value, pointer: str) -> None:
 
 
 def _pointer(w: Writer, address: Value) -> str:
-    return w.let(f"inttoptr i64 {w.get(address)} to ptr")
+    return w.share(f"inttoptr i64 {w.get(address)} to ptr")
 
 
 def _element(w: Writer, op: Addressed, base: str, type: str, offset: str) -> str:
@@ -70,7 +70,7 @@ def _gather(w: Writer, op: Addressed) -> None:
     type, scalar = stored_type(result), "i8" if result.dtype == BOOL else element_type(result.dtype)
     whole = "poison"
     for lane in range(result.shape[0]):
-        offset = w.let(f"extractelement {index} {lanes}, i32 {lane}")
+        offset = w.share(f"extractelement {index} {lanes}, i32 {lane}")
         element = w.let(f"load {scalar}, ptr {_element(w, op, pointer, element_type(offsets.dtype), offset)}, align 1")
         whole = w.let(f"insertelement {type} {whole}, {scalar} {element}, i32 {lane}")
     w.receive(result, whole)

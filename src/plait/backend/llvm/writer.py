@@ -85,6 +85,7 @@ class Writer:
         self.block = "entry"
         self.names: dict[Value, str] = {}
         self._count = 0
+        self._shared: dict[str, str] = {}
         self._outgoing = 8
 
     def fresh(self, stem: str = "%v") -> str:
@@ -100,7 +101,14 @@ class Writer:
         self.lines.append(f"  {name} = {instruction}")
         return name
 
+    def share(self, instruction: str) -> str:
+        """`let` for a pure instruction that the open block may have already."""
+        if instruction not in self._shared:
+            self._shared[instruction] = self.let(instruction)
+        return self._shared[instruction]
+
     def start(self, label: str) -> None:
+        self._shared = {}
         self.lines.append(f"{label}:")
         self.block = label
 

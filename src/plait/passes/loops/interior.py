@@ -28,6 +28,7 @@ class Interior:
         self.highs: list[Vector] = [limits(INT64).high] * rank
         self.counters: dict[Value, Span] = {}
         """The start and the stop of the serial loops inside, where those are fixed."""
+        self._answers: dict[tuple[Value, Value, Value, bool], bool] = {}
 
     def is_fixed(self, value: Value) -> bool:
         """Whether a value does not change in the loop."""
@@ -70,6 +71,13 @@ class Interior:
             is_valid &= (least >= low) & (most < high)
         self.highs[axis] = ops.select(is_valid, b.value(self.highs[axis]), EMPTY)
         return True
+
+    def contains(self, index: Value, origin: Value, extent: Value, is_sparse: bool) -> bool:
+        """Require that an index lies on an axis. The accesses to the elements of a cell all ask the same."""
+        if (key := (index, origin, extent, is_sparse)) not in self._answers:
+            require = self.require if is_sparse else self.require_unless_idle
+            self._answers[key] = require(index, origin, origin + extent)
+        return self._answers[key]
 
     def require_unless_idle(self, index: Value, low: Vector, high: Vector) -> bool:
         """Skip the condition if an inner loop has no iterations. Not for trees, whose look-ups leave that loop."""

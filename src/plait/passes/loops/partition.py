@@ -93,9 +93,8 @@ class _Partitioner(Rewriter):
         field, at_edge = op.buffer, interior.rim is not None
         if op.is_proved:
             return self.copy(op, operands, at_edge=at_edge)
-        require = interior.require if field.type.sparse else interior.require_unless_idle
-        ranges = enumerate(bounds_of(self.b, field))
-        proved = [axis for axis, (low, size) in ranges if require(operands[3 + axis], low, low + size)]
+        ranges, is_sparse = enumerate(bounds_of(self.b, field)), bool(field.type.sparse)
+        proved = [axis for axis, bounds in ranges if interior.contains(operands[3 + axis], *bounds, is_sparse)]
         return self.copy(op, operands, proved=frozenset(proved), at_edge=at_edge)
 
     def serial(self, interior: Interior, op: Op, operands: list[Value]) -> Sequence[Value]:
