@@ -29,6 +29,7 @@ DEPENDENT = [
     (1, f"{INNER}\n  if x[i - 1] > x[i]: x[i] = x[i - 1]"),
     (1, f"{INNER}\n  if i % 3: x[i] = x[i - 1]"),
     (1, f"{INNER}\n  if i % 2: x[i] = x[i - 2]"),
+    (1, f"{INNER}\n  if 1 & i: x[i] = x[i - 2]"),
     (1, f"{INNER} x[i] = x[i - 1 : i + 2].sum()"),
     (1, f"{INNER}\n  x[i] = i\n  y[i] = x[i - 1]"),
     (1, f"{INNER}\n  if x[i - 1] > 0: y[i] = 1\n  x[i] = 0"),

@@ -55,6 +55,7 @@ class System:
         """The variables that can be computed before the loop. They have the same numbers in all systems of a nest."""
         self._fresh: dict[Hashable, int] = {}
         self._products: dict[int, tuple[Sum, Sum]] = {}
+        self._sums: dict[tuple[Value, int], Sum] = {}
         self._opaque: set[int] = set()
 
     def fresh(self, key: Hashable) -> Sum:
@@ -62,7 +63,9 @@ class System:
         return {self._fresh.setdefault(key, -1 - len(self._fresh)): 1}
 
     def of(self, node: Value, side: int) -> Sum:
-        return self.sum(self.numbering.form(node), side)
+        if (node, side) not in self._sums:
+            self._sums[node, side] = self.sum(self.numbering.form(node), side)
+        return self._sums[node, side]
 
     def sum(self, form: Form, side: int) -> Sum:
         if any(abs(factor) > _LARGE for _, factor in form.terms):

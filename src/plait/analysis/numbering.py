@@ -125,7 +125,7 @@ class Numbering(Builder):
                 if truth.constant is not None:
                     return other if truth.constant == (primitive.name == "and") else truth
         if primitive.name in _COMMUTATIVE:
-            nodes = tuple(sorted(nodes, key=self.serial.__getitem__))
+            nodes = tuple(sorted(nodes, key=lambda node: (node.constant is not None, self.serial[node])))
         return self._shared((primitive.name, dtype, nodes), primitive.name, nodes, dtype)
 
     def rebuilt(self, b: Builder, node: Value, renamed: Callable[[Value], Value]) -> Value:
