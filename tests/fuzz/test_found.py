@@ -67,3 +67,16 @@ def test_stores_across_many_lists_are_little_code():
     assert fill.inspect(x, 3, target="x86-64-v3").llvm.count("\n") < 10_000
     fill(x, 3)
     np.testing.assert_array_equal(x[:3, :18], np.add.outer(range(3), range(18)))
+
+
+def test_the_work_of_a_short_inner_sum_whose_bounds_are_the_same_in_every_iteration():
+    @pt.kernel
+    def count(x, n):
+        total = 1
+        for i in pt.grid(len(x)):
+            for _ in pt.grid(range(n // 8, 3 + n // 8)):
+                total += 1
+            total += x[i] * np.float32(1)
+        return total
+
+    assert count(np.arange(181), 3) == 1 + 3 * 181 + 180 * 181 // 2

@@ -10,8 +10,8 @@ from math import prod
 from plait import ops
 from plait.ir import Builder, Op, Region, Value
 from plait.ir.composites import definition
-from plait.ir.machine import Alloc, Call, Part, Planned, Portion
-from plait.ir.operations import Access, Composite, Const, For, If, Parallel, Shuffle, Store
+from plait.ir.machine import Call, Part, Planned
+from plait.ir.operations import Access, Composite, Const, For, If, Loop, Parallel, Shuffle, Store
 from plait.ops import Vector
 
 MOST_UNROLLED = 32
@@ -84,10 +84,10 @@ def work(b: Builder, region: Region, new: Mapping[Value, Value]) -> Value:
             total += ops.maximum(*(work(b, branch, new) for branch in op.regions))
         elif isinstance(op, Call):
             total += op.work
-        elif isinstance(op, (Alloc, Portion)):
-            total += work(b, op.body, new)
-        elif op.regions:
+        elif isinstance(op, (Loop, Parallel)):
             total += ops.minimum(_run_time_trips(b, op, new) * work(b, op.body, new), _MUCH)
+        elif op.regions:
+            total += work(b, op.body, new)
     result: Value = ops.minimum(total, _MUCH)
     return result
 
