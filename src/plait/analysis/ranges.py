@@ -49,29 +49,6 @@ class Facts:
         """The first and the last value of each serial loop's counter."""
         self._forms: dict[Value, Form] = {}
 
-    @classmethod
-    def of(cls, body: Region) -> "Facts":
-        """Those of finished IR: what a `Folder` would learn by copying it."""
-        facts = cls()
-        facts._survey(body)
-        return facts
-
-    def _survey(self, region: Region) -> None:
-        for op in region.ops:
-            if not op.regions:
-                if op.is_pure or isinstance(op, Assume):
-                    self.learn(op)
-                continue
-            if isinstance(op, For):
-                self.intervals[op.counter] = self.counter(op.start, op.stop)
-                self.counters[op.counter] = self.scalar_form(op.start), self.scalar_form(op.stop).shifted(-1)
-            for inner in op.regions:
-                if isinstance(op, Parallel):
-                    self.intervals.update(zip(inner.args, map(self.counter, op.starts, op.stops), strict=True))
-                self._survey(inner)
-            if isinstance(op, If):
-                self.merge(op.results, op.regions)
-
     def counter(self, start: Value, stop: Value) -> Interval:
         """The interval of an index that runs over a range."""
         low = self.interval(start).low
@@ -203,11 +180,34 @@ class Facts:
 
 
 class LazyFacts(Facts):
-    """Those of finished IR, worked out only for the values that are asked about."""
+    """Those of finished IR, worked out only for the values that are asked about.
 
-    def __init__(self) -> None:
+    Given the function's body, they are all that a `Folder` would learn by copying it: also of counters and branches.
+    """
+
+    def __init__(self, body: Region | None = None) -> None:
         super().__init__()
         self._studied: set[Value] = set()
+        if body:
+            self._survey(body)
+
+    def _survey(self, region: Region) -> None:
+        for op in region.ops:
+            if not op.regions:
+                continue
+            if isinstance(op, For):
+                self.intervals[op.counter] = self.counter(op.start, op.stop)
+                self.counters[op.counter] = self.scalar_form(op.start), self.scalar_form(op.stop).shifted(-1)
+            for inner in op.regions:
+                if isinstance(op, Parallel):
+                    self.intervals.update(zip(inner.args, map(self.counter, op.starts, op.stops), strict=True))
+                self._survey(inner)
+            if isinstance(op, If):
+                self.merge(op.results, op.regions)
+
+    def learn(self, op: Op) -> None:
+        self._studied.update(op.results)
+        super().learn(op)
 
     def interval(self, value: Value) -> Interval:
         return super().interval(self._study(value))
@@ -223,6 +223,8 @@ class LazyFacts(Facts):
 
     def _study(self, value: Value) -> Value:
         """Learn from the integer operations that lead to a value, each after its operands."""
+        if value in self._studied:
+            return value
         pending = [(value, False)]
         while pending:
             each, is_ready = pending.pop()
@@ -230,8 +232,9 @@ class LazyFacts(Facts):
                 self.learn(each.op)
             elif each not in self._studied:
                 self._studied.add(each)
-                if each.op and each.op.is_pure and len(each.op.results) == 1 and each.dtype.kind in "iub":
-                    pending += (each, True), *((operand, False) for operand in each.op.operands)
+                op = each.op
+                if op and (op.is_pure or isinstance(op, Assume)) and len(op.results) == 1 and each.dtype.kind in "iub":
+                    pending += (each, True), *((operand, False) for operand in op.operands)
         return value
 
 

@@ -14,6 +14,7 @@ Loop: TypeAlias = ast.For | ast.While
 
 LIST_MUTATORS = ("append", "extend")
 _MIXING = (ast.Mult, ast.LShift, ast.BitXor)
+_LEAVES = (ast.Name, ast.Constant, ast.expr_context, ast.operator)
 _ACTING = (ast.stmt, ast.Call, ast.Lambda)
 _SCOPES = (ast.FunctionDef, ast.Lambda, ast.ClassDef)
 _COMPREHENSIONS = (ast.ListComp, ast.GeneratorExp, ast.SetComp, ast.DictComp)
@@ -35,8 +36,13 @@ def _listed(root: ast.AST) -> list[ast.AST]:
         if isinstance(node, ast.comprehension):
             pending += [*node.ifs, node.iter]
         elif not isinstance(node, _SCOPES):
-            pending += list(ast.iter_child_nodes(node))[::-1]
+            pending += _children(node)[::-1]
     return found
+
+
+def _children(node: ast.AST) -> list[ast.AST]:
+    """As `ast.iter_child_nodes`, but several times quicker for the leaves, which most nodes are."""
+    return [] if isinstance(node, _LEAVES) else list(ast.iter_child_nodes(node))
 
 
 def bound(nodes: Iterable[ast.AST]) -> list[str]:
@@ -140,7 +146,7 @@ def _read(root: ast.AST) -> set[str]:
     pending = [root]
     while pending:
         node = pending.pop()
-        children = list(ast.iter_child_nodes(node))
+        children = _children(node)
         if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
             names.add(node.id)
         elif isinstance(node, ast.FunctionDef | ast.Lambda):

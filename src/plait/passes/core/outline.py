@@ -14,7 +14,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from plait.analysis.cost import constant_trips, size
-from plait.analysis.ranges import Facts
+from plait.analysis.ranges import Facts, LazyFacts, limits
 from plait.ir import Buffer, Builder, FieldParam, Function, Region, Stage, Value, types_of
 from plait.ir.machine import Derivation, Lanes, Launch, Version, WordOf
 from plait.ir.operations import Access, Bound, Const, For, If, Loop, Parallel
@@ -40,7 +40,7 @@ def outline_versions(function: Function, stage: Stage) -> Function:
     if sum(is_choice for _, is_choice in found) == 1:  # then it is more likely a test for an empty loop
         found = [(branch, is_choice) for branch, is_choice in found if not is_choice]
     if found:
-        facts = Facts.of(function.body)
+        facts = LazyFacts(function.body)
         for (region, is_cold, growing, _), _ in found:
             version = outline(function, region, facts, stage=stage, is_cold=is_cold, growing=growing)
             outline_versions(version, stage)
@@ -135,6 +135,6 @@ class _Closure:
         (arg,) = self.b.region(value.type).args
         self.inputs.append(value)
         self.body.args += (arg,)
-        if (interval := self.facts.intervals.get(value)) is None:
+        if value.dtype.kind not in "iu" or (interval := self.facts.interval(value)) == limits(value.dtype):
             return arg
         return self.b.emit("assume", [arg], [arg.type], low=interval.low, high=interval.high)[0]

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from plait.analysis.affine import Form
-from plait.analysis.ranges import Facts
+from plait.analysis.ranges import LazyFacts
 from plait.ir import Function, Op, Region, Value
 from plait.ir.operations import Const
 from plait.ops import Vector
@@ -52,7 +52,6 @@ class Peephole(Rewriter, ABC):
     """`rewrite` sees the operations that it `wants`, those with regions, and the users of what it has replaced."""
 
     b: _Editor
-    needs_facts = True
 
     def __init__(self) -> None:
         self.b = _Editor()
@@ -66,7 +65,7 @@ class Peephole(Rewriter, ABC):
     def run(self, function: Function) -> Function:
         self._wanted = set(filter(self.wants, function.body.walk()))
         if self._wanted:
-            self.b.facts = Facts.of(function.body) if self.needs_facts else Facts()
+            self.b.facts = LazyFacts(function.body)
             self.b.declare(function)
             self.edit(function.body, "task")
             self.b.forget()

@@ -32,8 +32,6 @@ def widen_halves(function: Function) -> Function:
 
 
 class _Widener(Peephole):
-    needs_facts = False
-
     def wants(self, op: Op) -> bool:
         is_computed = op.name in ops.PRIMITIVES and op.name not in _MOVES
         return is_computed and (_is_half(op.operands[0].dtype) or _is_half(op.results[0].dtype))

@@ -54,8 +54,6 @@ def _only_broadcast(body: Region) -> set[Read]:
 
 
 class _Stager(Peephole):
-    needs_facts = False
-
     def __init__(self, broadcast: set[Read]) -> None:
         super().__init__()
         self.broadcast = broadcast
