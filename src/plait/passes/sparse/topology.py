@@ -96,7 +96,7 @@ class _Lowering(Rewriter):
         b, field = self.b, op.buffer
         if op in self.own:
             is_alone = isinstance(op, Store) and len(self.loops) == 1 and not self.grows(self.loops[0], field)
-            return self.copy(op, operands, exclusive=is_alone)
+            return self.copy(op, operands, exclusive=True) if is_alone else self.copy(op, operands)
         mask, index = operands[1], op.on(operands).index
         if op.clip:
             pairs = zip(index, bounds_of(b, field), strict=True)
