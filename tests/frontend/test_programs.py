@@ -185,7 +185,7 @@ def test_a_median_filter_by_insertion_sort(target):
     @pt.kernel
     def median(x, out):
         for i in pt.grid(range(2, len(x) - 2)):
-            window = x[i - 2 : i + 3]
+            window = x[i - 2 : i + 3].copy()
             for k in range(1, 5):
                 j = k
                 while j > 0 and window[j - 1] > window[j]:

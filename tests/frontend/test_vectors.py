@@ -113,12 +113,12 @@ def test_a_run_time_lane_is_checked(target):
             pick(k)
 
 
-def test_vectors_are_values_but_a_subscripted_cell_is_a_place(target):
+def test_a_cell_is_a_value_but_a_subscripted_cell_is_a_place(target):
     @pt.kernel
     def edit(x, k):
         for p in x:
             v = x[p]
-            w = v
+            w = v.copy()
             v[0] = -1
             x[p][k] = w[0] + 10
             x[p, 2] += v[0]
@@ -170,7 +170,7 @@ def test_coordinate_vectors_are_spliced(target):
     assert out[..., 1].tolist() == (i + j + (i % 3 == j % 3)).tolist()
 
 
-def test_iterating_a_vector_gives_values_and_an_array_coordinates(target):
+def test_iterating_a_slice_gives_values_and_a_field_coordinates(target):
     @pt.kernel
     def both(x):
         values = coordinates = 0
@@ -180,7 +180,7 @@ def test_iterating_a_vector_gives_values_and_an_array_coordinates(target):
             coordinates += i
         return values, coordinates, sum(i for i in x)
 
-    assert both(np.array([10, 20, 30])) == (60, 3, 3)
+    assert both(pt.asfield(np.array([10, 20, 30]))) == (60, 3, 3)
 
 
 def test_fields_without_axes(target):

@@ -66,7 +66,7 @@ def survey(x, seen, gates, levels):
     for p in x:
         seen[p - np.array(x.origin)] += 1
         total += x[p]
-    for p in seen:
+    for p in pt.grid(seen.shape):
         for level in levels:
             gates[p, level] = x.is_active(p + np.array(x.origin), level)
     return total

@@ -7,7 +7,10 @@ statements, expressions, ...       syntax; with assignment, branching, loops, pa
 values, promotion, conversion      what a name holds, and the type rules. Nothing from here on knows syntax
 arithmetic, comparisons, powers    operators on numbers and vectors
 integers, overflow                 Python's integers, and the checks that keep them exact
-lanes, places                      the elements of vectors, and the elements of fields
+lanes                              the elements of vectors
+views, places, slices              the elements of fields and arrays: views of them, and the subscripts that make those
+aliasing                           the names that share one local array
+walks, array_loops                 Python's iteration over arrays, and which loops go over coordinates instead
 overloads                          the operators that a named tuple defines
 merging, settling                  values that meet after a branch, or round a loop
 reductions                         variables that meet across the iterations of a parallel loop

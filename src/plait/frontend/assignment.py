@@ -1,12 +1,12 @@
 """Assignment to names, to elements of vectors and lists, and to fields."""
 
 import ast
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from plait import ops
-from plait.frontend import arithmetic, comparisons, lanes, liveness, overloads, reductions
+from plait.frontend import aliasing, arithmetic, comparisons, lanes, liveness, merging, overloads, reductions
 from plait.frontend.branching import choose
 from plait.frontend.conversion import as_num, as_scalar_index, constant_int, describe, stored
 from plait.frontend.diagnostics import Refusal, counted
@@ -15,15 +15,16 @@ from plait.frontend.expressions import evaluate, overloaded
 from plait.frontend.fieldref import FieldRef
 from plait.frontend.frame import Frame
 from plait.frontend.operators import NAMES, binary
-from plait.frontend.places import Place
-from plait.frontend.subscripts import subscript
+from plait.frontend.places import Picked, Place, place
+from plait.frontend.subscripts import note_index, subscript
 from plait.frontend.unpacking import unpack
 from plait.frontend.values import Num, Share, literal
+from plait.frontend.views import Stored, View, loaded
 
 
 def assign(frame: Frame, target: ast.expr, value: Any) -> None:
     if isinstance(target, ast.Tuple | ast.List):
-        unpack(frame, target, value, assign)
+        _assign_each(frame, target, value, set())
     elif isinstance(target, ast.Name):
         if isinstance(share := frame.names.get(target.id), Share):
             frame.at(target)
@@ -32,6 +33,37 @@ def assign(frame: Frame, target: ast.expr, value: Any) -> None:
         frame.borrowed.discard(target.id)
     else:
         change(frame, target, None, lambda: value)
+
+
+def _assign_each(frame: Frame, targets: ast.Tuple | ast.List, value: Any, overwritten: set[Hashable]) -> None:
+    def bind(frame: Frame, target: ast.expr, item: Any) -> None:
+        if aliasing.spelling_of(item) in overwritten:
+            raise Refusal("this is given a view that the same statement has overwritten", aliasing.COPY_IT)
+        if isinstance(target, ast.Tuple | ast.List):
+            _assign_each(frame, target, item, overwritten)
+            return
+        assign(frame, target, item)
+        if isinstance(target, ast.Subscript):
+            overwritten.add(frame.spelling(target))
+
+    unpack(frame, targets, value, bind)
+
+
+def _retire(frame: Frame, target: ast.expr, value: Any) -> None:
+    """After `old = a[i]` and `a[i] = ...`, NumPy's `old` shows the new row, which is rarely what is meant."""
+    spelling = frame.spelling(target)
+    message = f"`{{}}` is a view of `{ast.unparse(target)}`, which has been assigned since"
+    aliasing.retire(frame.names, lambda leaf: leaf is not value and aliasing.spelling_of(leaf) == spelling, message)
+
+
+def _retire_copies(frame: Frame, field: FieldRef, value: Any) -> None:
+    """A vector that stands in for a view of the field would not show the store."""
+
+    def is_copy(leaf: Any) -> bool:
+        return isinstance(leaf, Num) and leaf is not value and bool(leaf.memory and field.param in leaf.memory.others)
+
+    if field.param in emitter().copied:
+        aliasing.retire(frame.names, is_copy, f"`{{}}` may be a view of `{field.name}`, which has been written since")
 
 
 def change(frame: Frame, target: ast.expr, operator: arithmetic.Operator | None, operand: Callable[[], Any]) -> None:
@@ -50,20 +82,31 @@ def change(frame: Frame, target: ast.expr, operator: arithmetic.Operator | None,
         return value
 
     frame.at(target)
-    if place := _place(frame, owner, keys):
-        field, (index, shape) = place.field, place.index()
-        value = operator(Num(ops.load(field, index)), evaluated()) if operator else evaluated()
+    if reached := _place(frame, owner, keys):
+        field, (index, shape) = reached.field, reached.elements()
+        if operator and reached.is_view:  # as in NumPy, it is read after the operand has been computed
+            value = evaluated()
+            frame.at(target)
+            old = loaded(field, index, shape)
+            frame.resume(site)
+            value = operator(old, value)
+        else:
+            value = operator(loaded(field, index, shape), evaluated()) if operator else evaluated()
         data = stored(value, field.dtype, shape, field.name)
         if not operator:
             frame.at(target)
         field.assign(index, data, augmented=bool(operator))
+        if reached.is_view and keys:
+            _retire(frame, target, value)
+        _retire_copies(frame, field, value)
         return
     if name not in frame.locals:
         _refuse_outer(frame, root)
+    note_index(keys)
     if isinstance(owner, Share):
         if operator is None:
             reductions.refuse_assignment(owner)
-        update = partial(_changed, keys=keys, operator=operator, operand=evaluated(), name=name)
+        update = partial(_updated, keys=keys, operator=operator, operand=evaluated(), name=name)
         frame.names[name] = reductions.contribute(owner, operator, update)
         return
     if keys or isinstance(owner, list) or (isinstance(owner, Num) and owner.shape and not owner.coord):
@@ -75,22 +118,29 @@ def change(frame: Frame, target: ast.expr, operator: arithmetic.Operator | None,
     if operator and not (keys or found) and isinstance(owner, Num) and name in frame.definition.liveness.hashes:
         frame.names[name] = arithmetic.updated(operator, owner, value, name, is_hash=True)
         return
-    frame.names[name] = overloaded(frame, found) if found else _changed(owner, keys, operator, value, name)
+    if found:
+        frame.names[name] = overloaded(frame, found)
+    elif not (isinstance(owner, Num) and owner.is_array):
+        frame.names[name] = _changed(frame, frame.names[name] if keys else owner, keys, operator, value, name)
+    else:
+        current = frame.lookup(name)  # a call in the operand may have written it
+        frame.names[name] = _changed(frame, current, keys, operator, value, name)
+        _retire(frame, target, frame.names[name] if not keys else value)
 
 
 def check_owned(frame: Frame, name: str, value: Any) -> None:
-    """Vectors and lists are values. Refuse a change in place that Python would show through another name."""
+    """Lists and coordinates are values. Refuse a change in place that Python would show through another name."""
     if name in frame.borrowed and frame.caller is None:
         raise Refusal(f"cannot assign into `{name}`, which is {describe(value)}", "Pass an array or a field.")
-    if name in frame.borrowed:
+    if name in frame.borrowed and not (isinstance(value, Num) and value.is_array):
         raise Refusal(
-            f"cannot assign into the parameter `{name}`: vectors are passed by value, so the caller would not see it",
+            f"cannot assign into the parameter `{name}`: a list or a coordinate is passed as a copy",
             f"Write `{name} = {name}.copy()` first, and return the result.",
         )
     if isinstance(value, Num) and value.chosen:
         raise Refusal(
-            f"cannot assign into `{name}`, a copy of an array that was chosen at run time",
-            f"Store to the array in each branch, or write `{name} = {name}.copy()` first.",
+            f"cannot assign into `{name}`, a copy of an array that was chosen at run time or reshaped",
+            f"Store to the array itself, or write `{name} = {name}.copy()` first.",
         )
     if isinstance(value, list) and any(other is value for key, other in frame.names.items() if key != name):
         raise Refusal(f"cannot change the list `{name}`, which has another name too", "Make one of them a list(...).")
@@ -107,36 +157,55 @@ def _refuse_outer(frame: Frame, root: ast.expr) -> None:
 def _place(frame: Frame, owner: Any, keys: Sequence[Any]) -> Place | None:
     """The elements of a field that the subscripts lead to, perhaps through a tuple or a dictionary of fields."""
     for position, key in enumerate(keys):
-        if isinstance(owner, FieldRef):
-            place = Place.at(owner, key)
+        if isinstance(owner, Stored):
+            found = place(owner, key)
             for further in keys[position + 1 :]:
-                place = place.subscript(further)
-            return place
+                if isinstance(found.target, Picked):
+                    raise Refusal(
+                        "a list or a mask picks a copy, so this assignment would be lost", "Use one subscript."
+                    )
+                found = found.subscript(further)
+            return found
         if isinstance(owner, Num | Share):
             return None
         owner = subscript(frame.context.inputs, owner, key)
         if isinstance(owner, Num) and owner.chosen:
             raise Refusal("cannot store to an array that is chosen at run time", "Loop over the tuple of arrays.")
-    return Place.whole(owner) if isinstance(owner, FieldRef) and not keys else None
+    return Place(View.of(owner)) if isinstance(owner, Stored) and not keys else None
 
 
-def _changed(owner: Any, keys: Sequence[Any], operator: arithmetic.Operator | None, operand: Any, name: str) -> Any:
-    """A local value after a change to its part at `keys`."""
+def _changed(
+    frame: Frame, owner: Any, keys: Sequence[Any], operator: arithmetic.Operator | None, operand: Any, name: str
+) -> Any:
+    """A variable's value after a change to its part at `keys`, which the other names of an array see too."""
+    if isinstance(owner, Num) and (keys or operator):
+        new = _updated(owner, keys, operator, operand, name)
+        return frame.publish(owner, new, apart_from=name) if owner.is_array else new
     if not keys:
-        if operator is None:
-            return operand
-        if isinstance(owner, Num):
-            return arithmetic.updated(operator, owner, operand, name)
-        return binary(operator, owner, operand)
+        return binary(operator, owner, operand) if operator else operand
+    if not isinstance(owner, list):
+        raise Refusal(f"cannot assign to an element of {describe(owner)}", "Make it a vector with np.array(...).")
+
+    def change_item(item: Any) -> Any:
+        if (operator or keys[1:]) and isinstance(item, Num) and item.is_array:
+            if keys[0].depends is None:  # only one of the items is written, so another name cannot be kept in step
+                frame.publish(replace(item, memory=item.place.perhaps(item.shape)), item, apart_from=name)
+                return replace(_updated(item, keys[1:], operator, operand, name), memory=item.place)
+            if sum(aliasing.is_held(item, {name: other}) for other in merging.leaves(owner)) > 1:
+                raise Refusal(f"`{name}` may hold this array more than once", "Give it a .copy() each time.")
+        return _changed(frame, item, keys[1:], operator, operand, name)
+
+    return _changed_list(owner, keys[0], change_item)
+
+
+def _updated(vector: Num, keys: Sequence[Any], operator: arithmetic.Operator | None, operand: Any, name: str) -> Any:
+    if not keys:
+        return arithmetic.updated(operator, vector, operand, name) if operator else operand
     key, rest = keys[0], keys[1:]
-    if isinstance(owner, Num):
-        if operator and not rest:
-            return lanes.update(owner, key, operator, operand, name)
-        part = _changed(lanes.read(owner, key), rest, operator, operand, name) if rest else operand
-        return lanes.write(owner, key, as_num(part), name)
-    if isinstance(owner, list):
-        return _changed_list(owner, key, lambda item: _changed(item, rest, operator, operand, name))
-    raise Refusal(f"cannot assign to an element of {describe(owner)}", "Make it a vector with np.array(...).")
+    if operator and not rest:
+        return lanes.update(vector, key, operator, operand, name)
+    part = _updated(lanes.read(vector, key), rest, operator, operand, name) if rest else operand
+    return lanes.write(vector, key, as_num(part), name)
 
 
 def _changed_list(items: list[Any], key: Any, change: Callable[[Any], Any]) -> list[Any]:

@@ -15,6 +15,7 @@ from plait.frontend.frame import Frame
 from plait.frontend.guards import Path
 from plait.frontend.language import Inlined
 from plait.frontend.values import Builtin, Closed, Host, Method, Num, Range, Super, Text
+from plait.frontend.views import View
 
 
 class Snapshot(NamedTuple):
@@ -29,7 +30,7 @@ def attribute(frame: Frame, owner: Any, name: str) -> Any:
             return _of_host(frame, owner, name)
         case enum.Enum():
             return _of_host(frame, Host(owner, frame.context.inputs.members[id(owner)]), name)
-        case Num() | FieldRef():
+        case Num() | FieldRef() | View():
             return builtins.member(owner, name)
         case Range() if name in ("start", "stop", "step"):
             return getattr(owner, name)

@@ -13,6 +13,7 @@ from plait.frontend.frame import FLAGS, NORMALLY, RESULT, RETURNING, SKIPPING, S
 from plait.frontend.liveness import Names
 from plait.frontend.merging import IRRELEVANT, Mismatch
 from plait.frontend.values import FALSE, TRUE, UNASSIGNED, Num, Unusable
+from plait.frontend.views import View
 from plait.ir import Region
 
 Action = Callable[[], Any]
@@ -114,9 +115,13 @@ def _pinning_on_refusal(condition: Num) -> Iterator[None]:
 def _form(condition: Num, a: Any, b: Any, *, growing: bool = False) -> Any:
     if a is IRRELEVANT or b is IRRELEVANT:
         return merging.join(a, b)
-    if (pins := blame(condition)) and _fields(a) != _fields(b):
+    if (pins := blame(condition)) and (_fields(a) != _fields(b) or _are_of_two_arrays(a, b)):
         raise Restart(pins)
     return merging.join(a, b, growing=growing)
+
+
+def _are_of_two_arrays(a: Any, b: Any) -> bool:
+    return isinstance(a, View) and isinstance(b, View) and a.field.param is not b.field.param
 
 
 def _fields(value: Any) -> list[int]:

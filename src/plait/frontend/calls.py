@@ -8,18 +8,17 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from plait.frontend import builtins, limits, merging, overloads
+from plait.frontend import aliasing, builtins, limits, merging, overloads
 from plait.frontend.branching import unless_left
 from plait.frontend.conversion import constant, lifted
 from plait.frontend.definitions import Definition, definition_of
 from plait.frontend.diagnostics import Refusal
 from plait.frontend.emitter import emitter
-from plait.frontend.frame import FLAGS, RESULT, Closure, Context, End, Frame
+from plait.frontend.frame import ARGUMENT, FLAGS, RESULT, Closure, Context, End, Frame
 from plait.frontend.guards import Step
 from plait.frontend.language import Inlined, const_parameters, prange
 from plait.frontend.source import capture
 from plait.frontend.values import Builtin, Host, Method, Num, Super, Unusable
-from plait.ir import Site
 
 _Parameter = inspect.Parameter
 
@@ -33,13 +32,13 @@ def call(frame: Frame, function: Any, arguments: Sequence[Any], keywords: dict[s
             return _translate(frame, function.name, function.translate, arguments, keywords)
         case Closure():
             names = _bound(function.definition, arguments, keywords, function.defaults)
-            return inline(frame.context, function, function.definition, function.frame, names, emitter().site)
+            return inline(frame.context, function, function.definition, function.frame, names, frame)
         case Host(object=types.FunctionType() as python) if _is_standard(python):
             builtins.refuse_call(python)
         case Host(object=types.FunctionType() as new) if "_tuple_new" in new.__globals__:
             return _named_tuple(new, arguments, keywords)
         case Host(object=types.FunctionType()):
-            return _call_python(frame.context, function, arguments, keywords)
+            return _call_python(frame, function, arguments, keywords)
         case Host(object=Inlined()):
             return call(frame, inputs.attribute(function, "_function", "kernel"), arguments, keywords)
         case Host(object=type(__name__="prange", __module__=module)) if module.startswith("numba."):
@@ -100,7 +99,7 @@ def _translate(
         signature.bind(*arguments, **keywords)
     except TypeError as error:
         raise Refusal(f"{name}() in a kernel: {error}", f"It takes {builtins.usage(signature)}.") from None
-    return translate(*arguments, **keywords)
+    return aliasing.detached(translate(*arguments, **keywords), [*arguments, *keywords.values()])
 
 
 def definition(context: Context, function: Host) -> Definition:
@@ -109,8 +108,8 @@ def definition(context: Context, function: Host) -> Definition:
     return definition_of(code, capture(function.object, near=context.kernel))
 
 
-def _call_python(context: Context, function: Host, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
-    found, python, inputs = definition(context, function), function.object, context.inputs
+def _call_python(frame: Frame, function: Host, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    found, python, inputs = definition(frame.context, function), function.object, frame.context.inputs
     positional = [parameter.arg for parameter in (*found.node.args.posonlyargs, *found.node.args.args)]
     defaults: dict[str, Any] = {}
     if python.__defaults__ and len(arguments) < len(positional):
@@ -121,7 +120,7 @@ def _call_python(context: Context, function: Host, arguments: Sequence[Any], key
     for name in const_parameters(python) & names.keys():
         if all(isinstance(leaf, Num) for leaf in merging.leaves(names[name])):
             constant(names[name], f"the Const parameter `{name}`")
-    return inline(context, python, found, function, names, emitter().site)
+    return inline(frame.context, python, found, function, names, frame)
 
 
 def _bound(
@@ -163,7 +162,7 @@ def _named_tuple(new: types.FunctionType, arguments: Sequence[Any], keywords: di
 
 
 def inline(
-    context: Context, function: Any, found: Definition, outer: Frame | Host, names: dict[str, Any], caller: Site | None
+    context: Context, function: Any, found: Definition, outer: Frame | Host, names: dict[str, Any], parent: Frame | None
 ) -> Any:
     """Translate a function's body in place, and give what it returns."""
     if any(function is active for active in context.calls):
@@ -172,7 +171,10 @@ def inline(
         raise Refusal("calls are nested more than 64 deep", "Functions are inlined and cannot recurse: write a loop.")
     emitter().inlined[found.node] += 1
     limits.check_inlining(found.name, emitter().inlined[found.node])
-    frame = Frame(context, found, outer, caller, found.locals, names | FLAGS, set(names))
+    caller = emitter().site if parent else None
+    arrays = [leaf for leaf in merging.leaves([*names.values()]) if isinstance(leaf, Num) and leaf.is_array]
+    lent = {ARGUMENT.format(k): array for k, array in enumerate(arrays) if parent}
+    frame = Frame(context, found, outer, caller, found.locals, names | lent | FLAGS, set(names), frozenset(lent))
 
     def fall_off_the_end() -> None:
         frame.names[RESULT] = None
@@ -188,4 +190,20 @@ def inline(
         result = None  # the function never returns
     if caller:
         frame.resume(caller)
+    for name, array in lent.items():
+        if parent and frame.ends and frame.names[name] is not array:
+            if result is None:
+                aliasing.check_read_again(f"the argument of {found.name}()", array, parent.names)
+            _hand_back(parent, found.name, array, frame.names[name])
     return result
+
+
+def _hand_back(caller: Frame, function: str, old: Num, new: Any) -> None:
+    """Show the caller what a function has written to one of its local arrays."""
+    if not isinstance(new, Num):
+        raise Refusal(
+            f"`{function}` writes to a part of its argument that is known only at run time",
+            "Index the parameter itself there, without a second name.",
+        )
+    if new.data is not old.data:
+        caller.publish(old, new)

@@ -19,6 +19,7 @@ from plait.frontend.values import (
     Builtin,
     Grid,
     Host,
+    Lineage,
     Method,
     Num,
     Range,
@@ -29,6 +30,7 @@ from plait.frontend.values import (
     rebuilt,
     together,
 )
+from plait.frontend.views import Stored, View
 from plait.ir import Value
 from plait.ops import DType, Shape, Vector
 from plait.storage import as_dtype
@@ -43,7 +45,11 @@ def typed(data: Vector, element: Element, *operands: Num) -> Num:
     depends = together(*(operand.depends for operand in operands))
     # An operation on constants that was not folded, such as `int(math.nan)`, raises if it is reached.
     is_failing = depends == NOTHING and isinstance(data, Value)
-    return Num.of(data, element, None if is_failing else depends)
+    lineage = Lineage.OTHER
+    for operand in operands:
+        if operand.lineage > lineage:
+            lineage = operand.lineage
+    return Num.of(data, element, None if is_failing else depends, lineage)
 
 
 def derived(data: Vector, weak: bool, *operands: Num) -> Num:
@@ -60,6 +66,8 @@ def describe(value: Any) -> str:
             return f"a vector of {value.element} with shape {value.shape}"
         case FieldRef():
             return f"the field `{value.name}`"
+        case View():
+            return f"a view of `{value.name}`"
         case tuple() | list():
             return f"a {type(value).__name__} of {len(value)}"
         case str() | Text():
@@ -88,7 +96,7 @@ def _instance(object: Any) -> str:
 def is_numeric(value: Any) -> bool:
     if isinstance(value, tuple | list):
         return all(map(is_numeric, value))
-    return isinstance(value, Num | FieldRef | Range | int | float)
+    return isinstance(value, Num | Stored | Range | int | float)
 
 
 def as_num(value: Any) -> Num:
@@ -97,9 +105,12 @@ def as_num(value: Any) -> Num:
         case Num():
             return value
         case tuple() | list():
-            return stacked([as_num(item) for item in value])
+            vector = stacked([as_num(item) for item in value])
+            return replace(vector, lineage=Lineage.COORDINATE) if isinstance(value, tuple) else vector
         case FieldRef():
             return _whole(value)
+        case View():
+            return value.read()
         case Range():
             return as_num([literal(item) for item in constant_range(value)])
         case int() | float():
@@ -218,8 +229,13 @@ def cast(value: Num, dtype: DType) -> Num:
         and data.op.operands
     ):
         zero = np.zeros(data.shape, dtype)[()]  # a sum, and not a cast, so that an index is still seen to be affine
-        return derived(emitter().emit("add", (data, zero), [data.type], wraps=True)[0], False, value)
-    return derived(ops.cast(data, to=dtype), False, value)
+        data = emitter().emit("add", (data, zero), [data.type], wraps=True)[0]
+    else:
+        data = ops.cast(data, to=dtype)
+    if dtype.kind not in "iu":
+        return derived(data, False, value)
+    result = derived(emitter().converted(data), False, value)
+    return replace(result, lineage=Lineage.COORDINATE) if value.element.is_float and value.shape else result
 
 
 def every(tests: Vector) -> Vector:
@@ -309,7 +325,7 @@ def flags(data: Vector, compared: Element, *operands: Num) -> Num:
 def truth(value: Any) -> Num:
     """What `if value:` tests."""
     match value:
-        case Num() | FieldRef():
+        case Num() | FieldRef() | View():
             number = as_num(value)
             if any(extent != 1 for extent in number.shape):
                 raise Refusal(f"the truth of {describe(number)} is ambiguous", "Write (...).any() or (...).all().")
@@ -354,7 +370,7 @@ def _unpinned(value: Any, what: str) -> frozenset[Any]:
             raise Refusal(f"{what} cannot be {describe(value)}")
         case Num(depends=frozenset() as depends):
             return depends
-        case Num() | FieldRef() | Text():
+        case Num() | FieldRef() | View() | Text():
             raise Refusal(
                 f"{what} must be known when the kernel compiles, but this is computed at run time",
                 "Build it from literals, arguments, globals and extents, or loop over a tuple to unroll.",
@@ -399,7 +415,7 @@ def constant_shape(value: Any) -> Shape:
 
 
 def constant_dtype(value: Any) -> DType:
-    if isinstance(value, Num | FieldRef | Host | tuple | list):
+    if isinstance(value, Num | Stored | Host | tuple | list):
         raise Refusal(f"expected a dtype, not {describe(value)}", "Write np.float32, or x.dtype.")
     try:
         return as_dtype(value)

@@ -15,9 +15,10 @@ from plait import ops
 from plait._lightclass import lightclass
 from plait.analysis.numbering import Numbering
 from plait.frontend import limits
+from plait.frontend.array_loops import ArrayLoops
 from plait.frontend.diagnostics import Restart
 from plait.ir import Buffer, Builder, Op, Region, Site, Type, Value, types_of
-from plait.ir.operations import Access, Shuffle
+from plait.ir.operations import Access, Shuffle, Topology
 from plait.ops import DType, Primitive, Vector
 from plait.storage.fieldtype import FieldType
 
@@ -37,6 +38,22 @@ emitter: Callable[[], "Emitter"] = _current.get
 class Unrolled:
     """A pin: the loop over a range at this site is unrolled."""
 
+    site: Site | None
+
+
+@lightclass
+class Reloaded:
+    """A pin: a loop writes memory, so it cannot use what was read before it at this site."""
+
+    site: Site | None
+
+
+@lightclass
+class Moment:
+    """A point in the translation: how many writes came before it, and how many loops were open."""
+
+    writes: int
+    depth: int
     site: Site | None
 
 
@@ -66,11 +83,18 @@ class Emitter(Builder):
         """The integers of which only some bits are taken because these inputs are folded, as in `x % SIZE`."""
         self.written: set[Buffer] = set()
         """The fields that have been written so far."""
+        self.copied: set[Buffer] = set()
+        """The fields for whose views a vector has had to stand in."""
         self.inlined: Counter[Hashable] = Counter()
         self.settled: dict[Hashable, dict[str, Any]] = {}
         """The types that a loop's variables came to when it was last translated from the same start."""
         self.unrollable: dict[int, Unrolled] = {}
         """By depth, the open loops over a range whose bounds could be compiled in."""
+        self.array_loops = ArrayLoops(pins)
+        self._writes = 0
+        self._loops: list[Region] = []
+        self._trusting: dict[Region, set[Reloaded]] = {}
+        """For a loop's body, what it takes from before the loop in the belief that it writes nothing."""
         self._depth = 0
         self._depths: dict[Value, int] = {}
         self._copies = 1
@@ -88,6 +112,7 @@ class Emitter(Builder):
     def looping(self, region: Region, pin: Unrolled | None = None) -> Iterator[None]:
         """Append to the body of a run-time loop."""
         self._depth += 1
+        self._loops.append(region)
         self._depths.update(dict.fromkeys(region.args, self._depth))
         if pin:
             self.unrollable[self._depth] = pin
@@ -96,6 +121,7 @@ class Emitter(Builder):
                 yield
         finally:
             self.unrollable.pop(self._depth, None)
+            self._loops.pop()
             self._depth -= 1
 
     @contextmanager
@@ -121,6 +147,19 @@ class Emitter(Builder):
     def is_in_loop(self) -> bool:
         return self._depth > 0
 
+    def now(self) -> Moment:
+        return Moment(self._writes, self._depth, self.site)
+
+    def is_unchanged_since(self, moment: Moment) -> bool:
+        """Whether memory is as it was. If a loop that has begun since then goes on to write, translation restarts."""
+        if moment.writes != self._writes:
+            return False
+        if moment.depth < self._depth:
+            if (pin := Reloaded(moment.site)) in self.pins:
+                return False
+            self._trusting.setdefault(self._loops[moment.depth], set()).add(pin)
+        return True
+
     def _make(
         self,
         name: str,
@@ -130,12 +169,29 @@ class Emitter(Builder):
         attrs: dict[str, Any],
     ) -> Op:
         op = super()._make(name, operands, types, regions, attrs)
-        if isinstance(op, Access) and op.writes:
-            self.written.add(op.buffer)
+        if isinstance(op, (Access, Topology)):
+            self.array_loops.note(op.index, op.buffer)
+            if op.writes:
+                self._note_write(op)
         depth = self._depth if regions or name in ("atomic", "append") else max(map(self.depth_of, operands), default=0)
         if depth:
             self._depths.update(dict.fromkeys(op.results, depth))
         return op
+
+    def _note_write(self, op: Access | Topology) -> None:
+        if isinstance(op, Access):
+            self.written.add(op.buffer)
+        self._writes += 1  # to any field, since arguments may overlap
+        if pins := [pin for loop in self._loops for pin in self._trusting.get(loop, ())]:
+            raise Restart(pins)
+
+    def converted(self, integers: Vector) -> Vector:
+        """The result of `int(...)` or a cast, where that changes nothing. It no longer counts as a loop's variable."""
+        if known(integers) is not None or not self.array_loops.undecided:
+            return integers
+        (copy,) = self.emit("shuffle", [integers], [integers.type], picks=ops.positions(integers.shape))
+        self.array_loops.converted.add(copy)
+        return copy
 
     def apply(self, primitive: Primitive, operands: Sequence[Vector], dtype: DType) -> Value:
         simpler = _simplified(primitive.name, operands, dtype)
@@ -165,6 +221,18 @@ class Emitter(Builder):
         """A check that, like one of an index, does not keep a `range` loop from running in lanes."""
         if not _everywhere(condition, True):
             self.emit("check", (condition, *values), error=error, unordered=True)
+
+    def is_nonnegative(self, value: Vector) -> bool:
+        return value in self.nonnegative if (folded := known(value)) is None else bool(folded >= 0)
+
+    def check_index(self, index: Vector, extent: Vector, error: Callable[..., Exception]) -> None:
+        """Raise `error(index, extent)` unless `0 <= index < extent`."""
+        if isinstance(index, Value) and index in self.nonnegative and index in self.spans:
+            _, stop = self.spans[index]
+            if self.numbering.of(stop) is self.numbering.of(self.value(extent)):
+                return
+        if not _everywhere(inside := ops.and_(ops.le(0, index), ops.lt(index, extent)), True):
+            self.emit("check", (inside, index, extent), error=error, unordered=True, is_bound=True)
 
     def choose(self, condition: Vector, regions: Sequence[Region], results: Sequence[Sequence[Vector]]) -> list[Vector]:
         """Run one of two regions, and give its results. Only what truly differs becomes a result of an `if`."""

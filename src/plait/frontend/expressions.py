@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from plait.frontend import calls, liveness, operators, overloads, printing, reductions
+from plait.frontend import aliasing, calls, liveness, operators, overloads, printing, reductions
 from plait.frontend.attributes import attribute
 from plait.frontend.branching import choose
 from plait.frontend.conversion import constant, describe, truth
@@ -17,16 +17,26 @@ from plait.frontend.emitter import emitter
 from plait.frontend.fieldref import FieldRef
 from plait.frontend.frame import Closure, Frame
 from plait.frontend.places import Place
-from plait.frontend.ranges import items_of
+from plait.frontend.ranges import sequence_of
 from plait.frontend.subscripts import subscript
 from plait.frontend.unpacking import unpack, values_of
 from plait.frontend.unsupported import refuse
-from plait.frontend.values import FALSE, NOTHING, Host, Num, OneShot, Share, constant_of
+from plait.frontend.values import FALSE, NOTHING, Host, Num, OneShot, Share, Unusable, constant_of
+from plait.frontend.views import View
 
 
 def evaluate(frame: Frame, node: ast.expr) -> Any:
     value = _evaluate(frame, node)
-    return value.load() if isinstance(value, Place) else value
+    if isinstance(value, Place):
+        value = value.value()
+    if isinstance(node, ast.Subscript) and (isinstance(value, View) or _is_part(value)):
+        return aliasing.spelled(value, frame.spelling(node))
+    return value
+
+
+def _is_part(value: Any) -> bool:
+    """Whether this is a view of a local array. Neither a field's cell nor an item of a tuple is."""
+    return isinstance(value, Num) and bool(value.memory and value.memory.is_part)
 
 
 def condition(frame: Frame, node: ast.expr) -> Num:
@@ -82,7 +92,9 @@ def _evaluate(frame: Frame, node: ast.expr) -> Any:
             operand = evaluate(frame, node.operand)
             frame.at(node)
             found = overloads.find(overloads.NAMES[type(node.op)], [operand])
-            return overloaded(frame, found) if found else operators.unary(node.op, operand)
+            return (
+                overloaded(frame, found) if found else aliasing.detached(operators.unary(node.op, operand), [operand])
+            )
         case ast.Compare():
             return _comparison(frame, node, evaluate(frame, node.left), 0)
         case ast.BoolOp():
@@ -121,18 +133,34 @@ def _chain(frame: Frame, node: ast.BinOp) -> Any:
         spine.append(spine[-1].left)
     value = evaluate(frame, spine[-1].left)
     for link in reversed(spine):
-        right = evaluate(frame, link.right)
+        value, right = _after(frame, value, link.right)
         frame.at(link)
         found = overloads.find(overloads.NAMES[type(link.op)], [value, right])
-        value = overloaded(frame, found) if found else operators.binary(operators.BINARY[type(link.op)], value, right)
+        if found:
+            value = overloaded(frame, found)
+        else:
+            value = aliasing.detached(operators.binary(operators.BINARY[type(link.op)], value, right), [value, right])
     return value
 
 
 def _spread(frame: Frame, nodes: Sequence[ast.expr]) -> list[Any]:
-    items = []
+    items: list[Any] = []
     for node in nodes:
-        items += values_of(evaluate(frame, node.value)) if isinstance(node, ast.Starred) else [evaluate(frame, node)]
+        items, value = _after(frame, items, node.value if isinstance(node, ast.Starred) else node)
+        items += values_of(value) if isinstance(node, ast.Starred) else [value]
     return items
+
+
+def _after(frame: Frame, earlier: Any, node: ast.expr) -> tuple[Any, Any]:
+    """Earlier operands and the next one, whose calls may write to them, as in `use(stack, pop(stack))`."""
+    if not (aliasing.has_arrays(earlier) and liveness.has_call(node)):
+        return earlier, evaluate(frame, node)
+    name = f"<operand {id(node)}>"
+    frame.names[name] = earlier
+    value, earlier = evaluate(frame, node), frame.names.pop(name)
+    if isinstance(earlier, Unusable):
+        raise Refusal("this writes to a vector that may be an earlier operand", "Call it in a statement of its own.")
+    return earlier, value
 
 
 def _call(frame: Frame, node: ast.Call) -> Any:
@@ -161,7 +189,8 @@ def _guarded(frame: Frame, node: ast.expr, test: Num, *, as_truth: bool = False)
     value = condition(frame, node) if as_truth else evaluate(frame, node)
     if any(new is not before.get(name, frame) for name, new in frame.names.items()):
         frame.at(node)
-        raise Refusal("`:=` cannot stand in an operand that is evaluated only sometimes", "Write an `if` statement.")
+        what = "`:=`" if liveness.bound([node]) else "a call that writes a vector"
+        raise Refusal(f"{what} cannot stand in an operand that is evaluated only sometimes", "Write an `if` statement.")
     frame.names = before
     return value
 
@@ -210,7 +239,7 @@ def _comprehension(frame: Frame, node: ast.ListComp | ast.GeneratorExp) -> list[
         generator = generators[0]
         source = evaluate(scope, generator.iter)
         frame.at(generator.iter)
-        items = items_of(source)
+        items = sequence_of(source)
         with emitter().unrolling(len(items)):
             for item in items:
                 _bind(inner, generator.target, item)

@@ -32,6 +32,8 @@ class FieldRef(TracedField):
     name: str
     example: Field
     """The field of the call that is being compiled. Only what is pinned or in its type may shape the code."""
+    is_array: bool
+    """Whether it was given as an array, with NumPy's iteration and indices, rather than as a field."""
 
     def __post_init__(self) -> None:
         type = self.param.type

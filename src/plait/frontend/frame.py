@@ -4,19 +4,20 @@ import ast
 import builtins
 import enum
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 from plait._lightclass import lightclass
+from plait.frontend import aliasing, liveness
 from plait.frontend.definitions import Definition
 from plait.frontend.diagnostics import Refusal, Restart
 from plait.frontend.emitter import emitter
 from plait.frontend.guards import Step
 from plait.frontend.inputs import Inputs
 from plait.frontend.liveness import Names
-from plait.frontend.values import FALSE, TRUE, UNASSIGNED, Closed, Host, Perhaps, Share, Unusable
+from plait.frontend.values import FALSE, TRUE, UNASSIGNED, Closed, Host, Num, Perhaps, Share, Unusable
 from plait.ir import Site
 
 
@@ -38,6 +39,8 @@ STOPPING = "<stopping>"
 """The innermost loop ends."""
 RETURNING = "<returning>"
 RESULT = "<result>"
+ARGUMENT = "<argument {}>"
+"""A local array of the caller's. It is one more name for that array, and so has the writes that the caller must see."""
 FLAGS = {SKIPPING: FALSE, STOPPING: FALSE, RETURNING: FALSE}
 
 
@@ -63,6 +66,8 @@ class Frame:
     names: dict[str, Any]
     borrowed: set[str] = field(default_factory=set)
     """The parameters that still hold what the caller passed."""
+    lent: Names = frozenset()
+    """The names of each `ARGUMENT`, which are live throughout."""
     ends: frozenset[End] = NORMALLY
     exits: dict[End, Names | None] = field(default_factory=lambda: {End.RETURN: frozenset({RESULT})})
     """What is live where each early exit leads, or None if that would leave a parallel loop."""
@@ -87,20 +92,36 @@ class Frame:
 
     def needed(self, live: Names) -> Names:
         """The variables that may yet be read, given those that are live if control goes on normally."""
-        return frozenset(FLAGS).union(*(live if end is End.NORMALLY else self.exits[end] or () for end in self.ends))
+        return self.lent.union(FLAGS, *(live if end is End.NORMALLY else self.exits[end] or () for end in self.ends))
 
     @contextmanager
     def in_loop(self, loop: ast.For | ast.While, *, parallel: bool = False) -> Iterator[None]:
-        outer, liveness = self.exits, self.definition.liveness
+        outer, live = self.exits, self.definition.liveness
         self.exits = {
-            End.CONTINUE: liveness.between[loop],
-            End.BREAK: None if parallel else liveness.after[loop],
+            End.CONTINUE: live.between[loop],
+            End.BREAK: None if parallel else live.after[loop],
             End.RETURN: None if parallel else outer[End.RETURN],
         }
         try:
             yield
         finally:
             self.exits = outer
+
+    def spelling(self, node: ast.expr) -> Hashable:
+        """Equal for two expressions of this call that have the same text, while their variables stay the same."""
+        text, names = liveness.spelled(node)
+        values = (self.names.get(name) for name in names)
+        return self, text, *(_identity(value) if isinstance(value, Num) else None for value in values)
+
+    def publish(self, old: Num, new: Num, *, apart_from: str = "") -> Num:
+        """Overwrite a local array under all its names. Gives `new`, as the same array."""
+        outer = self.outer
+        while isinstance(outer, Frame):
+            if aliasing.is_held(old, outer.names):
+                message = "a nested function or a comprehension cannot write to a vector of the function around it"
+                raise Refusal(message, "Return the new vector, or define the function outside the kernel.")
+            outer = outer.outer
+        return aliasing.publish(self.names, old, new, apart_from=apart_from)
 
     def lookup(self, name: str) -> Any:
         if name in self.locals:
@@ -121,6 +142,11 @@ class Closure(Closed):
     @property
     def __name__(self) -> str:
         return self.definition.name
+
+
+def _identity(value: Num) -> Hashable:
+    """An array stays the same when it is written."""
+    return value.place.root if value.is_array else value
 
 
 def _usable(name: str, value: Any) -> Any:

@@ -189,7 +189,7 @@ class Inputs:
                 self.guard(word, Step.EQUAL, bounds[pin.word][pin.axis])
         type = replace(field._type, extents=tuple(bounds["extent"]), origin=tuple(bounds["origin"]))
         tree = None if field._nodes is None else self._tree(field._nodes, as_field.attribute("_nodes"))
-        self.fields[path] = FieldRef(FieldParam(position, name, type, tree), name, field)
+        self.fields[path] = FieldRef(FieldParam(position, name, type, tree), name, field, not isinstance(array, Field))
         return self.fields[path]
 
     def _tree(self, nodes: Any, path: Path) -> int:

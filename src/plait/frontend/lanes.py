@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -21,9 +22,9 @@ from plait.frontend.conversion import (
 )
 from plait.frontend.diagnostics import Refusal, counted
 from plait.frontend.emitter import emitter, known
-from plait.frontend.fieldref import FieldRef
 from plait.frontend.promotion import numpys, promote
-from plait.frontend.values import Num, Range, literal
+from plait.frontend.values import Lineage, Num, Range, literal
+from plait.frontend.views import Stored
 from plait.ir import Value
 from plait.ops import Shape, Vector
 
@@ -32,7 +33,11 @@ def elements(vector: Num) -> list[Num]:
     """What iterating over a vector gives."""
     if not vector.shape:
         raise Refusal("cannot iterate over or unpack one number", "Loop over range(n) or pt.grid(n).")
-    return [typed(vector.data[k], vector.element, vector) for k in range(vector.shape[0])]
+    items = [typed(vector.data[k], vector.element, vector) for k in range(vector.shape[0])]
+    if len(vector.shape) == 1:
+        return items
+    place = vector.place
+    return [replace(row, chosen=vector.chosen, memory=place.moved(itemgetter(k))) for k, row in enumerate(items)]
 
 
 def position(index: Num, extent: Num, *, checked: bool = True) -> Num:
@@ -55,6 +60,18 @@ def position(index: Num, extent: Num, *, checked: bool = True) -> Num:
     return derived(lane, False, index)
 
 
+def is_coordinate(index: Num, room: int) -> bool:
+    """Whether an integer vector names one cell of an array that has so many axes left, rather than picking rows."""
+    if len(index.shape) != 1 or index.shape[0] > room:
+        return False
+    if index.lineage is Lineage.ROW and not index.coord:
+        raise Refusal(
+            "this index comes from a row of another array, so it could pick rows or be one coordinate",
+            "Write list(...) round it to pick rows, or tuple(...) for a coordinate.",
+        )
+    return index.lineage is Lineage.COORDINATE or index.coord is not None
+
+
 def read(vector: Num, key: Any) -> Num:
     if (picks := _run_time_picks(vector, key)) is not None:
         return stacked([read(vector, elements(pick) if pick.shape else pick) for pick in elements(picks)])
@@ -63,7 +80,12 @@ def read(vector: Num, key: Any) -> Num:
     for axis, lane in lanes.items():
         data = _chosen(data, axis, lane.data)
     result = typed(_indexed(data, entries), vector.element, vector, *lanes.values())
-    return replace(result, chosen=True) if vector.chosen and result.shape else result
+    if lanes:  # a row of a table of offsets is no coordinate because a loop's index chose it
+        result = replace(result, lineage=vector.lineage)
+    if not result.is_array or any(isinstance(entry, np.ndarray) for entry in entries):
+        return result
+    memory = vector.place.moved(itemgetter(entries), [lane.data for lane in lanes.values()])
+    return replace(result, chosen=vector.chosen, memory=memory)
 
 
 def write(vector: Num, key: Any, value: Num, name: str) -> Num:
@@ -104,13 +126,12 @@ def _is_run_time_mask(key: Any) -> bool:
 
 def _run_time_picks(vector: Num, key: Any) -> Num | None:
     """The positions along the first axis, if the key is a list of them that is known only at run time."""
-    if isinstance(key, tuple) or not isinstance(key, list | Num | FieldRef):
+    if isinstance(key, tuple) or not isinstance(key, list | Num | Stored):
         return None
     picks = as_num(key)
     if picks.is_constant or not picks.shape or picks.element.is_bool:
         return None
-    is_coordinate = not isinstance(key, list) and len(picks.shape) == 1 and picks.shape[0] <= len(vector.shape)
-    return None if is_coordinate else picks
+    return None if not isinstance(key, list) and is_coordinate(picks, len(vector.shape)) else picks
 
 
 def _split(shape: Shape, key: Any) -> tuple[tuple[Any, ...], dict[int, Num]]:
@@ -139,12 +160,12 @@ def _spliced(entries: Sequence[Any], rank: int) -> list[Any]:
     kept: list[Any] = []
     spliced: list[Any] = []
     for entry in entries:
-        if isinstance(entry, Num | FieldRef | tuple) and not (number := as_num(entry)).element.is_bool:
+        if isinstance(entry, Num | Stored | tuple) and not (number := as_num(entry)).element.is_bool:
             index = as_index(number)
             kept.append([index] if index.shape else index)
-            spliced += elements(index) if len(index.shape) == 1 else kept[-1:]
+            spliced += elements(index) if is_coordinate(index, max(rank, 1)) else kept[-1:]
         else:
-            kept.append([entry] if isinstance(entry, Num | FieldRef | list | Range) else entry)
+            kept.append([entry] if isinstance(entry, Num | Stored | list | Range) else entry)
             spliced.append(kept[-1])
     fits = sum(entry is not None and entry is not Ellipsis for entry in spliced) <= rank
     return spliced if fits or not rank else kept

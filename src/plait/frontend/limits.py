@@ -6,6 +6,8 @@ from plait.frontend.diagnostics import Refusal
 from plait.ops import Shape
 
 VECTOR_ELEMENTS = 1024
+SNAPSHOT_ELEMENTS = 128
+"""A view of up to so many is read into registers when it is made."""
 UNROLLED_COPIES = 4096
 """Of one statement: the lengths of nested unrolled loops multiply."""
 INLINED_COPIES = 4096

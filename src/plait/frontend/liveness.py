@@ -77,14 +77,21 @@ def written(nodes: Sequence[ast.AST]) -> Iterator[str]:
 
 def iterated(loop: ast.For) -> list[str]:
     """The names that a loop goes through item by item while its body may change them in place."""
+    return [name for name in sources(loop) if name in written(loop.body)]
+
+
+def sources(loop: ast.For) -> list[str]:
+    """The names that a loop goes through item by item."""
     names, pending = [], [loop.iter]
     while pending:
         match pending.pop():
             case ast.Name(id=name):
                 names.append(name)
-            case ast.Call(func=ast.Name(id="enumerate" | "zip" | "reversed"), args=sources):
-                pending += sources
-    return [name for name in names if name in written(loop.body)]
+            case ast.Call(func=ast.Name(id="enumerate" | "zip" | "reversed"), args=arguments):
+                pending += arguments
+            case ast.Subscript(value=owner, slice=key) if not _read(key):
+                pending.append(owner)
+    return names
 
 
 def rebound(nodes: Sequence[ast.AST]) -> set[str]:
@@ -126,6 +133,33 @@ def subscripted(node: ast.expr) -> tuple[ast.expr, list[ast.expr]]:
         keys.insert(0, node.slice)
         node = node.value
     return node, keys
+
+
+@lru_cache(maxsize=1024)
+def has_call(node: ast.expr) -> bool:
+    return any(isinstance(part, ast.Call) for part in ast.walk(node))
+
+
+@lru_cache(maxsize=1024)
+def spelled(node: ast.expr) -> tuple[str, tuple[str, ...]]:
+    """An expression's text, and the names in it."""
+    return ast.unparse(node), tuple(part.id for part in ast.walk(node) if isinstance(part, ast.Name))
+
+
+@lru_cache(maxsize=1024)
+def indexed_by_target(loop: ast.For) -> frozenset[str]:
+    """The text of whatever the body subscripts with one of the loop's variables, perhaps plus a shift."""
+    variables = set(bound([loop.target])).difference(bound(loop.body))
+
+    def is_variable(index: ast.expr) -> bool:
+        if isinstance(index, ast.BinOp) and isinstance(index.op, ast.Add | ast.Sub):
+            return is_variable(index.left)
+        return (
+            any(map(is_variable, index.elts)) if isinstance(index, ast.Tuple) else getattr(index, "id", "") in variables
+        )
+
+    subscripts = (node for statement in loop.body for node in ast.walk(statement) if isinstance(node, ast.Subscript))
+    return frozenset(ast.unparse(node.value) for node in subscripts if is_variable(node.slice))
 
 
 def parameters(arguments: ast.arguments) -> list[ast.arg]:

@@ -2,12 +2,13 @@
 
 import ast
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from plait import ops
 from plait._lightclass import lightclass
-from plait.frontend import liveness, merging, ranges, settling
+from plait.frontend import aliasing, liveness, merging, ranges, settling, walks
 from plait.frontend.assignment import assign
 from plait.frontend.branching import DISCARDED, branch, choose, mismatched_returns, unless_left
 from plait.frontend.conversion import as_index, constant_range, derived
@@ -22,24 +23,28 @@ from plait.ir import Region, Type, Value, types_of
 from plait.ops import INT64, Vector
 
 _STOPS = frozenset({End.BREAK, End.RETURN})
+_SHORT_WALK = 32
+"""A loop over a view of a constant length up to this is unrolled, like one over a vector."""
 
 
 def unrolled(frame: Frame, node: ast.For, items: Sequence[Any]) -> None:
-    def iteration(item: Any) -> None:
-        assign(frame, node.target, item)
+    def iteration(position: int) -> None:
+        assign(frame, node.target, items[position])
         frame.context.run(frame, node.body)
         _end_iteration(frame)
 
-    changing = [name for name in liveness.iterated(node) if _is_mutable(frame.names.get(name))]
-    if lost := liveness.rebound([node.target, *node.body]).intersection(changing):
+    sources = {name: frame.names[name] for name in liveness.sources(node) if _is_mutable(frame.names.get(name))}
+    rebound = liveness.rebound([node.target, *node.body]) if sources else set()
+    if lost := rebound.intersection(sources, liveness.iterated(node)):
         name = min(lost)
         raise Refusal(f"this loop over `{name}` both changes it and assigns the name", f"Loop over {name}.copy().")
     with frame.in_loop(node), emitter().unrolling(len(items)):
         position = 0
         while position < len(items) and End.NORMALLY in frame.ends:
             frame.at(node.iter)
-            unless_left(frame, partial(iteration, items[position]), frame.definition.liveness.between[node])
-            if changing and End.NORMALLY in frame.ends:  # as in Python, the loop sees what its body has changed
+            unless_left(frame, partial(iteration, position), frame.definition.liveness.between[node])
+            is_changed = any(frame.names[name] is not sources[name] for name in sources.keys() - rebound)
+            if is_changed and End.NORMALLY in frame.ends:  # as in Python, the loop sees what its body has changed
                 items = _items_again(frame, node, len(items))
             position += 1
     _finish(frame, node)
@@ -49,15 +54,31 @@ def _is_mutable(value: Any) -> bool:
     return isinstance(value, list) or (isinstance(value, Num) and bool(value.shape))
 
 
-def _items_again(frame: Frame, node: ast.For, count: int) -> list[Any]:
-    items = ranges.items_of(evaluate(frame, node.iter))
+def _items_again(frame: Frame, node: ast.For, count: int) -> Sequence[Any]:
+    items = ranges.sequence_of(evaluate(frame, node.iter))
     if len(items) != count:
         frame.at(node.iter)
         raise Refusal("this loop changes the length of the list that it goes through", "Loop over a copy of it.")
     return items
 
 
-def over_range(frame: Frame, node: ast.For, axis: Range) -> None:
+def over_walk(frame: Frame, node: ast.For, walk: walks.Walk, counters: set[Value] | None = None) -> None:
+    """The loop's counter is added to `counters`."""
+
+    def item(position: Num) -> Any:
+        if counters is not None:
+            counters.add(position.data)
+        frame.at(node.iter)
+        return walk.item(position)
+
+    is_short = walk.length.is_constant and walk.length.data <= _SHORT_WALK and counters is None
+    if is_short or Unrolled(frame.here) in emitter().pins:
+        unrolled(frame, node, walks.Unrolling(walk))
+    else:
+        over_range(frame, node, ranges.make_range(walk.length), item)
+
+
+def over_range(frame: Frame, node: ast.For, axis: Range, item: Callable[[Num], Any] = lambda index: index) -> None:
     pin = Unrolled(frame.here)
     if pin in emitter().pins:
         unrolled(frame, node, [as_index(k) for k in constant_range(axis)])
@@ -66,7 +87,7 @@ def over_range(frame: Frame, node: ast.For, axis: Range) -> None:
     depends = together(axis.start.depends, axis.stop.depends, axis.step.depends)
 
     def iteration(counter: Value) -> None:
-        assign(frame, node.target, ranges.index_at(axis, counter))
+        assign(frame, node.target, item(ranges.index_at(axis, counter)))
         frame.context.run(frame, node.body)
 
     if depends != NOTHING:
@@ -85,7 +106,14 @@ def over_range(frame: Frame, node: ast.For, axis: Range) -> None:
 
 
 def while_loop(frame: Frame, node: ast.While) -> None:
-    test = partial(condition, frame, node.test)
+
+    def test() -> Num:
+        before, holds = dict(frame.names), condition(frame, node.test)
+        if any(frame.names[name] is not before[name] for name in before.keys() - liveness.bound([node.test])):
+            frame.at(node.test)
+            raise Refusal("the test of a `while` loop cannot write to a vector", "Write `while True`, and `break`.")
+        return holds
+
     with emitter().inside(emitter().region()):
         first = test()
     if first.is_constant and not first.data:
@@ -153,15 +181,21 @@ def _settle(
 ) -> _Body:
     """Translate the body until it gives each variable the form in which it took it. The frame is left at its end."""
     site, entry, live = emitter().site, frame.names, frame.definition.liveness
-    changed = liveness.changed([node.target, *node.body] if isinstance(node, ast.For) else node.body)
+    nodes = [node.target, *node.body] if isinstance(node, ast.For) else node.body
+    kept, rebound = live.between[node] | live.after[node] | frame.lent, liveness.rebound(nodes)
+    changed = liveness.changed(nodes)
+    changed += (name for name in entry if aliasing.Carried(node, name) in emitter().pins and name not in changed)
+    steady = [name for name in entry if name in kept and name not in changed]
     before = entry | dict.fromkeys((name for name in changed if name in entry), DISCARDED)
-    initial = {name: entry.get(name, UNASSIGNED) for name in changed if name in live.between[node] | live.after[node]}
+    initial = {name: entry.get(name, UNASSIGNED) for name in changed if name in kept}
     before |= {name: value for name, value in initial.items() if isinstance(value, Unusable)}
     fresh = {name for name, value in initial.items() if isinstance(value, Unusable)}
     initial |= dict.fromkeys([*fresh, RESULT], IRRELEVANT) | {STOPPING: FALSE, RETURNING: FALSE}
     forms = initial | {name: merging.loosened(value) for name, value in initial.items() if name not in FLAGS}
     recalled, counters = settling.recalled(frame, node), set(liveness.counted(node.body))
-    forms, first_pass = forms | recalled, True
+    forms |= {name: aliasing.loosened(forms[name]) for name in rebound & forms.keys()}
+    forms |= {name: aliasing.as_held(form, forms.get(name)) for name, form in recalled.items()}
+    shared, first_pass = set[Any](), True
     inlined = emitter().inlined
     while True:
         emitter().inlined = inlined.copy()  # only the last pass is kept
@@ -174,6 +208,7 @@ def _settle(
             iteration(*region.args[:counted])
             needed = frame.needed(live.between[node])
         emitter().site = site
+        aliasing.check_carried(node, before, frame.names, needed.intersection(steady))
         given = {name: frame.names[name] if name in needed else IRRELEVANT for name in forms}
         if not node.orelse:
             given[STOPPING] = FALSE
@@ -183,12 +218,17 @@ def _settle(
         }
         if first_pass:
             settled |= {name: initial[name] for name in forms if frame.names[name] is taken[name] and name not in fresh}
-        if _equal(settled, forms):
+        sharing = (
+            _newly_shared(steady, taken, given) if aliasing.has_arrays([given.get(name) for name in rebound]) else set()
+        )
+        if _equal(settled, forms) and sharing <= shared:
             settled = forms | {name: merging.as_counter(forms[name]) for name in counters & forms.keys()}
             if _equal(settled, forms):
                 break
-        forms, first_pass = settled, False
-    recalled.update({name: form for name, form in forms.items() if isinstance(form, merging.Slot)})
+        forms, shared, first_pass = settled, shared | sharing, False
+    recalled.update(
+        {name: replace(form, memory=None) for name, form in forms.items() if isinstance(form, merging.Slot)}
+    )
     with emitter().looping(region):
         body.final = merging.flatten([*forms.values()], [*given.values()])
     body.initial = merging.flatten([*forms.values()], [*initial.values()])
@@ -215,6 +255,12 @@ def _carried_form(name: str, form: Any, value: Any, pin: Unrolled | None) -> Any
     if form is IRRELEVANT and name != RESULT:
         return merging.loosened(joined)
     return merging.transform(joined, lambda leaf: merging.loosened(leaf) if isinstance(leaf, merging.Slot) else leaf)
+
+
+def _newly_shared(steady: list[str], taken: dict[str, Any], given: dict[str, Any]) -> set[Any]:
+    """The names that the body took to be apart but leaves on one array, as `previous = current` does."""
+    start = {name: taken[name] for name in (*steady, *given)}
+    return aliasing.pairs(start | given) - aliasing.pairs(start)
 
 
 def _equal(a: dict[str, Any], b: dict[str, Any]) -> bool:

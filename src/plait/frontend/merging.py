@@ -6,7 +6,7 @@ the vectors that one path puts in its slots, and `fill` makes a value of the for
 
 import operator
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import field, replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,22 @@ from plait._lightclass import lightclass
 from plait.frontend.conversion import as_num, as_real, derived, describe, holding, unrounded
 from plait.frontend.fieldref import FieldRef
 from plait.frontend.promotion import WEAK_INT, Element, hardened, merged, promote
-from plait.frontend.values import NOTHING, TRUE, Closed, Depends, Host, Num, Perhaps, Share, is_huge, rebuilt, together
+from plait.frontend.values import (
+    NOTHING,
+    TRUE,
+    Closed,
+    Depends,
+    Host,
+    Lineage,
+    Memory,
+    Num,
+    Perhaps,
+    Share,
+    is_huge,
+    rebuilt,
+    together,
+)
+from plait.frontend.views import Stored, View
 from plait.ir import Type
 from plait.ops import Shape, Vector
 
@@ -29,6 +44,8 @@ class Slot:
     coord: type | None = None
     chosen: bool = False
     signed: bool = False
+    lineage: Lineage = Lineage.OTHER
+    memory: Memory | None = field(default=None, compare=False)
 
     @property
     def type(self) -> Type:
@@ -41,7 +58,7 @@ class Mismatch(Exception):
     def __init__(self, a: Any, b: Any) -> None:
         super().__init__()
         self.first, self.second = _described(a), _described(b)
-        if isinstance(a, FieldRef) and isinstance(b, FieldRef):
+        if isinstance(a, Stored) and isinstance(b, Stored):
             self.hint = "A field cannot be chosen at run time: pass each to a function, or swap them between calls."
         elif all(isinstance(side, Num | Slot) for side in (a, b)) and a.shape == b.shape:
             self.hint = "No integer type holds both: cast one of them."
@@ -63,6 +80,8 @@ def transform(value: Any, change: Callable[[Any], Any]) -> Any:
             return Perhaps(transform(value.value, change), change(value.assigned))
         case Share():
             return Share(value.reduction, change(value.value))
+        case View() if any(isinstance(part, Slot) for part in value.parts):
+            return value.map_parts(lambda part: change(part) if isinstance(part, Slot) else part)
     return change(value)
 
 
@@ -105,7 +124,9 @@ def join(a: Any, b: Any, *, growing: bool = False, replacing: bool = False) -> A
         if len(a) != len(b):
             raise Mismatch(a, b)
         return rebuilt(a, [join(*pair, growing=growing, replacing=replacing) for pair in zip(a, b, strict=True)])
-    if isinstance(a, FieldRef) and isinstance(b, FieldRef) and not (a.is_small and b.is_small):
+    if isinstance(a, Stored) and isinstance(b, Stored) and (view := _joined_views(a, b)):
+        return view
+    if isinstance(a, Stored) and isinstance(b, Stored) and not (a.is_small and b.is_small):
         raise Mismatch(a, b)
     first, second = _slot(a), _slot(b)
     if first is None or second is None:
@@ -118,15 +139,46 @@ def join(a: Any, b: Any, *, growing: bool = False, replacing: bool = False) -> A
     element = element if is_replaced else holding(element, a, b)
     if element.is_float and not (first.element.is_float or second.element.is_float):
         raise Mismatch(a, b)  # a float would lose the low bits of both an int64 and a uint64
+    shape = shapes.pop() if shapes else ()
     is_signed = element.is_exact and (first.signed or second.signed)
     return Slot(
         element._replace(dtype=ops.INT64) if is_signed else element,
-        shapes.pop() if shapes else (),
+        shape,
         together(first.depends, second.depends),
         first.coord if first.coord is second.coord else None,
         first.chosen or second.chosen,
         is_signed,
+        max(first.lineage, second.lineage),
+        _joined_memory(first.memory, second.memory, shape),
     )
+
+
+def _joined_memory(a: Memory | None, b: Memory | None, shape: Shape) -> Memory | None:
+    if a and b and a.root is b.root and (a is b or (a.is_comparable(b) and np.array_equal(a.positions, b.positions))):  # type: ignore[arg-type]
+        return a
+    known = [memory for memory in (a, b) if memory]
+    return known[0].perhaps(shape, *known[1:]) if known else None
+
+
+def _joined_views(a: Stored, b: Stored) -> View | None:
+    """Views of one buffer along the same axes stay a view, whose corner and extents may differ between the paths."""
+    first, second = View.of(a), View.of(b)
+    if first.structure != second.structure:
+        first, second = first.with_extents(), second.with_extents()
+    if first.structure != second.structure or not (first.field.is_array or type(a) is type(b)):
+        return None
+    parts = [_joined_part(*pair) for pair in zip(first.parts, second.parts, strict=True)]
+    return first if parts == first.parts and not first.snapshot else first.with_parts(parts)
+
+
+def _joined_part(a: Num | Slot, b: Num) -> Any:
+    """One that is folded stays so, and with it the view's shape."""
+    is_equal = isinstance(a, Num) and _is_folded(a) and _is_folded(b) and a.data == b.data
+    return a if is_equal else join(a, b)
+
+
+def _is_folded(part: Any) -> bool:
+    return isinstance(part, Num) and isinstance(part.data, np.generic)
 
 
 def flatten(form: Any, value: Any) -> list[Vector]:
@@ -143,6 +195,9 @@ def flatten(form: Any, value: Any) -> list[Vector]:
             return flatten(form.value, _perhaps(value).value) + flatten(form.assigned, _perhaps(value).assigned)
         case Share():
             return flatten(form.value, value.value)
+        case View() if slots(form):
+            view = View.of(value)
+            return flatten(form.parts, (view if view.structure == form.structure else view.with_extents()).parts)
     return []
 
 
@@ -152,8 +207,8 @@ def fill(form: Any, vectors: Iterator[Vector], depends: Depends = None) -> Any:
     def filled(leaf: Any) -> Any:
         if not isinstance(leaf, Slot):
             return leaf
-        number = Num.of(derived(next(vectors), False).data, leaf.element, together(leaf.depends, depends))
-        return replace(number, coord=leaf.coord, chosen=leaf.chosen, signed=leaf.signed)
+        number = Num.of(derived(next(vectors), False).data, leaf.element, together(leaf.depends, depends), leaf.lineage)
+        return replace(number, coord=leaf.coord, chosen=leaf.chosen, signed=leaf.signed, memory=leaf.memory)
 
     return transform(form, filled) if slots(form) else form
 
@@ -163,7 +218,7 @@ def _same(a: Any, b: Any) -> bool:
         case Num(), Num():
             if (a.element, a.shape, a.depends, a.coord, a.chosen) != (b.element, b.shape, b.depends, b.coord, b.chosen):
                 return False
-            return a.is_constant and a.data.tobytes() == b.data.tobytes()
+            return a.is_constant and not a.is_array and a.lineage == b.lineage and a.data.tobytes() == b.data.tobytes()
         case FieldRef(), FieldRef():
             return a.param is b.param
         case Host(), Host():
@@ -175,6 +230,8 @@ def _portable(leaf: Any) -> Any:
     """A leaf as it can leave the region that computes it."""
     if isinstance(leaf, Num) and not leaf.is_constant:
         return _slot(leaf)
+    if isinstance(leaf, View):
+        return leaf.map_parts(lambda part: part if _is_folded(part) else _portable(part))
     if isinstance(leaf, Closed | slice | dict):
         raise Mismatch(leaf, None)
     return leaf
@@ -189,17 +246,30 @@ def _slot(value: Any) -> Any:
         case Slot():
             return value
         case Num():
-            return Slot(value.element, value.shape, value.depends, value.coord, value.chosen, value.is_signed)
+            return Slot(
+                value.element,
+                value.shape,
+                value.depends,
+                value.coord,
+                value.chosen,
+                value.is_signed,
+                value.lineage,
+                value.place if value.is_array else None,
+            )
         case int() if is_huge(value):
             return Slot(WEAK_INT, (), NOTHING)  # only a float can hold it
-        case FieldRef():
-            return Slot(Element(value.dtype), value.fixed_extents(range(value.rank)), chosen=True)
+        case FieldRef() | View():
+            view = View.of(value)
+            shape, lineage = view.fixed_shape(), Lineage.ROW if view is value else Lineage.OTHER
+            return Slot(Element(value.dtype), shape, chosen=True, lineage=lineage, memory=view.memory_of_copy(shape))
         case tuple() | list() if value:
             items = [_slot(item) for item in value]
             if None in items or len({item.shape for item in items}) > 1:
                 return None
             element = merged(*(item.element for item in items))
-            return Slot(element, (len(items), *items[0].shape), together(*(item.depends for item in items)))
+            lineage = Lineage.COORDINATE if isinstance(value, tuple) else max(item.lineage for item in items)
+            depends = together(*(item.depends for item in items))
+            return Slot(element, (len(items), *items[0].shape), depends, lineage=lineage)
     return None
 
 

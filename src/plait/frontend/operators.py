@@ -24,6 +24,7 @@ from plait.frontend.printing import text
 from plait.frontend.promotion import WEAK_BOOL
 from plait.frontend.unpacking import values_of
 from plait.frontend.values import FALSE, TRUE, Host, Num, Range, Text, literal
+from plait.frontend.views import Stored
 
 BINARY: dict[type[ast.operator], Operator] = {
     ast.Add: arithmetic.add,
@@ -147,7 +148,7 @@ def _equal(a: Any, b: Any) -> Num:
     for side in (a, b):
         if isinstance(side, Text) or (isinstance(side, Host) and _defines_equality(side)):
             raise Refusal(f"cannot compare {describe(side)}", "Compare numbers, vectors, constant strings or dtypes.")
-    if any(isinstance(side, Num | FieldRef | Host | tuple | list) for side in (a, b)):
+    if any(isinstance(side, Num | Stored | Host | tuple | list) for side in (a, b)):
         return FALSE
     return literal(bool(a == b))
 

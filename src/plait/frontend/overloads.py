@@ -7,8 +7,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from plait.frontend.diagnostics import Refusal
-from plait.frontend.fieldref import FieldRef
 from plait.frontend.values import Num
+from plait.frontend.views import Stored
 
 NAMES: dict[type[ast.AST], str] = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv", ast.Mod: "mod",
@@ -60,7 +60,7 @@ def _gives_way(left: Any, name: str, right: Any) -> bool:
     """Whether Python asks the right operand. NumPy takes any tuple for an array, and tuples compare by themselves."""
     if isinstance(left, tuple) and name in _MIRRORED:
         return type(left) in type(right).__mro__[1:]
-    return not isinstance(left, FieldRef | Num) or (isinstance(left, Num) and left.element.is_python and not left.shape)
+    return not isinstance(left, Stored | Num) or (isinstance(left, Num) and left.element.is_python and not left.shape)
 
 
 def of_function(function: Any, arguments: Sequence[Any]) -> Found | None:

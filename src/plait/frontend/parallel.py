@@ -2,20 +2,21 @@
 
 import ast
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from plait import ops
-from plait.frontend import liveness, merging, ranges, reductions, settling
+from plait.frontend import aliasing, liveness, merging, ranges, reductions, settling
 from plait.frontend.assignment import assign
 from plait.frontend.diagnostics import Refusal, counted
 from plait.frontend.emitter import emitter
 from plait.frontend.fieldref import FieldRef
 from plait.frontend.frame import NORMALLY, Frame
 from plait.frontend.merging import Slot
-from plait.frontend.values import UNASSIGNED, Grid, Num, Perhaps, Range, Reduction, Share, Unusable
-from plait.ir import Region, Type
+from plait.frontend.values import UNASSIGNED, Grid, Lineage, Num, Perhaps, Range, Reduction, Share, Unusable
+from plait.ir import Region, Type, Value
 
 _PRIVATE = Unusable(
     "`{}` belongs to one iteration of the parallel loop that assigns it, and is undefined after that loop",
@@ -23,7 +24,8 @@ _PRIVATE = Unusable(
 )
 
 
-def parallel_loop(frame: Frame, node: ast.For, source: FieldRef | Grid) -> None:
+def parallel_loop(frame: Frame, node: ast.For, source: FieldRef | Grid, counters: set[Value] | None = None) -> None:
+    """The loop's indices are added to `counters`."""
     site, entry, live = frame.at(node.iter), frame.names, frame.definition.liveness
     axes = (ranges.box_of(source) if isinstance(source, FieldRef) else source).axes
     _check_target(frame, node, len(axes))
@@ -43,6 +45,13 @@ def parallel_loop(frame: Frame, node: ast.For, source: FieldRef | Grid) -> None:
         for name, value in shared.items()
         if isinstance(value, Num | Share)
     }
+    arrays = {name: value for name, value in shared.items() if isinstance(value, Num) and value.is_array}
+    in_place = {name: array for name, array in arrays.items() if name not in liveness.rebound(node.body)}
+    inside = dict(entry)
+    if in_place:
+        message = "`{}` shares elements with an array that this parallel loop reduces"
+        aliasing.retire(inside, lambda leaf: aliasing.has_arrays(leaf) and aliasing.is_held(leaf, in_place), message)
+    steady = {name: inside[name] for name in (needed | frame.lent) & entry.keys() - {*rebound, *shared}}
     forms = {name: merging.loosened(share.value) for name, share in reduced.items()}
     recalled = settling.recalled(frame, node)
     for name, (form, reducer) in recalled.items():
@@ -53,10 +62,11 @@ def parallel_loop(frame: Frame, node: ast.For, source: FieldRef | Grid) -> None:
         emitter().inlined = inlined.copy()  # only the last pass is kept
         reducers = {name: share.reduction.reducer for name, share in reduced.items()}
         starts = {name: Share(reduced[name].reduction, _identity(reducers[name], forms[name])) for name in reduced}
-        frame.names = entry | dict.fromkeys(private, UNASSIGNED) | starts
-        region = _iteration(frame, node, box, len(axes))
+        frame.names = inside | dict.fromkeys(private, UNASSIGNED) | starts
+        region = _iteration(frame, node, box, len(axes), counters)
         emitter().site = site
         _check_unchanged(frame, {name: value for name, value in shared.items() if name not in reduced})
+        _check_unchanged(frame, steady)
         if untouched := [name for name in reduced if frame.names[name] is starts[name]]:
             reduced = {name: share for name, share in reduced.items() if name not in untouched}
         settled = {name: reductions.joined(name, forms[name], frame.names[name]) for name in reduced}
@@ -65,7 +75,7 @@ def parallel_loop(frame: Frame, node: ast.For, source: FieldRef | Grid) -> None:
         if all((settled[name], reduced[name].reduction.reducer) == (forms[name], reducers[name]) for name in reduced):
             break
         forms = settled
-    recalled.update({name: (forms[name], reducers[name]) for name in reduced})
+    recalled.update({name: (replace(forms[name], memory=None), reducers[name]) for name in reduced})
     if isinstance(source, FieldRef) and (reduced or emitter().parallel_loops):
         source.require_whole("a reduction over it" if reduced else "an inner loop over it")
 
@@ -89,15 +99,21 @@ def parallel_loop(frame: Frame, node: ast.For, source: FieldRef | Grid) -> None:
         operands = [*merging.flatten(forms[name], share.value), tree]
         data = emitter().exactly(primitive, operands, tree.dtype, None) if is_exact else primitive(*operands)
         total = Num.of(data, forms[name].element)
-        frame.names[name] = Share(share.reduction, total) if isinstance(entry[name], Share) else total
+        if isinstance(start := entry[name], Share):
+            frame.names[name] = Share(share.reduction, total)
+        else:
+            frame.names[name] = frame.publish(start, total, apart_from=name) if name in in_place else total
     frame.context.run(frame, node.orelse)
 
 
-def _iteration(frame: Frame, node: ast.For, box: Sequence[Range], rank: int) -> Region:
+def _iteration(frame: Frame, node: ast.For, box: Sequence[Range], rank: int, counters: set[Value] | None) -> Region:
     region = emitter().region(*[Type(ops.INT64)] * len(box))
+    if counters is not None:
+        counters.update(region.args)
     frame.ends = NORMALLY
     with frame.in_loop(node, parallel=True), emitter().looping(region):
         indices = [ranges.index_at(axis, counter) for axis, counter in zip(box, region.args, strict=True)][:rank]
+        indices = [replace(index, lineage=Lineage.COORDINATE) for index in indices]
         emitter().parallel_loops += 1
         assign(frame, node.target, ranges.coordinate(indices) if isinstance(node.target, ast.Name) else indices)
         frame.context.run(frame, node.body)
@@ -126,9 +142,10 @@ def _check_target(frame: Frame, node: ast.For, rank: int) -> None:
 
 
 def _check_unchanged(frame: Frame, shared: dict[str, Any]) -> None:
-    for name, value in shared.items():
+    for name, value in sorted(shared.items()):
         if frame.names[name] is not value:
+            what = "an argument" if name in frame.lent else f"`{name}`"
             raise Refusal(
-                f"this parallel loop changes `{name}`, which all its iterations share",
+                f"this parallel loop changes {what}, which all its iterations share",
                 "Use another name inside the loop, or make it a number or an np.array and reduce it with +=.",
             )

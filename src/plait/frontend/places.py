@@ -1,145 +1,137 @@
-"""Turn a subscript of a field into the coordinates of the elements that it names, and load or store them."""
+"""Subscript a field, an array or a view.
 
+Integers, slices, `None` and `...` give a view. Lists of positions and masks give `Picked`, which NumPy would copy.
+"""
+
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import numpy as np
 
 from plait import ops
 from plait._lightclass import lightclass
-from plait.frontend import lanes, limits
-from plait.frontend.arithmetic import add, subtract
-from plait.frontend.conversion import as_index, as_scalar_index, constant_int, constant_slice
+from plait.frontend import lanes, limits, slices
+from plait.frontend.conversion import (
+    as_index,
+    broadcast_shape,
+    every,
+)
 from plait.frontend.diagnostics import Refusal, counted
 from plait.frontend.emitter import emitter
 from plait.frontend.fieldref import FieldRef
-from plait.frontend.values import Num
+from plait.frontend.values import Num, Range
+from plait.frontend.views import ONE, Axis, Stored, View, index_of, loaded
 from plait.ops import Shape, Vector
 
 WHOLE = slice(None)
 
 
-class _Run(NamedTuple):
-    first: Num
-    offsets: range
+@lightclass(eq=False)
+class Picked:
+    field: FieldRef
+    index: list[Vector]
+    shape: Shape
 
 
 @lightclass(eq=False)
 class Place:
-    """Some elements of a field, not yet read. So `x[p][k] = a` can write one of them."""
+    """What a subscript names, before it is known whether that is read, written, kept or subscripted again."""
 
-    field: FieldRef
-    axes: tuple[Num | slice, ...]
-    """For each axis of the field and of its cell, a coordinate or a slice."""
-    keys: tuple[Any, ...] = ()
-    """Further subscripts, which index the vector that `axes` select."""
+    target: View | Picked
+    ends: tuple[tuple[Vector, Vector], ...] = ()
+    """Positions that must lie below these extents. An access to all the elements checks that by itself."""
 
-    @classmethod
-    def whole(cls, field: FieldRef) -> Self:
-        return cls(field, (WHOLE,) * field.rank)
+    @property
+    def field(self) -> FieldRef:
+        return self.target.field
 
-    @classmethod
-    def at(cls, field: FieldRef, key: Any) -> Self:
-        entries = spliced(key)
-        listed = [entry for entry in entries if entry is not None and entry is not Ellipsis]
-        parts = key if isinstance(key, tuple) else (key,)
-        if len(listed) > field.rank and field.is_small and any(isinstance(part, list) for part in parts):
-            return cls(field, (WHOLE,) * field.rank, (key,))  # a list that cannot be a coordinate picks, as in NumPy
-        if len(listed) > field.rank:
-            cell = f" and cells of shape {field.cell}" if field.cell else ""
-            raise Refusal(
-                f"`{field.name}` has {counted(field.ndim, 'axis', 'axes')}{cell}, "
-                f"but is given {counted(len(listed), 'index', 'indices')}",
-                "Give one index for each axis. An integer vector counts as all of its elements.",
-            )
-        rest = [WHOLE] * (field.rank - len(listed))
-        gaps = [k for k, entry in enumerate(entries) if entry is Ellipsis] or [len(entries)]
-        if len(gaps) > 1:
-            raise Refusal("an index can hold only one `...`")
-        entries[gaps[0] : gaps[0] + 1] = rest
-        axes = tuple(entry for entry in entries if entry is not None)
-        if len(axes) == len(entries) or not field.rank:
-            return cls(field, axes)
-        return cls(field, axes, (tuple(entry and WHOLE for entry in entries if not isinstance(entry, Num)),))
+    @property
+    def is_view(self) -> bool:
+        return isinstance(self.target, View) and not self.target.is_element
 
-    def subscript(self, key: Any) -> Self:
-        """Index the selected vector. Plain positions narrow the selection, so a long row is never read whole."""
-        entries = key if isinstance(key, tuple) else (key,)
-        free = [axis for axis, entry in enumerate(self.axes) if isinstance(entry, slice)][: len(entries)]
-        plain = all(isinstance(entry, Num) and not entry.shape for entry in entries)
-        if self.keys or not plain or len(free) < len(entries) or any(self.axes[axis] != WHOLE for axis in free):
-            return replace(self, keys=(*self.keys, key))
-        field, axes = self.field, list(self.axes)
-        for axis, entry in zip(free, entries, strict=True):
-            access_checks = axis >= field.ndim or field.param.type.boundary == "error"
-            lane = lanes.position(as_index(entry), field.extent(axis), checked=not access_checks)
-            axes[axis] = add(field.origin(axis), lane)
-        return replace(self, axes=tuple(axes))
+    def elements(self) -> tuple[list[Vector], Shape]:
+        """A coordinate for each axis of the buffer, all of which broadcast to the shape."""
+        return self.target.elements() if isinstance(self.target, View) else (self.target.index, self.target.shape)
 
-    def index(self) -> tuple[list[Vector], Shape]:
-        """A coordinate for each axis, all of which broadcast to the shape."""
-        whole = [axis for axis, entry in enumerate(self.axes) if isinstance(entry, slice) and entry == WHOLE]
-        self.field.fixed_extents(whole)
-        runs = {axis: self._run(axis, entry) for axis, entry in enumerate(self.axes) if isinstance(entry, slice)}
-        shape = tuple(len(run.offsets) for run in runs.values())
-        limits.check_size(shape)
-        offsets = dict(zip(runs, np.ix_(*(np.array(run.offsets, np.int64) for run in runs.values())), strict=True))
-        index = [
-            entry.data if isinstance(entry, Num) else ops.add(runs[axis].first.data, offsets[axis])
-            for axis, entry in enumerate(self.axes)
-        ]
-        for key in self.keys:
-            if not shape:
-                raise Refusal(f"`{self.field.name}` has fewer axes than it is given indices", "Remove the last index.")
-            index = [lanes.read(Num(ops.broadcast(axis, shape)), key).data for axis in index]
-            shape = index[0].shape
-        return index, shape
+    def value(self) -> Num | View:
+        view = self.target
+        if isinstance(view, Picked) or view.is_element:
+            value = loaded(self.field, *self.elements())
+            is_cell = value.shape and isinstance(view, View)
+            return replace(value, memory=replace(value.place, is_cell=True)) if is_cell else value
+        if view.fits_registers:
+            return view.with_snapshot()
+        field, sources = self.field, [axis.source for axis in view.axes]
+        field.require_whole("using a whole axis of it", [axis.source or 0 for axis in view.axes if not axis.extent])
+        self._check_ends()
+        for axis in range(field.ndim if field.is_array else 0):
+            if axis not in sources:
+                view.check(view.corner[axis].data, field.extent(axis).data)
+        return view
 
-    def _run(self, axis: int, entry: slice) -> _Run:
-        field = self.field
-        step = 1 if entry.step is None else constant_int(entry.step, "the step of a slice")
-        if step == 0:
-            raise Refusal("the step of a slice must not be zero")
-        if axis >= field.ndim and all(
-            bound is None or bound.depends is not None for bound in (entry.start, entry.stop)
-        ):
-            return _Run(as_index(0), range(field.cell[axis - field.ndim])[constant_slice(entry)])
-        low = field.origin(axis)
-        if entry.start is None and entry.stop is None:
-            return _Run(low, range(field.fixed_extents([axis])[0])[::step])
-        high = add(low, field.extent(axis))
-        first, last = (low, high) if step > 0 else (subtract(high, 1), subtract(low, 1))
-        first, last = entry.start or first, entry.stop or last
-        numbering = emitter().numbering
-        distance = numbering.form(numbering.of(emitter().value(last.data)) - numbering.of(emitter().value(first.data)))
-        length = (
-            distance.constant if distance.is_number else constant_int(subtract(last, first), "the length of a slice")
-        )
-        if length * step < 0:
-            hint = f"A negative index of an array never counts from its end: write {field.name}.shape[{axis}] - 1."
-            raise Refusal(f"this slice of `{field.name}` ends before it starts", hint)
-        limits.check_size((len(range(0, length, step)),))
-        return _Run(first, range(0, length, step))
+    def subscript(self, key: Any) -> "Place":
+        assert isinstance(self.target, View)
+        self._check_ends()
+        return place(self.target, key)
 
-    def load(self) -> Num:
-        if any(not _is_fixed(key) for key in self.keys):
-            value = replace(self, keys=()).load()
-            for key in self.keys:
-                value = lanes.read(value, key)
-            return value
-        return Num(ops.load(self.field, self.index()[0]))
+    def _check_ends(self) -> None:
+        assert isinstance(self.target, View)
+        for position, extent in self.ends:
+            self.target.check(position, extent)
+
+
+def place(array: Stored, key: Any) -> Place:
+    view, by_coordinate = View.of(array), isinstance(array, FieldRef) and not array.is_array
+    parts = key if isinstance(key, tuple) else (key,)
+    if any(map(_is_mask, parts)):
+        index, shape = view.elements()
+        index = [lanes.read(Num(ops.broadcast(axis, shape)), key).data for axis in index]
+        return Place(Picked(view.field, index, index[0].shape))
+    entries = _entries(array, parts, by_coordinate=by_coordinate)
+    corner, axes, ends = list(view.corner), list[Axis](), list[tuple[Vector, Vector]]()
+    picks: dict[int, Vector] = {}
+    numbers = iter(range(view.ndim))
+    for entry in _padded(array, entries):
+        if entry is None:
+            axes.append(Axis(None, ONE, ONE))
+            continue
+        number = next(numbers)
+        axis = view.axes[number]
+        if isinstance(entry, Num) and entry.shape:
+            picks[len(axes)] = _picked(view, number, entry.data)
+        if _is_whole(entry) or (isinstance(entry, Num) and entry.shape):
+            axes.append(axis)
+            continue
+        is_coordinate = by_coordinate and (number < view.field.ndim or isinstance(entry, Num))
+        if isinstance(entry, slice):
+            run = (slices.of_coordinates if is_coordinate else slices.of_positions)(view, number, entry)
+            position = run.first
+            axes.append(Axis(axis.source, index_of(ops.mul(axis.step.data, run.step)), run.length, run.pins))
+            ends += ((end, view.extent(number).data) for end in run.unchecked)
+        else:
+            position = entry.data if is_coordinate else _position(view, number, entry)
+        if axis.source is not None:
+            start = position if is_coordinate else ops.add(corner[axis.source].data, ops.mul(position, axis.step.data))
+            corner[axis.source] = index_of(start)
+    result = Place(view.with_axes(axes, corner), tuple(ends))
+    return _gathered(result, picks, entries) if picks else result
+
+
+def item(view: View, position: Num) -> Num | View:
+    """The element or row at a position that is known to be inside."""
+    corner = view.coordinates([position.data, *[np.int64(0)] * (view.ndim - 1)])
+    row = view.with_axes(view.axes[1:], [index_of(start) for start in corner])
+    return row.read() if row.is_element else row.with_snapshot() if row.fits_registers else row
 
 
 def spliced(key: Any) -> list[Any]:
-    """The entries of a field's index: int64 scalars, slices of them, None and `...`."""
+    """The entries of a coordinate: int64 scalars, slices, None and `...`."""
     entries: list[Any] = []
     for entry in key if isinstance(key, tuple) else (key,):
-        if isinstance(entry, slice):
-            start, stop = (end and as_scalar_index(end, "the bound of a slice") for end in (entry.start, entry.stop))
-            entries.append(slice(start, stop, entry.step))
-        elif isinstance(entry, tuple):
+        if isinstance(entry, tuple):
             entries += spliced(entry)
-        elif entry is None or entry is Ellipsis:
+        elif entry is None or entry is Ellipsis or isinstance(entry, slice):
             entries.append(entry)
         elif len((index := as_index(entry)).shape) > 1:
             raise Refusal(f"cannot index a field with a vector of shape {index.shape}", "Use plait.vector.gather.")
@@ -148,7 +140,86 @@ def spliced(key: Any) -> list[Any]:
     return entries
 
 
-def _is_fixed(key: Any) -> bool:
-    """Whether a subscript selects the same elements every time, so that only those need to be loaded."""
-    entries = key if isinstance(key, tuple) else (key,)
-    return all(not isinstance(entry, Num | list | tuple) or getattr(entry, "is_constant", False) for entry in entries)
+def _is_whole(entry: Any) -> bool:
+    return isinstance(entry, slice) and entry.start is entry.stop is entry.step is None
+
+
+def _is_mask(part: Any) -> bool:
+    if isinstance(part, Stored):
+        return bool(part.dtype == ops.BOOL and part.ndim)
+    if isinstance(part, list):
+        return bool(part) and all(_is_mask(each) or (isinstance(each, Num) and each.element.is_bool) for each in part)
+    return isinstance(part, Num) and part.element.is_bool and bool(part.shape)
+
+
+def _taken(entries: Sequence[Any]) -> int:
+    return sum(entry is not None and entry is not Ellipsis for entry in entries)
+
+
+def _entries(array: Stored, parts: Sequence[Any], *, by_coordinate: bool) -> list[Any]:
+    """Coordinates are spliced. An integer vector that remains picks positions along its axis."""
+    rank = array.rank if isinstance(array, FieldRef) else array.ndim
+    if by_coordinate:
+        entries = spliced(tuple(parts))
+        if _taken(entries) <= rank or not any(isinstance(part, list) for part in parts):
+            return entries
+    entries = []
+    for part in parts:
+        if isinstance(part, tuple | slice) or part is None or part is Ellipsis:
+            entries += spliced(part)
+            continue
+        index, room = as_index(part), rank - _taken(parts) + 1
+        is_listed = isinstance(part, list | Range | FieldRef)
+        entries += lanes.elements(index) if not is_listed and lanes.is_coordinate(index, room) else [index]
+    return entries
+
+
+def _padded(array: Stored, entries: list[Any]) -> list[Any]:
+    """With an entry for each axis."""
+    cell = array.cell if isinstance(array, FieldRef) else ()
+    spare = array.ndim + len(cell) - _taken(entries)
+    if spare < 0:
+        what = f"`{array.name}`" if isinstance(array, FieldRef) else f"this part of `{array.name}`"
+        raise Refusal(
+            f"{what} has {counted(array.ndim, 'axis', 'axes')}{f' and cells of shape {cell}' if cell else ''}, "
+            f"but is given {counted(_taken(entries), 'index', 'indices')}",
+            "Give one index for each axis. An integer vector counts as all of its elements.",
+        )
+    gaps = [k for k, entry in enumerate(entries) if entry is Ellipsis] or [len(entries)]
+    if len(gaps) > 1:
+        raise Refusal("an index can hold only one `...`")
+    return [*entries[: gaps[0]], *[WHOLE] * spare, *entries[gaps[0] + 1 :]]
+
+
+def _position(view: View, number: int, index: Num) -> Vector:
+    if view.is_element:  # a cell is a vector
+        return lanes.position(index, view.extent(number), checked=not view.is_checked_by_access(number)).data
+    position = slices.from_start(index.data, view.extent(number).data) if slices.is_from_end(index.data) else index.data
+    if not view.is_checked_by_access(number):
+        view.check(position, view.extent(number).data)
+    return position
+
+
+def _picked(view: View, number: int, picks: Vector) -> Vector:
+    extent, name = view.extent(number).data, view.name
+    positions = ops.select(ops.lt(picks, 0), ops.add(picks, extent), picks)
+    if not view.is_checked_by_access(number):
+        inside = every(ops.and_(ops.le(0, positions), ops.lt(positions, extent)))
+        emitter().check_value(inside, lambda: IndexError(f"a position is out of bounds for this view of `{name}`"))
+    return positions
+
+
+def _gathered(whole: Place, picks: dict[int, Vector], entries: Sequence[Any]) -> Place:
+    """The picks broadcast together. Their axes stand where they did if no slice parts them, and otherwise first."""
+    view = whole.target
+    assert isinstance(view, View)
+    kept = [number for number in range(view.ndim) if number not in picks]
+    extents, picked = view.fixed_shape(kept), broadcast_shape(*(positions.shape for positions in picks.values()))
+    advanced = [k for k, entry in enumerate(entries) if isinstance(entry, Num)]
+    before = min(picks) if advanced[-1] - advanced[0] < len(advanced) else 0
+    shape = (*extents[:before], *picked, *extents[before:])
+    limits.check_size(shape)
+    grids = np.indices(shape, np.int64, sparse=True)
+    index: dict[int, Vector] = dict(zip(kept, grids[:before] + grids[before + len(picked) :], strict=True))
+    index |= {number: positions[(..., *[None] * (len(kept) - before))] for number, positions in picks.items()}
+    return replace(whole, target=Picked(view.field, view.coordinates([index[k] for k in range(view.ndim)]), shape))

@@ -9,14 +9,14 @@ from plait.frontend import merging
 from plait.frontend.conversion import as_num, describe
 from plait.frontend.diagnostics import Refusal
 from plait.frontend.emitter import emitter
-from plait.frontend.fieldref import FieldRef
 from plait.frontend.values import Closed, Host, Num, Text
+from plait.frontend.views import Stored
 from plait.ops import INT64, Vector
 
 
 def text(compose: Callable[..., str], *parts: Any) -> str | Text:
     """The string `compose(*parts)`, made at once if the parts are constants."""
-    loaded = merging.transform(parts, lambda leaf: as_num(leaf) if isinstance(leaf, FieldRef) else leaf)
+    loaded = merging.transform(parts, lambda leaf: as_num(leaf) if isinstance(leaf, Stored) else leaf)
     result = Text(compose, loaded)
     numbers, render = deferred(result)
     is_constant = all(number.is_constant for number in numbers)

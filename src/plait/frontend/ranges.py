@@ -2,12 +2,14 @@
 
 import itertools
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from plait import ops
-from plait.frontend import integers, lanes, limits, overloads
+from plait.frontend import integers, lanes, limits, overloads, walks
 from plait.frontend.arithmetic import add, floor_divide, greatest, multiply, negative, subtract
 from plait.frontend.conversion import (
     as_index,
@@ -24,7 +26,8 @@ from plait.frontend.diagnostics import Refusal
 from plait.frontend.emitter import emitter, known
 from plait.frontend.fieldref import FieldRef
 from plait.frontend.promotion import INDEX
-from plait.frontend.values import Grid, Num, OneShot, Range, literal
+from plait.frontend.values import Grid, Lineage, Num, OneShot, Range, literal
+from plait.frontend.views import View
 from plait.ir import Value
 from plait.ops import Vector
 
@@ -53,7 +56,7 @@ def make_grid(*axes: Any) -> Grid:
                 "pt.grid takes extents and ranges, not a field", f"Loop over `{name}` or pt.grid({name}.shape)."
             )
         if isinstance(axes[0], tuple | list) or as_num(axes[0]).shape:
-            axes = tuple(items_of(axes[0]))
+            axes = tuple(items_of(as_num(axes[0]) if isinstance(axes[0], View) else axes[0]))
     return Grid(tuple(axis if isinstance(axis, Range) else make_range(axis) for axis in axes))
 
 
@@ -97,12 +100,26 @@ def coordinate(indices: list[Num]) -> Num:
     """What one name holds in a loop over these axes."""
     if len(indices) == 1:
         return indices[0]
-    return as_index(stacked(indices))
+    return replace(as_index(stacked(indices)), lineage=Lineage.COORDINATE)
+
+
+def sequence_of(value: Any) -> Sequence[Any]:
+    """As `items_of`, but an array's element is read only when it is asked for."""
+    return walks.Unrolling(walks.walk(value)) if walks.is_walked(value) else items_of(value)
+
+
+def walk_of(value: Any) -> walks.Walk:
+    """Of an array, a view, another walk or a range."""
+    if not isinstance(value, Range):
+        return walks.walk(value)
+    return walks.Walk(length(value), lambda position: as_index(add(value.start, multiply(value.step, position))))
 
 
 def items_of(value: Any) -> list[Any]:
     """The items of something that is iterated when the kernel compiles."""
     match value:
+        case _ if walks.is_walked(value):
+            return list(sequence_of(value))
         case OneShot(is_used=True):
             raise Refusal("this iterator has already been used up", "Keep its items with list(...) or tuple(...).")
         case OneShot():

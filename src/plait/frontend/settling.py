@@ -16,6 +16,7 @@ from plait.frontend.liveness import Loop
 from plait.frontend.merging import Slot
 from plait.frontend.promotion import WEAK_INT, Element, Origin, merged
 from plait.frontend.values import Closed, Host, Num, rebuilt
+from plait.frontend.views import View
 from plait.ir import Value
 from plait.ir.operations import Composite, Elementwise
 from plait.ops import DType, Vector
@@ -38,9 +39,11 @@ def _signature(leaf: Any) -> Any:
     match leaf:
         case Num():
             data = leaf.is_constant and leaf.data.tobytes()
-            return leaf.element, leaf.shape, leaf.depends, leaf.coord, leaf.signed, data
+            return leaf.element, leaf.shape, leaf.depends, leaf.coord, leaf.signed, leaf.lineage, data
         case FieldRef():
             return leaf.param.position
+        case View():
+            return leaf.structure, *map(_signature, leaf.parts)
         case Host():
             return leaf.path
     return type(leaf), leaf
@@ -51,7 +54,7 @@ def in_float64(variable: Any) -> Any:
 
     def widened(leaf: Any) -> Any:
         is_weak = isinstance(leaf, Num) and leaf.shape and leaf.weak and leaf.element.is_float
-        return Num(leaf.data, False, leaf.depends) if is_weak else leaf
+        return Num(leaf.data, False, leaf.depends, memory=leaf.place) if is_weak else leaf
 
     return merging.transform(variable, widened)
 

@@ -4,13 +4,14 @@ import ast
 from collections.abc import Sequence
 from functools import partial
 
-from plait.frontend import liveness, loops, printing, reductions
+from plait.frontend import aliasing, liveness, loops, printing, reductions, walks
 from plait.frontend.arithmetic import Operator
 from plait.frontend.assignment import assign, change, check_owned
 from plait.frontend.branching import branch, choose, unless_left
 from plait.frontend.builtins import EXTREMES
 from plait.frontend.decisions import resolved
 from plait.frontend.diagnostics import Refusal
+from plait.frontend.emitter import emitter
 from plait.frontend.expressions import closure, condition, evaluate
 from plait.frontend.fieldref import FieldRef
 from plait.frontend.frame import NORMALLY, RESULT, End, Frame
@@ -20,6 +21,7 @@ from plait.frontend.ranges import items_of
 from plait.frontend.unpacking import values_of
 from plait.frontend.unsupported import refuse
 from plait.frontend.values import FALSE, Grid, Num, Range, Share
+from plait.ops import kind
 
 
 def run(frame: Frame, block: Sequence[ast.stmt]) -> None:
@@ -58,9 +60,13 @@ def _execute(frame: Frame, node: ast.stmt) -> None:
             pass
         case ast.Assign():
             value = evaluate(frame, node.value)
+            if isinstance(node.value, ast.Name) and isinstance(value, Num) and isinstance(node.targets[0], ast.Name):
+                value = aliasing.spelled(value, frame.spelling(node.value))
             for target in node.targets:
                 frame.at(node.value)
                 assign(frame, target, value)
+                if isinstance(target, ast.Subscript):
+                    _check_kept(frame, node, target)
         case ast.AnnAssign(value=ast.expr() as source):
             value = evaluate(frame, source)
             frame.at(source)
@@ -68,6 +74,7 @@ def _execute(frame: Frame, node: ast.stmt) -> None:
         case ast.AugAssign():
             frame.at(node)
             change(frame, node.target, BINARY[type(node.op)], partial(evaluate, frame, node.value))
+            _check_kept(frame, node, node.target)
         case ast.Expr(value=ast.Call() as call) if _grows_list(frame, call):
             pass
         case ast.Expr():
@@ -95,15 +102,41 @@ def _execute(frame: Frame, node: ast.stmt) -> None:
             refuse(frame, node)
 
 
+def _check_kept(frame: Frame, node: ast.stmt, target: ast.expr) -> None:
+    """Refuse a change to the copy of a cell that nothing reads."""
+    root, live = liveness.subscripted(target)[0], frame.definition.liveness.after[node] | frame.lent
+    if isinstance(root, ast.Name) and root.id not in live:
+        readable = {name: value for name, value in frame.names.items() if name in live}
+        aliasing.check_read_again(f"`{root.id}`", frame.names.get(root.id), readable)
+
+
 def _for(frame: Frame, node: ast.For) -> None:
     source = evaluate(frame, node.iter)
     frame.at(node.iter)
-    if isinstance(source, FieldRef | Grid):
+    if isinstance(source, FieldRef) and source.is_array and source.ndim:
+        _over_array(frame, node, source)
+    elif isinstance(source, FieldRef | Grid):
         parallel_loop(frame, node, source)
     elif isinstance(source, Range):
         loops.over_range(frame, node, source)
+    elif walks.is_walked(source):
+        loops.over_walk(frame, node, walks.walk(source))
     else:
         loops.unrolled(frame, node, items_of(source))
+
+
+def _over_array(frame: Frame, node: ast.For, array: FieldRef) -> None:
+    holds_floats = kind(array.dtype) == "f"  # the IR outlives the call, and must not keep its arrays alive
+
+    def looks_indexed() -> bool:
+        owners = liveness.indexed_by_target(node)
+        return ast.unparse(node.iter) in owners or (bool(owners) and holds_floats)
+
+    with emitter().array_loops.watching(frame.here, array.param, array.name, looks_indexed) as loop:
+        if loop.by_value:
+            loops.over_walk(frame, node, walks.walk(array), loop.counters)
+        else:
+            parallel_loop(frame, node, array, loop.counters)
 
 
 def _check_exit(frame: Frame, node: ast.stmt, end: End) -> None:

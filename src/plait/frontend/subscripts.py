@@ -11,19 +11,25 @@ from plait.frontend.diagnostics import Refusal, Restart, counted, traced
 from plait.frontend.emitter import emitter
 from plait.frontend.fieldref import FieldRef
 from plait.frontend.inputs import Inputs
-from plait.frontend.places import Place
-from plait.frontend.values import Host, Num, Range, rebuilt
+from plait.frontend.places import Place, place
+from plait.frontend.values import Host, Memory, Num, Range, rebuilt
+from plait.frontend.views import Stored, View
 from plait.layout import Layout
 
 
 def subscript(inputs: Inputs, owner: Any, key: Any) -> Any:
-    """A subscript of a field gives a `Place`, which the caller loads or subscripts further."""
+    """A subscript of a field gives a `Place`, which the caller takes the value of or subscripts further."""
     match owner:
         case FieldRef():
-            return Place.at(owner, key)
-        case Place():
+            return place(owner, key)
+        case View():
+            return _remembered(owner, key) or place(owner, key)
+        case Place(target=View() as view) if not (view.is_element and _has_vectors(key)):
             return owner.subscript(key)
+        case Place():
+            return subscript(inputs, owner.value(), key)
         case Num():
+            note_index(key)
             return lanes.read(owner, key)
         case tuple() | list():
             return _item(inputs, owner, key)
@@ -37,6 +43,34 @@ def subscript(inputs: Inputs, owner: Any, key: Any) -> Any:
     raise Refusal(f"cannot index {describe(owner)}", "Index a field, a vector or a tuple.")
 
 
+def note_index(key: Any, *, is_array: bool = True) -> None:
+    """Tell the loops over arrays what indexes a local value. They see the accesses to memory for themselves."""
+    if (loops := emitter().array_loops).undecided:
+        loops.note([leaf.data for leaf in merging.leaves(key) if isinstance(leaf, Num)], is_array=is_array)
+
+
+def _has_vectors(key: Any) -> bool:
+    """A cell is read whole before it is given such a key."""
+    return any(
+        isinstance(entry, list | tuple | Stored) or getattr(entry, "shape", ())
+        for entry in (key if isinstance(key, tuple) else (key,))
+    )
+
+
+def _remembered(view: View, key: Any) -> Num | None:
+    """One element at a constant position, from the view's snapshot."""
+    entries = key if isinstance(key, tuple) else (key,)
+    if not view.snapshot or len(entries) != view.ndim:
+        return None
+    for entry, extent in zip(entries, view.snapshot[0].shape, strict=True):
+        if not (isinstance(entry, Num) and entry.is_constant and entry.element.is_integer and not entry.shape):
+            return None
+        if not -extent <= int(entry.data) < extent:
+            return None
+    elements = view.remembered()
+    return elements and Num(lanes.read(elements, key).data)
+
+
 def _item(inputs: Inputs, items: tuple[Any, ...] | list[Any], key: Any) -> Any:
     if isinstance(key, slice):
         part = items[constant_slice(key)]
@@ -48,12 +82,14 @@ def _item(inputs: Inputs, items: tuple[Any, ...] | list[Any], key: Any) -> Any:
         if not -len(items) <= index.data < len(items):
             raise Refusal(f"index {index.data} is out of range for {counted(len(items), 'item')}")
         return items[index.data]
-    arrays = any(isinstance(leaf, FieldRef) for leaf in merging.leaves(items))
+    note_index(index, is_array=False)
+    arrays = any(isinstance(leaf, Stored) for leaf in merging.leaves(items))
     if arrays:
         emitter().insist_on_constant(index.data)
     try:
         if is_numeric(items) and not (arrays and index.depends):
-            return _shaped_as(items, replace(lanes.read(as_num(items), index), chosen=arrays))
+            chosen = replace(lanes.read(as_num(items), index), chosen=arrays)
+            return _shaped_as(items, replace(chosen, memory=_one_of(items, chosen)))
     except Refusal:
         pass
     if pins := blame(index):
@@ -63,6 +99,14 @@ def _item(inputs: Inputs, items: tuple[Any, ...] | list[Any], key: Any) -> Any:
         "a run-time index can choose only among numbers or vectors of one shape",
         "Loop over the tuple itself, or over enumerate(...) of it, which is unrolled.",
     )
+
+
+def _one_of(items: Sequence[Any], chosen: Num) -> Memory | None:
+    """The memory of an item that a run-time index has chosen."""
+    slots = merging.slots(merging.loosened(items))
+    memories = [slot.memory for slot in slots if slot.memory]
+    memories += (View.of(leaf).memory_of_copy(()) for leaf in merging.leaves(items) if isinstance(leaf, Stored))
+    return memories[0].perhaps(chosen.shape, *memories[1:]) if memories and chosen.shape else None
 
 
 def _shaped_as(items: Sequence[Any], chosen: Num) -> Any:

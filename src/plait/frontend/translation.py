@@ -8,6 +8,7 @@ import numpy as np
 
 from plait.errors import CompileError
 from plait.frontend import calls, merging, statements
+from plait.frontend.array_loops import Reread
 from plait.frontend.conversion import as_num, describe, is_numeric
 from plait.frontend.diagnostics import Refusal, Restart
 from plait.frontend.emitter import Emitter
@@ -66,6 +67,8 @@ def translate(
         except Restart as restart:
             assert not restart.pins <= pins, "a restart must pin something new"
             pins |= restart.pins
+        except Reread as reread:
+            first_error, pins = None, history.constants | reread.pins
         except Overflows as overflow:
             history.keep_constant(overflow.inputs)
             pins |= overflow.inputs
@@ -97,7 +100,12 @@ def _translate(context: Context, emitter: Emitter, arguments: Sequence[Any]) -> 
             value = inputs.read(argument, ARGUMENTS.item(position), parameter.arg, pinned=parameter.arg in pinned)
             names[parameter.arg] = value
         results: list[Vector] = []
-        returned = _returned(calls.inline(context, function, found, host, names, None), results)
+        try:
+            returned = _returned(calls.inline(context, function, found, host, names, None), results)
+        except Refusal:
+            emitter.array_loops.reconsider(is_whole=False)
+            raise
+        emitter.array_loops.reconsider(is_whole=True)
         values = emitter.values(results)
     region = Region(tuple(inputs.numbers.values()), inputs.prologue.ops + body.ops, values)
     inputs.history.keep_constant(check_overflows(region, inputs.largest))

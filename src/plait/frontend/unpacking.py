@@ -7,15 +7,20 @@ from typing import Any
 from plait.frontend import lanes
 from plait.frontend.conversion import as_num
 from plait.frontend.diagnostics import Refusal, counted
-from plait.frontend.fieldref import FieldRef
 from plait.frontend.frame import Frame
 from plait.frontend.ranges import items_of
 from plait.frontend.values import Num
+from plait.frontend.views import Stored
+from plait.frontend.walks import is_walked
 
 
 def values_of(value: Any) -> list[Any]:
     """The items of a sequence that is taken apart rather than looped over: an array is then used whole."""
-    return lanes.elements(as_num(value)) if isinstance(value, FieldRef | Num) else items_of(value)
+    if isinstance(value, Stored) and is_walked(value) and value.ndim > 1:
+        return items_of(value)  # its rows are views
+    if isinstance(value, Stored):
+        return [Num(element.data) for element in lanes.elements(as_num(value))]
+    return lanes.elements(value) if isinstance(value, Num) else items_of(value)
 
 
 def unpack(

@@ -1,24 +1,78 @@
 """What a name can hold while a kernel is translated.
 
-Beside the classes here, that is a `FieldRef`, a tuple or list of values, or an immutable Python object such as a
-string, a dtype, None or an integer of more than 64 bits, which stands for itself.
+Beside the classes here, that is a `FieldRef`, a `View`, a tuple or list of values, or an immutable Python object
+such as a string, a dtype, None or an integer of more than 64 bits, which stands for itself.
 """
 
+import enum
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from typing import Any, Self, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from plait._lightclass import lightclass
 from plait.frontend.diagnostics import Refusal
 from plait.frontend.guards import Path
 from plait.frontend.promotion import WEAK_BOOL, WEAK_FLOAT, WEAK_INT, WEAK_LARGE_INT, Element, Origin
-from plait.ops import DType, Shape, Vector
+from plait.ops import DType, Shape, Vector, positions
 
 Depends: TypeAlias = frozenset[Hashable] | None
 """The inputs that would have to be compiled in to make a value constant, or None if it is computed from data."""
 
 NOTHING: frozenset[Hashable] = frozenset()
+
+
+class Lineage(enum.IntEnum):
+    """What a number or a vector is computed from, which decides how it indexes an array. The greatest prevails."""
+
+    OTHER = 0
+    """It picks rows, as in NumPy."""
+    ROW = 1
+    """Another array's row, which could be meant either way."""
+    COORDINATE = 2
+    """A parallel loop's coordinate, a tuple or the cast of a float vector. It names one cell."""
+
+
+@lightclass(eq=False)
+class Memory:
+    """Where a vector's elements would lie in NumPy. `plait.frontend.aliasing` keeps those that share any alike."""
+
+    root: object
+    """Stands for the array that owns them."""
+    positions: NDArray[np.intp] | None
+    """Of each in that array, unless a run-time index has chosen them."""
+    others: frozenset[object] = frozenset()
+    """The roots and the fields that it is on some paths."""
+    lanes: tuple[Vector, ...] = ()
+    """Those run-time indices."""
+    spelling: Hashable = None
+    """As for a `View`."""
+    is_part: bool = False
+    """Whether it has just been taken from another vector, and has no spelling yet."""
+    is_cell: bool = False
+    """Whether the root is the copy of a field's cell."""
+
+    @classmethod
+    def fresh(cls, shape: Shape, *others: object) -> Self:
+        return cls(object(), positions(shape), frozenset(others))
+
+    def may_meet(self, other: "Memory") -> bool:
+        return not {self.root, *self.others}.isdisjoint({other.root, *other.others})
+
+    def is_comparable(self, other: "Memory") -> bool:
+        """Whether it is known which elements the two share."""
+        return self.root is other.root and self.positions is not None and other.positions is not None
+
+    def perhaps(self, shape: Shape, *alternatives: "Memory") -> "Memory":
+        """That of a vector which is one of these, as a run-time path decides."""
+        return Memory.fresh(shape, *(root for each in (self, *alternatives) for root in (each.root, *each.others)))
+
+    def moved(self, move: Callable[[Any], Any], lanes: Sequence[Vector] = ()) -> "Memory":
+        """That of a view, which a function of NumPy's takes."""
+        moved = None if self.positions is None or lanes else np.asarray(move(self.positions))
+        return replace(self, positions=moved, lanes=(*self.lanes, *lanes), spelling=None, is_part=True)
 
 
 @lightclass(eq=False, slots=True)
@@ -35,15 +89,18 @@ class Num:
     coord: type | None = None
     """Tensor4DCoord or Tensor5DCoord, if the elements have those names."""
     chosen: bool = False
-    """Whether this is the copy of an array that was chosen at run time, and so must not be taken for the array."""
+    """Whether this is a copy where NumPy has a view, as of an array chosen at run time. It cannot be written."""
     origin: Origin = Origin.NUMPY
     """A vector of Python's numbers, such as a loop's coordinate, gives them back when it is indexed."""
     signed: bool = False
     """Whether this Python integer is negative on some path, and so must never be held in a uint64."""
+    lineage: Lineage = Lineage.OTHER
+    memory: Memory | None = None
+    """None for a new array, which is its own root."""
 
     @classmethod
-    def of(cls, data: Vector, element: Element, depends: Depends = None) -> Self:
-        return cls(data, element.weak, depends, origin=element.origin)
+    def of(cls, data: Vector, element: Element, depends: Depends = None, lineage: Lineage = Lineage.OTHER) -> Self:
+        return cls(data, element.weak, depends, origin=element.origin, lineage=lineage)
 
     @property
     def dtype(self) -> DType:
@@ -60,6 +117,15 @@ class Num:
     @property
     def is_constant(self) -> bool:
         return self.depends == NOTHING
+
+    @property
+    def is_array(self) -> bool:
+        """Whether it can be changed in place. A coordinate stands for a tuple, and is copied."""
+        return bool(self.data.shape) and not (self.element.is_python or self.coord)
+
+    @property
+    def place(self) -> Memory:
+        return self.memory or Memory(self, positions(self.shape))
 
     @property
     def is_signed(self) -> bool:

@@ -190,6 +190,8 @@ class Check(Op, names="check", effect=Effect.OTHER, stages=Stage.ANY):
     """If this is one of the function's fields, `error` is given that first."""
     unordered: bool = False
     """Whether, like the check of an index, it leaves a `range` loop free to run in lanes."""
+    is_bound: bool = False
+    """Whether the condition is `0 <= index < extent`, and those two are the values."""
 
 
 class Print(Op, names="print", effect=Effect.OTHER, stages=Stage.ANY):

@@ -11,15 +11,15 @@ from plait.frontend import language
 from plait.frontend.conversion import as_num, describe, stored
 from plait.frontend.diagnostics import Refusal, counted
 from plait.frontend.emitter import emitter
-from plait.frontend.fieldref import FieldRef
-from plait.frontend.places import Place, spliced
+from plait.frontend.places import place, spliced
 from plait.frontend.values import Num
+from plait.frontend.views import Stored, View
 from plait.ir import Type
 
 
 def _atomic(reducer: str, field: Any, key: Any, *values: Any) -> Num:
     """On a vector cell or a row, each element is updated on its own."""
-    if not isinstance(field, FieldRef):
+    if not isinstance(field, Stored):
         hint = "Pass the field and the index separately, as in pt.atomic_add(x, (i, j), v)."
         raise Refusal(f"an atomic acts on a field or an array, not on {describe(field)}", hint)
     if field.dtype == ops.BOOL and reducer != "cas":
@@ -27,11 +27,14 @@ def _atomic(reducer: str, field: Any, key: Any, *values: Any) -> Num:
     if (given := len(spliced(key))) < field.ndim and not as_num(values[0]).shape:
         message = f"`{field.name}` has {counted(field.ndim, 'axis', 'axes')}"
         raise Refusal(f"{message}, but is given {counted(given, 'index', 'indices')}", "Write the index as a tuple.")
-    index, shape = Place.at(field, key).index()
+    index, shape = place(field, tuple(spliced(key))).elements()
     value, *expected = (stored(operand, field.dtype, shape, field.name) for operand in values)
     operands = [value, *(ops.broadcast(axis, shape) for axis in index), *expected]
     update = partial(emitter().emit, "atomic", types=[Type(field.dtype)], label=field.name, reducer=reducer)
-    olds = [update([field.param, True, *(operand[at] for operand in operands)])[0] for at in np.ndindex(shape)]
+    olds = [
+        update([View.of(field).field.param, True, *(operand[at] for operand in operands)])[0]
+        for at in np.ndindex(shape)
+    ]
     return Num(ops.shuffle(olds, ops.positions(shape)) if olds else np.zeros(shape, field.dtype))
 
 

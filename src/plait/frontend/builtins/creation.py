@@ -15,6 +15,7 @@ from plait.frontend.conversion import (
     as_numpy,
     as_real,
     cast,
+    constant,
     constant_dtype,
     constant_int,
     constant_number,
@@ -24,26 +25,36 @@ from plait.frontend.conversion import (
     to_element,
 )
 from plait.frontend.diagnostics import Refusal, traced
-from plait.frontend.fieldref import FieldRef
 from plait.frontend.promotion import Element
 from plait.frontend.unpacking import values_of
 from plait.frontend.values import Num
+from plait.frontend.views import Stored
 from plait.layout import Tensor4DCoord, Tensor5DCoord
 from plait.ops import DType
 
 
-def array(object: Any, dtype: Any = None, *, copy: Any = None) -> Num:
+def _asarray(a: Any, dtype: Any = None, *, copy: Any = None) -> Any:
+    """The array itself, unless it must be converted or `copy` is true."""
+    is_array = isinstance(a, Stored) or (isinstance(a, Num) and a.is_array)
+    if is_array and not constant(copy, "`copy`") and (dtype is None or constant_dtype(dtype) == a.dtype):
+        return replace(a, weak=a.weak and dtype is None, memory=replace(a.place)) if isinstance(a, Num) else a
+    return array(a, dtype)
+
+
+def array(object: Any, dtype: Any = None) -> Num:
     if dtype is not None and isinstance(object, tuple | list) and object:
         return stacked([array(item, dtype) for item in object])  # each item is converted once, straight to the dtype
     if dtype is None:
-        return replace(as_numpy(object), coord=None, chosen=False)
+        return replace(as_numpy(object), coord=None, chosen=False, memory=None)
     element = Element(constant_dtype(dtype))
-    value = replace(as_real(object) if element.is_float else as_num(object), coord=None, chosen=False)
+    value = replace(as_real(object) if element.is_float else as_num(object), coord=None, chosen=False, memory=None)
     is_given = value.weak and value.depends is not None  # as in NumPy, a Python integer from outside has to fit
     return to_element(value, element) if is_given else cast(value, element.dtype)
 
 
-def astype(x: Any, dtype: Any, *, copy: Any = None) -> Num:
+def astype(x: Any, dtype: Any, *, copy: Any = True) -> Any:
+    if not constant(copy, "`copy`") and isinstance(x, Num | Stored) and constant_dtype(dtype) == x.dtype:
+        return _asarray(x, dtype)
     return cast(as_num(x), constant_dtype(dtype))
 
 
@@ -90,7 +101,7 @@ def _linspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, *, dty
 
 def _coord(cls: Any) -> Callable[..., Num]:
     def make(*members: Any, **named: Any) -> Num:
-        if len(members) == 1 and (isinstance(members[0], tuple | list | FieldRef) or as_num(members[0]).shape):
+        if len(members) == 1 and (isinstance(members[0], tuple | list | Stored) or as_num(members[0]).shape):
             members = tuple(values_of(members[0]))
             traced(cls, [0] * len(members), **dict.fromkeys(named, 1))
         traced(cls, *[0] * len(members), **dict.fromkeys(named, 0))
@@ -104,8 +115,8 @@ def _coord(cls: Any) -> Callable[..., Num]:
 
 
 TABLE: dict[Any, Callable[..., Any]] = {
-    np.array: array,
-    np.asarray: lambda a, dtype=None: a if isinstance(a, FieldRef) and dtype is None else array(a, dtype),
+    np.array: lambda object, dtype=None, *, copy=True: _asarray(object, dtype, copy=copy),
+    np.asarray: _asarray,
     np.copy: lambda a: array(a),
     np.astype: astype,
     np.zeros: lambda shape, dtype=None: full(shape, 0.0, dtype),

@@ -15,18 +15,21 @@ from plait.frontend.conversion import as_index, as_num, describe, lifted
 from plait.frontend.diagnostics import Refusal
 from plait.frontend.fieldref import FieldRef
 from plait.frontend.values import Builtin, Method, Num
+from plait.frontend.views import Stored, View
 from plait.storage import Field
 
 _NUMPY = {**elementwise.TABLE, **library.TABLE, **reshaping.TABLE, **totals.TABLE}
 
 
-_FIELD_PROPERTIES: dict[str, Callable[[FieldRef], Any]] = {
+_MEASURES: dict[str, Callable[[Stored], Any]] = {
     "shape": lambda field: tuple(field.extent(axis) for axis in range(field.ndim)),
-    "origin": lambda field: tuple(field.origin(axis) for axis in range(field.ndim)),
     "ndim": lambda field: lifted(field.ndim),
-    "cell": lambda field: lifted(field.cell),
     "dtype": lambda field: field.dtype,
     "size": lambda field: reduce(arithmetic.multiply, map(field.extent, range(field.ndim)), as_index(1)),
+}
+_FIELD_PROPERTIES: dict[str, Callable[[FieldRef], Any]] = {
+    "origin": lambda field: tuple(field.origin(axis) for axis in range(field.ndim)),
+    "cell": lambda field: lifted(field.cell),
 }
 
 
@@ -40,7 +43,15 @@ def _item(self: Any) -> Any:
     return integers.truncated(value) if value.element.is_integer else elementwise.as_python(value)
 
 
-_PROPERTIES: dict[str, Callable[[Num], Any]] = {
+def _reinterpreted(self: Num | Stored, dtype: Any) -> Num:
+    """NumPy's is a view. This is a copy, which cannot be read once the other has been written."""
+    bits: Num = library.TABLE[vector.bitcast](self, dtype)
+    if isinstance(self, Num):
+        return replace(bits, chosen=self.chosen, memory=self.place.perhaps(bits.shape)) if self.is_array else bits
+    return replace(bits, chosen=True, memory=View.of(self).memory_of_copy(bits.shape))
+
+
+_PROPERTIES: dict[str, Callable[[Any], Any]] = {
     "shape": lambda value: lifted(value.shape),
     "ndim": lambda value: lifted(len(value.shape)),
     "size": lambda value: lifted(math.prod(value.shape)),
@@ -52,12 +63,12 @@ _NAMESAKES = "all any argmax argmin clip diagonal dot max mean min prod ravel re
 _METHODS: dict[str, Callable[..., Any]] = {
     **{name: _NUMPY[getattr(np, name)] for name in _NAMESAKES.split()},
     "astype": creation.astype,
-    "copy": lambda self: replace(as_num(self), chosen=False),
-    "flatten": _NUMPY[np.ravel],
+    "copy": lambda self: replace(as_num(self), chosen=False, memory=None),
+    "flatten": lambda self, order="C": replace(_NUMPY[np.ravel](as_num(self), order), chosen=False, memory=None),
     "item": _item,
     "reshape": _gathering(_NUMPY[np.reshape]),
     "transpose": _gathering(_NUMPY[np.transpose]),
-    "view": library.TABLE[vector.bitcast],
+    "view": _reinterpreted,
 }
 _COORD_METHODS: dict[str, Callable[..., Any]] = {
     "product": totals.product,
@@ -67,13 +78,15 @@ _COORD_METHODS: dict[str, Callable[..., Any]] = {
 
 
 def _measure(name: str) -> Callable[[Any], Any]:
-    return lambda a: member(a if isinstance(a, FieldRef) else as_num(a), name)
+    return lambda a: member(a if isinstance(a, Stored) else as_num(a), name)
 
 
 TABLE: dict[Any, Callable[..., Any]] = {getattr(np, name): _measure(name) for name in ("shape", "ndim", "size")}
 
 
-def member(owner: Num | FieldRef, name: str) -> Any:
+def member(owner: Num | Stored, name: str) -> Any:
+    if isinstance(owner, Stored) and name in _MEASURES:
+        return _MEASURES[name](owner)
     if isinstance(owner, FieldRef) and name in _FIELD_PROPERTIES:
         return _FIELD_PROPERTIES[name](owner)
     methods = _METHODS | topology.METHODS if isinstance(owner, FieldRef) else _METHODS
@@ -83,7 +96,7 @@ def member(owner: Num | FieldRef, name: str) -> Any:
             return as_index(lanes.elements(owner)[members.index(name)])
         methods = _METHODS | _COORD_METHODS
     if name in _PROPERTIES:
-        return _PROPERTIES[name](as_num(owner))
+        return _PROPERTIES[name](owner)
     if name in methods:
         return Method(Builtin(name, methods[name]), (owner,))
     if isinstance(owner, FieldRef) and hasattr(Field, name):

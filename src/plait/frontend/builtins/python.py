@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from plait import ops
-from plait.frontend import arithmetic, limits, powers, printing, ranges
+from plait.frontend import arithmetic, limits, powers, printing, ranges, walks
 from plait.frontend.builtins.elementwise import integer, round_to, scalar
 from plait.frontend.conversion import (
     as_index,
@@ -23,10 +23,12 @@ from plait.frontend.conversion import (
     truth,
 )
 from plait.frontend.diagnostics import Refusal, traced
+from plait.frontend.emitter import emitter
 from plait.frontend.fieldref import FieldRef
 from plait.frontend.promotion import WEAK_BOOL, WEAK_FLOAT, Origin
 from plait.frontend.unpacking import values_of
 from plait.frontend.values import FALSE, TRUE, ZERO, Host, Num, OneShot, Range, constant_of, is_huge, literal
+from plait.frontend.views import Stored, View
 from plait.storage import Field
 
 ON_CONSTANTS = frozenset({
@@ -51,7 +53,7 @@ BITS: dict[Any, Callable[..., float]] = {
 
 def _length(value: Any, /) -> Num:
     match value:
-        case FieldRef() if value.ndim:
+        case FieldRef() | View() if value.ndim:
             return value.extent(0)
         case Num() if value.shape:
             return literal(value.shape[0])
@@ -113,15 +115,37 @@ def _logical(operator: arithmetic.Operator, start: Num) -> Callable[[Any], Num]:
     return lambda iterable, /: _bool(functools.reduce(operator, map(truth, values_of(iterable)), start))
 
 
-def _enumerate(iterable: Any, start: Any = ZERO) -> list[Any]:
+def _enumerate(iterable: Any, start: Any = ZERO) -> Any:
+    if walks.is_walked(iterable):
+        return walks.enumerated(walks.walk(iterable), start)
     return OneShot((arithmetic.add(start, k), item) for k, item in enumerate(ranges.items_of(iterable)))
 
 
-def _zip(*iterables: Any, strict: Any = FALSE) -> list[Any]:
-    return traced(OneShot, zip(*map(ranges.items_of, iterables), strict=constant(strict, "`strict`")))  # type: ignore[no-any-return]
+def _zip(*iterables: Any, strict: Any = FALSE) -> Any:
+    is_strict = constant(strict, "`strict`")
+    if not any(map(walks.is_walked, iterables)):
+        return traced(OneShot, zip(*map(ranges.items_of, iterables), strict=is_strict))
+    sources = [
+        ranges.walk_of(each) if walks.is_walked(each) or isinstance(each, Range) else _listed(each)
+        for each in iterables
+    ]
+    return walks.zipped(sources, strict=is_strict)
+
+
+def _listed(iterable: Any) -> walks.Walk:
+    """Beside an array, the items of a tuple or the like unroll the loop."""
+    items = ranges.items_of(iterable)
+
+    def item(position: Num) -> Any:
+        emitter().insist_on_constant(position.data)
+        return items[constant_int(position, "the length of an array that is zipped with a tuple")]
+
+    return walks.Walk(as_index(len(items)), item)
 
 
 def _reversed(sequence: Any, /) -> Any:
+    if isinstance(sequence, Stored) and walks.is_walked(sequence):
+        return walks.backwards(walks.walk(sequence))
     return ranges.reversed_range(sequence) if isinstance(sequence, Range) else OneShot(ranges.items_of(sequence)[::-1])
 
 
@@ -149,7 +173,7 @@ def _selections(select: Callable[..., Iterable[Any]]) -> Callable[..., list[Any]
 
 
 def _map(function: Any, /, *iterables: Any, apply: Callable[..., Any]) -> list[Any]:
-    return OneShot(apply(function, *items) for items in _zip(*iterables))
+    return OneShot(apply(function, *items) for items in ranges.sequence_of(_zip(*iterables)))
 
 
 def _reduce(function: Any, sequence: Any, /, *initial: Any, apply: Callable[..., Any]) -> Any:
@@ -174,6 +198,8 @@ def _isinstance(value: Any, classes: Any, /) -> Num:
                 raise Refusal("this is a Python number on some paths, and NumPy's on others", "Cast it on all of them.")
         case Num():
             kinds = [value.coord or np.ndarray]
+        case View():
+            kinds = [np.ndarray]
         case FieldRef():
             kinds = [np.ndarray, Field]  # a kernel does not tell them apart
         case _:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,24 @@ import numpy as np
 from plait import ops
 from plait.frontend.conversion import as_num, common, constant, constant_shape, derived
 from plait.frontend.diagnostics import Refusal, traced
+from plait.frontend.places import place
 from plait.frontend.unpacking import values_of
 from plait.frontend.values import Num
+from plait.frontend.views import ONE, Axis, Stored, View
+
+_PERMUTING = (
+    np.transpose,
+    np.matrix_transpose,
+    np.swapaxes,
+    np.moveaxis,
+    np.expand_dims,
+    np.flip,
+    np.fliplr,
+    np.flipud,
+    np.rot90,
+)
+_SHARING = (*_PERMUTING, np.reshape, np.ravel, np.squeeze, np.diag, np.diagonal)
+"""NumPy's results share memory with their operands."""
 
 
 def _options(move: Callable[..., Any], options: tuple[Any, ...], keywords: dict[str, Any]) -> Callable[[Any], Any]:
@@ -21,11 +38,44 @@ def _options(move: Callable[..., Any], options: tuple[Any, ...], keywords: dict[
     return lambda operand: np.asarray(traced(move, operand, *fixed, **named))
 
 
-def moving(move: Callable[..., Any]) -> Callable[..., Num]:
+def _as_view(move: Callable[..., Any], view: View, apply: Callable[[Any], Any]) -> View | None:
+    """For a function that only permutes, reverses or adds axes. What it does is read off the strides of a probe."""
+    if not view.ndim or not (move in _PERMUTING or (move is np.ravel and view.ndim == 1)):
+        return None
+    probe = np.empty((2,) * view.ndim, np.int8)
+    moved = apply(probe)
+    numbers = [
+        probe.strides.index(abs(stride)) if extent > 1 else None
+        for extent, stride in zip(moved.shape, moved.strides, strict=True)
+    ]
+    permuted = view.with_axes([Axis(None, ONE, ONE) if number is None else view.axes[number] for number in numbers])
+    key = tuple(slice(None, None, -1 if stride < 0 else None) for stride in moved.strides)
+    result = place(permuted, key).value()
+    return result if isinstance(result, View) else None
+
+
+def moving(move: Callable[..., Any]) -> Callable[..., Any]:
     """`move` may also bring in zeros, as `np.diag` does."""
 
-    def translate(a: Any, /, *options: Any, **keywords: Any) -> Num:
-        value = as_num(a)
+    def translate(a: Any, /, *options: Any, **keywords: Any) -> Num | View:
+        if isinstance(a, Stored) and (view := _as_view(move, View.of(a), _options(move, options, keywords))):
+            return view
+        result = shuffled(value := as_num(a), options, keywords)
+        if move not in _SHARING or not result.shape or (move is np.diag and len(value.shape) == 1):
+            return result
+        if isinstance(a, Stored):
+            return replace(result, chosen=True, memory=View.of(a).memory_of_copy(result.shape))
+        if not (isinstance(a, Num) and a.is_array):
+            return result
+        # A reshape is a view only if the strides allow it, which those of the positions do not always show.
+        apply, old = _options(move, options, keywords), a.place.positions
+        is_in_order = old is not None and (np.diff(old.ravel()) == 1).all() and (np.diff(apply(old).ravel()) == 1).all()
+        is_view = is_in_order or move not in (np.reshape, np.ravel)
+        return replace(
+            result, chosen=a.chosen, memory=a.place.moved(apply) if is_view else a.place.perhaps(result.shape)
+        )
+
+    def shuffled(value: Num, options: tuple[Any, ...], keywords: dict[str, Any]) -> Num:
         picks = _options(move, options, keywords)(ops.positions(value.shape, 1))
         if picks.all():
             return derived(ops.shuffle([value.data], picks - 1), value.weak, value)

@@ -10,7 +10,7 @@ from plait.frontend.conversion import as_scalar_index, constant_int, stored
 from plait.frontend.diagnostics import Refusal, counted
 from plait.frontend.emitter import emitter
 from plait.frontend.fieldref import FieldRef
-from plait.frontend.places import Place, spliced
+from plait.frontend.places import place, spliced
 from plait.frontend.promotion import INDEX, WEAK_BOOL
 from plait.frontend.values import Num
 from plait.ir import Type, Value
@@ -95,7 +95,7 @@ def _append(self: FieldRef, prefix: Any, value: Any) -> Num:
     index, axis = _first_cell(self, "append", prefix)
     cell = stored(value, self.dtype, self.cell, self.name)
     index[axis] = Num.of(_emit("append", self, index, Type(ops.INT64))[0], INDEX)
-    ops.store(self, Place.at(self, tuple(index)).index()[0], True, cell)
+    ops.store(self, place(self, tuple(index)).elements()[0], True, cell)
     return index[axis]
 
 

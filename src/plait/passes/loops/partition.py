@@ -14,7 +14,7 @@ from plait.analysis import cost
 from plait.analysis.spans import FAR
 from plait.ir import Function, Op, Region, Value, types_of
 from plait.ir.machine import Lanes, Planned
-from plait.ir.operations import Access, For, Load, Parallel
+from plait.ir.operations import Access, Check, For, Load, Parallel
 from plait.ops import Vector
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.core.tuning import Cpu
@@ -55,6 +55,10 @@ class _Partitioner(Rewriter):
             return [loads[op]]
         if isinstance(op, Access):
             return self.access(interior, op, operands)
+        if isinstance(op, Check) and op.is_bound:
+            index, extent = op.on(operands).values
+            if interior.is_fixed(extent) and interior.require_unless_idle(index, self.b.value(0), extent):
+                return []
         if isinstance(op, For):
             return self.serial(interior, op, operands)
         simpler = borders.within(interior, op, operands)

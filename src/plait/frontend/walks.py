@@ -1,0 +1,74 @@
+"""Python's iteration over arrays and views, also through `enumerate`, `zip` and `reversed`, at any length."""
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any
+
+from plait import ops
+from plait._lightclass import lightclass
+from plait.frontend import arithmetic, limits, places
+from plait.frontend.conversion import as_index, constant_int, every, typed
+from plait.frontend.diagnostics import Refusal
+from plait.frontend.emitter import emitter
+from plait.frontend.fieldref import FieldRef
+from plait.frontend.promotion import INDEX
+from plait.frontend.values import Closed, Num
+from plait.frontend.views import View
+
+
+@lightclass(frozen=False, eq=False)
+class Walk(Closed):
+    """An iterator whose items are computed from their positions, each when it is reached."""
+
+    length: Num
+    item: Callable[[Num], Any]
+    is_used: bool = False
+
+
+class Unrolling(Sequence[Any]):
+    """The items of a walk whose length is compiled in."""
+
+    def __init__(self, walk: Walk) -> None:
+        self._item, self._count = walk.item, constant_int(walk.length, "the length of an array in an unrolled loop")
+        limits.check_unrolling(self._count)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, position: Any) -> Any:
+        return self._item(as_index(range(self._count)[position]))
+
+
+def is_walked(value: Any) -> bool:
+    """A field is not: it gives its coordinates."""
+    return isinstance(value, Walk | View) or (isinstance(value, FieldRef) and value.is_array)
+
+
+def walk(source: Walk | View | FieldRef) -> Walk:
+    if isinstance(source, Walk):
+        if source.is_used:
+            raise Refusal("this iterator has already been used up", "Make it again where it is needed.")
+        source.is_used = True
+        return Walk(source.length, source.item)
+    if not source.ndim:
+        raise Refusal(f"cannot iterate over `{source.name}`, which has no axes", f"Write {source.name}[()].")
+    view = View.of(source)
+    return Walk(view.extent(0), partial(places.item, view))
+
+
+def enumerated(source: Walk, start: Any) -> Walk:
+    return Walk(source.length, lambda position: (arithmetic.add(start, position), source.item(position)))
+
+
+def zipped(sources: Sequence[Walk], *, strict: bool) -> Walk:
+    lengths = [source.length for source in sources]
+    shortest = typed(reduce(ops.minimum, (length.data for length in lengths)), INDEX, *lengths)
+    if strict:
+        are_equal = every(ops.stack([ops.eq(length.data, shortest.data) for length in lengths]))
+        emitter().check(are_equal, lambda: ValueError("the arguments of zip() have different lengths"))
+    return Walk(shortest, lambda position: tuple(source.item(position) for source in sources))
+
+
+def backwards(source: Walk) -> Walk:
+    last = ops.sub(source.length.data, 1)
+    return Walk(source.length, lambda position: source.item(Num.of(ops.sub(last, position.data), INDEX)))
