@@ -161,6 +161,23 @@ def comprehensions(a, m):
     return sum(v * v for v in a), [v + 1 for v in a[::-2]], [row.sum() for row in m], max(map(abs, a))
 
 
+@given(floats(5000), integers(40, 3), np.zeros(0))
+def folds(a, rows, empty):
+    scale, dot = a[1], sum(u * v for u, v in zip(a, a[::-1], strict=True))
+    tests = any(v > 98 for v in a), all(v > 0 for v in a), any(empty), all(empty), all(a[:-1]), any(a)
+    extremes = max(a), min(a[7:]), max(k * scale - v for k, v in enumerate(a))
+    return dot, tests, extremes, sum(a), sum(rows), sum(empty), math.prod(v % 2 + 1 for v in rows[:, 0])
+
+
+@given(floats(50, 2), np.zeros((100, 100), int))
+def converted_rows_are_no_coordinates(points, counts):
+    for p in points:
+        cell = p.astype(np.int64)
+        counts[cell[0], cell[1]] += 1
+    for x, y in points:
+        counts[np.array([x], np.int64)[0], int(y)] += 1
+
+
 @given(integers(9, below=4).cumsum(), floats(40), np.zeros(8))
 def ragged_rows(starts, data, out):
     for i in pt.prange(len(out)):
@@ -256,6 +273,15 @@ def shrinking_view(a, wanted):
         low, high = halves(a)
         a = low if wanted < high[0] else high
     a[0] = -1
+
+
+@given(floats(8, 2))
+def views_in_a_list(a):
+    rows = [a[0], a[1], a[2]]
+    rows[0] += 1
+    rows[1][0] = 5
+    rows[2] = a[3]
+    rows[2] *= 2
 
 
 @given(floats(4, 3))
@@ -381,7 +407,7 @@ def list_picks_rows(a):
 @given(floats(N, 3), integers(5, 3), np.array([7, -1]))
 def picks(xyz, triangles, few):
     xyz[few, 1] = 0
-    return xyz[triangles[2]], xyz[few], xyz[np.array([1, 2])], xyz[[4, 5], [0, 2]], xyz[3:][[0, -1], 1:]
+    return xyz[triangles[2]], xyz[few], xyz[few[::-1]], xyz[np.array([1, 2])], xyz[[4, 5], [0, 2]], xyz[3:][[0, -1], 1:]
 
 
 @given(floats(3, 4, 2))

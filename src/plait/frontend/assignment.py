@@ -82,7 +82,7 @@ def change(frame: Frame, target: ast.expr, operator: arithmetic.Operator | None,
         return value
 
     frame.at(target)
-    if reached := _place(frame, owner, keys):
+    if reached := _place(frame, owner, keys, in_place=bool(operator)):
         field, (index, shape) = reached.field, reached.elements()
         if operator and reached.is_view:  # as in NumPy, it is read after the operand has been computed
             value = evaluated()
@@ -154,7 +154,7 @@ def _refuse_outer(frame: Frame, root: ast.expr) -> None:
     )
 
 
-def _place(frame: Frame, owner: Any, keys: Sequence[Any]) -> Place | None:
+def _place(frame: Frame, owner: Any, keys: Sequence[Any], *, in_place: bool) -> Place | None:
     """The elements of a field that the subscripts lead to, perhaps through a tuple or a dictionary of fields."""
     for position, key in enumerate(keys):
         if isinstance(owner, Stored):
@@ -171,7 +171,7 @@ def _place(frame: Frame, owner: Any, keys: Sequence[Any]) -> Place | None:
         owner = subscript(frame.context.inputs, owner, key)
         if isinstance(owner, Num) and owner.chosen:
             raise Refusal("cannot store to an array that is chosen at run time", "Loop over the tuple of arrays.")
-    return Place(View.of(owner)) if isinstance(owner, Stored) and not keys else None
+    return Place(View.of(owner)) if isinstance(owner, Stored) and in_place else None
 
 
 def _changed(

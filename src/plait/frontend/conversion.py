@@ -234,7 +234,7 @@ def cast(value: Num, dtype: DType) -> Num:
         data = ops.cast(data, to=dtype)
     if dtype.kind not in "iu":
         return derived(data, False, value)
-    result = derived(emitter().converted(data), False, value)
+    result = derived(emitter().converted(data, value.data), False, value)
     return replace(result, lineage=Lineage.COORDINATE) if value.element.is_float and value.shape else result
 
 

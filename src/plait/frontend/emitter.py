@@ -185,13 +185,13 @@ class Emitter(Builder):
         if pins := [pin for loop in self._loops for pin in self._trusting.get(loop, ())]:
             raise Restart(pins)
 
-    def converted(self, integers: Vector) -> Vector:
-        """The result of `int(...)` or a cast, where that changes nothing. It no longer counts as a loop's variable."""
-        if known(integers) is not None or not self.array_loops.undecided:
-            return integers
-        (copy,) = self.emit("shuffle", [integers], [integers.type], picks=ops.positions(integers.shape))
-        self.array_loops.converted.add(copy)
-        return copy
+    def converted(self, result: Vector, source: Vector) -> Vector:
+        """The integers that `int(...)` or a cast gives, which no longer count as a loop's variable."""
+        if known(result) is None and self.array_loops.undecided:
+            if result is source:
+                (result,) = self.emit("add", [source, np.zeros(source.shape, source.dtype)], [source.type])
+            self.array_loops.converted.add(result)
+        return result
 
     def apply(self, primitive: Primitive, operands: Sequence[Vector], dtype: DType) -> Value:
         simpler = _simplified(primitive.name, operands, dtype)

@@ -1,12 +1,13 @@
 """Evaluate an expression: walk its syntax, and leave each operation to the module that knows its types."""
 
 import ast
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from plait.frontend import aliasing, calls, liveness, operators, overloads, printing, reductions
+from plait.frontend import aliasing, calls, liveness, operators, overloads, printing, reductions, walks
 from plait.frontend.attributes import attribute
 from plait.frontend.branching import choose
 from plait.frontend.conversion import constant, describe, truth
@@ -23,6 +24,8 @@ from plait.frontend.unpacking import unpack, values_of
 from plait.frontend.unsupported import refuse
 from plait.frontend.values import FALSE, NOTHING, Host, Num, OneShot, Share, Unusable, constant_of
 from plait.frontend.views import View
+
+_FOLDS = (sum, math.prod, min, max, any, all)
 
 
 def evaluate(frame: Frame, node: ast.expr) -> Any:
@@ -164,7 +167,12 @@ def _after(frame: Frame, earlier: Any, node: ast.expr) -> tuple[Any, Any]:
 
 
 def _call(frame: Frame, node: ast.Call) -> Any:
-    function, arguments = evaluate(frame, node.func), _spread(frame, node.args)
+    function = evaluate(frame, node.func)
+    match node.args:
+        case [ast.GeneratorExp() as generator] if any(function is fold for fold in _FOLDS):
+            arguments = [_comprehension(frame, generator, is_folded=True)]
+        case _:
+            arguments = _spread(frame, node.args)
     keywords: dict[str, Any] = {}
     for keyword in node.keywords:
         value = evaluate(frame, keyword.value)
@@ -228,25 +236,33 @@ def _short_circuit(frame: Frame, node: ast.BoolOp, operands: Sequence[ast.expr],
     return value
 
 
-def _comprehension(frame: Frame, node: ast.ListComp | ast.GeneratorExp) -> list[Any]:
+def _comprehension(frame: Frame, node: ast.ListComp | ast.GeneratorExp, *, is_folded: bool = False) -> Any:
+    """It is unrolled, unless it goes over a long array and straight into `sum` or the like."""
     own = frozenset(liveness.bound(generator.target for generator in node.generators))
     inner = Frame(frame.context, frame.definition, frame, frame.caller, own, {})
 
-    def unroll(generators: Sequence[ast.comprehension], scope: Frame) -> Iterator[Any]:
-        if not generators:
-            yield evaluate(inner, node.elt)
-            return
-        generator = generators[0]
-        source = evaluate(scope, generator.iter)
+    def unroll(generators: Sequence[ast.comprehension], source: Any) -> Iterator[Any]:
+        generator, *rest = generators
         frame.at(generator.iter)
         items = sequence_of(source)
         with emitter().unrolling(len(items)):
             for item in items:
                 _bind(inner, generator.target, item)
                 if all(constant(condition(inner, test), "the `if` of a comprehension") for test in generator.ifs):
-                    yield from unroll(generators[1:], inner)
+                    yield from unroll(rest, evaluate(inner, rest[0].iter)) if rest else [evaluate(inner, node.elt)]
 
-    return (list if isinstance(node, ast.ListComp) else OneShot)(unroll(node.generators, frame))
+    first, *others = node.generators
+    source = evaluate(frame, first.iter)
+    if not (is_folded and walks.is_long(source)) or others or first.ifs:
+        return (list if isinstance(node, ast.ListComp) else OneShot)(unroll(node.generators, source))
+    walk = walks.walk(source)
+
+    def item(position: Num) -> Any:
+        frame.at(first.iter)
+        _bind(inner, first.target, walk.item(position))
+        return evaluate(inner, node.elt)
+
+    return walks.Walk(walk.length, item)
 
 
 def _bind(frame: Frame, target: ast.expr, value: Any) -> None:

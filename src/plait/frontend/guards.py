@@ -49,9 +49,9 @@ class Path(NamedTuple):
     key: Any
 
     @staticmethod
-    def fixed(cls: type) -> "Path":
-        """That of a class, which is the same in every call."""
-        return Path(None, None, cls)
+    def fixed(owner: Callable[..., Any]) -> "Path":
+        """That of a class or of one of Plait's functions, which is the same in every call."""
+        return Path(None, None, owner)
 
     def attribute(self, name: str) -> "Path":
         return Path(self, Step.ATTRIBUTE, name)

@@ -268,9 +268,8 @@ def truncated(value: Num) -> Any:
     if not element.is_float:
         holder = UINT64 if value.dtype == UINT64 else INT64
         is_weak = element.weak or not element.is_python
-        return typed(
-            emitter().converted(ops.cast(value.data, to=holder)), Element(holder, is_weak, Origin.PYTHON), value
-        )
+        whole = emitter().converted(ops.cast(value.data, to=holder), value.data)
+        return typed(whole, Element(holder, is_weak, Origin.PYTHON), value)
     data = ops.cast(value.data, to=ops.FLOAT32) if value.dtype.itemsize == 2 else value.data
     if (folded := known(data)) is not None and np.isfinite(folded):
         if value.is_constant:

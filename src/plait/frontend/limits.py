@@ -8,6 +8,8 @@ from plait.ops import Shape
 VECTOR_ELEMENTS = 1024
 SNAPSHOT_ELEMENTS = 128
 """A view of up to so many is read into registers when it is made."""
+SHORT_WALK = 32
+"""A loop over a view of a constant length up to this is unrolled, like one over a vector."""
 UNROLLED_COPIES = 4096
 """Of one statement: the lengths of nested unrolled loops multiply."""
 INLINED_COPIES = 4096

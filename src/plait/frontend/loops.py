@@ -8,7 +8,7 @@ from typing import Any
 
 from plait import ops
 from plait._lightclass import lightclass
-from plait.frontend import aliasing, liveness, merging, ranges, settling, walks
+from plait.frontend import aliasing, limits, liveness, merging, ranges, settling, walks
 from plait.frontend.assignment import assign
 from plait.frontend.branching import DISCARDED, branch, choose, mismatched_returns, unless_left
 from plait.frontend.conversion import as_index, constant_range, derived
@@ -23,8 +23,6 @@ from plait.ir import Region, Type, Value, types_of
 from plait.ops import INT64, Vector
 
 _STOPS = frozenset({End.BREAK, End.RETURN})
-_SHORT_WALK = 32
-"""A loop over a view of a constant length up to this is unrolled, like one over a vector."""
 
 
 def unrolled(frame: Frame, node: ast.For, items: Sequence[Any]) -> None:
@@ -71,7 +69,7 @@ def over_walk(frame: Frame, node: ast.For, walk: walks.Walk, counters: set[Value
         frame.at(node.iter)
         return walk.item(position)
 
-    is_short = walk.length.is_constant and walk.length.data <= _SHORT_WALK and counters is None
+    is_short = walk.length.is_constant and walk.length.data <= limits.SHORT_WALK and counters is None
     if is_short or Unrolled(frame.here) in emitter().pins:
         unrolled(frame, node, walks.Unrolling(walk))
     else:

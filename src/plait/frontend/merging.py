@@ -260,7 +260,7 @@ def _slot(value: Any) -> Any:
             return Slot(WEAK_INT, (), NOTHING)  # only a float can hold it
         case FieldRef() | View():
             view = View.of(value)
-            shape, lineage = view.fixed_shape(), Lineage.ROW if view is value else Lineage.OTHER
+            shape, lineage = view.fixed_shape(), Lineage.ROW if view.ndim < view.field.rank else Lineage.OTHER
             return Slot(Element(value.dtype), shape, chosen=True, lineage=lineage, memory=view.memory_of_copy(shape))
         case tuple() | list() if value:
             items = [_slot(item) for item in value]

@@ -192,6 +192,5 @@ def index_of(data: Vector) -> Num:
 
 def loaded(field: FieldRef, index: Sequence[Vector], shape: Shape) -> Num:
     data = ops.load(field, index)
-    return Num(
-        data if data.shape == shape else ops.broadcast(data, shape), lineage=Lineage.ROW if shape else Lineage.OTHER
-    )
+    lineage = Lineage.ROW if 0 < len(shape) < field.rank else Lineage.OTHER
+    return Num(data if data.shape == shape else ops.broadcast(data, shape), lineage=lineage)

@@ -9,7 +9,7 @@ from plait._lightclass import lightclass
 from plait.frontend import arithmetic, limits, places
 from plait.frontend.conversion import as_index, constant_int, every, typed
 from plait.frontend.diagnostics import Refusal
-from plait.frontend.emitter import emitter
+from plait.frontend.emitter import emitter, known
 from plait.frontend.fieldref import FieldRef
 from plait.frontend.promotion import INDEX
 from plait.frontend.values import Closed, Num
@@ -44,6 +44,14 @@ def is_walked(value: Any) -> bool:
     return isinstance(value, Walk | View) or (isinstance(value, FieldRef) and value.is_array)
 
 
+def is_long(value: Any) -> bool:
+    """Whether it is walked, and too long or of too uncertain a length to unroll."""
+    if not is_walked(value) or not getattr(value, "ndim", 1):
+        return False
+    count = known(value.length.data) if isinstance(value, Walk) else View.of(value).known_extent(0)
+    return count is None or bool(count > limits.SHORT_WALK)
+
+
 def walk(source: Walk | View | FieldRef) -> Walk:
     if isinstance(source, Walk):
         if source.is_used:
@@ -67,6 +75,12 @@ def zipped(sources: Sequence[Walk], *, strict: bool) -> Walk:
         are_equal = every(ops.stack([ops.eq(length.data, shortest.data) for length in lengths]))
         emitter().check(are_equal, lambda: ValueError("the arguments of zip() have different lengths"))
     return Walk(shortest, lambda position: tuple(source.item(position) for source in sources))
+
+
+def first_and_rest(source: Walk, error: Callable[[], Exception]) -> tuple[Any, Walk]:
+    emitter().check(ops.lt(0, source.length.data), error)
+    rest = typed(ops.sub(source.length.data, 1), INDEX, source.length)
+    return source.item(as_index(0)), Walk(rest, lambda position: source.item(as_index(arithmetic.add(position, 1))))
 
 
 def backwards(source: Walk) -> Walk:

@@ -10,6 +10,7 @@ import numpy as np
 
 from plait import ops
 from plait.frontend import arithmetic, limits, powers, printing, ranges, walks
+from plait.frontend.builtins import folds
 from plait.frontend.builtins.elementwise import integer, round_to, scalar
 from plait.frontend.conversion import (
     as_index,
@@ -25,6 +26,7 @@ from plait.frontend.conversion import (
 from plait.frontend.diagnostics import Refusal, traced
 from plait.frontend.emitter import emitter
 from plait.frontend.fieldref import FieldRef
+from plait.frontend.guards import Path
 from plait.frontend.promotion import WEAK_BOOL, WEAK_FLOAT, Origin
 from plait.frontend.unpacking import values_of
 from plait.frontend.values import FALSE, TRUE, ZERO, Host, Num, OneShot, Range, constant_of, is_huge, literal
@@ -90,8 +92,17 @@ def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
     return constant_of(traced(pow, *numbers))
 
 
-def _extreme(operator: arithmetic.Operator) -> Callable[..., Any]:
-    def translate(first: Any, /, *others: Any) -> Any:
+def _inlined(function: Callable[..., Any]) -> Host:
+    return Host(function, Path.fixed(function))
+
+
+def _extreme(operator: arithmetic.Operator, builtin: Callable[..., Any]) -> Callable[..., Any]:
+    def translate(first: Any, /, *others: Any, apply: Callable[..., Any]) -> Any:
+        if walks.is_long(first) and not others:
+            best, rest = walks.first_and_rest(
+                walks.walk(first), lambda: ValueError("an empty array has no least or greatest item")
+            )
+            return apply(_inlined(folds.extreme), rest, best, builtin)
         items = [first, *others] if others else values_of(first)
         if not items:
             raise Refusal("an empty sequence has no least or greatest item")
@@ -102,8 +113,11 @@ def _extreme(operator: arithmetic.Operator) -> Callable[..., Any]:
     return translate
 
 
-def _accumulated(operator: arithmetic.Operator, items: Any, start: Any) -> Any:
+def _accumulated(operator: arithmetic.Operator, items: Any, start: Any, apply: Callable[..., Any]) -> Any:
     """As a loop with `+=` or `*=` would, from left to right."""
+    if walks.is_long(items):
+        fold = folds.total if operator is arithmetic.add else folds.product
+        return apply(_inlined(fold), walks.walk(items), as_num(start))
     total: Any = as_num(start)
     for item in values_of(items):
         is_number = isinstance(total, Num) and not total.shape
@@ -111,8 +125,14 @@ def _accumulated(operator: arithmetic.Operator, items: Any, start: Any) -> Any:
     return total
 
 
-def _logical(operator: arithmetic.Operator, start: Num) -> Callable[[Any], Num]:
-    return lambda iterable, /: _bool(functools.reduce(operator, map(truth, values_of(iterable)), start))
+def _logical(operator: arithmetic.Operator, start: Num) -> Callable[..., Num]:
+    def translate(iterable: Any, /, *, apply: Callable[..., Any]) -> Num:
+        if walks.is_long(iterable):  # look for an item that changes the start
+            found = apply(_inlined(folds.contains), walks.walk(iterable), literal(not start.data))
+            return _bool(arithmetic.bitwise_xor(found, start))
+        return _bool(functools.reduce(operator, map(truth, values_of(iterable)), start))
+
+    return translate
 
 
 def _enumerate(iterable: Any, start: Any = ZERO) -> Any:
@@ -221,8 +241,8 @@ TABLE: dict[Any, Callable[..., Any]] = {
     len: _length,
     list: lambda iterable=(), /: values_of(iterable),
     map: _map,
-    max: _extreme(arithmetic.greatest),
-    min: _extreme(arithmetic.least),
+    max: _extreme(arithmetic.greatest, max),
+    min: _extreme(arithmetic.least, min),
     pow: _pow,
     print: printing.print_values,
     range: ranges.make_range,
@@ -231,10 +251,10 @@ TABLE: dict[Any, Callable[..., Any]] = {
     round: _round,
     slice: lambda *bounds: traced(slice, *bounds),
     str: lambda value="", /: printing.text(str, value),
-    sum: lambda iterable, /, start=0: _accumulated(arithmetic.add, iterable, start),
+    sum: lambda iterable, /, start=0, *, apply: _accumulated(arithmetic.add, iterable, start, apply),
     tuple: lambda iterable=(), /: tuple(values_of(iterable)),
     zip: _zip,
-    math.prod: lambda iterable, /, *, start=1: _accumulated(arithmetic.multiply, iterable, start),
+    math.prod: lambda iterable, /, *, start=1, apply: _accumulated(arithmetic.multiply, iterable, start, apply),
     functools.reduce: _reduce,
     itertools.product: _product,
     itertools.combinations: _selections(itertools.combinations),
