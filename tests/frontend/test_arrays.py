@@ -339,6 +339,15 @@ def alias_in_loops_and_branches(n):
     return v, s
 
 
+@given(2)
+def alias_from_inside_a_loop(n):
+    v = np.zeros(3, np.int64)
+    for _ in range(n):
+        tail = v[1:]
+    v[2] = 5
+    return tail
+
+
 @given()
 def rows_of_a_local_matrix():
     m = np.eye(3)
@@ -381,6 +390,11 @@ def operands_and_loops_see_writes():
     for x in w[1:]:
         s += x
         v[3] += 1
+    for u in (v, w):
+        u += 1
+    for x in w:
+        w = v[::-1]
+        v[-1] += x
     return s, v + push(v, 0, 40), w, push(w, 1, 50)
 
 
@@ -477,6 +491,8 @@ def test_the_loop_over_coordinates_is_decided_after_inlining(target):
             "may share elements",
         ),
         ("row = a[0] if keys[0] else np.ones(2)\n a[0, 0] = 1\n return row", "written since"),
+        ("flat = a.ravel()\n def zero(b): b[0, 0] = 0\n zero(a)\n return flat[0]", "written since"),
+        ("row = a[:2, 0] if keys[0] else np.ones(2)\n a[1] = row\n return row", "written since"),
         ("return a[edges[0]]", "could pick rows or be one coordinate"),
         ("a[[0, 1]][0] = 1", "would be lost"),
         ("flat = a.ravel()\n flat[0] = 1", "a copy"),

@@ -19,8 +19,9 @@ from plait.frontend.conversion import common, typed
 from plait.frontend.diagnostics import Refusal, Restart
 from plait.frontend.emitter import emitter
 from plait.frontend.merging import Slot
-from plait.frontend.values import Memory, Num, Unusable
+from plait.frontend.values import Memory, Num, Perhaps, Source, Unusable
 from plait.frontend.views import Stored, View
+from plait.ir import Buffer
 
 COPY_IT = "Write .copy() where it is taken to keep its old values, or take it again for the new ones."
 
@@ -43,6 +44,8 @@ def _memories(value: Any) -> list[Memory]:
 
 
 def has_arrays(value: Any) -> bool:
+    if isinstance(value, Perhaps):
+        return has_arrays(value.value)
     return any(map(has_arrays, value)) if isinstance(value, tuple | list) else isinstance(value, Num) and value.is_array
 
 
@@ -56,7 +59,7 @@ def publish(names: dict[str, Any], old: Num, new: Num, *, apart_from: str = "") 
     memory = old.place
     new = replace(new, memory=memory)
     for name, value in names.items():
-        if name == apart_from or not isinstance(value, Num | tuple | list):
+        if name == apart_from or not isinstance(value, Num | Perhaps | tuple | list):
             continue
         if sharing := [other for other in _memories(value) if memory.may_meet(other)]:
             if all(map(memory.is_comparable, sharing)):
@@ -102,6 +105,21 @@ def retire(names: dict[str, Any], is_stale: Callable[[Any], bool], message: str)
     for name, value in names.items():
         if any(map(is_stale, merging.leaves(value))):
             names[name] = Unusable(message, COPY_IT)
+
+
+def retire_copies(names: dict[str, Any], field: Buffer, stored: Any = None, target: Hashable = ()) -> None:
+    """After a write to a field, which a vector that stands in for a view of it would not show.
+
+    One that has itself been stored to the subscript that it was taken from is still right.
+    """
+
+    def is_stale(leaf: Any) -> bool:
+        others = leaf.memory.others if isinstance(leaf, Num) and leaf.memory else ()
+        sources = (other for other in others if isinstance(other, Source) and other.field is field)
+        return any(leaf is not stored or source.spelling != target for source in sources)
+
+    if field in emitter().copied:
+        retire(names, is_stale, f"`{{}}` may be a view of `{field.name}`, which has been written since")
 
 
 def detached(result: Any, operands: Iterable[Any]) -> Any:

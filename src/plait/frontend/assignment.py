@@ -12,7 +12,6 @@ from plait.frontend.conversion import as_num, as_scalar_index, constant_int, des
 from plait.frontend.diagnostics import Refusal, counted
 from plait.frontend.emitter import emitter
 from plait.frontend.expressions import evaluate, overloaded
-from plait.frontend.fieldref import FieldRef
 from plait.frontend.frame import Frame
 from plait.frontend.operators import NAMES, binary
 from plait.frontend.places import Picked, Place, place
@@ -56,16 +55,6 @@ def _retire(frame: Frame, target: ast.expr, value: Any) -> None:
     aliasing.retire(frame.names, lambda leaf: leaf is not value and aliasing.spelling_of(leaf) == spelling, message)
 
 
-def _retire_copies(frame: Frame, field: FieldRef, value: Any) -> None:
-    """A vector that stands in for a view of the field would not show the store."""
-
-    def is_copy(leaf: Any) -> bool:
-        return isinstance(leaf, Num) and leaf is not value and bool(leaf.memory and field.param in leaf.memory.others)
-
-    if field.param in emitter().copied:
-        aliasing.retire(frame.names, is_copy, f"`{{}}` may be a view of `{field.name}`, which has been written since")
-
-
 def change(frame: Frame, target: ast.expr, operator: arithmetic.Operator | None, operand: Callable[[], Any]) -> None:
     """`target op= operand()`, or without an operator `target[...] = operand()`. The frame is at the operation."""
     site = frame.here
@@ -98,7 +87,8 @@ def change(frame: Frame, target: ast.expr, operator: arithmetic.Operator | None,
         field.assign(index, data, augmented=bool(operator))
         if reached.is_view and keys:
             _retire(frame, target, value)
-        _retire_copies(frame, field, value)
+        if field.param in emitter().copied:
+            aliasing.retire_copies(frame.names, field.param, value, frame.spelling(target))
         return
     if name not in frame.locals:
         _refuse_outer(frame, root)

@@ -83,8 +83,8 @@ class Emitter(Builder):
         """The integers of which only some bits are taken because these inputs are folded, as in `x % SIZE`."""
         self.written: set[Buffer] = set()
         """The fields that have been written so far."""
-        self.copied: set[Buffer] = set()
-        """The fields for whose views a vector has had to stand in."""
+        self.copied: dict[Buffer, int] = {}
+        """The fields for whose views a vector has had to stand in, and how often each was written since."""
         self.inlined: Counter[Hashable] = Counter()
         self.settled: dict[Hashable, dict[str, Any]] = {}
         """The types that a loop's variables came to when it was last translated from the same start."""
@@ -181,6 +181,8 @@ class Emitter(Builder):
     def _note_write(self, op: Access | Topology) -> None:
         if isinstance(op, Access):
             self.written.add(op.buffer)
+        if op.buffer in self.copied:
+            self.copied[op.buffer] += 1
         self._writes += 1  # to any field, since arguments may overlap
         if pins := [pin for loop in self._loops for pin in self._trusting.get(loop, ())]:
             raise Restart(pins)

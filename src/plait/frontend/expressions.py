@@ -187,7 +187,12 @@ def _call(frame: Frame, node: ast.Call) -> Any:
         keywords |= value
     frame.at(node)
     found = overloads.find("call", [function, *arguments]) or overloads.of_function(function, arguments)
-    return overloaded(frame, found) if found and not keywords else calls.call(frame, function, arguments, keywords)
+    writes = dict(emitter().copied)
+    result = overloaded(frame, found) if found and not keywords else calls.call(frame, function, arguments, keywords)
+    for field, count in writes.items():
+        if emitter().copied[field] != count:
+            aliasing.retire_copies(frame.names, field)
+    return result
 
 
 def _guarded(frame: Frame, node: ast.expr, test: Num, *, as_truth: bool = False) -> Any:

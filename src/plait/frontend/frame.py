@@ -67,7 +67,7 @@ class Frame:
     borrowed: set[str] = field(default_factory=set)
     """The parameters that still hold what the caller passed."""
     lent: Names = frozenset()
-    """The names of each `ARGUMENT`, which are live throughout."""
+    """The hidden names of each `ARGUMENT`, and of what an open loop goes through. They are always live."""
     ends: frozenset[End] = NORMALLY
     exits: dict[End, Names | None] = field(default_factory=lambda: {End.RETURN: frozenset({RESULT})})
     """What is live where each early exit leads, or None if that would leave a parallel loop."""
@@ -112,6 +112,15 @@ class Frame:
         text, names = liveness.spelled(node)
         values = (self.names.get(name) for name in names)
         return self, text, *(_identity(value) if isinstance(value, Num) else None for value in values)
+
+    @contextmanager
+    def holding(self, name: str, value: Any) -> Iterator[None]:
+        """Keep a value under a hidden name, so that it sees the writes to its arrays."""
+        lent, self.names[name] = self.lent, value
+        self.lent = lent | {name}
+        yield
+        self.lent = lent
+        del self.names[name]
 
     def publish(self, old: Num, new: Num, *, apart_from: str = "") -> Num:
         """Overwrite a local array under all its names. Gives `new`, as the same array."""

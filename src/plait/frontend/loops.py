@@ -25,26 +25,36 @@ from plait.ops import INT64, Vector
 _STOPS = frozenset({End.BREAK, End.RETURN})
 
 
-def unrolled(frame: Frame, node: ast.For, items: Sequence[Any]) -> None:
+def unrolled(frame: Frame, node: ast.For, items: Sequence[Any], vector: Num | None = None) -> None:
+    """As in Python, the loop sees what its body has changed. `vector` is what the items come from, if that is one."""
+
     def iteration(position: int) -> None:
         assign(frame, node.target, items[position])
         frame.context.run(frame, node.body)
         _end_iteration(frame)
 
     sources = {name: frame.names[name] for name in liveness.sources(node) if _is_mutable(frame.names.get(name))}
-    rebound = liveness.rebound([node.target, *node.body]) if sources else set()
-    if lost := rebound.intersection(sources, liveness.iterated(node)):
+    rebound = liveness.rebound([node.target, *node.body]).intersection(sources) if sources else set()
+    if lost := rebound.intersection(liveness.iterated(node)):
         name = min(lost)
         raise Refusal(f"this loop over `{name}` both changes it and assigns the name", f"Loop over {name}.copy().")
-    with frame.in_loop(node), emitter().unrolling(len(items)):
+    hidden, arrays = f"<items {id(node)}>", vector or (isinstance(items, list) and aliasing.has_arrays(items) and items)
+    held = arrays, [sources[name] for name in rebound if not vector]
+    with frame.in_loop(node), frame.holding(hidden, held), emitter().unrolling(len(items)):
         position = 0
         while position < len(items) and End.NORMALLY in frame.ends:
             frame.at(node.iter)
             unless_left(frame, partial(iteration, position), frame.definition.liveness.between[node])
-            is_changed = any(frame.names[name] is not sources[name] for name in sources.keys() - rebound)
-            if is_changed and End.NORMALLY in frame.ends:  # as in Python, the loop sees what its body has changed
+            position, now = position + 1, frame.names[hidden]
+            if End.NORMALLY not in frame.ends:
+                break
+            if not (vector or rebound) and any(frame.names[name] is not sources[name] for name in sources):
                 items = _items_again(frame, node, len(items))
-            position += 1
+            elif isinstance(now, Unusable) or merging.leaves(now[1]) != merging.leaves(held[1]):
+                frame.at(node.iter)
+                raise Refusal("this loop may change what it goes through, under another name", "Loop over a copy.")
+            elif now is not held and arrays:
+                items = ranges.items_of(now[0])
     _finish(frame, node)
 
 

@@ -122,7 +122,7 @@ def _for(frame: Frame, node: ast.For) -> None:
     elif walks.is_walked(source):
         loops.over_walk(frame, node, walks.walk(source))
     else:
-        loops.unrolled(frame, node, items_of(source))
+        loops.unrolled(frame, node, items_of(source), source if isinstance(source, Num) and source.is_array else None)
 
 
 def _over_array(frame: Frame, node: ast.For, array: FieldRef) -> None:

@@ -7,7 +7,7 @@ such as a string, a dtype, None or an integer of more than 64 bits, which stands
 import enum
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from typing import Any, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,6 +35,13 @@ class Lineage(enum.IntEnum):
     """A parallel loop's coordinate, a tuple or the cast of a float vector. It names one cell."""
 
 
+class Source(NamedTuple):
+    """A view for which a vector stands in."""
+
+    field: object
+    spelling: Hashable
+
+
 @lightclass(eq=False)
 class Memory:
     """Where a vector's elements would lie in NumPy. `plait.frontend.aliasing` keeps those that share any alike."""
@@ -44,7 +51,7 @@ class Memory:
     positions: NDArray[np.intp] | None
     """Of each in that array, unless a run-time index has chosen them."""
     others: frozenset[object] = frozenset()
-    """The roots and the fields that it is on some paths."""
+    """The roots that it has on some paths, and a `Source` for each view that it is on others."""
     lanes: tuple[Vector, ...] = ()
     """Those run-time indices."""
     spelling: Hashable = None

@@ -18,7 +18,7 @@ from plait.frontend.diagnostics import Refusal, Restart
 from plait.frontend.emitter import Moment, emitter, known
 from plait.frontend.fieldref import FieldRef
 from plait.frontend.promotion import INDEX
-from plait.frontend.values import NOTHING, Depends, Lineage, Memory, Num
+from plait.frontend.values import NOTHING, Depends, Lineage, Memory, Num, Source
 from plait.ops import DType, Shape, Vector
 
 ONE = Num.of(np.int64(1), INDEX, NOTHING)
@@ -159,8 +159,8 @@ class View:
 
     def memory_of_copy(self, shape: Shape) -> Memory:
         """For a vector that stands in for a view, and is out of date once the buffer is written."""
-        emitter().copied.add(self.field.param)
-        return Memory.fresh(shape, self.field.param)
+        emitter().copied.setdefault(self.field.param, 0)
+        return Memory.fresh(shape, Source(self.field.param, self.spelling))
 
     @property
     def fits_registers(self) -> bool:

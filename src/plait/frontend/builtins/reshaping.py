@@ -64,7 +64,7 @@ def moving(move: Callable[..., Any]) -> Callable[..., Any]:
         if move not in _SHARING or not result.shape or (move is np.diag and len(value.shape) == 1):
             return result
         if isinstance(a, Stored):
-            return replace(result, chosen=True, memory=View.of(a).memory_of_copy(result.shape))
+            return replace(result, chosen=True, memory=replace(View.of(a), spelling=None).memory_of_copy(result.shape))
         if not (isinstance(a, Num) and a.is_array):
             return result
         # A reshape is a view only if the strides allow it, which those of the positions do not always show.
