@@ -25,6 +25,7 @@ from plait.ir import Buffer
 
 COPY_IT = "Write .copy() where it is taken to keep its old values, or take it again for the new ones."
 
+_NESTED = (Perhaps, tuple, list)
 _IN_DOUBT = Unusable(
     "`{}` may share elements with an array that has been written since, but which is known only at run time",
     "Write .copy() where the two are to be apart, and otherwise use one name for both.",
@@ -59,7 +60,7 @@ def publish(names: dict[str, Any], old: Num, new: Num, *, apart_from: str = "") 
     memory = old.place
     new = replace(new, memory=memory)
     for name, value in names.items():
-        if name == apart_from or not isinstance(value, Num | Perhaps | tuple | list):
+        if name == apart_from or not isinstance(value, (Num, *_NESTED)):
             continue
         if sharing := [other for other in _memories(value) if memory.may_meet(other)]:
             if all(map(memory.is_comparable, sharing)):
@@ -103,7 +104,7 @@ def spelling_of(value: Any) -> Hashable:
 
 def retire(names: dict[str, Any], is_stale: Callable[[Any], bool], message: str) -> None:
     for name, value in names.items():
-        if any(map(is_stale, merging.leaves(value))):
+        if any(map(is_stale, merging.leaves(value))) if isinstance(value, _NESTED) else is_stale(value):
             names[name] = Unusable(message, COPY_IT)
 
 

@@ -156,7 +156,7 @@ def _spread(frame: Frame, nodes: Sequence[ast.expr]) -> list[Any]:
 
 def _after(frame: Frame, earlier: Any, node: ast.expr) -> tuple[Any, Any]:
     """Earlier operands and the next one, whose calls may write to them, as in `use(stack, pop(stack))`."""
-    if not (aliasing.has_arrays(earlier) and liveness.has_call(node)):
+    if not (liveness.has_call(node) and aliasing.has_arrays(earlier)):
         return earlier, evaluate(frame, node)
     name = f"<operand {id(node)}>"
     frame.names[name] = earlier

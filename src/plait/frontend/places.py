@@ -112,7 +112,8 @@ def place(array: Stored, key: Any) -> Place:
         else:
             position = entry.data if is_coordinate else _position(view, number, entry)
         if axis.source is not None:
-            start = position if is_coordinate else ops.add(corner[axis.source].data, ops.mul(position, axis.step.data))
+            is_absolute = is_coordinate or (view.field.is_array and axis.extent is None)
+            start = position if is_absolute else ops.add(corner[axis.source].data, ops.mul(position, axis.step.data))
             corner[axis.source] = index_of(start)
     result = Place(view.with_axes(axes, corner), tuple(ends))
     return _gathered(result, picks, entries) if picks else result
@@ -168,8 +169,10 @@ def _entries(array: Stored, parts: Sequence[Any], *, by_coordinate: bool) -> lis
         if isinstance(part, tuple | slice) or part is None or part is Ellipsis:
             entries += spliced(part)
             continue
-        index, room = as_index(part), rank - _taken(parts) + 1
-        is_listed = isinstance(part, list | Range | FieldRef)
+        if not (index := as_index(part)).shape:
+            entries.append(index)
+            continue
+        is_listed, room = isinstance(part, list | Range | FieldRef), rank - _taken(parts) + 1
         entries += lanes.elements(index) if not is_listed and lanes.is_coordinate(index, room) else [index]
     return entries
 

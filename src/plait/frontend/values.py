@@ -128,7 +128,7 @@ class Num:
     @property
     def is_array(self) -> bool:
         """Whether it can be changed in place. A coordinate stands for a tuple, and is copied."""
-        return bool(self.data.shape) and not (self.element.is_python or self.coord)
+        return bool(self.data.shape) and self.origin is not Origin.PYTHON and not self.coord
 
     @property
     def place(self) -> Memory:

@@ -139,7 +139,8 @@ class View:
         at = [start.data for start in self.corner]
         for axis, position in zip(self.axes, index, strict=True):
             if axis.source is not None:
-                at[axis.source] = ops.add(at[axis.source], ops.mul(position, axis.step.data))
+                offset = position if axis.step is ONE else ops.mul(position, axis.step.data)
+                at[axis.source] = ops.add(at[axis.source], offset)
         return at
 
     def elements(self) -> tuple[list[Vector], Shape]:
