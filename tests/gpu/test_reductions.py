@@ -119,3 +119,17 @@ def test_cells_stay_cells(gpu):
         result = pt.sum(x.to(gpu), axis)
         assert result.cell == (2,)
         assert_same_bits(result, pt.sum(x, axis))
+
+
+def test_a_maximum_over_unpacked_rows(gpu):
+    """The check that each row has two elements raises from a cold branch, which names the array's shape."""
+
+    def reach(points):
+        most = 0.0
+        for i in range(len(points)):
+            x, y = points[i]
+            most = max(most, x * y)
+        return most
+
+    points = random((1500, 2))
+    assert pt.kernel(reach)(*on(gpu, points)) == reach(points)

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from plait._lightclass import lightclass
-from plait.ir import Function, Op, Region, Value
-from plait.ir.machine import Grid
+from plait.ir import FieldParam, Function, Op, Region, Value
+from plait.ir.machine import Grid, WordOf
+from plait.ir.operations import Bound
 from plait.ops import Vector
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.gpu.workspace import Place, find
@@ -45,6 +46,11 @@ class _Outliner(Rewriter):
         if not isinstance(op, Grid):
             return self.copy(op, operands)
         b, body = self.b, op.body
+        # Only the host has the words of the fields, and the folder leaves those of a cold branch where they are.
+        words = dict.fromkeys(word for word in body.find(WordOf, Bound) if isinstance(word.buffer, FieldParam))
+        for region in [region for inner in op.walk() for region in inner.regions]:
+            region.ops = [inner for inner in region.ops if inner not in words]
+        self.rewrite_all([*words])
         self.kernels.append(kernel := Kernel(body, body.free_values()))
         header = [*operands, *(find(b, self.function, place) for place in (Place.LOG, Place.LOG_BYTES, Place.FLAGS))]
         b.emit(
