@@ -159,7 +159,7 @@ def test_the_work_grows_with_the_accesses_and_not_their_pairs(program, index):
     def solutions(count):
         source = f"""
             def f(x, q):
-                for i in q:
+                for i in pt.grid(len(q)):
                     for c in {tuple(range(count))}:
                         x[{index.format(count=count)}] /= 2
         """

@@ -98,6 +98,11 @@ def decided(constraints: Sequence[Constraint]) -> list[Constraint]:
     return result
 
 
+def count(constraints: Sequence[Constraint]) -> int:
+    """Those in every option of an `Either` included."""
+    return sum(sum(map(count, each.options)) if isinstance(each, Either) else 1 for each in constraints)
+
+
 def is_feasible(constraints: Sequence[Constraint]) -> bool:
     """False only if there is no solution."""
     return next(_branches(constraints, surely=False), None) is not None

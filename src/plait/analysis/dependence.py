@@ -25,6 +25,7 @@ from plait.analysis.constraints import (
     all_of,
     at_most,
     below,
+    count,
     decided,
     equal,
     is_feasible,
@@ -47,6 +48,8 @@ Condition = Sequence[Case]
 ALWAYS: Condition = [[]]
 
 _MOST_CASES = 12
+_LARGEST_PROBLEM = 64
+"""No condition or proof is sought from more constraints, which takes seconds. A red-black sweep has about 30."""
 _MOST_TESTS = 96
 """For one search, beside two for each reference. What is then left is given as a whole."""
 
@@ -111,7 +114,8 @@ class Dependence:
     @property
     def may_be_certain(self) -> bool:
         """For these references, or for some that they cover."""
-        return any(is_feasible(decided(problem)) for _, problem, _ in self._problems())
+        problems = (decided(problem) for _, problem, _ in self._problems())
+        return any(count(problem) <= _LARGEST_PROBLEM and is_feasible(problem) for problem in problems)
 
     @cached_property
     def possible(self) -> Condition:
@@ -191,6 +195,8 @@ class Dependence:
     def _condition(self, *, surely: bool) -> list[Case]:
         cases = []
         for system, problem, facts in self._problems():
+            if not surely and count(problem) > _LARGEST_PROBLEM and self.is_possible:
+                return [[]]
             for case in project(problem, system.known, surely=surely):
                 if case not in cases and is_feasible([*all_of(case), *facts]):
                     cases.append(case)

@@ -23,6 +23,8 @@ Given = Mapping[Hashable, Any]
 
 _IDEMPOTENT = ("minimum", "maximum", "and", "or")
 _DEEPEST_CHOICE = 4
+_MOST_MISSES = 16
+"""Suspects that come to no proof, after which the rest of an unrolled loop is taken to be like them."""
 _FEW = 8
 """A loop whose length comes from data is taken to have at least so many iterations."""
 
@@ -89,8 +91,14 @@ class Prover:
 
     def suspects(self, writes: Sequence[Access], others: Sequence[Access]) -> Iterator[Dependence]:
         """The dependences between accesses that no data decide."""
-        found = dependences(self.nest, self._decidable(writes), self._decidable(others), provable=True)
-        return (each for each in found if not self._is_pivot(each.first, each.second))
+        misses = 0
+        for found in dependences(self.nest, self._decidable(writes), self._decidable(others), provable=True):
+            if self._is_pivot(found.first, found.second):
+                continue
+            yield found
+            misses += not found.certain
+            if misses == _MOST_MISSES:
+                return
 
     def proofs(self, suspect: Dependence) -> Iterator[Dependence]:
         """The ways in which it is certain to matter, each under some condition."""
