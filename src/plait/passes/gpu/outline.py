@@ -47,7 +47,8 @@ class _Outliner(Rewriter):
             return self.copy(op, operands)
         b, body = self.b, op.body
         # Only the host has the words of the fields, and the folder leaves those of a cold branch where they are.
-        words = dict.fromkeys(word for word in body.find(WordOf, Bound) if isinstance(word.buffer, FieldParam))
+        asked = (inner for inner in body.walk() if isinstance(inner, WordOf | Bound))
+        words = dict.fromkeys(word for word in asked if isinstance(word.buffer, FieldParam))
         for region in [region for inner in op.walk() for region in inner.regions]:
             region.ops = [inner for inner in region.ops if inner not in words]
         self.rewrite_all([*words])
