@@ -322,3 +322,11 @@ def test_numbas_prange_is_a_parallel_loop():
 
     x = np.random.default_rng(0).random(5000)
     assert total(x) == pt.sum(x) and "SIMD lanes" in total.inspect(x).report
+
+
+@pytest.mark.parametrize("value", ["np.fmax(h[k[i]], x[i])", "np.fmin(x[i], h[k[i]])", "np.fmax(h[k[i]], 2.0)"])
+def test_an_extreme_that_replaces_nan_is_refused_only_where_it_may_collide(interpreter, loop, value):
+    with pytest.raises(pt.CompileError, match=f"{value[:7]} cannot"):
+        pt.kernel(loop(f"h[k[i]] = {value}"))(*arguments(np.float32, (), 20))
+    agrees_with_python(loop(f"h[i] = {value.replace('k[i]', 'i')}"), np.float32, (), 8)
+    agrees_with_python(loop(f"h[k[i]] = {value.replace('2.0', '2')}"), np.int32, (), 20)

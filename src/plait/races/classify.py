@@ -28,7 +28,7 @@ from plait.errors import CompileError
 from plait.ir import Buffer, Builder, Fault, Function, Op, Outgrown, Region, Value, interpret, report
 from plait.ir.operations import Access, Load, Parallel, Store
 from plait.races.proofs import Prover, Scope, dependence_error, given_in, overlap_error, scopes_in
-from plait.races.updates import Update, Updates
+from plait.races.updates import SKIPPING_NAN, Update, Updates
 from plait.storage import Field
 
 _SHORT, _LONG = 4, 2**16
@@ -128,6 +128,14 @@ class _Loop:
     def require_only(self, updates: Updates, scatters: Sequence[Update]) -> None:
         first = scatters[0].store
         line = _line(first)
+        for update in scatters:
+            if update.reducer in SKIPPING_NAN.values():
+                raise Race(
+                    f"iterations may update one cell of `{update.store.label}`, which np.{update.reducer} cannot do",
+                    update.store,
+                    f"Write {update.reducer[1:]}(cell, value), which also skips NaN values, and start from a number. "
+                    "Or loop over range(...).",
+                )
         for op in updates.obstacles(scatters):
             if self.is_overlap(first, op):
                 raise Fault(overlap_error(first, op), None)

@@ -23,7 +23,10 @@ from plait.ir.operations import Access, Elementwise, If, Load, Shuffle, Store
 from plait.ops import BOOL, kind
 from plait.races.flow import Flow, effects_of
 
-_REDUCERS = {name: name for name in ("add", "mul", "and", "or", "xor", "minimum", "maximum")} | {"sub": "add"}
+SKIPPING_NAN = {"minimum": "fmin", "maximum": "fmax"}
+"""These replace a NaN in the cell, which no scatter does. They are recognised so that they can be refused."""
+_REDUCERS = {name: name for name in ("add", "mul", "and", "or", "xor", *SKIPPING_NAN, *SKIPPING_NAN.values())}
+_REDUCERS["sub"] = "add"
 _ON_BOOLS = _REDUCERS | {"add": "or", "sub": "xor", "mul": "and", "minimum": "and", "maximum": "or"}
 
 
@@ -192,12 +195,24 @@ class _Trace:
                 return self.choice((test, position), (a, position), (b, position))
             case If():
                 return self.choice((op.condition, 0), *((side, position) for side in self.flow.sources[value]))
+            case Elementwise(name="minimum" | "maximum") if pair := self.without_nan(op):
+                self.update.terms.append(pair[1])
+                return [(pair[0], position)] if self.combines(SKIPPING_NAN[op.name]) else None
             case Elementwise(operands=[a, b]) if op.name in _REDUCERS:
                 is_second = self.is_second((a, position), (b, position))
                 self.update.terms.append(a if is_second else b)
                 is_fine = self.combines(op.name) and not (is_second and op.name == "sub")
                 return [(b if is_second else a, position)] if is_fine else None
         return [(source, position) for source in self.flow.sources[value]] or None
+
+    def without_nan(self, extreme: Op) -> tuple[Value, Value] | None:
+        """The cell and the term, if an operand is `term if cell != cell else cell`, as in `np.fmax`."""
+        for operand in extreme.operands:
+            match operand.op:
+                case Elementwise(name="select", operands=[Value(op=Op(name="ne", operands=[a, b])), term, cell]):
+                    if a is b is cell and cell in self.derived:
+                        return cell, term
+        return None
 
     def choice(self, test: Element, *sides: Element) -> list[Element] | None:
         for constant, other in (sides, sides[::-1]) if self.dtype == BOOL else ():  # `cell or v`, `v and cell`
