@@ -330,3 +330,12 @@ def test_an_extreme_that_replaces_nan_is_refused_only_where_it_may_collide(inter
         pt.kernel(loop(f"h[k[i]] = {value}"))(*arguments(np.float32, (), 20))
     agrees_with_python(loop(f"h[i] = {value.replace('k[i]', 'i')}"), np.float32, (), 8)
     agrees_with_python(loop(f"h[k[i]] = {value.replace('2.0', '2')}"), np.int32, (), 20)
+
+
+@pytest.mark.parametrize("width", [3, 2000])
+@pytest.mark.parametrize("update", ["row[x[i] % 3] += 1", "row[1] += x[i]", "row[x[i] % 3] = row[x[i] % 3] + 1"])
+def test_a_scatter_through_a_row(target, loop, update, width):
+    with threads(3):
+        agrees_with_python(loop(f"row = h[k[i]]\n{update}"), np.int32, (width,), 3000)
+    with pytest.raises(IndexError):
+        pt.kernel(loop(f"row = h[k[i] + 8]\nif i < 0: {update}"))(*arguments(np.int32, (width,), 30))

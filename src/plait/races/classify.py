@@ -9,7 +9,7 @@ asks for a scatter anyway, they then stay plain if they do not collide in the ca
 they do raises `Outgrown`.
 
 Assumes the front end's IR, in which an update is a load and a store. Guarantees that a loop which scatters into a field
-does so with one operator, and has no other access to it.
+does so with one operator, and has no other access to it but loads that only check their index.
 """
 
 from collections.abc import Callable, Container, Mapping, Sequence

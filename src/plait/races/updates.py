@@ -114,7 +114,7 @@ class Updates:
     def obstacles(self, updates: Sequence[Update]) -> Iterator[Access]:
         """The accesses that keep these updates from being scatters, since they need the cells as they are."""
         own = {op: update for update in updates for op in (update.store, *update.loads)}
-        yield from (op for op in self.accesses if op not in own)
+        yield from (op for op in self.accesses if op not in own and not self._only_checks(op))
         for update in updates:
             yield from (self.derived[each] for each in (*update.terms, *update.conditions) if each in self.derived)
         for value, load in self.derived.items():
@@ -128,6 +128,10 @@ class Updates:
                 if not is_harmless:
                     yield load
         yield from self._stale_loads(updates)
+
+    def _only_checks(self, op: Access) -> bool:
+        """Whether it is a load whose value is not used, such as that of `row = h[k[i]]` before `row[j] += 1`."""
+        return isinstance(op, Load) and not (self.flow.users[op.results[0]] or self.flow.copies[op.results[0]])
 
     def _stale_loads(self, updates: Sequence[Update]) -> Iterator[Access]:
         """Those whose cell the iteration has stored to again by the time that their value is stored."""
