@@ -163,3 +163,22 @@ def test_a_users_tile_stays_in_registers_and_broadcasts_from_memory():
     blocks = re.split(r"^\.LBB", multiply.inspect(*arguments, target="x86-64-v3").asm, flags=re.MULTILINE)
     loops = [block.partition("\tj")[0] for block in blocks]
     assert any(s.count("vfmadd") == 12 and s.count("vbroadcastss") == 6 and "vperm" not in s for s in loops)
+
+
+def test_each_broadcast_of_a_tile_comes_just_before_its_products():
+    """Twelve at once, beside 24 sums, would not fit the registers."""
+
+    @pt.kernel
+    def multiply(a, b, c):
+        sums = np.zeros((12, 32), F)
+        for k in range(len(b)):
+            sums = vector.outerproduct(vector.load(a, (0, k), (12, 1))[:, 0], vector.load(b, (k, 0), 32), sums)
+        vector.store(c, (0, 0), sums)
+
+    a, b = operands(12, 40, 32)
+    arguments = a, b, np.empty((12, 32), F)
+    multiply(*arguments)
+    assert same_bits(arguments[2], chain(a, b))
+    llvm = multiply.inspect(*arguments, target="x86-64-v4").llvm
+    steps = re.findall(r"(insertelement|call) <16 x float> (?:poison|@llvm.fma)", llvm)
+    assert " ".join(["insertelement", "call", "call"] * 12) in " ".join(steps)

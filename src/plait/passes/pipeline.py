@@ -23,6 +23,7 @@ from plait.passes.values.halves import widen_halves
 from plait.passes.values.legalise import legalise
 from plait.passes.values.narrow import narrow
 from plait.passes.values.shuffles import stage_shuffles
+from plait.passes.values.sink import sink_broadcasts
 from plait.passes.values.unroll import unroll
 from plait.passes.values.vectorise import vectorise
 
@@ -62,7 +63,8 @@ def stages(function: Function, machine: Machine, report: Report) -> Iterator[tup
     yield lowered, (function := widen_halves(function))  # 16-bit floats to 32
     yield lowered, (function := narrow(function))  # 64-bit lanes to 32 bits
     yield lowered, (function := legalise(function, machine))  # total operations to the machine's
-    yield lowered, stage_shuffles(function)  # transposes to two-source shuffles
+    yield lowered, (function := stage_shuffles(function))  # transposes to two-source shuffles
+    yield lowered, sink_broadcasts(function)  # each broadcast to its first use
 
 
 # These three have a third of the passes' modules, which a kernel that does not need them should not wait for.
