@@ -238,6 +238,10 @@ class Region:
         """The operations of these classes, at any depth."""
         return [op for op in self.walk() if isinstance(op, kinds)]
 
+    def all_regions(self) -> list[Region]:
+        """Itself and those in it, at any depth."""
+        return [self, *(inner for op in self.walk() for inner in op.regions)]
+
     def own_values(self) -> set[Value]:
         """What is defined in it, at any depth."""
         own = set(self.args)

@@ -221,7 +221,7 @@ class _Loop:
                     b.emit("atomic", [store.buffer, True, *elements], [elements[0].type], (), **attrs)
                 if not is_atomic:
                     b.emit("scatter", store.operands, (), (), within=within, **attrs)
-        for region in [region for op in self.scope.loop.walk() for region in op.regions]:
+        for region in self.scope.loop.body.all_regions():
             region.ops = [each for op in region.ops for each in (new[op].ops if op in new else [op])]
             region.results = tuple(identities.get(value, value) for value in region.results)
             for op in region.ops:

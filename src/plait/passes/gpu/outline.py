@@ -49,7 +49,7 @@ class _Outliner(Rewriter):
         # Only the host has the words of the fields, and the folder leaves those of a cold branch where they are.
         asked = (inner for inner in body.walk() if isinstance(inner, WordOf | Bound))
         words = dict.fromkeys(word for word in asked if isinstance(word.buffer, FieldParam))
-        for region in [region for inner in op.walk() for region in inner.regions]:
+        for region in body.all_regions():
             region.ops = [inner for inner in region.ops if inner not in words]
         self.rewrite_all([*words])
         self.kernels.append(kernel := Kernel(body, body.free_values()))

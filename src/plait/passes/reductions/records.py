@@ -20,7 +20,7 @@ from plait.ops import INT32, UINT32, UINT64, Vector
 from plait.passes.core.folder import Folder
 from plait.passes.memory.addressing import bounds_of
 from plait.passes.reductions.cuts import Cut, smallest_cut
-from plait.passes.reductions.scattering import Scattering, fields_of, is_shared, regions_in
+from plait.passes.reductions.scattering import Scattering, fields_of, is_shared
 
 BUCKETS = 64
 """Of one colour."""
@@ -103,7 +103,7 @@ def groups_of(loop: Scattering) -> list[Group]:
     """The loop's scatters must be 0-D."""
     split = partial(split_constant, most=_FARTHEST, casts=(INT32, UINT32, UINT64))  # only the low 32 bits count
     found: dict[Hashable, dict[Scatter, dict[int, int]]] = {}
-    for region in regions_in(loop.body):
+    for region in loop.body.all_regions():
         for op in filter(is_shared, region.ops):
             parts = {axis: split(at) for axis, at in enumerate(op.index) if at.constant is None}
             key = region, _period(op.buffer), *((axis, base) for axis, (base, _) in parts.items())

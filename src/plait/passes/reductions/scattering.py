@@ -115,10 +115,5 @@ class Scattering:
         return [ops.PRIMITIVES[r](a, c) for r, a, c in zip(self.op.reducers, first, second, strict=True)]
 
 
-def regions_in(region: Region) -> list[Region]:
-    """Itself too."""
-    return [region, *(inner for op in region.walk() for inner in op.regions)]
-
-
 def fields_of(accesses: Iterable[Access]) -> list[Buffer]:
     return list(dict.fromkeys(access.buffer for access in accesses if isinstance(access.buffer, FieldParam)))

@@ -4,7 +4,7 @@ A shuffle that transposes n registers becomes log n stages of two-source shuffle
 stages depend only on which elements they hold, so the rows of one transpose share them. A vector that is read only for
 its lanes to be broadcast is read lane by lane, since a load broadcasts for free.
 
-Assumes lowered IR, and must come last: the folder would merge the stages again.
+Assumes lowered IR, and no folder may follow it: that would merge the stages again.
 """
 
 from collections.abc import Sequence

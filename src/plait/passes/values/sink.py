@@ -10,7 +10,7 @@ from plait.ir.operations import Shuffle
 
 
 def sink_broadcasts(function: Function) -> Function:
-    for region in [function.body, *(region for op in function.body.walk() for region in op.regions)]:
+    for region in function.body.all_regions():
         _sink(region)
     return function
 
