@@ -64,6 +64,7 @@ WORKLOADS = {
 TABLES = {
     "first-call": "benchmarks.latency",
     "simulations": "benchmarks.simulations",
+    "scaling": "benchmarks.scaling",
     "growth": "benchmarks.growth",
     "permutations": "benchmarks.relayout",
     "memory": "benchmarks.band_memory",
@@ -71,7 +72,7 @@ TABLES = {
 }
 """Modules whose `main()` prints a table of its own."""
 
-AGAINST_PEERS = ("first-call", "layouts", "permutations", "simulations")
+AGAINST_PEERS = ("first-call", "layouts", "permutations", "scaling", "simulations")
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -67,6 +67,8 @@ def measure(sides: Sequence[Side], threads: int, rounds: int) -> dict[Side, floa
             raise Failure(f"{side.peer} is not installed; run `make bench`, or pass --only-plait")
     with ExitStack() as stack:
         pipes = {side: _start(side, threads, stack) for side in sides}
+        for side, pipe in pipes.items():  # they get ready side by side
+            _answer(side, pipe)
         best = dict.fromkeys(sides, float("inf"))
         for _ in range(rounds):
             for side, pipe in pipes.items():
@@ -101,7 +103,6 @@ def _start(side: Side, threads: int, stack: ExitStack) -> Connection:
     theirs.close()
     stack.callback(process.join)
     stack.callback(ours.close)
-    _answer(side, ours)
     return ours
 
 

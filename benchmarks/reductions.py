@@ -5,7 +5,7 @@ import numpy as np
 import plait as pt
 from benchmarks import band
 from benchmarks.harness import Comparison, Side, Step, checked
-from benchmarks.peers import start_taichi, start_torch
+from benchmarks.peers import start_numba, start_taichi, start_torch
 
 F = np.float32
 SMALL, LARGE, SQUARE = (2**18,), (2**26,), (4000, 4000)
@@ -34,6 +34,35 @@ def torch_sum(shape: tuple[int, ...], axis: int | None = None) -> Step:
     a = values(shape)
     tensor = start_torch().from_numpy(a)
     return _summing(lambda: tensor.sum(axis), a, axis)
+
+
+def numba_sum() -> Step:
+    (jit, prange), a = start_numba(), values(LARGE)
+
+    @jit(fastmath=True)
+    def total(a):
+        s = F(0)
+        for i in prange(len(a)):
+            s += a[i]
+        return s
+
+    return _summing(lambda: total(a), a, tolerance=1e-2)
+
+
+def taichi_sum() -> Step:
+    ti, a = start_taichi(), values(LARGE)
+
+    @ti.kernel
+    def total(a: ti.types.ndarray()) -> ti.f32:
+        s = 0.0
+        for row in range(LARGE[0] // 4096):  # a task for each cell would leave one long chain to each thread
+            own = 0.0
+            for i in range(4096):
+                own += a[row * 4096 + i]
+            s += own
+        return s
+
+    return _summing(lambda: total(a), a, tolerance=1e-3)
 
 
 @pt.kernel
