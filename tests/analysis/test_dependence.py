@@ -42,7 +42,7 @@ def test_the_solver_errs_only_on_the_side_that_it_is_told_to():
 def analysed(function, *arguments):
     """The outermost loop as the front end gives it, and a function that evaluates conditions for other integers."""
     with mock.patch("plait.frontend.translation.classify_accesses"):
-        translation, (fields, _) = translate(function, arguments, History(), False)
+        translation, (fields, _) = translate(function, arguments, History(), False, lambda: (16, 32))
     body = translation.function.body
     nest = Nest(body.find(For, Parallel)[0], known=set(body.args))
 

@@ -485,19 +485,8 @@ def test_the_loop_over_coordinates_is_decided_after_inlining(target):
         ("old = a[keys[0]]\n a[keys[0]] = 0\n return old", r"\.copy\(\)"),
         ("m = np.eye(2)\n m[0], m[1] = m[1], m[0]", r"\.copy\(\)"),
         ("v = np.ones(2)\n w = v\n v += 1\n return w", r"\.copy\(\)"),
-        ("v = np.ones(2)\n w = v if keys[0] else v + 1\n w[0] = 5\n return v", "may share elements"),
-        (
-            "v, w = np.ones(2), np.ones(2)\n for _ in keys:\n  v[0] += 1\n  v[1] += w[0]\n  w = v\n return v",
-            "may share elements",
-        ),
-        ("row = a[0] if keys[0] else np.ones(2)\n a[0, 0] = 1\n return row", "written since"),
-        ("flat = a.ravel()\n def zero(b): b[0, 0] = 0\n zero(a)\n return flat[0]", "written since"),
-        ("row = a[:2, 0] if keys[0] else np.ones(2)\n a[1] = row\n return row", "written since"),
         ("return a[edges[0]]", "could pick rows or be one coordinate"),
         ("a[[0, 1]][0] = 1", "would be lost"),
-        ("flat = a.ravel()\n flat[0] = 1", "a copy"),
-        ("row = a[0] if keys[0] else np.ones(2)\n row[0] = 1", "a copy"),
-        ("return a[: keys[0]].sum()", "length is computed at run time"),
         ("pairs = zip(a, keys)\n for _ in pairs: pass\n for _ in pairs: pass", "used up"),
     ],
 )
@@ -505,6 +494,24 @@ def test_refused(interpreter, program, body, words):
     function = program(f"def f(a, keys, edges):\n {body}").f
     with pytest.raises(pt.CompileError, match=f"(?s){words}"):
         pt.kernel(function)(floats(5, 2), np.arange(3), np.zeros((3, 2), int))
+
+
+@pytest.mark.parametrize("first", [0, 2])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "v = np.ones(2)\n w = v if keys[0] else v + 1\n w[0] = 5\n return v",
+        "v, w = np.ones(2), np.ones(2)\n for _ in keys:\n  v[0] += 1\n  v[1] += w[0]\n  w = v\n return v",
+        "row = a[0] if keys[0] else np.ones(2)\n a[0, 0] = 1\n return row",
+        "flat = a.ravel()\n def zero(b): b[0, 0] = 0\n zero(a)\n return flat[0]",
+        "row = a[:2, 0] if keys[0] else np.ones(2)\n a[1] = row\n return row",
+        "flat = a.ravel()\n flat[0] = 1",
+        "row = a[0] if keys[0] else np.ones(2)\n row[0] = 1",
+        "return a[: keys[0]].sum()",
+    ],
+)
+def test_a_small_array_moves_to_memory_where_registers_would_not_do(target, program, body, first):
+    as_python(program(f"def f(a, keys):\n {body}").f, floats(5, 2), np.arange(3) + first)
 
 
 @pytest.mark.parametrize(

@@ -73,8 +73,8 @@ def test_a_kernel_without_source():
 
 
 def test_an_array_of_an_unknown_dtype():
-    with pytest.raises(TypeError, match=r"cannot use `x` in a kernel: .*complex128"):
-        pt.kernel(lambda x: x[0])(np.zeros(2, complex))
+    with pytest.raises(TypeError, match=r"cannot use `x` in a kernel: .*object"):
+        pt.kernel(lambda x: x[0])(np.zeros(2, object))
 
 
 @pytest.mark.parametrize(

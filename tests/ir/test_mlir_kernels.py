@@ -130,3 +130,13 @@ def test_composites_are_calls_of_their_definitions():
     arguments = numbers(5, 3, 3) * 2, np.zeros(5, np.float32)
     check(mixed, *arguments)
     assert "func.call @singular_values" in mixed.inspect(*arguments, target="interpreter").mlir
+
+
+def test_arrays_that_are_made_chosen_and_reshaped_are_valid():
+    @pt.kernel
+    def halves(a, b):
+        while len(a) > 5:
+            a = a.reshape(2, -1).sum(0) + b[: len(a) // 2]
+        return a, np.sort(b[::2])
+
+    assert "memref.alloc" in verify(halves.inspect(numbers(64), numbers(64), target="interpreter").mlir)

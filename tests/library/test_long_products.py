@@ -9,9 +9,10 @@ import pytest
 from ml_dtypes import bfloat16
 
 import plait as pt
+from plait.algorithms.blocking import tiling_of
 from plait.frontend.limits import VECTOR_ELEMENTS
 from plait.library import matvec
-from plait.library.blocking import tiling_of
+from plait.runtime.targets import registers
 from tests.library.layouts import holding, same_bits, tiles, values
 from tests.passes.orders import even_odd, threads
 
@@ -99,7 +100,9 @@ def test_other_dtypes_times_a_vector(dtype):
 @pytest.mark.parametrize(("dtype", "lanes"), [(F, 4), (F, 16), (np.float64, 2), (np.float64, 8)])
 def test_the_tiles_of_other_instruction_sets(dtype, lanes):
     matrix, weights = values(np.random.default_rng(0), (37, 301), dtype), whole(301).astype(dtype)
-    matvec.by_trees(tiling_of(matrix.dtype)._replace(lanes=lanes), False, matrix, weights, out := np.empty(37, dtype))
+    matvec.by_trees(
+        tiling_of(matrix.dtype, registers())._replace(lanes=lanes), False, matrix, weights, out := np.empty(37, dtype)
+    )
     assert same_bits(out, by_rows(matrix, weights))
 
 

@@ -55,7 +55,7 @@ def test_a_composite_is_folded_shared_and_hoisted():
             for k in range(3):
                 x[i] += np.sin(x[i]) * np.exp(F(k)) + np.log(a) * np.cos(F(i))
 
-    body = functions_of(waves, X[:0], F(2))[1][1].body
+    body = next(each for stage, each in functions_of(waves, X[:0], F(2)) if stage is not Stage.SOURCE).body
     assert names_in(body).count("log") == 1
     assert set(names_in(body.find(Parallel)[0].body)) == {"sin", "cos"}
     assert names_in(body).count("cos") == 1

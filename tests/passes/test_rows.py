@@ -109,7 +109,7 @@ def test_large_rows_take_the_lanes_themselves_and_small_ones_leave_them_to_the_l
     axpy(x, y)
     np.testing.assert_array_equal(y, expected)
     listing = axpy.inspect(x, y, target="x86-64-v3")
-    assert ("8 SIMD lanes" in listing.report) == (x[0].size < 32)
+    assert ("the lanes go to the loop" in listing.report) == (x[0].size >= 32)
     assert "gather" not in listing.report and "vaddps" in listing.asm
 
 

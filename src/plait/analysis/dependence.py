@@ -50,6 +50,8 @@ ALWAYS: Condition = [[]]
 _MOST_CASES = 12
 _LARGEST_PROBLEM = 64
 """No condition or proof is sought from more constraints, which takes seconds. A red-black sweep has about 30."""
+LONG_LOOP = 2**16
+"""A dependence that every loop of this length has belongs to the program, and not to its arguments."""
 _MOST_TESTS = 96
 """For one search, beside two for each reference. What is then left is given as a whole."""
 
@@ -84,6 +86,19 @@ def dependences(
             pending += (a[len(a) // 2 :], b), (a[: len(a) // 2], b)
         else:
             pending += (a, b[len(b) // 2 :]), (a, b[: len(b) // 2])
+
+
+def carried_dependences(nest: Nest) -> "tuple[Condition, Dependence | None]":
+    """Where some iterations may depend on each other through one buffer. If any long loop has that, also a cause."""
+    condition: Condition = []
+    for accesses in nest.accesses.values():
+        writes = nest.references([op for op in accesses if op.writes])
+        for others in ([op for op in accesses if op.reads], [op for op in accesses if op.writes]) if writes else ():
+            for found in dependences(nest, writes, nest.references(others)):
+                condition = either([*condition, *found.possible])
+                if condition is ALWAYS or found.is_implied(found.possible, LONG_LOOP):
+                    return ALWAYS, found
+    return condition, None
 
 
 def _distinct(references: Sequence[Reference]) -> list[Reference]:

@@ -15,7 +15,7 @@ import numpy as np
 
 from plait.analysis.conditions import implied, source_of
 from plait.analysis.polynomials import ONE, ZERO, Coefficient, Polynomial
-from plait.ir import Op, Region, Value
+from plait.ir import FieldParam, Op, Region, Value
 from plait.ir.operations import Bound, Const, For, If, Parallel, While
 from plait.ops import FLOAT64, INT64, UINT64, DType
 from plait.storage.fieldtype import COORDINATE_LIMIT, NARROW_LIMIT
@@ -200,6 +200,9 @@ class Magnitudes:
 
     def _measure(self, op: Bound) -> Bounds:
         field, (value,) = op.buffer, op.results
+        if op.name == "stride" or not isinstance(field, FieldParam):
+            most = Polynomial.number(COORDINATE_LIMIT)
+            return Bounds(ZERO if op.name == "extent" else most, most)
         if (key := (op.name, field, op.axis)) not in self._measures:
             if op.name == "origin":
                 self._measures[key] = self._input(value, COORDINATE_LIMIT, COORDINATE_LIMIT)

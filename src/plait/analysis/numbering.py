@@ -14,10 +14,11 @@ import numpy as np
 from plait import ops
 from plait.analysis.affine import Form
 from plait.analysis.ranges import Facts
-from plait.ir import Buffer, Builder, Op, Type, Value
+from plait.ir import Buffer, Builder, FieldParam, Op, Type, Value
 from plait.ir.machine import Assume
-from plait.ir.operations import Bound, Check, Composite, Elementwise, If, Load, Loop, Shuffle
+from plait.ir.operations import Bound, Check, Composite, Elementwise, If, Load, Loop, Shuffle, Stretch
 from plait.ops import BOOL, INT64, PRIMITIVES, DType, Vector
+from plait.storage.fieldtype import Word
 
 Element = tuple[Value, int]
 """A value, and a position in it in row-major order."""
@@ -101,8 +102,9 @@ class Numbering(Builder):
         return node
 
     def bound(self, buffer: Buffer, name: str, axis: int) -> Value:
-        """The "extent" or the "origin" of an axis."""
-        known = (buffer.type.extents if name == "extent" else buffer.type.origin)[axis]
+        """The "extent", the "origin" or the "stride" of an axis."""
+        type, position = buffer.type, Word[name.upper()].of(axis)
+        known = None if position in type.open_words else type.fixed_word(position)
         key = buffer.owner, name, axis
         if known is None and (known := self._given.get(key)) is None:
             return self._shared(key, name, (buffer.owner,), INT64, axis=axis)
@@ -143,9 +145,8 @@ class Numbering(Builder):
                 terms = (built[atom] * dict(form.terms)[atom] for atom in self._parts(each))
                 built[each] = sum(terms, b.value(form.constant))
             else:
-                (built[each],) = b.emit(
-                    op.name, op.operands if isinstance(op, Bound) else parts, [each.type], **op.attrs
-                )
+                operands = [renamed(op.buffer)] if isinstance(op, Bound) else parts
+                (built[each],) = b.emit(op.name, operands, [each.type], **op.attrs)
         return built[node]
 
     def _is_sum(self, node: Value) -> bool:
@@ -162,6 +163,8 @@ class Numbering(Builder):
         match op := value.op:
             case Elementwise() | Assume():
                 return [(operand, position) for operand in op.operands]
+            case Stretch():  # what follows from this holds unless it is broadcast after all
+                return [(op.index, 0)]
             case Shuffle():
                 return [source_of(op, position)]
             case Load() if op in self._versions:
@@ -185,9 +188,9 @@ class Numbering(Builder):
         match op := value.op:
             case Elementwise():
                 return self.apply(PRIMITIVES[op.name], inputs, value.dtype)
-            case Shuffle() | Assume():
+            case Shuffle() | Assume() | Stretch():
                 return inputs[0]
-            case Bound():
+            case Bound() if self._level_of(op.buffer) == KNOWN or isinstance(op.buffer, FieldParam):
                 return self.bound(op.buffer, op.name, op.axis)
             case If() if inputs:
                 return self.apply(ops.select, inputs, value.dtype)

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from plait.analysis.affine import ZERO, Form
-from plait.ir import Op, Region, Value
+from plait.ir import FieldParam, Op, Region, Value
 from plait.ir.machine import Assume
 from plait.ir.operations import Bound, Const, For, If, Parallel, Shuffle
 from plait.ops import INT64, DType
-from plait.storage.fieldtype import COORDINATE_LIMIT, NARROW_LIMIT
+from plait.storage.fieldtype import COORDINATE_LIMIT, NARROW_LIMIT, SHORT
 
 _MOST_TERMS = 8
 """A longer sum is an atom, which keeps the analysis linear in the size of the code."""
@@ -168,7 +168,9 @@ class Facts:
                 low, high = self.interval(op.value)
                 return Interval(max(low, op.low), min(high, op.high))
             case Bound(name="extent"):
-                return Interval(0, NARROW_LIMIT if op.buffer.type.narrow else 2 * COORDINATE_LIMIT)
+                type = op.buffer.type
+                is_long = isinstance(op.buffer, FieldParam) and type.is_strided and type.extents[op.axis] is None
+                return Interval((SHORT + 1) * is_long, NARROW_LIMIT if type.narrow else 2 * COORDINATE_LIMIT)
             case Bound():
                 return Interval(-COORDINATE_LIMIT, COORDINATE_LIMIT)
             case Op(name="popcount" | "clz"):

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from plait.ir import Builder, FieldParam, Function, Region, Site, Value
+from plait.ir import Buffer, Builder, FieldParam, Function, Region, Site, Value
 from plait.ops import CompositeFunction
 
 
@@ -24,7 +24,7 @@ class Fingerprint:
         pickler = pickle.Pickler(stream)
         pickler.fast = True
         fields = [(field.name, field.type, field.tree) for field in function.fields]
-        pickler.dump((fields, function.fastmath, self._region(function.body)))
+        pickler.dump((fields, function.fastmath, function.is_disjoint, self._region(function.body)))
         self.bytes = stream.getvalue()
 
     def dumps(self, value: Any) -> bytes:
@@ -49,13 +49,18 @@ class Fingerprint:
     def _define(self, values: tuple[Value, ...]) -> list[Any]:
         for value in values:
             self._values.setdefault(value, len(self._values))
-        return [(self._values[value], value.dtype.char, value.shape) for value in values]
+        return [
+            (self._values[value], value.type if isinstance(value, Buffer) else (value.dtype.char, value.shape))
+            for value in values
+        ]
 
     def _plain(self, name: str, value: Any) -> Any:
         if name in ("error", "render"):
             return self._borrow(value)
         if isinstance(value, CompositeFunction):
             return value.definition.__module__, value.name
+        if isinstance(value, frozenset):  # a fast pickler fails after some dozens of these
+            return sorted(value)
         return value.position if isinstance(value, FieldParam) else value
 
     def _borrow(self, value: Any) -> int:

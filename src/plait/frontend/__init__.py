@@ -10,6 +10,10 @@ integers, overflow                 Python's integers, and the checks that keep t
 lanes                              the elements of vectors
 views, places, slices              the elements of fields and arrays: views of them, and the subscripts that make those
 aliasing                           the names that share one local array
+shapes, homes                      broadcasting, and whether an array is in registers or in memory
+arrays, ufuncs, selections         whole-array statements: by element, reduced, and through masks and index arrays
+strides, products, complexes       reshapes, `@`, and complex numbers as pairs
+growing, returning                 lists that loops append to, and what a kernel gives back
 walks, array_loops                 Python's iteration over arrays, and which loops go over coordinates instead
 overloads                          the operators that a named tuple defines
 merging, settling                  values that meet after a branch, or round a loop
@@ -18,9 +22,7 @@ builtins                           the table of the functions that a kernel may 
 emitter                            the builder that all of them append to
 """
 
-from plait.frontend.guards import ARGUMENTS, FUNCTION, Guard, Path, Step, bits
-from plait.frontend.inputs import History
-from plait.frontend.language import (
+from plait._language import (
     Const,
     Inlined,
     atomic_add,
@@ -31,5 +33,7 @@ from plait.frontend.language import (
     grid,
     prange,
 )
+from plait.frontend.guards import ARGUMENTS, FUNCTION, Guard, Path, Step, bits
+from plait.frontend.inputs import History
 from plait.frontend.source import Source, capture, remember
 from plait.frontend.translation import Operands, Translation, translate

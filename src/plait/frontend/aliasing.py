@@ -14,7 +14,7 @@ import numpy as np
 
 from plait import ops
 from plait._lightclass import lightclass
-from plait.frontend import merging
+from plait.frontend import homes, merging
 from plait.frontend.conversion import common, typed
 from plait.frontend.diagnostics import Refusal, Restart
 from plait.frontend.emitter import emitter
@@ -68,7 +68,7 @@ def publish(names: dict[str, Any], old: Num, new: Num, *, apart_from: str = "") 
             else:
                 for lane in memory.lanes:
                     emitter().insist_on_constant(lane)
-                names[name] = _IN_DOUBT
+                names[name] = replace(_IN_DOUBT, depends=homes.pins_for(memory, *sharing))
     return new
 
 
@@ -102,10 +102,11 @@ def spelling_of(value: Any) -> Hashable:
     return value.spelling if isinstance(value, View) else None
 
 
-def retire(names: dict[str, Any], is_stale: Callable[[Any], bool], message: str) -> None:
+def retire(names: dict[str, Any], is_stale: Callable[[Any], bool], message: str, *, is_for_good: bool = False) -> None:
+    """Unless it `is_for_good`, reading one of them starts again with its arrays in memory."""
     for name, value in names.items():
         if any(map(is_stale, merging.leaves(value))) if isinstance(value, _NESTED) else is_stale(value):
-            names[name] = Unusable(message, COPY_IT)
+            names[name] = Unusable(message, COPY_IT, None if is_for_good else homes.pins_for(*_memories(value)))
 
 
 def retire_copies(names: dict[str, Any], field: Buffer, stored: Any = None, target: Hashable = ()) -> None:

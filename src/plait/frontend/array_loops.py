@@ -10,7 +10,7 @@ from dataclasses import field
 
 from plait._lightclass import lightclass
 from plait.frontend.diagnostics import Refusal
-from plait.ir import Buffer, FieldParam, Site, Value
+from plait.ir import Buffer, Site, Value
 from plait.ir.operations import If, Load
 from plait.ops import Vector, kind
 
@@ -22,17 +22,17 @@ _ARITHMETIC = frozenset({
 
 @lightclass
 class ByValue:
-    """A pin: the loop at this site goes over the values of the array at this position."""
+    """A pin: the loop at this site goes over the values of the array that has this key."""
 
     site: Site | None
-    position: int
+    array: Hashable
 
 
 @lightclass
 class ByCoordinate:
-    """A pin: every loop over the array at this position goes over its coordinates."""
+    """A pin: every loop over the array that has this key goes over its coordinates."""
 
-    position: int
+    array: Hashable
 
 
 class Reread(Exception):
@@ -46,7 +46,7 @@ class Reread(Exception):
 @lightclass(frozen=False, eq=False)
 class ArrayLoop:
     site: Site | None
-    array: FieldParam
+    array: Buffer
     name: str
     by_value: bool
     looks_indexed: Callable[[], bool]
@@ -81,13 +81,16 @@ class ArrayLoops:
 
     @contextmanager
     def watching(
-        self, site: Site | None, array: FieldParam, name: str, looks_indexed: Callable[[], bool]
+        self, site: Site | None, array: Buffer, identity: Hashable, name: str, looks_indexed: Callable[[], bool]
     ) -> Iterator[ArrayLoop]:
-        key = ByValue(site, array.position)
-        if ByCoordinate(array.position) in self._pins:
+        key = ByValue(site, identity)
+        if ByCoordinate(identity) in self._pins:
             self._indexed.add(array)
-        by_value = key in self._pins and ByCoordinate(array.position) not in self._pins
+        by_value = key in self._pins and ByCoordinate(identity) not in self._pins
         loop = self._loops.setdefault(key, ArrayLoop(site, array, name, by_value, looks_indexed))
+        if loop.array is not array:  # an array that the kernel makes is another buffer each time it is translated
+            self._indexed |= {array} if loop.array in self._indexed else set()
+            loop.array = array
         self._open.append(loop)
         try:
             yield loop
@@ -141,7 +144,7 @@ class ArrayLoops:
         pins: set[Hashable] = set()
         for key, loop in self._loops.items():
             if loop.by_value and loop.array in self._indexed:
-                pins.add(ByCoordinate(key.position))
+                pins.add(ByCoordinate(key.array))
             elif not (loop.by_value or self._has_coordinates(loop) or (not is_whole and loop.looks_indexed())):
                 if is_whole and loop.indexes_another:
                     raise _ambiguous(loop)

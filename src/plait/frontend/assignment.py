@@ -1,23 +1,41 @@
 """Assignment to names, to elements of vectors and lists, and to fields."""
 
 import ast
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from plait.frontend import aliasing, arithmetic, comparisons, lanes, liveness, merging, overloads, reductions
+from plait.frontend import (
+    aliasing,
+    arithmetic,
+    arrays,
+    comparisons,
+    growing,
+    homes,
+    lanes,
+    limits,
+    liveness,
+    merging,
+    overloads,
+    reductions,
+    shapes,
+    strides,
+    ufuncs,
+)
 from plait.frontend.branching import choose
-from plait.frontend.conversion import as_num, as_scalar_index, constant_int, describe, stored
-from plait.frontend.diagnostics import Refusal, counted
+from plait.frontend.conversion import as_num, as_scalar_index, constant_int, describe
+from plait.frontend.diagnostics import Refusal, ValueRefusal, counted
 from plait.frontend.emitter import emitter
 from plait.frontend.expressions import evaluate, overloaded
+from plait.frontend.fieldref import FieldRef
 from plait.frontend.frame import Frame
 from plait.frontend.operators import NAMES, binary
-from plait.frontend.places import Picked, Place, place
-from plait.frontend.subscripts import note_index, subscript
+from plait.frontend.places import Place, place
+from plait.frontend.selections import Gathered, Masked
+from plait.frontend.subscripts import needs_memory, note_index, subscript
 from plait.frontend.unpacking import unpack
-from plait.frontend.values import Num, Share, literal
+from plait.frontend.values import Complex, Growing, Num, Share, literal
 from plait.frontend.views import Stored, View, loaded
 
 
@@ -52,7 +70,12 @@ def _retire(frame: Frame, target: ast.expr, value: Any) -> None:
     """After `old = a[i]` and `a[i] = ...`, NumPy's `old` shows the new row, which is rarely what is meant."""
     spelling = frame.spelling(target)
     message = f"`{{}}` is a view of `{ast.unparse(target)}`, which has been assigned since"
-    aliasing.retire(frame.names, lambda leaf: leaf is not value and aliasing.spelling_of(leaf) == spelling, message)
+    aliasing.retire(
+        frame.names,
+        lambda leaf: leaf is not value and aliasing.spelling_of(leaf) == spelling,
+        message,
+        is_for_good=True,
+    )
 
 
 def change(frame: Frame, target: ast.expr, operator: arithmetic.Operator | None, operand: Callable[[], Any]) -> None:
@@ -61,6 +84,9 @@ def change(frame: Frame, target: ast.expr, operator: arithmetic.Operator | None,
     root, subscripts = liveness.subscripted(target)
     name = ast.unparse(root)
     if isinstance(root, ast.Attribute) and not subscripts and operator is None:
+        if root.attr == "shape" and isinstance(root.value, ast.Name) and root.value.id in frame.locals:
+            _reshape(frame, root.value.id, operand())
+            return
         _refuse_outer(frame, root)
     owner = frame.names[name] if isinstance(frame.names.get(name), Share) else evaluate(frame, root)
     keys = [evaluate(frame, key) for key in subscripts]
@@ -72,29 +98,26 @@ def change(frame: Frame, target: ast.expr, operator: arithmetic.Operator | None,
 
     frame.at(target)
     if reached := _place(frame, owner, keys, in_place=bool(operator)):
-        field, (index, shape) = reached.field, reached.elements()
-        if operator and reached.is_view:  # as in NumPy, it is read after the operand has been computed
-            value = evaluated()
-            frame.at(target)
-            old = loaded(field, index, shape)
-            frame.resume(site)
-            value = operator(old, value)
-        else:
-            value = operator(loaded(field, index, shape), evaluated()) if operator else evaluated()
-        data = stored(value, field.dtype, shape, field.name)
-        if not operator:
-            frame.at(target)
-        field.assign(index, data, augmented=bool(operator))
+        value = _store(frame, target, reached, operator, evaluated)
         if reached.is_view and keys:
             _retire(frame, target, value)
-        if field.param in emitter().copied:
-            aliasing.retire_copies(frame.names, field.param, value, frame.spelling(target))
+        if reached.field.buffer in emitter().copied:
+            aliasing.retire_copies(frame.names, reached.field.buffer, value, frame.spelling(target))
+        return
+    if isinstance(owner, Growing) and len(keys) == 1:
+        value = binary(operator, growing.item(owner, keys[0]), evaluated()) if operator else evaluated()
+        growing.replaced(frame.lookup(name), keys[0], value)
         return
     if name not in frame.locals:
+        homes.move(owner.memory if isinstance(owner, Num) else None)
         _refuse_outer(frame, root)
     note_index(keys)
+    vector = owner.reduction.start if isinstance(owner, Share) else owner
+    if isinstance(vector, Num) and keys and needs_memory(vector, _joined(keys), limits.SHORT_STACK, is_write=True):
+        homes.move(vector.place)
     if isinstance(owner, Share):
         if operator is None:
+            homes.move(vector.place if isinstance(vector, Num) and keys else None)
             reductions.refuse_assignment(owner)
         update = partial(_updated, keys=keys, operator=operator, operand=evaluated(), name=name)
         frame.names[name] = reductions.contribute(owner, operator, update)
@@ -102,10 +125,23 @@ def change(frame: Frame, target: ast.expr, operator: arithmetic.Operator | None,
     if keys or isinstance(owner, list) or (isinstance(owner, Num) and owner.shape and not owner.coord):
         check_owned(frame, name, owner)
     value = evaluated()
+    is_masked = keys and _is_mask(keys[0]) and shapes.shape_of(value)
+    if (
+        isinstance(owner, Num)
+        and owner.is_array
+        and (is_masked or (shapes.is_large(value, owner) and shapes.is_large(value)))
+    ):
+        homes.move(owner.place)
     if keys and not operator:
         frame.at(target)
     found = operator in NAMES and not keys and overloads.find(NAMES[operator], [owner, value], in_place=True)
-    if operator and not (keys or found) and isinstance(owner, Num) and name in frame.definition.liveness.hashes:
+    if (
+        operator
+        and not (keys or found)
+        and isinstance(owner, Num)
+        and isinstance(value, Num)
+        and name in frame.definition.liveness.hashes
+    ):
         frame.names[name] = arithmetic.updated(operator, owner, value, name, is_hash=True)
         return
     if found:
@@ -118,6 +154,66 @@ def change(frame: Frame, target: ast.expr, operator: arithmetic.Operator | None,
         _retire(frame, target, frame.names[name] if not keys else value)
 
 
+def _store(
+    frame: Frame, target: ast.expr, reached: Place, operator: arithmetic.Operator | None, operand: Callable[[], Any]
+) -> Any:
+    """Assign or update elements in memory, and give the value that is stored."""
+    field, site = reached.field, frame.here
+    if isinstance(reached.target, Gathered | Masked):
+        reached.target.assign(growing.as_view(operand()), operator)
+        return None
+    # As in NumPy, a view is read after the operand has been computed, and an element before.
+    old = loaded(field, *reached.elements()) if operator and not reached.is_view else None
+    value, operation = growing.as_view(operand()), frame.here
+    if isinstance(view := reached.target, View) and view.ndim and shapes.is_large(view, value):
+        if operator is arithmetic.matmul:
+            value, operator = binary(operator, reached.checked(), value), None
+        arrays.assign(reached.checked(), value, operator and partial(ufuncs.apply, operator))
+        return value
+    if isinstance(value, Stored) and shapes.is_large(value) and not reached.elements()[1]:
+        raise ValueRefusal(f"cannot store {describe(value)} in one element of `{field.name}`")
+    index, shape = reached.elements()
+    if operator:
+        frame.resume(site)
+        old = old or loaded(field, index, shape)
+        frame.resume(operation)
+        value = binary(operator, old, value)
+    data = arrays.storable(value, field, shape)
+    if not operator:
+        frame.at(target)
+    field.check_writable()
+    field.write(index, data, augmented=bool(operator))
+    return value
+
+
+def _reshape(frame: Frame, name: str, shape: Any) -> None:
+    """`name.shape = shape`, which all the names of that array see."""
+    old = frame.lookup(name)
+    if name in frame.borrowed or not isinstance(old, Num | Stored):
+        raise Refusal(f"cannot change the shape of `{name}` in place", f"Write {name} = {name}.reshape(...).")
+    old = homes.in_memory(old)
+    new = strides.reshaped(old, shapes.requested(shape))
+    View.of(new).field.check_writable()
+    for other, value in frame.names.items():
+        if value is frame.names[name] or (
+            isinstance(value, FieldRef) and isinstance(old, FieldRef) and value.buffer is old.buffer
+        ):
+            frame.names = frame.names | {other: new}
+
+
+def _joined(keys: Sequence[Any]) -> Any:
+    """`v[i][j]` is `v[i, j]`, as far as the axes that it names."""
+    return (
+        keys[0]
+        if len(keys) == 1
+        else tuple(part for key in keys for part in (key if isinstance(key, tuple) else (key,)))
+    )
+
+
+def _is_mask(key: Any) -> bool:
+    return isinstance(key, Num) and key.element.is_bool and key.depends is None
+
+
 def check_owned(frame: Frame, name: str, value: Any) -> None:
     """Lists and coordinates are values. Refuse a change in place that Python would show through another name."""
     if name in frame.borrowed and frame.caller is None:
@@ -128,12 +224,22 @@ def check_owned(frame: Frame, name: str, value: Any) -> None:
             f"Write `{name} = {name}.copy()` first, and return the result.",
         )
     if isinstance(value, Num) and value.chosen:
+        homes.move(value.place)
         raise Refusal(
             f"cannot assign into `{name}`, a copy of an array that was chosen at run time or reshaped",
             f"Store to the array itself, or write `{name} = {name}.copy()` first.",
         )
-    if isinstance(value, list) and any(other is value for key, other in frame.names.items() if key != name):
+    held = (leaf for key, other in frame.names.items() if key != name for leaf in _lists(other))
+    if isinstance(value, list | Growing) and not {*map(id, _lists(value))}.isdisjoint(map(id, held)):
         raise Refusal(f"cannot change the list `{name}`, which has another name too", "Make one of them a list(...).")
+
+
+def _lists(value: Any) -> Iterator[Any]:
+    """Those in a value, at any depth."""
+    if isinstance(value, list | Growing):
+        yield value
+    for item in value if isinstance(value, tuple | list) else ():
+        yield from _lists(item)
 
 
 def _refuse_outer(frame: Frame, root: ast.expr) -> None:
@@ -150,16 +256,17 @@ def _place(frame: Frame, owner: Any, keys: Sequence[Any], *, in_place: bool) -> 
         if isinstance(owner, Stored):
             found = place(owner, key)
             for further in keys[position + 1 :]:
-                if isinstance(found.target, Picked):
+                if not isinstance(found.target, View):
                     raise Refusal(
                         "a list or a mask picks a copy, so this assignment would be lost", "Use one subscript."
                     )
                 found = found.subscript(further)
             return found
-        if isinstance(owner, Num | Share):
+        if isinstance(owner, Num | Share | Growing):
             return None
         owner = subscript(frame.context.inputs, owner, key)
         if isinstance(owner, Num) and owner.chosen:
+            homes.move(owner.place)
             raise Refusal("cannot store to an array that is chosen at run time", "Loop over the tuple of arrays.")
     return Place(View.of(owner)) if isinstance(owner, Stored) and in_place else None
 
@@ -177,6 +284,8 @@ def _changed(
         raise Refusal(f"cannot assign to an element of {describe(owner)}", "Make it a vector with np.array(...).")
 
     def change_item(item: Any) -> Any:
+        if isinstance(item, list) and (operator or keys[1:]) and sum(each is item for each in _lists(owner)) > 1:
+            raise Refusal(f"`{name}` holds this list more than once", "Make each with a comprehension.")
         if (operator or keys[1:]) and isinstance(item, Num) and item.is_array:
             if keys[0].depends is None:  # only one of the items is written, so another name cannot be kept in step
                 frame.publish(replace(item, memory=item.place.perhaps(item.shape)), item, apart_from=name)
@@ -190,6 +299,12 @@ def _changed(
 
 def _updated(vector: Num, keys: Sequence[Any], operator: arithmetic.Operator | None, operand: Any, name: str) -> Any:
     if not keys:
+        if (
+            operator
+            and not (isinstance(vector, Num) and vector.shape)
+            and (isinstance(vector, Complex) or isinstance(operand, Complex) or shapes.is_large(operand))
+        ):
+            return binary(operator, vector, operand)
         return arithmetic.updated(operator, vector, operand, name) if operator else operand
     key, rest = keys[0], keys[1:]
     if operator and not rest:

@@ -6,6 +6,7 @@ import types
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from plait._language import Inlined
 from plait.frontend import builtins, calls, overloads, printing, properties
 from plait.frontend.conversion import describe, lifted
 from plait.frontend.diagnostics import Refusal, Restart
@@ -13,8 +14,7 @@ from plait.frontend.emitter import emitter
 from plait.frontend.fieldref import FieldRef
 from plait.frontend.frame import Frame
 from plait.frontend.guards import Path
-from plait.frontend.language import Inlined
-from plait.frontend.values import Builtin, Closed, Host, Method, Num, Range, Super, Text
+from plait.frontend.values import Builtin, Closed, Complex, Growing, Host, Method, Num, Range, Super, Text
 from plait.frontend.views import View
 
 
@@ -30,9 +30,9 @@ def attribute(frame: Frame, owner: Any, name: str) -> Any:
             return _of_host(frame, owner, name)
         case enum.Enum():
             return _of_host(frame, Host(owner, frame.context.inputs.members[id(owner)]), name)
-        case Num() | FieldRef() | View():
+        case Num() | Complex() | FieldRef() | View():
             return builtins.member(owner, name)
-        case Range() if name in ("start", "stop", "step"):
+        case Range() | slice() if name in ("start", "stop", "step"):
             return getattr(owner, name)
         case str() | Text() if name == "format":
             return Method(Builtin("str.format", _format), (owner,))
@@ -44,7 +44,7 @@ def attribute(frame: Frame, owner: Any, name: str) -> Any:
             return _of_class(frame, type(owner).__mro__[:-2], owner, name)
         case Super():
             return _of_class(frame, owner.classes[:-1], owner.instance, name)
-        case tuple() | list() | dict() | slice() | Closed():
+        case tuple() | list() | dict() | slice() | Closed() | Growing():
             hint = "Make it a vector with np.array(...). A list can grow by the statements `append` and `extend`."
             raise Refusal(f"{describe(owner)} has no attribute `{name}` in a kernel", hint)
     try:

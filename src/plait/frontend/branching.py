@@ -14,7 +14,7 @@ from plait.frontend.liveness import Names
 from plait.frontend.merging import IRRELEVANT, Mismatch
 from plait.frontend.values import FALSE, TRUE, UNASSIGNED, Num, Unusable
 from plait.frontend.views import View
-from plait.ir import Region
+from plait.ir import Buffer, Region
 
 Action = Callable[[], Any]
 
@@ -115,17 +115,23 @@ def _pinning_on_refusal(condition: Num) -> Iterator[None]:
 def _form(condition: Num, a: Any, b: Any, *, growing: bool = False) -> Any:
     if a is IRRELEVANT or b is IRRELEVANT:
         return merging.join(a, b)
-    if (pins := blame(condition)) and (_fields(a) != _fields(b) or _are_of_two_arrays(a, b)):
+    if (pins := blame(condition)) and (
+        _fields(a) != _fields(b) or _are_of_two_arrays(a, b) or [] != _shapes(a) != _shapes(b) != []
+    ):
         raise Restart(pins)
     return merging.join(a, b, growing=growing)
 
 
 def _are_of_two_arrays(a: Any, b: Any) -> bool:
-    return isinstance(a, View) and isinstance(b, View) and a.field.param is not b.field.param
+    return isinstance(a, View) and isinstance(b, View) and _fields(a.field) != _fields(b.field)
 
 
-def _fields(value: Any) -> list[int]:
-    return [leaf.param.position for leaf in merging.leaves(value) if isinstance(leaf, FieldRef)]
+def _fields(value: Any) -> list[Buffer]:
+    return [leaf.buffer for leaf in merging.leaves(value) if isinstance(leaf, FieldRef) and leaf.example]
+
+
+def _shapes(value: Any) -> list[tuple[int, ...]]:
+    return [leaf.shape for leaf in merging.leaves(value) if isinstance(leaf, Num) and leaf.shape]
 
 
 def _variable_form(condition: Num, name: str, before: Any, a: Any, b: Any) -> Any:

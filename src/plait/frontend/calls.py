@@ -8,17 +8,20 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from plait.frontend import aliasing, builtins, limits, merging, overloads
+from plait._language import Inlined, const_parameters, prange
+from plait.frontend import aliasing, builtins, growing, homes, limits, merging, overloads, ufuncs
 from plait.frontend.branching import unless_left
+from plait.frontend.builtins import signatures
 from plait.frontend.conversion import constant, lifted
 from plait.frontend.definitions import Definition, definition_of
-from plait.frontend.diagnostics import Refusal
+from plait.frontend.diagnostics import Refusal, refusal_for
 from plait.frontend.emitter import emitter
+from plait.frontend.fieldref import FieldRef
 from plait.frontend.frame import ARGUMENT, FLAGS, RESULT, Closure, Context, End, Frame
-from plait.frontend.guards import Step
-from plait.frontend.language import Inlined, const_parameters, prange
+from plait.frontend.guards import Path, Step
 from plait.frontend.source import capture
-from plait.frontend.values import Builtin, Host, Method, Num, Super, Unusable
+from plait.frontend.values import Builtin, Host, Method, Num, Super, Unusable, rebuilt
+from plait.frontend.views import View
 
 _Parameter = inspect.Parameter
 
@@ -86,7 +89,7 @@ def _super(frame: Frame, arguments: Sequence[Any]) -> Super:
 def _translate(
     frame: Frame, name: str, translate: Callable[..., Any], arguments: Sequence[Any], keywords: dict[str, Any]
 ) -> Any:
-    signature = builtins.signature(translate)
+    signature = signatures.signature(translate)
     if "apply" in signature.parameters:  # it calls a function that it is given, as `map` does
         site = frame.here
 
@@ -95,11 +98,24 @@ def _translate(
             return call(frame, function, arguments, {})
 
         keywords = keywords | {"apply": apply}
-    try:
-        signature.bind(*arguments, **keywords)
-    except TypeError as error:
-        raise Refusal(f"{name}() in a kernel: {error}", f"It takes {builtins.usage(signature)}.") from None
-    return aliasing.detached(translate(*arguments, **keywords), [*arguments, *keywords.values()])
+    out = keywords.pop("out") if "out" in keywords and "out" not in signature.parameters else None
+    if refusal := signatures.mismatch(name, translate, arguments, keywords):
+        raise refusal
+    result = aliasing.detached(translate(*arguments, **keywords), [*arguments, *keywords.values()])
+    return result if out is None else ufuncs.deliver(result, out)
+
+
+def call_algorithm(context: Context, function: types.FunctionType, *arguments: Any, **keywords: Any) -> Any:
+    """Inline one of `plait.algorithms`. It takes a field as a view, and Python's constants as a kernel's."""
+
+    def given(value: Any) -> Any:
+        if isinstance(value, tuple | list):
+            return rebuilt(value, [given(item) for item in value])
+        return View.of(value) if isinstance(value, FieldRef) and not value.is_array else growing.as_view(lifted(value))
+
+    host, site = Host(function, Path.fixed(function)), emitter().site
+    caller = Frame(context, definition(context, host), host, site, frozenset(), {})
+    return _call_python(caller, host, given(arguments), {name: given(value) for name, value in keywords.items()})
 
 
 def definition(context: Context, function: Host) -> Definition:
@@ -149,7 +165,7 @@ def _apply_signature(
     try:
         bound = signature.bind(*arguments, **keywords)
     except TypeError as error:
-        raise Refusal(f"{name}(): {error}", f"It takes {builtins.usage(signature)}.") from None
+        raise Refusal(f"{name}(): {error}", f"It takes {signatures.usage(signature)}.") from None
     bound.apply_defaults()
     return dict(bound.arguments)
 
@@ -165,13 +181,15 @@ def inline(
     context: Context, function: Any, found: Definition, outer: Frame | Host, names: dict[str, Any], parent: Frame | None
 ) -> Any:
     """Translate a function's body in place, and give what it returns."""
-    if any(function is active for active in context.calls):
+    if any(function is active for active in context.calls) and not (isinstance(outer, Host) and outer.path.is_plaits):
         raise Refusal(f"`{found.name}` calls itself, but functions are inlined and cannot recurse", "Write a loop.")
     if len(context.calls) > 64:
         raise Refusal("calls are nested more than 64 deep", "Functions are inlined and cannot recurse: write a loop.")
     emitter().inlined[found.node] += 1
     limits.check_inlining(found.name, emitter().inlined[found.node])
     caller = emitter().site if parent else None
+    if parent:
+        names = {name: homes.named(value, name) for name, value in names.items()}
     arrays = [leaf for leaf in merging.leaves([*names.values()]) if isinstance(leaf, Num) and leaf.is_array]
     lent = {ARGUMENT.format(k): array for k, array in enumerate(arrays) if parent}
     frame = Frame(context, found, outer, caller, found.locals, names | lent | FLAGS, set(names), frozenset(lent))
@@ -185,6 +203,11 @@ def inline(
     frame.at(found.body[-1])
     unless_left(frame, fall_off_the_end, frozenset())
     context.calls.pop()
+    if frame.raised and not frame.ends and isinstance(outer, Host) and outer.path.is_plaits:
+        kind, message = frame.raised
+        raise refusal_for(kind)(
+            message if isinstance(message, str) else "these arrays do not fit together", site=caller
+        )
     result = frame.names.get(RESULT)
     if isinstance(result, Unusable):
         result = None  # the function never returns
@@ -201,6 +224,7 @@ def inline(
 def _hand_back(caller: Frame, function: str, old: Num, new: Any) -> None:
     """Show the caller what a function has written to one of its local arrays."""
     if not isinstance(new, Num):
+        homes.move(old.place)
         raise Refusal(
             f"`{function}` writes to a part of its argument that is known only at run time",
             "Index the parameter itself there, without a second name.",

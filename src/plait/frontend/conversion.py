@@ -10,14 +10,16 @@ import numpy as np
 
 from plait import ops
 from plait.frontend import limits, overloads
-from plait.frontend.diagnostics import Refusal, Restart, traced
+from plait.frontend.diagnostics import NotAVector, Refusal, Restart, ValueRefusal, counted, traced
 from plait.frontend.emitter import emitter, known
 from plait.frontend.fieldref import FieldRef
 from plait.frontend.promotion import INDEX, WEAK_BOOL, Element, Origin, merged, numpys
 from plait.frontend.values import (
     NOTHING,
     Builtin,
+    Complex,
     Grid,
+    Growing,
     Host,
     Lineage,
     Method,
@@ -64,6 +66,12 @@ def describe(value: Any) -> str:
             return f"{'an' if str(value.element)[0] == 'i' else 'a'} {value.element}"
         case Num():
             return f"a vector of {value.element} with shape {value.shape}"
+        case Complex():
+            return "a complex" if value.real.weak else f"a {value.dtype}"
+        case Growing():
+            return "a list that grows in a loop"
+        case FieldRef(example=None):
+            return f"an array of {value.dtype} with {counted(value.rank, 'axis', 'axes')}"
         case FieldRef():
             return f"the field `{value.name}`"
         case View():
@@ -96,7 +104,7 @@ def _instance(object: Any) -> str:
 def is_numeric(value: Any) -> bool:
     if isinstance(value, tuple | list):
         return all(map(is_numeric, value))
-    return isinstance(value, Num | Stored | Range | int | float)
+    return isinstance(value, Num | Complex | Stored | Range | int | float)
 
 
 def as_num(value: Any) -> Num:
@@ -115,6 +123,8 @@ def as_num(value: Any) -> Num:
             return as_num([literal(item) for item in constant_range(value)])
         case int() | float():
             return literal(value.value if isinstance(value, enum.Enum) else value)
+    if isinstance(value, Complex):
+        raise Refusal(f"expected a real number, not {describe(value)}", "Use its .real, its .imag or abs(...).")
     hint = "A function without `return` gives None." if value is None else "Compute with numbers, vectors and arrays."
     raise Refusal(f"expected a number or a vector, not {describe(value)}", hint)
 
@@ -157,6 +167,8 @@ def stacked(items: Sequence[Num]) -> Num:
 
 
 def _whole(field: FieldRef) -> Num:
+    if field.is_complex or not field.example:
+        return View.of(field).read()
     shape = field.fixed_extents(range(field.rank))
     offsets = np.indices(shape, np.int64)
     return Num(ops.load(field, [ops.add(field.origin(axis).data, offset) for axis, offset in enumerate(offsets)]))
@@ -252,7 +264,7 @@ def broadcast_shape(*shapes: Shape) -> Shape:
         shape = np.broadcast_shapes(*shapes)
     except ValueError:
         listed = " and ".join(map(str, dict.fromkeys(shapes)))
-        raise Refusal(f"shapes {listed} do not broadcast", "Make the last axes equal, or of length 1.") from None
+        raise ValueRefusal(f"shapes {listed} do not broadcast", "Make the last axes equal, or of length 1.") from None
     limits.check_size(shape)
     return shape
 
@@ -280,7 +292,7 @@ def stored(given: Any, dtype: DType, shape: Shape, name: str) -> Vector:
         data = data[0]
     padded = (1,) * (len(shape) - len(data.shape)) + data.shape
     if len(padded) > len(shape) or any(have not in (1, want) for have, want in zip(padded, shape, strict=True)):
-        raise Refusal(
+        raise ValueRefusal(
             f"cannot store shape {value.shape} in `{name}`, where the index selects shape {shape}",
             "Check the number of indices: an array with fewer indices than axes gives a vector.",
         )
@@ -326,12 +338,18 @@ def truth(value: Any) -> Num:
     """What `if value:` tests."""
     match value:
         case Num() | FieldRef() | View():
+            if isinstance(value, Stored) and any(extent != 1 for extent in View.of(value).likely_shape):
+                raise ValueRefusal(f"the truth of {describe(value)} is ambiguous", "Write (...).any() or (...).all().")
             number = as_num(value)
             if any(extent != 1 for extent in number.shape):
                 raise Refusal(f"the truth of {describe(number)} is ambiguous", "Write (...).any() or (...).all().")
             if number.shape:
                 number = typed(number.data[(0,) * len(number.shape)], number.element, number)
             return nonzero(number)
+        case Complex(real=real, imag=imag):
+            return flags(ops.or_(nonzero(real).data, nonzero(imag).data), real.element, real, imag)
+        case Growing():
+            return nonzero(value.length)
         case Host(object=object) if hasattr(object, "__bool__") or hasattr(object, "__len__"):
             raise Refusal(f"cannot test the truth of {describe(value)}", "Write `is None`, or test an attribute.")
         case Range():
@@ -351,6 +369,8 @@ def constant(value: Any, what: str) -> Any:
             if value.coord:
                 return value.coord(value.data.tolist())
             return value.data.item() if value.element.is_python and not value.shape else value.data
+        case Complex():
+            return complex(*constant(tuple(value), what))
         case tuple() | list():
             return rebuilt(value, [constant(item, what) for item in value])
         case slice():
@@ -370,8 +390,12 @@ def _unpinned(value: Any, what: str) -> frozenset[Any]:
             raise Refusal(f"{what} cannot be {describe(value)}")
         case Num(depends=frozenset() as depends):
             return depends
-        case Num() | FieldRef() | View() | Text():
-            raise Refusal(
+        case Complex():
+            return _unpinned(tuple(value), what)
+        case FieldRef(example=None) if pins := together(*(extent.depends for extent in value.extents)):
+            return pins  # with its shape compiled in, it may be a constant vector
+        case Num() | FieldRef() | View() | Text() | Growing():
+            raise NotAVector(
                 f"{what} must be known when the kernel compiles, but this is computed at run time",
                 "Build it from literals, arguments, globals and extents, or loop over a tuple to unroll.",
             )
@@ -391,11 +415,14 @@ def constant_int(value: Any, what: str) -> int:
     return int(constant(as_scalar_index(value, what), what))
 
 
-def constant_number(value: Any, what: str) -> Any:
-    number = as_num(value)
-    if number.shape:
+def scalar_of(value: Any, what: str) -> Num:
+    if (number := as_num(value)).shape:
         raise Refusal(f"{what} must be one number, not {describe(value)}")
-    return np.asarray(constant(number, what)).item()
+    return number
+
+
+def constant_number(value: Any, what: str) -> Any:
+    return np.asarray(constant(scalar_of(value, what), what)).item()
 
 
 def constant_slice(value: slice) -> slice:
@@ -409,7 +436,7 @@ def constant_slice(value: slice) -> slice:
 def constant_shape(value: Any) -> Shape:
     shape = tuple(np.ravel(constant(as_index(value, "an extent"), "the shape of a vector")).tolist())
     if any(extent < 0 for extent in shape):
-        raise Refusal(f"the shape {shape} has a negative extent")
+        raise ValueRefusal(f"the shape {shape} has a negative extent")
     limits.check_size(shape)
     return shape
 
@@ -418,7 +445,7 @@ def constant_dtype(value: Any) -> DType:
     if isinstance(value, Num | Stored | Host | tuple | list):
         raise Refusal(f"expected a dtype, not {describe(value)}", "Write np.float32, or x.dtype.")
     try:
-        return as_dtype(value)
+        return as_dtype(value, with_complex=True)
     except (TypeError, ValueError) as error:
         raise Refusal(str(error)) from None
 
@@ -428,6 +455,8 @@ def lifted(object: Any) -> Any:
     match object:
         case enum.Enum():
             return object
+        case complex() | np.complexfloating():
+            return Complex(literal(object.real), literal(object.imag))
         case bool() | int() | float() | np.generic() if not isinstance(object, str):
             return constant_of(object)
         case np.ndarray():

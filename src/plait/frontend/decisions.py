@@ -12,7 +12,7 @@ from plait.frontend.emitter import emitter, known
 from plait.frontend.guards import Decision
 from plait.frontend.inputs import Inputs
 from plait.frontend.values import NOTHING, Num
-from plait.ir import Function, Op, Region, Site, Value, interpret
+from plait.ir import Buffer, FieldParam, Function, Op, Region, Site, Value, interpret
 
 
 @lightclass
@@ -41,10 +41,10 @@ def resolved(inputs: Inputs, choice: Num) -> Num:
             raise Restart(choice.depends)
         function = Function(
             "decision",
-            tuple(field.param for field in inputs.fields.values()),
+            inputs.parameters,
             Region(tuple(inputs.numbers.values()), steps, (choice.data,)),
         )
-        (outcome,) = interpret(function, [field.example for field in inputs.fields.values()], inputs.examples)
+        (outcome,) = interpret(function, inputs.examples_of_fields, inputs.examples)
         inputs.decisions.append(Decision(function, outcome))
         emitter().needed.append(choice.data)
     return Num.of(outcome[()], choice.element, NOTHING)
@@ -56,7 +56,7 @@ def _computation(result: Value) -> list[Op] | None:
     pending = [result.op] if result.op else []
     while pending:
         op = pending[-1]
-        if not op.is_pure:
+        if not op.is_pure or any(isinstance(x, Buffer) and not isinstance(x, FieldParam) for x in op.operands):
             return None
         if missing := [operand.op for operand in op.operands if operand.op and operand.op not in ordered]:
             pending += missing

@@ -3,17 +3,42 @@
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
+import numpy as np
+
+from plait.errors import CompileError
 from plait.ir import Site
 
 
 class Refusal(Exception):
     """The program is outside the language. It becomes a CompileError at the place that was being translated."""
 
+    error: type[CompileError] = CompileError
+
     def __init__(self, message: str, hint: str = "", site: Site | None = None) -> None:
         super().__init__(message)
         self.message = message
         self.hint = hint
         self.site = site
+
+
+class CompileValueError(CompileError, ValueError):
+    """NumPy's error for shapes that do not agree, where that shows before the kernel runs."""
+
+
+class CompileAxisError(CompileError, np.exceptions.AxisError):
+    """The same for an axis that an array does not have."""
+
+
+class ValueRefusal(Refusal):
+    error = CompileValueError
+
+
+class AxisRefusal(Refusal):
+    error = CompileAxisError
+
+
+class NotAVector(Refusal):
+    """Something is too large for registers, or is known too late. An array in memory might do."""
 
 
 class Restart(Exception):
@@ -33,4 +58,9 @@ def traced(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) ->
     try:
         return function(*arguments, **keywords)
     except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
-        raise Refusal(str(error)) from None
+        raise refusal_for(type(error))(str(error)) from None
+
+
+def refusal_for(kind: type[BaseException]) -> type[Refusal]:
+    """The one whose error is also of this kind, if there is one."""
+    return AxisRefusal if issubclass(kind, np.exceptions.AxisError) else ValueRefusal if kind is ValueError else Refusal

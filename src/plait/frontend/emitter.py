@@ -27,7 +27,7 @@ _CHEAP_BRANCH = 6
 _SPECULABLE = frozenset(ops.PRIMITIVES) - {"div", "sqrt", "floordiv", "mod"}
 _SHUFFLES_FOLLOWED = 16
 """Each assignment to an element adds a shuffle, so following them all would take quadratic time."""
-_FREE = frozenset({"const", "shuffle", "extent", "origin"})
+_FREE = frozenset({"const", "shuffle", "extent", "origin", "stride"})
 _NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "floordiv": 1, "or": 0, "xor": 0}
 
 _current: ContextVar["Emitter"] = ContextVar("emitter")
@@ -68,9 +68,20 @@ class Exact:
 
 
 class Emitter(Builder):
-    def __init__(self, pins: frozenset[Hashable], *, fastmath: bool) -> None:
+    inline: Callable[..., Any]
+    """Translates a call of one of `plait.algorithms`."""
+
+    def __init__(self, pins: frozenset[Hashable], registers: Callable[[], tuple[int, int]], *, fastmath: bool) -> None:
         super().__init__()
         self.pins, self.fastmath = pins, fastmath
+        self.registers = registers
+        """Gives the number of the machine's vector registers and their bytes, on which only speed may depend."""
+        self.has_heap = True
+        """Whether arrays can be made in memory, as they cannot on a GPU."""
+        self.homes: dict[object, Hashable] = {}
+        """For the root of each vector that has a name, the pin that would put it in memory."""
+        self.broadcasts: dict[Value, frozenset[Value]] = {}
+        """The extents that an extent is the broadcast of, as nodes of the `numbering`."""
         self.parallel_loops = 0
         """How many are open."""
         self.numbering = Numbering()
@@ -147,6 +158,13 @@ class Emitter(Builder):
     def is_in_loop(self) -> bool:
         return self._depth > 0
 
+    @property
+    def here(self) -> Region:
+        return self._open[-1]
+
+    def is_open(self, region: Region | None) -> bool:
+        return region is None or any(region is each for each in self._open)
+
     def now(self) -> Moment:
         return Moment(self._writes, self._depth, self.site)
 
@@ -171,7 +189,7 @@ class Emitter(Builder):
         op = super()._make(name, operands, types, regions, attrs)
         if isinstance(op, (Access, Topology)):
             self.array_loops.note(op.index, op.buffer)
-            if op.writes:
+            if op.writes and not attrs.get("fills"):
                 self._note_write(op)
         depth = self._depth if regions or name in ("atomic", "append") else max(map(self.depth_of, operands), default=0)
         if depth:
@@ -236,12 +254,19 @@ class Emitter(Builder):
         if not _everywhere(inside := ops.and_(ops.le(0, index), ops.lt(index, extent)), True):
             self.emit("check", (inside, index, extent), error=error, unordered=True, is_bound=True)
 
-    def choose(self, condition: Vector, regions: Sequence[Region], results: Sequence[Sequence[Vector]]) -> list[Vector]:
+    def choose(
+        self,
+        condition: Vector,
+        regions: Sequence[Region],
+        results: Sequence[Sequence[Vector]],
+        *,
+        likely: bool | None = None,
+    ) -> list[Vector]:
         """Run one of two regions, and give its results. Only what truly differs becomes a result of an `if`."""
         if (taken := known(condition)) is not None:
             self._open[-1].ops += regions[0 if taken else 1].ops
             return list(results[0 if taken else 1])
-        if all(map(_is_cheap, regions)):
+        if all(map(_is_cheap, regions)) and not any(isinstance(result, Buffer) for result in results[0]):
             for region, outcome in zip(regions, (True, False), strict=True):
                 self._open[-1].ops += region.ops
                 for op in region.ops:
@@ -250,11 +275,14 @@ class Emitter(Builder):
             return [ops.select(condition, a, b) for a, b in zip(*results, strict=True)]
         pairs = {(id(a), id(b)): (a, b) for a, b in zip(*results, strict=True)}
         merged = {key: ops.select(condition, *pair) for key, pair in pairs.items() if _are_flags(*pair)}
+        hints = {} if likely is None else {"likely": likely}
         differing = [key for key in pairs if key not in merged]
         for side, region in enumerate(regions):
             with self.inside(region):
                 region.results = self.values([pairs[key][side] for key in differing])
-        merged.update(zip(differing, self.emit("if", [condition], types_of(regions[0].results), regions), strict=True))
+        merged.update(
+            zip(differing, self.emit("if", [condition], types_of(regions[0].results), regions, **hints), strict=True)
+        )
         return [merged[id(a), id(b)] for a, b in zip(*results, strict=True)]
 
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from plait.frontend import aliasing, calls, liveness, operators, overloads, printing, reductions, walks
+from plait.frontend import aliasing, calls, growing, liveness, operators, overloads, printing, reductions, walks
 from plait.frontend.attributes import attribute
 from plait.frontend.branching import choose
-from plait.frontend.conversion import constant, describe, truth
+from plait.frontend.conversion import constant, describe, lifted, truth
 from plait.frontend.decisions import resolved
 from plait.frontend.definitions import Definition
 from plait.frontend.diagnostics import Refusal
@@ -22,7 +22,7 @@ from plait.frontend.ranges import sequence_of
 from plait.frontend.subscripts import subscript
 from plait.frontend.unpacking import unpack, values_of
 from plait.frontend.unsupported import refuse
-from plait.frontend.values import FALSE, NOTHING, Host, Num, OneShot, Share, Unusable, constant_of
+from plait.frontend.values import FALSE, NOTHING, Growing, Host, Num, OneShot, Share, Unusable, constant_of
 from plait.frontend.views import View
 
 _FOLDS = (sum, math.prod, min, max, any, all)
@@ -67,8 +67,8 @@ def _evaluate(frame: Frame, node: ast.expr) -> Any:
         case ast.Constant(value=bool() | int() | float() as number):
             frame.at(node)
             return constant_of(number)
-        case ast.Constant() if not isinstance(node.value, bytes | complex):
-            return node.value
+        case ast.Constant() if not isinstance(node.value, bytes):
+            return lifted(node.value)
         case ast.BinOp():
             return _chain(frame, node)
         case ast.Subscript():
@@ -124,7 +124,7 @@ def _evaluate(frame: Frame, node: ast.expr) -> Any:
 
 def _named(frame: Frame, value: Any, node: ast.expr) -> Any:
     """Messages call a field what the kernel calls it, also inside the functions that it is passed to."""
-    if isinstance(value, FieldRef) and not (frame.caller and isinstance(node, ast.Name)):
+    if isinstance(value, FieldRef) and not (frame.caller and isinstance(node, ast.Name) and value.name != "array"):
         return value.named(node.id if isinstance(node, ast.Name) else ast.unparse(node))
     return value
 
@@ -167,6 +167,12 @@ def _after(frame: Frame, earlier: Any, node: ast.expr) -> tuple[Any, Any]:
 
 
 def _call(frame: Frame, node: ast.Call) -> Any:
+    match node:
+        case ast.Call(func=ast.Attribute(value=ast.Name(id=name), attr="pop"), args=[], keywords=[]):
+            if isinstance(items := frame.names.get(name), Growing):
+                frame.at(node)
+                frame.names[name], last = growing.popped(items)
+                return last
     function = evaluate(frame, node.func)
     match node.args:
         case [ast.GeneratorExp() as generator] if any(function is fold for fold in _FOLDS):

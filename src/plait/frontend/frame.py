@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from plait._lightclass import lightclass
-from plait.frontend import aliasing, liveness
+from plait.frontend import aliasing, homes, liveness
 from plait.frontend.definitions import Definition
 from plait.frontend.diagnostics import Refusal, Restart
 from plait.frontend.emitter import emitter
@@ -72,6 +72,9 @@ class Frame:
     exits: dict[End, Names | None] = field(default_factory=lambda: {End.RETURN: frozenset({RESULT})})
     """What is live where each early exit leads, or None if that would leave a parallel loop."""
 
+    raised: tuple[type[Exception], Any] | None = None
+    """The class and the message of the last `raise`."""
+
     def at(self, node: ast.AST) -> Site:
         """Attribute the operations and errors that follow to this node."""
         site = emitter().site = self.definition.source.site(node, self.definition.name, self.caller)
@@ -127,6 +130,7 @@ class Frame:
         outer = self.outer
         while isinstance(outer, Frame):
             if aliasing.is_held(old, outer.names):
+                homes.move(old.place)
                 message = "a nested function or a comprehension cannot write to a vector of the function around it"
                 raise Refusal(message, "Return the new vector, or define the function outside the kernel.")
             outer = outer.outer
@@ -169,6 +173,7 @@ def _usable(name: str, value: Any) -> Any:
             emitter().check(value.assigned.data, lambda: UnboundLocalError(message))
             return value.value
         case Share():
+            homes.move(start.place if isinstance(start := value.reduction.start, Num) and start.is_array else None)
             raise Refusal(
                 f"cannot read `{name}` inside the parallel loop that reduces it",
                 f"Only update it there, as in `{name} += ...` or `{name} = max({name}, ...)`, and read it after the "

@@ -6,6 +6,7 @@ rows, and a guard program (`runtime/guard_programs.py`) hands the same rows to t
 
 from collections.abc import Callable, Sequence
 from enum import StrEnum
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -62,6 +63,11 @@ class Path(NamedTuple):
     def through(self, function: Callable[[Any], Any]) -> "Path":
         """That of `function(object)`."""
         return Path(self, Step.CALL, function)
+
+    @property
+    def is_plaits(self) -> bool:
+        """Whether this leads from one of Plait's own functions to what never changes."""
+        return self.parent.is_plaits if self.parent else isinstance(self.key, FunctionType)
 
     @property
     def is_argument(self) -> bool:

@@ -5,7 +5,7 @@ import functools
 import types
 from collections.abc import Hashable
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -16,14 +16,15 @@ from plait.frontend.emitter import emitter
 from plait.frontend.fieldref import Bound, FieldRef
 from plait.frontend.guards import Decision, Guard, Path, Step
 from plait.frontend.promotion import Element
-from plait.frontend.values import Host, Method, Num, Range, constant_of, is_huge, rebuilt, weak_element
+from plait.frontend.values import Complex, Host, Method, Num, Range, constant_of, is_huge, rebuilt, weak_element
 from plait.ir import Buffer, Fault, FieldParam, Region, Site, Type, Value
 from plait.layout import Layout, Swizzle, Tensor4DCoord, Tensor5DCoord
 from plait.storage import Field, Word, as_dtype, asfield
+from plait.storage.complexes import is_complex, pairs_of
 
 _COMPARED = (str, bool, np.bool_, np.dtype, Layout, Swizzle, slice, np.finfo, np.iinfo)
 _LIBRARIES = frozenset({"builtins", "cmath", "itertools", "math", "ml_dtypes", "numpy", "_functools", "_operator"})
-_LANGUAGE = ("plait.frontend", "plait.layout", "plait.prelude", "plait.vector", "plait.storage")
+_LANGUAGE = ("plait._language", "plait.frontend", "plait.layout", "plait.prelude", "plait.vector", "plait.storage")
 
 
 class History:
@@ -53,7 +54,10 @@ class Inputs:
         self._guards: list[Guard] = []
         self.decisions: list[Decision] = []
         self.fields: dict[Path, FieldRef] = {}
-        self.aliased: set[FieldParam] = set()
+        self.examples_of_fields: list[Field] = []
+        self.sources: list[Path] = []
+        """Where each was found. That of a complex one leads to its numbers, and not to their parts."""
+        self.aliased: set[Buffer] = set()
         """The fields that are found at several paths."""
         self.numbers: dict[Path, Value] = {}
         self.examples: list[Any] = []
@@ -66,13 +70,17 @@ class Inputs:
         kernel may have written by then."""
         self.history = history
         self._values: dict[Path, Any] = {}
-        self._arrays: list[tuple[Any, Path]] = []
+        self._arrays: list[tuple[Any, Path, FieldRef]] = []
         self._trees: list[tuple[Any, Path]] = []
         self._guarded: set[tuple[Path, Step, Hashable]] = set()
 
+    @property
+    def parameters(self) -> tuple[FieldParam, ...]:
+        return tuple(cast(FieldParam, field.buffer) for field in self.fields.values())
+
     def guard(self, path: Path, test: Step, expected: Any) -> None:
         key = path, test, expected if test is Step.LACKS or isinstance(expected, Path) else None
-        if key not in self._guarded:
+        if key not in self._guarded and not path.is_plaits:
             self._guarded.add(key)
             self._guards.append(Guard(path, test, expected))
 
@@ -81,7 +89,7 @@ class Inputs:
         if path not in self._values:
             # The value outlives the branch or loop that reads it first, so what computes it goes before them all.
             with emitter().inside(self.prologue):
-                self._values[path] = self._classify(object, path, name, pinned)
+                self._values[path] = self._classify(object, path, name, pinned or path.is_plaits)
         return self._values[path]
 
     def _classify(self, object: Any, path: Path, name: str, pinned: bool) -> Any:
@@ -96,7 +104,13 @@ class Inputs:
         self.guard(path, Step.TYPE, type(object))
         overloads.refuse_subclass(object, name)
         match object:
-            case int() | float() | np.generic() | complex():
+            case complex() | np.complexfloating():
+                parts = (
+                    self.read(getattr(object, part), path.attribute(part), name, pinned=pinned)
+                    for part in ("real", "imag")
+                )
+                return Complex(*parts)
+            case int() | float() | np.generic():
                 return self._number(object, path, name, pinned)
             case tuple() | list():
                 if len(object) > limits.UNROLLED_COPIES:
@@ -119,6 +133,9 @@ class Inputs:
                 return Method(function, arguments, tuple(self.items(keywords, name).items()))
             case type() | types.ModuleType():
                 self.guard(path, Step.IS, object)
+            case _ if is_array(object) and is_complex(object):
+                self.guard(path.through(is_complex), Step.IS, True)
+                return self._field(object, path, name, as_pairs=True)
             case _ if is_array(object):
                 return self._field(object, path, name)
         return Host(object, path)
@@ -133,7 +150,7 @@ class Inputs:
         }
 
     def _number(self, number: Any, path: Path, name: str, pinned: bool) -> Num | int:
-        if isinstance(number, np.generic | complex):
+        if isinstance(number, np.generic):
             try:
                 element = Element(as_dtype(np.asarray(number).dtype))
             except (TypeError, ValueError) as error:
@@ -160,7 +177,7 @@ class Inputs:
         key: Hashable
         if input.op:
             key = bound = Bound(input.op.buffer.position, input.op.name, input.op.axis)  # type: ignore[attr-defined, arg-type]
-            field = list(self.fields.values())[bound.position].example
+            field = self.examples_of_fields[bound.position]
             example = (field.shape if bound.word == "extent" else field.origin)[bound.axis]
         else:
             key, example = next(
@@ -168,14 +185,17 @@ class Inputs:
             )
         return self.history.largest((key, sign), sign * int(example))
 
-    def _field(self, array: Any, path: Path, name: str) -> FieldRef:
-        for other, first in self._arrays:
+    def _field(self, array: Any, path: Path, name: str, *, as_pairs: bool = False) -> FieldRef:
+        for other, first, found in self._arrays:
             if other is array:
                 self.guard(path, Step.IS, first)
-                self.aliased.add(self.fields[first].param)
-                return self.fields[first].named(name)
-        field = _field_of(array, name)
-        self._arrays.append((array, path))
+                self.aliased.add(found.buffer)
+                return found.named(name)
+        source, path = path, path.through(pairs_of) if as_pairs else path
+        field = _field_of(pairs_of(array) if as_pairs else array, name)
+        if as_pairs:
+            self.guard(path, Step.TYPE, type(pairs_of(array)))
+        emitter().has_heap &= field._type.device == "cpu"
         as_field = path.through(asfield)
         self.guard(as_field, Step.FIELD, field._type)
         if field._cut_from:
@@ -187,10 +207,14 @@ class Inputs:
                 bounds[pin.word][pin.axis] = (field.shape if pin.word == "extent" else field.origin)[pin.axis]
                 word = as_field.attribute("_words").item(Word[pin.word.upper()].of(pin.axis))
                 self.guard(word, Step.EQUAL, bounds[pin.word][pin.axis])
-        type = replace(field._type, extents=tuple(bounds["extent"]), origin=tuple(bounds["origin"]))
+        pinned = replace(field._type, extents=tuple(bounds["extent"]), origin=tuple(bounds["origin"]))
         tree = None if field._nodes is None else self._tree(field._nodes, as_field.attribute("_nodes"))
-        self.fields[path] = FieldRef(FieldParam(position, name, type, tree), name, field, not isinstance(array, Field))
-        return self.fields[path]
+        found = FieldRef(FieldParam(position, name, pinned, tree), name, field, not isinstance(array, Field), as_pairs)
+        self._arrays.append((array, source, found))
+        self.fields[path] = found
+        self.examples_of_fields.append(field)
+        self.sources.append(source)
+        return found
 
     def _tree(self, nodes: Any, path: Path) -> int:
         """The number that a sparse field shares with its siblings."""
@@ -205,7 +229,7 @@ class Inputs:
         """With those that keep the trees apart, and the fields that one object could pass for."""
         alike: dict[Hashable, list[Path]] = {}
         for path, field in self.fields.items():
-            alike.setdefault((field.param.type.dtype, field.param.type.rank, field.param.tree), []).append(path)
+            alike.setdefault((field.buffer.type.dtype, field.buffer.type.rank, field.buffer.tree), []).append(path)
         groups = [[path for _, path in self._trees], *alike.values()]
         return (*self._guards, *(Guard(group[0], Step.DISTINCT, group[1:]) for group in groups if len(group) > 1))
 
@@ -226,6 +250,8 @@ def is_library(object: Any) -> bool:
             return True
     elif isinstance(object, np.ufunc | types.BuiltinFunctionType):
         return isinstance(getattr(object, "__self__", None), types.ModuleType | None)
+    elif object is np.mgrid or object is np.ogrid:
+        return True
     elif isinstance(object, type | types.FunctionType | type(np.sum)):
         module = getattr(object, "__module__", None) or ""
     else:

@@ -40,11 +40,11 @@ def elements(vector: Num) -> list[Num]:
     return [replace(row, chosen=vector.chosen, memory=place.moved(itemgetter(k))) for k, row in enumerate(items)]
 
 
-def position(index: Num, extent: Num, *, checked: bool = True) -> Num:
+def position(index: Num, extent: Num, *, checked: bool = True, of: str = "vector axis") -> Num:
     """An index along one axis of a vector, counted from the start. As in NumPy, a negative one is from the end."""
 
     def message(index: Any, extent: Any) -> str:
-        return f"index {index} is out of range for a vector axis of length {extent}"
+        return f"index {index} is out of range for a {of} of length {extent}"
 
     if isinstance(index.data, Value) and index.data in emitter().nonnegative:
         lane, inside = index.data, ops.lt(index.data, extent.data)
@@ -86,6 +86,14 @@ def read(vector: Num, key: Any) -> Num:
         return result
     memory = vector.place.moved(itemgetter(entries), [lane.data for lane in lanes.values()])
     return replace(result, chosen=vector.chosen, memory=memory)
+
+
+def chosen(vector: Num, index: Sequence[Vector]) -> Num:
+    """The element at an index that is known to be inside."""
+    data = vector.data
+    for lane in index:
+        data = (_chosen(data, 0, lane) if known(lane) is None else data[int(known(lane)), None])[0]  # type: ignore[arg-type]
+    return Num(data, vector.weak and vector.element.is_float)
 
 
 def write(vector: Num, key: Any, value: Num, name: str) -> Num:

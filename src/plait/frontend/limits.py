@@ -2,12 +2,22 @@
 
 import math
 
-from plait.frontend.diagnostics import Refusal
+from plait.frontend.diagnostics import NotAVector, Refusal
 from plait.ops import Shape
 
 VECTOR_ELEMENTS = 1024
+ARRAY_ELEMENTS = 2**40
+"""Asking for a larger array fails at once, even if fusion would have spared its memory."""
 SNAPSHOT_ELEMENTS = 128
 """A view of up to so many is read into registers when it is made."""
+SHORT_ROW = 16
+"""In a parallel loop, arithmetic on a row of up to so many has the row's length compiled in, to stay in registers."""
+SHORT_STACK = 16
+"""A local array that is written at a run-time position stays in registers if its axis is shorter than this."""
+SHORT_TABLE = 32
+"""The same for one that is only read there, if the axis is no longer than this."""
+SHORT_LIST = 64
+"""A loop of up to so many iterations, each of which appends to a list, is unrolled."""
 SHORT_WALK = 32
 """A loop over a view of a constant length up to this is unrolled, like one over a vector."""
 UNROLLED_COPIES = 4096
@@ -20,9 +30,9 @@ JOINED_ITEMS = 65_536
 
 def check_size(shape: Shape) -> None:
     if math.prod(shape) > VECTOR_ELEMENTS:
-        raise Refusal(
+        raise NotAVector(
             f"a vector of shape {shape} is too large: the limit is {VECTOR_ELEMENTS} elements",
-            "Keep large data in an array or a field, pass it in, and loop over it.",
+            "This operation works in registers. Apply it to a part at a time, or write it with NumPy's functions.",
         )
 
 

@@ -67,12 +67,19 @@ def written(nodes: Sequence[ast.AST]) -> Iterator[str]:
         match node:
             case ast.Subscript(ctx=ast.Store(), value=owner) | ast.AugAssign(target=ast.Name() as owner):
                 pass
-            case ast.Call(func=ast.Attribute(value=owner, attr=method)) if method in LIST_MUTATORS:
+            case ast.Call(func=ast.Attribute(value=owner, attr=method)) if method in (*LIST_MUTATORS, "pop"):
                 pass
             case _:
                 continue
         if isinstance(root := subscripted(owner)[0], ast.Name):
             yield root.id
+
+
+def appended(nodes: Sequence[ast.AST]) -> set[str]:
+    """The names whose methods `append` or `extend` the nodes call."""
+    calls = (node.func for node in _walk(nodes) if isinstance(node, ast.Call))
+    methods = (each for each in calls if isinstance(each, ast.Attribute) and each.attr in LIST_MUTATORS)
+    return {method.value.id for method in methods if isinstance(method.value, ast.Name)}
 
 
 def iterated(loop: ast.For) -> list[str]:
@@ -172,7 +179,7 @@ def always_leaves(block: Sequence[ast.stmt]) -> bool:
     last = block[-1] if block else None
     if isinstance(last, ast.If):
         return always_leaves(last.body) and always_leaves(last.orelse)
-    return isinstance(last, ast.Break | ast.Continue | ast.Return)
+    return isinstance(last, ast.Break | ast.Continue | ast.Return | ast.Raise)
 
 
 def _read(root: ast.AST) -> set[str]:
@@ -242,7 +249,7 @@ class Liveness:
                 return exits.on_break
             case ast.Continue():
                 return exits.on_continue
-            case ast.Return():
+            case ast.Return() | ast.Raise():
                 return self._read(node)
             case ast.If():
                 return (

@@ -8,8 +8,8 @@ from typing import Any
 
 from plait import ops
 from plait._lightclass import lightclass
-from plait.frontend import aliasing, limits, liveness, merging, ranges, settling, walks
-from plait.frontend.assignment import assign
+from plait.frontend import aliasing, growing, limits, liveness, merging, ranges, settling, walks
+from plait.frontend.assignment import assign, check_owned
 from plait.frontend.branching import DISCARDED, branch, choose, mismatched_returns, unless_left
 from plait.frontend.conversion import as_index, constant_range, derived
 from plait.frontend.diagnostics import Refusal, Restart
@@ -19,7 +19,8 @@ from plait.frontend.frame import FLAGS, NORMALLY, RESULT, RETURNING, SKIPPING, S
 from plait.frontend.liveness import Loop
 from plait.frontend.merging import IRRELEVANT, Mismatch
 from plait.frontend.values import FALSE, NOTHING, UNASSIGNED, Num, Perhaps, Range, Unusable, together
-from plait.ir import Region, Type, Value, types_of
+from plait.frontend.views import Stored
+from plait.ir import Region, Site, Type, Value, types_of
 from plait.ops import INT64, Vector
 
 _STOPS = frozenset({End.BREAK, End.RETURN})
@@ -86,6 +87,19 @@ def over_walk(frame: Frame, node: ast.For, walk: walks.Walk, counters: set[Value
         over_range(frame, node, ranges.make_range(walk.length), item)
 
 
+@lightclass
+class Peeled:
+    """A pin: the first iteration of the loop at this site stands before it, because it makes an array of a number."""
+
+    site: Site | None
+
+
+def _no_first_iteration() -> Exception:
+    return ValueError(
+        "this loop turns a number into an array, so it must run at least once; start from np.zeros(shape)"
+    )
+
+
 def over_range(frame: Frame, node: ast.For, axis: Range, item: Callable[[Num], Any] = lambda index: index) -> None:
     pin = Unrolled(frame.here)
     if pin in emitter().pins:
@@ -98,8 +112,19 @@ def over_range(frame: Frame, node: ast.For, axis: Range, item: Callable[[Num], A
         assign(frame, node.target, item(ranges.index_at(axis, counter)))
         frame.context.run(frame, node.body)
 
+    if Peeled(pin.site) in emitter().pins:
+        emitter().check(ops.lt(start, stop), _no_first_iteration)
+        with frame.in_loop(node):
+            iteration(emitter().value(start))
+        if frame.ends != NORMALLY:
+            raise Refusal(
+                "a number becomes an array in this loop, which may also leave early", "Start from np.zeros.", pin.site
+            )
+        start = ops.add(start, 1)
     if depends != NOTHING:
         _widen_accumulators(frame, node)
+    first, last = known(start), known(stop)
+    _let_lists_grow(frame, node, None if first is None or last is None else int(last) - int(first))
     body = _settle(frame, node, iteration, counted=True, pin=None if depends is None else pin)
     runs = ops.lt(start, stop)
     if frame.ends & _STOPS:
@@ -128,6 +153,7 @@ def while_loop(frame: Frame, node: ast.While) -> None:
         _finish(frame, node)
         return
     _widen_accumulators(frame, node)
+    _let_lists_grow(frame, node, None)
     body = _settle(frame, node, lambda: frame.context.run(frame, node.body), counted=False)
     ends = frame.ends
     with emitter().looping(body.region):
@@ -150,6 +176,19 @@ def _widen_accumulators(frame: Frame, node: Loop) -> None:
         updated = (name for name, operators in liveness.recurrences(node.body) if operators)
         written = frame.names.keys() & {*liveness.written(node.body), *updated}
         frame.names = frame.names | {name: settling.in_float64(frame.names[name]) for name in written}
+
+
+def _let_lists_grow(frame: Frame, node: Loop, trips: int | None) -> None:
+    """Make arrays of the lists that a loop appends to, unless it is short and each iteration surely does."""
+    is_short = trips is not None and trips <= limits.SHORT_LIST
+    doubtful = [each for each in node.body if not (is_short and isinstance(each, ast.Expr))]
+    for name in sorted(liveness.appended(doubtful)) if emitter().has_heap else ():
+        is_nested = is_short and not any(
+            isinstance(part, ast.If | ast.While) for each in doubtful for part in ast.walk(each)
+        )
+        if isinstance(items := frame.names.get(name), list) and not is_nested:
+            check_owned(frame, name, items)
+            frame.names = frame.names | {name: growing.from_list(items, (frame.definition.node, name)) or items}
 
 
 @lightclass(frozen=False)
@@ -220,7 +259,7 @@ def _settle(
         given = {name: frame.names[name] if name in needed else IRRELEVANT for name in forms}
         if not node.orelse:
             given[STOPPING] = FALSE
-        settled = {name: _carried_form(name, forms[name], given[name], pin) for name in forms}
+        settled = {name: _carried_form(name, forms[name], given[name], pin, is_counted=counted) for name in forms}
         settled = {
             name: settling.adjusted(form, initial[name], taken[name], given[name]) for name, form in settled.items()
         }
@@ -244,7 +283,7 @@ def _settle(
     return body
 
 
-def _carried_form(name: str, form: Any, value: Any, pin: Unrolled | None) -> Any:
+def _carried_form(name: str, form: Any, value: Any, pin: Unrolled | None, *, is_counted: bool) -> Any:
     if isinstance(form, Unusable):
         return form
     if isinstance(value, Unusable):
@@ -258,6 +297,9 @@ def _carried_form(name: str, form: Any, value: Any, pin: Unrolled | None) -> Any
             return Unusable(f"`{{}}` is {mismatch.first} from inside a run-time loop", "Define it outside the loop.")
         if pin and isinstance(form, list):  # it grows
             raise Restart([pin]) from None
+        is_number = isinstance(form, merging.Slot) and not form.shape
+        if is_counted and is_number and isinstance(value, Stored) and Peeled(emitter().site) not in emitter().pins:
+            raise Restart([Peeled(emitter().site)]) from None
         message = f"`{name}` is {mismatch.first} before this loop, and {mismatch.second} after its body"
         raise Refusal(message, mismatch.hint) from None
     if form is IRRELEVANT and name != RESULT:

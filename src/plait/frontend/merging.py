@@ -5,7 +5,7 @@ the vectors that one path puts in its slots, and `fill` makes a value of the for
 """
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import field, replace
 from typing import Any
 
@@ -13,14 +13,19 @@ import numpy as np
 
 from plait import ops
 from plait._lightclass import lightclass
+from plait.frontend import arrays, homes, limits, shapes, strides
 from plait.frontend.conversion import as_num, as_real, derived, describe, holding, unrounded
+from plait.frontend.diagnostics import counted
+from plait.frontend.emitter import emitter
 from plait.frontend.fieldref import FieldRef
-from plait.frontend.promotion import WEAK_INT, Element, hardened, merged, promote
+from plait.frontend.promotion import WEAK_INT, Element, Origin, hardened, merged, promote
 from plait.frontend.values import (
     NOTHING,
     TRUE,
     Closed,
+    Complex,
     Depends,
+    Growing,
     Host,
     Lineage,
     Memory,
@@ -28,12 +33,15 @@ from plait.frontend.values import (
     Perhaps,
     Share,
     is_huge,
+    literal,
     rebuilt,
     together,
 )
-from plait.frontend.views import Stored, View
-from plait.ir import Type
+from plait.frontend.views import BY_REFERENCE, Stored, View
+from plait.ir import Buffer, Type
+from plait.ir.arrays import packed_strides, strided_type
 from plait.ops import Shape, Vector
+from plait.storage.fieldtype import FieldType
 
 
 @lightclass
@@ -52,14 +60,38 @@ class Slot:
         return Type(self.element.dtype, self.shape)
 
 
+@lightclass
+class BufferSlot:
+    type: FieldType
+
+
+@lightclass(eq=False)
+class Chosen:
+    """The form of an array or a field that is another one on each path."""
+
+    buffer: Any
+    """A `BufferSlot`."""
+    is_copy: Any
+    """As for a `FieldRef`: a `Slot`, unless no path has had to reshape."""
+    is_array: bool
+    is_complex: bool
+    name: str
+
+    def with_parts(self, buffer: Any, is_copy: Any) -> Any:
+        if not isinstance(buffer, Buffer):
+            return replace(self, buffer=buffer, is_copy=is_copy)
+        options = {"is_complex": self.is_complex, "is_copy": is_copy and is_copy.data}
+        return FieldRef.over(buffer, self.name, is_array=self.is_array, **options)
+
+
 class Mismatch(Exception):
     """No one form holds both values."""
 
     def __init__(self, a: Any, b: Any) -> None:
         super().__init__()
         self.first, self.second = _described(a), _described(b)
-        if isinstance(a, Stored) and isinstance(b, Stored):
-            self.hint = "A field cannot be chosen at run time: pass each to a function, or swap them between calls."
+        if isinstance(a, Stored | Chosen) and isinstance(b, Stored | Chosen):
+            self.hint = "Arrays that meet need one dtype and number of axes, and fields one dense layout and boundary."
         elif all(isinstance(side, Num | Slot) for side in (a, b)) and a.shape == b.shape:
             self.hint = "No integer type holds both: cast one of them."
         else:
@@ -79,7 +111,13 @@ def transform(value: Any, change: Callable[[Any], Any]) -> Any:
         case Perhaps():
             return Perhaps(transform(value.value, change), change(value.assigned))
         case Share():
-            return Share(value.reduction, change(value.value))
+            return Share(value.reduction, transform(value.value, change))
+        case Complex():
+            return Complex(change(value.real), change(value.imag))
+        case Growing():
+            return replace(value, array=transform(value.array, change), length=change(value.length))
+        case Chosen():
+            return value.with_parts(change(value.buffer), value.is_copy and change(value.is_copy))
         case View() if any(isinstance(part, Slot) for part in value.parts):
             return value.map_parts(lambda part: change(part) if isinstance(part, Slot) else part)
     return change(value)
@@ -91,8 +129,8 @@ def leaves(value: Any) -> list[Any]:
     return found
 
 
-def slots(form: Any) -> list[Slot]:
-    return [leaf for leaf in leaves(form) if isinstance(leaf, Slot)]
+def slots(form: Any) -> list[Any]:
+    return [leaf for leaf in leaves(form) if isinstance(leaf, Slot | BufferSlot)]
 
 
 def loosened(value: Any) -> Any:
@@ -124,10 +162,17 @@ def join(a: Any, b: Any, *, growing: bool = False, replacing: bool = False) -> A
         if len(a) != len(b):
             raise Mismatch(a, b)
         return rebuilt(a, [join(*pair, growing=growing, replacing=replacing) for pair in zip(a, b, strict=True)])
+    if isinstance(a, Growing) and isinstance(b, Growing) and a.key == b.key:
+        return replace(a, array=join(a.array, b.array), length=join(a.length, b.length))
+    if isinstance(a, Complex) or isinstance(b, Complex):
+        pairs = zip(_parts(a, b), _parts(b, a), strict=True)
+        real, imag = (_slot(join(*pair, replacing=replacing)) for pair in pairs)
+        element = merged(real.element, imag.element)
+        return Complex(replace(real, element=element), replace(imag, element=element))
     if isinstance(a, Stored) and isinstance(b, Stored) and (view := _joined_views(a, b)):
         return view
-    if isinstance(a, Stored) and isinstance(b, Stored) and not (a.is_small and b.is_small):
-        raise Mismatch(a, b)
+    if _are_in_memory(a, b):
+        return _joined_arrays(a, b)
     first, second = _slot(a), _slot(b)
     if first is None or second is None:
         raise Mismatch(a, b)
@@ -150,6 +195,62 @@ def join(a: Any, b: Any, *, growing: bool = False, replacing: bool = False) -> A
         is_signed,
         max(first.lineage, second.lineage),
         _joined_memory(first.memory, second.memory, shape),
+    )
+
+
+def _parts(value: Any, other: Any) -> Iterable[Any]:
+    if not isinstance(value, Complex) and (not isinstance(value, Num | Slot) or value.shape):
+        raise Mismatch(value, other)
+    return value if isinstance(value, Complex) else (value, literal(0.0))
+
+
+def _are_in_memory(a: Any, b: Any) -> bool:
+    """Whether two arrays meet as buffers. Small ones of one fixed shape meet as vectors, until that will not do."""
+    if not all(isinstance(side, Stored | Chosen | Num | Slot) for side in (a, b)):
+        return False
+    vectors = [side for side in (a, b) if isinstance(side, Num | Slot)]
+    if len(vectors) == 2:
+        is_array = all(side.shape and side.element.origin is not Origin.PYTHON and not side.coord for side in vectors)
+        return is_array and a.shape != b.shape and len(a.shape) == len(b.shape) and emitter().has_heap
+    if isinstance(a, Chosen) or isinstance(b, Chosen):
+        return True
+    views = [View.of(side) for side in (a, b) if isinstance(side, Stored)]
+    if not all(side.shape for side in vectors):
+        return any(None in view.likely_shape or shapes.likely_size(view) > limits.VECTOR_ELEMENTS for view in views)
+    if len({*(side.shape for side in vectors), *(tuple(view.likely_shape) for view in views)}) > 1:
+        return True
+    is_made = any(view.field.example is None for view in views) and not vectors
+    return (
+        is_made or BY_REFERENCE in emitter().pins or shapes.is_large(*views, *(Num(np.zeros(v.shape)) for v in vectors))
+    )
+
+
+def _joined_arrays(a: Any, b: Any) -> Chosen:
+    first, second = _chosen(a), _chosen(b)
+    if not (first and second) or (first.is_array, first.is_complex) != (second.is_array, second.is_complex):
+        raise Mismatch(a, b)
+    if (type := strides.common_type(first.buffer.type, second.buffer.type)) is None:
+        raise Mismatch(a, b)
+    homes.move(
+        *(side.place if isinstance(side, Num) else side.memory for side in (a, b) if isinstance(side, Num | Slot))
+    )
+    return replace(first, buffer=BufferSlot(type), is_copy=first.is_copy or second.is_copy)
+
+
+def _chosen(value: Any) -> Chosen | None:
+    if isinstance(value, Chosen):
+        return value
+    if isinstance(value, Num | Slot):
+        order = range(len(value.shape))[::-1]
+        type = strided_type(value.element.dtype, value.shape, packed_strides(value.shape, order), order)
+        return Chosen(BufferSlot(type), None, True, False, "array") if value.shape else None
+    field = View.of(value).field
+    is_copy = None if field.is_copy is None else Slot(Element(ops.BOOL), ())
+    is_array = field.is_array or isinstance(value, View)
+    return (
+        Chosen(BufferSlot(own), is_copy, is_array, field.is_complex, field.name)
+        if (own := strides.type_of(value))
+        else None
     )
 
 
@@ -184,8 +285,17 @@ def _is_folded(part: Any) -> bool:
 def flatten(form: Any, value: Any) -> list[Vector]:
     """What the value puts in each slot of the form, converted."""
     if value is IRRELEVANT:
-        return [np.zeros(slot.shape, slot.element.dtype)[()] for slot in slots(form)]
+        return [_placeholder(slot) for slot in slots(form)]
     match form:
+        case Chosen():
+            array = arrays.in_memory(value)
+            is_copy = View.of(array).field.is_copy
+            flags = [np.False_ if is_copy is None else is_copy] if form.is_copy else []
+            return [strides.as_buffer(array, form.buffer.type), *flags]
+        case Complex():
+            return flatten([*form], [*_parts(value, form)])
+        case Growing():
+            return flatten([form.array, form.length], [value.array, value.length])
         case Slot():
             number = as_real(value) if form.element.is_float else as_num(value)
             return [ops.broadcast(unrounded(number, form.element).data, form.shape)]
@@ -201,12 +311,18 @@ def flatten(form: Any, value: Any) -> list[Vector]:
     return []
 
 
+def _placeholder(slot: Slot | BufferSlot) -> Vector:
+    if isinstance(slot, Slot):
+        return np.zeros(slot.shape, slot.element.dtype)[()]
+    return emitter().emit("allocate", [0] * len(slot.type.open_words), [slot.type], label="nothing")[0]
+
+
 def fill(form: Any, vectors: Iterator[Vector], depends: Depends = None) -> Any:
     """The value of a form with these vectors in its slots. `depends` is that of the choice between the paths."""
 
     def filled(leaf: Any) -> Any:
         if not isinstance(leaf, Slot):
-            return leaf
+            return next(vectors) if isinstance(leaf, BufferSlot) else leaf
         number = Num.of(derived(next(vectors), False).data, leaf.element, together(leaf.depends, depends), leaf.lineage)
         return replace(number, coord=leaf.coord, chosen=leaf.chosen, signed=leaf.signed, memory=leaf.memory)
 
@@ -220,7 +336,7 @@ def _same(a: Any, b: Any) -> bool:
                 return False
             return a.is_constant and not a.is_array and a.lineage == b.lineage and a.data.tobytes() == b.data.tobytes()
         case FieldRef(), FieldRef():
-            return a.param is b.param
+            return a.buffer is b.buffer and a.is_complex == b.is_complex
         case Host(), Host():
             return a.path == b.path
     return type(a) is type(b) and isinstance(a, str | int | np.dtype) and a == b
@@ -230,6 +346,10 @@ def _portable(leaf: Any) -> Any:
     """A leaf as it can leave the region that computes it."""
     if isinstance(leaf, Num) and not leaf.is_constant:
         return _slot(leaf)
+    if isinstance(leaf, Stored) and not emitter().is_open(View.of(leaf).field.home):
+        if not (chosen := _chosen(leaf)):
+            raise Mismatch(leaf, None)
+        return chosen
     if isinstance(leaf, View):
         return leaf.map_parts(lambda part: part if _is_folded(part) else _portable(part))
     if isinstance(leaf, Closed | slice | dict):
@@ -276,6 +396,10 @@ def _slot(value: Any) -> Any:
 def _described(value: Any) -> str:
     if isinstance(value, Slot):
         return describe(Num.of(np.zeros(value.shape, value.element.dtype), value.element))
+    if isinstance(value, Chosen):
+        return f"an array of {value.buffer.type.dtype} with {counted(value.buffer.type.rank, 'axis', 'axes')}"
+    if isinstance(value, Complex):
+        return "a complex number"
     if isinstance(value, FieldRef):
-        return describe(value.named(value.param.name))
+        return describe(value.named(value.buffer.name))
     return repr(value) if isinstance(value, str) else describe(value)

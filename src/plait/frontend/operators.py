@@ -5,7 +5,8 @@ from functools import reduce
 from typing import Any
 
 from plait import ops
-from plait.frontend import arithmetic, comparisons, limits, overloads, powers
+from plait.algorithms import statistics
+from plait.frontend import arithmetic, comparisons, growing, limits, overloads, powers, products, shapes, ufuncs
 from plait.frontend.arithmetic import Operator
 from plait.frontend.conversion import (
     constant_int,
@@ -17,14 +18,16 @@ from plait.frontend.conversion import (
     typed,
 )
 from plait.frontend.diagnostics import Refusal
+from plait.frontend.emitter import emitter
 from plait.frontend.fieldref import FieldRef
 from plait.frontend.guards import Step
 from plait.frontend.inputs import Inputs
 from plait.frontend.printing import text
 from plait.frontend.promotion import WEAK_BOOL
 from plait.frontend.unpacking import values_of
-from plait.frontend.values import FALSE, TRUE, Host, Num, Range, Text, literal
-from plait.frontend.views import Stored
+from plait.frontend.values import FALSE, TRUE, Complex, Growing, Host, Num, Range, Text, literal
+from plait.frontend.views import Stored, View
+from plait.ir.operations import Allocate
 
 BINARY: dict[type[ast.operator], Operator] = {
     ast.Add: arithmetic.add,
@@ -69,16 +72,18 @@ def binary(operator: Operator, a: Any, b: Any) -> Any:
             times = constant_int(other, "the count by which a sequence is repeated")
             limits.check_unrolling(times * len(sequence))
             return sequence * times
-    return operator(a, b)
+    if operator is arithmetic.matmul:
+        return products.matmul(a, b)
+    return ufuncs.apply(operator, a, b)
 
 
 def unary(op: ast.unaryop, value: Any) -> Any:
     match op:
         case ast.USub():
-            return arithmetic.negative(value)
+            return ufuncs.apply(arithmetic.negative, value)
         case ast.Invert():
-            return arithmetic.invert(value)
-    return arithmetic.positive(value)
+            return ufuncs.apply(arithmetic.invert, value)
+    return ufuncs.apply(arithmetic.positive, value)
 
 
 def negated(flag: Num) -> Num:
@@ -102,19 +107,29 @@ def _compare(op: ast.cmpop, a: Any, b: Any) -> Any:
             return negated(_contains(b, a))
         case ast.Eq():
             return _equal(a, b)
+        case ast.NotEq() if is_numeric(a) and is_numeric(b) and (shapes.is_large(a, b) and not _are_sequences(a, b)):
+            return ufuncs.apply(comparisons.not_equal, a, b)
         case ast.NotEq():  # a tuple's own `!=` does not ask its class's `==`
             return arithmetic.logical_not(
                 _equal(*(tuple(side) if isinstance(side, tuple) else side for side in (a, b)))
             )
     if isinstance(a, tuple | list) and isinstance(b, tuple | list):
         return _lexicographic(op, a, b)
-    return _ORDERINGS[type(op)](a, b)
+    return ufuncs.apply(_ORDERINGS[type(op)], a, b)
+
+
+def _are_sequences(a: Any, b: Any) -> bool:
+    return isinstance(a, tuple | list) and isinstance(b, tuple | list)
 
 
 def _identical(a: Any, b: Any) -> bool:
     match a, b:
         case FieldRef(), FieldRef():
-            return a.param is b.param
+            if a.buffer is not b.buffer and not all(
+                side.example or isinstance(side.buffer.op, Allocate) for side in (a, b)
+            ):
+                raise Refusal("cannot tell by `is` which array has been chosen at run time", "Keep a flag beside it.")
+            return a.buffer is b.buffer
         case Num(), Num():
             if not all(flag.is_constant and flag.element == TRUE.element for flag in (a, b)):
                 raise Refusal("cannot compare numbers with `is`", "Write ==.")
@@ -140,7 +155,7 @@ def _equal(a: Any, b: Any) -> Num:
         ):
             return FALSE
     if is_numeric(a) and is_numeric(b):
-        flags: Num = comparisons.equal(a, b)
+        flags: Num = ufuncs.apply(comparisons.equal, a, b)
         is_coord = any(isinstance(side, Num) and side.coord for side in (a, b))
         return typed(every(flags.data), WEAK_BOOL, flags) if is_coord else flags
     if isinstance(a, Host) and isinstance(b, Host) and not _defines_equality(a):
@@ -148,7 +163,9 @@ def _equal(a: Any, b: Any) -> Num:
     for side in (a, b):
         if isinstance(side, Text) or (isinstance(side, Host) and _defines_equality(side)):
             raise Refusal(f"cannot compare {describe(side)}", "Compare numbers, vectors, constant strings or dtypes.")
-    if any(isinstance(side, Num | Stored | Host | tuple | list) for side in (a, b)):
+    if isinstance(a, Growing) or isinstance(b, Growing):
+        raise Refusal("cannot compare a list that grows in a loop", "Test its len(), or compare np.array(...) of it.")
+    if any(isinstance(side, Num | Complex | Stored | Host | tuple | list) for side in (a, b)):
         return FALSE
     return literal(bool(a == b))
 
@@ -181,6 +198,10 @@ def _contains(container: Any, item: Any) -> Num:
             raise Refusal(f"cannot look for {describe(item)} in a sequence", "Compare it with `is`, or use a string.")
         case str():
             return literal(isinstance(item, str) and item in container)
+        case Growing() | View() | FieldRef(is_array=True) if isinstance(item, Num) and shapes.is_large(
+            items := growing.as_view(container)
+        ):
+            return _holds(emitter().inline(statistics.contains, items, item))
         case FieldRef():
             raise Refusal("`in` on a field is ambiguous", "Compare the coordinate with its shape, or loop over it.")
     return reduce(arithmetic.bitwise_or, (_holds(_equal(item, other)) for other in values_of(container)), FALSE)

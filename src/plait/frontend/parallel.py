@@ -3,19 +3,32 @@
 import ast
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from plait import ops
-from plait.frontend import aliasing, liveness, merging, ranges, reductions, settling
+from plait.frontend import aliasing, homes, liveness, merging, ranges, reductions, settling
 from plait.frontend.assignment import assign
-from plait.frontend.diagnostics import Refusal, counted
+from plait.frontend.diagnostics import Refusal, Restart, counted
 from plait.frontend.emitter import emitter
 from plait.frontend.fieldref import FieldRef
 from plait.frontend.frame import NORMALLY, Frame
 from plait.frontend.merging import Slot
-from plait.frontend.values import UNASSIGNED, Grid, Lineage, Num, Perhaps, Range, Reduction, Share, Unusable
+from plait.frontend.values import (
+    UNASSIGNED,
+    Complex,
+    Grid,
+    Lineage,
+    Num,
+    Perhaps,
+    Range,
+    Reduction,
+    Share,
+    Unusable,
+    together,
+)
 from plait.ir import Region, Type, Value
 
 _PRIVATE = Unusable(
@@ -41,9 +54,9 @@ def parallel_loop(frame: Frame, node: ast.For, source: FieldRef | Grid, counters
     }
     private = [name for name in rebound if name not in shared]
     reduced = {
-        name: value if isinstance(value, Share) else Share(Reduction(name), value)
+        name: value if isinstance(value, Share) else Share(Reduction(name, value), value)
         for name, value in shared.items()
-        if isinstance(value, Num | Share)
+        if isinstance(value, Num | Complex | Share)
     }
     arrays = {name: value for name, value in shared.items() if isinstance(value, Num) and value.is_array}
     in_place = {name: array for name, array in arrays.items() if name not in liveness.rebound(node.body)}
@@ -61,7 +74,10 @@ def parallel_loop(frame: Frame, node: ast.For, source: FieldRef | Grid, counters
     while True:
         emitter().inlined = inlined.copy()  # only the last pass is kept
         reducers = {name: share.reduction.reducer for name, share in reduced.items()}
-        starts = {name: Share(reduced[name].reduction, _identity(reducers[name], forms[name])) for name in reduced}
+        starts = {
+            name: Share(reduced[name].reduction, merging.transform(forms[name], partial(_identity, reducers[name])))
+            for name in reduced
+        }
         frame.names = inside | dict.fromkeys(private, UNASSIGNED) | starts
         region = _iteration(frame, node, box, len(axes), counters)
         emitter().site = site
@@ -70,35 +86,41 @@ def parallel_loop(frame: Frame, node: ast.For, source: FieldRef | Grid, counters
         if untouched := [name for name in reduced if frame.names[name] is starts[name]]:
             reduced = {name: share for name, share in reduced.items() if name not in untouched}
         settled = {name: reductions.joined(name, forms[name], frame.names[name]) for name in reduced}
-        if all(settled[name] == forms[name] for name in reduced):
+        if all(merging.leaves(settled[name]) == merging.leaves(forms[name]) for name in reduced):
             settled = {name: reductions.counting(reduced[name], form) for name, form in settled.items()}
-        if all((settled[name], reduced[name].reduction.reducer) == (forms[name], reducers[name]) for name in reduced):
+        is_settled = all(merging.leaves(settled[name]) == merging.leaves(forms[name]) for name in reduced)
+        if is_settled and all(reduced[name].reduction.reducer == reducers[name] for name in reduced):
             break
         forms = settled
-    recalled.update({name: (replace(forms[name], memory=None), reducers[name]) for name in reduced})
+    recalled.update(
+        {name: (merging.transform(forms[name], partial(replace, memory=None)), reducers[name]) for name in reduced}
+    )
     if isinstance(source, FieldRef) and (reduced or emitter().parallel_loops):
         source.require_whole("a reduction over it" if reduced else "an inner loop over it")
 
     with emitter().inside(region):
-        region.results = emitter().values(
-            [merging.flatten(forms[name], frame.names[name].value)[0] for name in reduced]
-        )
-    primitives = [reductions.primitive(reducers[name], forms[name].element) for name in reduced]
-    exact = [forms[name].element.is_exact and reducers[name] in ("add", "mul") for name in reduced]
+        shares = merging.flatten([*map(forms.get, reduced)], [frame.names[name].value for name in reduced])
+        region.results = emitter().values(shares)
+    slots = [(name, slot) for name in reduced for slot in merging.slots(forms[name])]
+    primitives = [reductions.primitive(reducers[name], slot.element) for name, slot in slots]
+    exact = [slot.element.is_exact and reducers[name] in ("add", "mul") for name, slot in slots]
     trees = emitter().emit(
         "parallel",
         [start for start, _ in bounds] + [stop for _, stop in bounds],
-        [forms[name].type for name in reduced],
+        [slot.type for _, slot in slots],
         [region],
-        field=source.param if isinstance(source, FieldRef) and axes else None,
+        field=source.buffer if isinstance(source, FieldRef) and source.example and axes else None,
         reducers=tuple(primitive.name for primitive in primitives),
         exact=tuple(slot for slot, is_exact in enumerate(exact) if is_exact),
     )
     frame.names, frame.ends = entry | dict.fromkeys(private, _PRIVATE), NORMALLY
-    for (name, share), primitive, tree, is_exact in zip(reduced.items(), primitives, trees, exact, strict=True):
-        operands = [*merging.flatten(forms[name], share.value), tree]
-        data = emitter().exactly(primitive, operands, tree.dtype, None) if is_exact else primitive(*operands)
-        total = Num.of(data, forms[name].element)
+    firsts = merging.flatten([*map(forms.get, reduced)], [share.value for share in reduced.values()])
+    totals = (
+        emitter().exactly(primitive, [first, tree], tree.dtype, None) if is_exact else primitive(first, tree)
+        for primitive, first, tree, is_exact in zip(primitives, firsts, trees, exact, strict=True)
+    )
+    for name, share in reduced.items():
+        total = merging.transform(forms[name], lambda slot: Num.of(next(totals), slot.element))
         if isinstance(start := entry[name], Share):
             frame.names[name] = Share(share.reduction, total)
         else:
@@ -144,6 +166,9 @@ def _check_target(frame: Frame, node: ast.For, rank: int) -> None:
 def _check_unchanged(frame: Frame, shared: dict[str, Any]) -> None:
     for name, value in sorted(shared.items()):
         if frame.names[name] is not value:
+            homes.move(*(leaf.place for leaf in merging.leaves(value) if isinstance(leaf, Num) and leaf.is_array))
+            if isinstance(value, FieldRef) and (pins := together(*(extent.depends for extent in value.extents))):
+                raise Restart(pins)  # with its shape compiled in, it may be a vector that the loop reduces
             what = "an argument" if name in frame.lent else f"`{name}`"
             raise Refusal(
                 f"this parallel loop changes {what}, which all its iterations share",

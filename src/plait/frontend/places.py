@@ -5,22 +5,27 @@ Integers, slices, `None` and `...` give a view. Lists of positions and masks giv
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 from plait import ops
 from plait._lightclass import lightclass
-from plait.frontend import lanes, limits, slices
+from plait.algorithms import arranging, masks
+from plait.frontend import arrays, lanes, limits, shapes, slices
 from plait.frontend.conversion import (
     as_index,
+    as_num,
     broadcast_shape,
     every,
 )
 from plait.frontend.diagnostics import Refusal, counted
 from plait.frontend.emitter import emitter
 from plait.frontend.fieldref import FieldRef
-from plait.frontend.values import Num, Range
+from plait.frontend.growing import as_view
+from plait.frontend.selections import Gathered, Masked, check_mask
+from plait.frontend.values import Growing, Num, Range
 from plait.frontend.views import ONE, Axis, Stored, View, index_of, loaded
 from plait.ops import Shape, Vector
 
@@ -38,7 +43,7 @@ class Picked:
 class Place:
     """What a subscript names, before it is known whether that is read, written, kept or subscripted again."""
 
-    target: View | Picked
+    target: View | Picked | Gathered | Masked
     ends: tuple[tuple[Vector, Vector], ...] = ()
     """Positions that must lie below these extents. An access to all the elements checks that by itself."""
 
@@ -52,16 +57,23 @@ class Place:
 
     def elements(self) -> tuple[list[Vector], Shape]:
         """A coordinate for each axis of the buffer, all of which broadcast to the shape."""
+        assert isinstance(self.target, View | Picked)
         return self.target.elements() if isinstance(self.target, View) else (self.target.index, self.target.shape)
 
-    def value(self) -> Num | View:
+    def value(self) -> Any:
         view = self.target
+        if isinstance(view, Gathered | Masked):
+            return view.read()
         if isinstance(view, Picked) or view.is_element:
             value = loaded(self.field, *self.elements())
-            is_cell = value.shape and isinstance(view, View)
+            is_cell = isinstance(value, Num) and value.shape and isinstance(view, View)
             return replace(value, memory=replace(value.place, is_cell=True)) if is_cell else value
-        if view.fits_registers:
-            return view.with_snapshot()
+        return view.with_snapshot() if view.fits_registers else self.checked()
+
+    def checked(self) -> View:
+        """The view, of which it is then known that it lies inside its array."""
+        view = self.target
+        assert isinstance(view, View)
         field, sources = self.field, [axis.source for axis in view.axes]
         field.require_whole("using a whole axis of it", [axis.source or 0 for axis in view.axes if not axis.extent])
         self._check_ends()
@@ -84,13 +96,15 @@ class Place:
 def place(array: Stored, key: Any) -> Place:
     view, by_coordinate = View.of(array), isinstance(array, FieldRef) and not array.is_array
     parts = key if isinstance(key, tuple) else (key,)
+    if any(map(_is_mask, parts)) and (shapes.is_large(view) or not all(map(_is_constant, filter(_is_mask, parts)))):
+        return _masked(array, parts)
     if any(map(_is_mask, parts)):
         index, shape = view.elements()
         index = [lanes.read(Num(ops.broadcast(axis, shape)), key).data for axis in index]
         return Place(Picked(view.field, index, index[0].shape))
     entries = _entries(array, parts, by_coordinate=by_coordinate)
     corner, axes, ends = list(view.corner), list[Axis](), list[tuple[Vector, Vector]]()
-    picks: dict[int, Vector] = {}
+    picks: dict[int, tuple[int, Any]] = {}
     numbers = iter(range(view.ndim))
     for entry in _padded(array, entries):
         if entry is None:
@@ -98,9 +112,9 @@ def place(array: Stored, key: Any) -> Place:
             continue
         number = next(numbers)
         axis = view.axes[number]
-        if isinstance(entry, Num) and entry.shape:
-            picks[len(axes)] = _picked(view, number, entry.data)
-        if _is_whole(entry) or (isinstance(entry, Num) and entry.shape):
+        if is_pick := isinstance(entry, Stored) or (isinstance(entry, Num) and bool(entry.shape)):
+            picks[len(axes)] = number, entry
+        if is_pick or _is_whole(entry):
             axes.append(axis)
             continue
         is_coordinate = by_coordinate and (number < view.field.ndim or isinstance(entry, Num))
@@ -116,13 +130,12 @@ def place(array: Stored, key: Any) -> Place:
             start = position if is_absolute else ops.add(corner[axis.source].data, ops.mul(position, axis.step.data))
             corner[axis.source] = index_of(start)
     result = Place(view.with_axes(axes, corner), tuple(ends))
-    return _gathered(result, picks, entries) if picks else result
+    return _gathered(result, {axis: entry for axis, (_, entry) in picks.items()}, entries) if picks else result
 
 
 def item(view: View, position: Num) -> Num | View:
     """The element or row at a position that is known to be inside."""
-    corner = view.coordinates([position.data, *[np.int64(0)] * (view.ndim - 1)])
-    row = view.with_axes(view.axes[1:], [index_of(start) for start in corner])
+    row = view.row(position.data)
     return row.read() if row.is_element else row.with_snapshot() if row.fits_registers else row
 
 
@@ -153,6 +166,29 @@ def _is_mask(part: Any) -> bool:
     return isinstance(part, Num) and part.element.is_bool and bool(part.shape)
 
 
+def _is_constant(mask: Any) -> bool:
+    return (
+        all(map(_is_constant, mask)) if isinstance(mask, list) else isinstance(mask, Num) and mask.depends is not None
+    )
+
+
+def _masked(array: Stored, parts: Sequence[Any]) -> Place:
+    """A mask that does not stand alone for all axes means the positions at which it holds."""
+    view, entries = View.of(array), list[Any]()
+    parts = [as_num(part) if isinstance(part, list) and _is_mask(part) else part for part in parts]
+    counts = [len(shapes.shape_of(part)) if _is_mask(part) else _taken([part]) for part in parts]
+    counts = [view.ndim - sum(counts) if part is Ellipsis else count for part, count in zip(parts, counts, strict=True)]
+    for part, first in zip(parts, accumulate(counts, initial=0), strict=False):
+        if not _is_mask(part):
+            entries.append(part)
+            continue
+        check_mask(view, first, part)
+        if counts == [view.ndim]:
+            return Place(Masked(view, part))
+        entries += emitter().inline(masks.nonzero, arrays.in_memory(part))
+    return place(view, tuple(entries))
+
+
 def _taken(entries: Sequence[Any]) -> int:
     return sum(entry is not None and entry is not Ellipsis for entry in entries)
 
@@ -168,6 +204,11 @@ def _entries(array: Stored, parts: Sequence[Any], *, by_coordinate: bool) -> lis
     for part in parts:
         if isinstance(part, tuple | slice) or part is None or part is Ellipsis:
             entries += spliced(part)
+            continue
+        if isinstance(part, Range | Growing):
+            part = as_view(part) if isinstance(part, Growing) else emitter().inline(arranging.positions_of, part)
+        if isinstance(part, Stored) and shapes.is_large(part):
+            entries.append(part)
             continue
         if not (index := as_index(part)).shape:
             entries.append(index)
@@ -212,14 +253,22 @@ def _picked(view: View, number: int, picks: Vector) -> Vector:
     return positions
 
 
-def _gathered(whole: Place, picks: dict[int, Vector], entries: Sequence[Any]) -> Place:
+def _gathered(whole: Place, given: dict[int, Any], entries: Sequence[Any]) -> Place:
     """The picks broadcast together. Their axes stand where they did if no slice parts them, and otherwise first."""
     view = whole.target
     assert isinstance(view, View)
-    kept = [number for number in range(view.ndim) if number not in picks]
+    kept = [number for number in range(view.ndim) if number not in given]
+    advanced = [k for k, entry in enumerate(entries) if isinstance(entry, Num | Stored)]
+    before = min(given) if advanced[-1] - advanced[0] < len(advanced) else 0
+    rest, counts = view.with_axes([view.axes[number] for number in kept]), shapes.likely_size(*given.values())
+    if (
+        shapes.is_large(rest)
+        or any(map(shapes.is_large, given.values()))
+        or counts * shapes.likely_size(rest) > limits.VECTOR_ELEMENTS
+    ):
+        return Place(Gathered(whole.checked(), given, before))
+    picks = {number: _picked(view, number, entry.data) for number, entry in given.items()}
     extents, picked = view.fixed_shape(kept), broadcast_shape(*(positions.shape for positions in picks.values()))
-    advanced = [k for k, entry in enumerate(entries) if isinstance(entry, Num)]
-    before = min(picks) if advanced[-1] - advanced[0] < len(advanced) else 0
     shape = (*extents[:before], *picked, *extents[before:])
     limits.check_size(shape)
     grids = np.indices(shape, np.int64, sparse=True)

@@ -9,14 +9,14 @@ from plait.frontend import merging
 from plait.frontend.conversion import as_num, describe
 from plait.frontend.diagnostics import Refusal
 from plait.frontend.emitter import emitter
-from plait.frontend.values import Closed, Host, Num, Text
+from plait.frontend.values import Closed, Complex, Growing, Host, Num, Text, rebuilt
 from plait.frontend.views import Stored
 from plait.ops import INT64, Vector
 
 
 def text(compose: Callable[..., str], *parts: Any) -> str | Text:
     """The string `compose(*parts)`, made at once if the parts are constants."""
-    loaded = merging.transform(parts, lambda leaf: as_num(leaf) if isinstance(leaf, Stored) else leaf)
+    loaded = _printable(parts)
     result = Text(compose, loaded)
     numbers, render = deferred(result)
     is_constant = all(number.is_constant for number in numbers)
@@ -25,6 +25,16 @@ def text(compose: Callable[..., str], *parts: Any) -> str | Text:
     except (ValueError, TypeError, LookupError, AttributeError) as error:
         raise Refusal(f"cannot format this: {error}") from None
     return sample if is_constant else result
+
+
+def _printable(value: Any) -> Any:
+    if isinstance(value, Complex):
+        return Text(complex if value.real.weak else lambda *parts: value.dtype.type(complex(*parts)), tuple(value))  # type: ignore[arg-type]
+    if isinstance(value, tuple | list):
+        return rebuilt(value, [_printable(item) for item in value])
+    if isinstance(value, Growing):
+        raise Refusal(f"cannot print {describe(value)}", "Print its items.")
+    return as_num(value) if isinstance(value, Stored) else value
 
 
 def deferred(string: str | Text) -> tuple[list[Num], Callable[..., str]]:
@@ -71,6 +81,6 @@ def print_values(*values: Any, sep: Any = " ", end: Any = "\n", flush: Any = Fal
     emitter().emit("print", [number.data for number in numbers], render=render)
 
 
-def fail_unless(condition: Num, message: Any) -> None:
+def fail_unless(condition: Num, message: Any, kind: type[Exception] = AssertionError) -> None:
     numbers, render = deferred(text(str, message))
-    emitter().check(condition.data, lambda *values: AssertionError(render(*values)), *(n.data for n in numbers))
+    emitter().check(condition.data, lambda *values: kind(render(*values)), *(n.data for n in numbers))

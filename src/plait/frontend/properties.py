@@ -71,7 +71,7 @@ def is_computed(value: Any, arrays: Sequence[Any]) -> bool:
 def check_snapshots(inputs: Inputs) -> None:
     for name, site, arrays, written in inputs.snapshots:
         for field in inputs.fields.values():
-            if field.param in written and any(_share_memory(field.example, array) for array in arrays):
+            if field.buffer in written and any(_share_memory(field.example, array) for array in arrays):
                 raise Refusal(
                     f"the property `{name}` may read `{field.name}`, which this kernel writes, and cannot be compiled",
                     "Read it before the call and pass its value in, or write its getter in the language of kernels.",

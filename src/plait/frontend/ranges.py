@@ -136,7 +136,7 @@ def items_of(value: Any) -> list[Any]:
             return [literal(item) for item in constant_range(value)]
         case str() | dict():
             return list(value)
-        case FieldRef() if not value.param.type.sparse:
+        case FieldRef() if not value.buffer.type.sparse:
             value.require_whole("iterating over it")
             return items_of(box_of(value))
         case Grid():

@@ -6,11 +6,12 @@ from typing import Any, NoReturn
 
 from plait import ops
 from plait.frontend import arithmetic, merging
-from plait.frontend.conversion import to_element, unrounded
+from plait.frontend.conversion import as_num, describe, to_element, unrounded
 from plait.frontend.diagnostics import Refusal
 from plait.frontend.merging import Mismatch, Slot
 from plait.frontend.promotion import Element
-from plait.frontend.values import Num, Share
+from plait.frontend.values import Complex, Num, Share
+from plait.frontend.views import Stored
 
 
 def _skipping_nan(extreme: arithmetic.Operator, python: arithmetic.Operator, identity: float) -> arithmetic.Operator:
@@ -56,7 +57,14 @@ def contribute(share: Share, operator: arithmetic.Operator, update: Callable[[Nu
             "Use one variable for each operator, and combine them after the loop.",
         )
     reduction.reducer = reducer
-    return Share(reduction, update(share.value))
+    value: Any = update(share.value)
+    value = as_num(value) if isinstance(value, Stored) else value
+    if not isinstance(value, Num) and not (isinstance(value, Complex) and reducer == "add"):
+        raise Refusal(
+            f"a parallel loop cannot reduce `{reduction.name}` to {describe(value)}",
+            "Start it from np.zeros(shape), or loop over range(...).",
+        )
+    return Share(reduction, value)
 
 
 def refuse_assignment(share: Share) -> NoReturn:

@@ -41,9 +41,9 @@ def _signature(leaf: Any) -> Any:
             data = leaf.is_constant and leaf.data.tobytes()
             return leaf.element, leaf.shape, leaf.depends, leaf.coord, leaf.signed, leaf.lineage, data
         case FieldRef():
-            return leaf.param.position
+            return leaf.key, *map(_signature, leaf.extents)
         case View():
-            return leaf.structure, *map(_signature, leaf.parts)
+            return _signature(leaf.field), leaf.structure[1:], *map(_signature, leaf.parts)
         case Host():
             return leaf.path
     return type(leaf), leaf

@@ -4,13 +4,14 @@ import ast
 from collections.abc import Sequence
 from functools import partial
 
-from plait.frontend import aliasing, liveness, loops, printing, reductions, walks
+from plait.frontend import aliasing, growing, homes, liveness, loops, printing, reductions, walks
 from plait.frontend.arithmetic import Operator
 from plait.frontend.assignment import assign, change, check_owned
 from plait.frontend.branching import branch, choose, unless_left
 from plait.frontend.builtins import EXTREMES
+from plait.frontend.conversion import describe
 from plait.frontend.decisions import resolved
-from plait.frontend.diagnostics import Refusal
+from plait.frontend.diagnostics import Refusal, traced
 from plait.frontend.emitter import emitter
 from plait.frontend.expressions import closure, condition, evaluate
 from plait.frontend.fieldref import FieldRef
@@ -20,7 +21,7 @@ from plait.frontend.parallel import parallel_loop
 from plait.frontend.ranges import items_of
 from plait.frontend.unpacking import values_of
 from plait.frontend.unsupported import refuse
-from plait.frontend.values import FALSE, Grid, Num, Range, Share
+from plait.frontend.values import FALSE, Grid, Growing, Host, Num, Range, Share
 from plait.ops import kind
 
 
@@ -60,6 +61,9 @@ def _execute(frame: Frame, node: ast.stmt) -> None:
             pass
         case ast.Assign():
             value = evaluate(frame, node.value)
+            if any(isinstance(target, ast.Name | ast.Tuple | ast.List) for target in node.targets):
+                frame.at(node.value)
+                value = homes.named(value)
             if isinstance(node.value, ast.Name) and isinstance(value, Num) and isinstance(node.targets[0], ast.Name):
                 value = aliasing.spelled(value, frame.spelling(node.value))
             for target in node.targets:
@@ -70,7 +74,7 @@ def _execute(frame: Frame, node: ast.stmt) -> None:
         case ast.AnnAssign(value=ast.expr() as source):
             value = evaluate(frame, source)
             frame.at(source)
-            assign(frame, node.target, value)
+            assign(frame, node.target, homes.named(value))
         case ast.AugAssign():
             frame.at(node)
             change(frame, node.target, BINARY[type(node.op)], partial(evaluate, frame, node.value))
@@ -94,6 +98,8 @@ def _execute(frame: Frame, node: ast.stmt) -> None:
             frame.leave(End.CONTINUE)
         case ast.Assert():
             _assert(frame, node)
+        case ast.Raise(exc=ast.expr() as exception, cause=None):
+            _raise(frame, exception)
         case ast.FunctionDef(decorator_list=[]):
             frame.names[node.name] = closure(frame, node)
         case ast.Pass() | ast.AnnAssign():
@@ -113,6 +119,8 @@ def _check_kept(frame: Frame, node: ast.stmt, target: ast.expr) -> None:
 def _for(frame: Frame, node: ast.For) -> None:
     source = evaluate(frame, node.iter)
     frame.at(node.iter)
+    if isinstance(source, Growing) and any(name in liveness.written(node.body) for name in liveness.sources(node)):
+        raise Refusal("this loop changes the list that it goes through", "Loop over range(len(...)), or with `while`.")
     if isinstance(source, FieldRef) and source.is_array and source.ndim:
         _over_array(frame, node, source)
     elif isinstance(source, FieldRef | Grid):
@@ -132,7 +140,7 @@ def _over_array(frame: Frame, node: ast.For, array: FieldRef) -> None:
         owners = liveness.indexed_by_target(node)
         return ast.unparse(node.iter) in owners or (bool(owners) and holds_floats)
 
-    with emitter().array_loops.watching(frame.here, array.param, array.name, looks_indexed) as loop:
+    with emitter().array_loops.watching(frame.here, array.buffer, array.key, array.name, looks_indexed) as loop:
         if loop.by_value:
             loops.over_walk(frame, node, walks.walk(array), loop.counters)
         else:
@@ -163,6 +171,20 @@ def _assert(frame: Frame, node: ast.Assert) -> None:
     # What follows is never reached. An inlined function still needs a result, unless it says `assert False`.
     if test.is_constant and not test.data and (frame.caller is None or isinstance(node.test, ast.Constant)):
         frame.ends = frozenset()
+
+
+def _raise(frame: Frame, node: ast.expr) -> None:
+    is_call = isinstance(node, ast.Call) and not node.keywords
+    kind = evaluate(frame, node.func if isinstance(node, ast.Call) and is_call else node)
+    arguments = [evaluate(frame, argument) for argument in node.args] if isinstance(node, ast.Call) and is_call else []
+    frame.at(node)
+    kind = kind.object if isinstance(kind, Host) else kind
+    if not (isinstance(kind, type) and issubclass(kind, Exception)):
+        raise Refusal(f"cannot raise {describe(kind)}", 'Name a class of exceptions, as in `raise ValueError("text")`.')
+    traced(kind, "a message")
+    message = printing.text(lambda *parts: str(parts[0] if len(parts) == 1 else parts or ""), *arguments)
+    printing.fail_unless(FALSE, message, kind)
+    frame.ends, frame.raised = frozenset(), (kind, message)
 
 
 def _reduces(frame: Frame, target: ast.expr, value: ast.expr) -> bool:
@@ -235,5 +257,12 @@ def _grows_list(frame: Frame, call: ast.Call) -> bool:
                 frame.at(call)
                 check_owned(frame, name, frame.names[name])
                 frame.names[name] = frame.names[name] + ([value] if method == "append" else values_of(value))
+                return True
+            if method in liveness.LIST_MUTATORS and isinstance(frame.names.get(name), Growing):
+                value = evaluate(frame, argument)
+                frame.at(call)
+                check_owned(frame, name, frame.names[name])
+                for item in [value] if method == "append" else values_of(value):
+                    frame.names[name] = growing.appended(frame.names[name], item)
                 return True
     return False

@@ -4,15 +4,21 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from plait.frontend import lanes, merging
+import numpy as np
+
+from plait import ops
+from plait.algorithms import arranging
+from plait.analysis.cost import MOST_UNROLLED
+from plait.frontend import growing, homes, lanes, limits, merging, shapes
+from plait.frontend.branching import choose
 from plait.frontend.conversion import as_num, as_scalar_index, constant, constant_slice, describe, is_numeric, lifted
 from plait.frontend.decisions import blame, resolved
 from plait.frontend.diagnostics import Refusal, Restart, counted, traced
-from plait.frontend.emitter import emitter
+from plait.frontend.emitter import emitter, known
 from plait.frontend.fieldref import FieldRef
 from plait.frontend.inputs import Inputs
 from plait.frontend.places import Place, place
-from plait.frontend.values import Host, Memory, Num, Range, rebuilt
+from plait.frontend.values import Complex, Growing, Host, Lineage, Memory, Num, Range, literal, rebuilt
 from plait.frontend.views import Stored, View
 from plait.layout import Layout
 
@@ -28,6 +34,19 @@ def subscript(inputs: Inputs, owner: Any, key: Any) -> Any:
             return owner.subscript(key)
         case Place():
             return subscript(inputs, owner.value(), key)
+        case Num() if needs_memory(owner, key, limits.SHORT_TABLE + 1):
+            return place(homes.in_memory(owner), key)
+        case Growing() if isinstance(key, slice):
+            return growing.copy_of(owner, place(growing.as_view(owner), key).checked())
+        case Growing():
+            return growing.item(owner, key)
+        case _ if owner is np.mgrid or owner is np.ogrid:
+            return emitter().inline(
+                arranging.grids,
+                key if isinstance(key, tuple) else (key,),
+                literal(isinstance(key, tuple)),
+                literal(owner is np.ogrid),
+            )
         case Num():
             note_index(key)
             return lanes.read(owner, key)
@@ -41,6 +60,36 @@ def subscript(inputs: Inputs, owner: Any, key: Any) -> Any:
             except (IndexError, TypeError, ValueError) as error:
                 raise Refusal(str(error)) from None
     raise Refusal(f"cannot index {describe(owner)}", "Index a field, a vector or a tuple.")
+
+
+def needs_memory(vector: Num, key: Any, long: int, *, is_write: bool = False) -> bool:
+    """Whether a vector cannot be subscripted in registers, or only slowly since an axis is so `long`."""
+    if not (vector.is_array and emitter().has_heap):
+        return False
+    entries = key if isinstance(key, tuple) else (key,)
+    for extent, entry in zip(vector.shape, entries, strict=False):
+        if isinstance(entry, slice):
+            if any(isinstance(part, Num) and part.depends is None for part in (entry.start, entry.stop, entry.step)):
+                return True
+        elif isinstance(entry, Growing) or shapes.is_large(entry):
+            return True
+        elif isinstance(entry, Stored) or (isinstance(entry, Num) and entry.shape and entry.depends is None):
+            is_mask, is_cell = entry.dtype == ops.BOOL, isinstance(entry, Num) and entry.lineage is not Lineage.OTHER
+            if (
+                not (is_mask and is_write and isinstance(entry, Num))
+                if is_mask
+                else not is_cell and (is_write or len(entries) > 1 or extent >= long)
+            ):
+                return True
+        elif isinstance(entry, Num) and extent >= long and known(entry.data) is None and not _is_short_counter(entry):
+            return bool(homes.pins_for(vector.place))
+    return False
+
+
+def _is_short_counter(index: Num) -> bool:
+    """Whether this counts a loop that the passes may unroll."""
+    ends = [known(end) for end in emitter().spans.get(index.data, ())]
+    return len(ends) == 2 and ends[0] is not None and ends[1] is not None and abs(ends[1] - ends[0]) <= MOST_UNROLLED
 
 
 def note_index(key: Any, *, is_array: bool = True) -> None:
@@ -86,6 +135,8 @@ def _item(inputs: Inputs, items: tuple[Any, ...] | list[Any], key: Any) -> Any:
     arrays = any(isinstance(leaf, Stored) for leaf in merging.leaves(items))
     if arrays:
         emitter().insist_on_constant(index.data)
+    if any(isinstance(leaf, Complex) or shapes.is_large(leaf) for leaf in merging.leaves(items)) and not blame(index):
+        return _by_branches(items, lanes.position(index, literal(len(items)), of="sequence"))
     try:
         if is_numeric(items) and not (arrays and index.depends):
             chosen = replace(lanes.read(as_num(items), index), chosen=arrays)
@@ -98,6 +149,14 @@ def _item(inputs: Inputs, items: tuple[Any, ...] | list[Any], key: Any) -> Any:
     raise Refusal(
         "a run-time index can choose only among numbers or vectors of one shape",
         "Loop over the tuple itself, or over enumerate(...) of it, which is unrolled.",
+    )
+
+
+def _by_branches(items: Sequence[Any], position: Num, first: int = 0) -> Any:
+    if first == len(items) - 1:
+        return items[first]
+    return choose(
+        Num(ops.eq(position.data, first)), lambda: items[first], lambda: _by_branches(items, position, first + 1)
     )
 
 

@@ -1,28 +1,30 @@
 """Translate one call of a kernel: from its function and arguments to IR, and the guards under which that is right."""
 
 import types
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from plait.errors import CompileError
-from plait.frontend import calls, merging, statements
+from plait._language import const_parameters
+from plait.analysis.aliasing import Aliases
+from plait.frontend import calls, merging, returning, statements
 from plait.frontend.array_loops import Reread
-from plait.frontend.conversion import as_num, describe, is_numeric
 from plait.frontend.diagnostics import Refusal, Restart
 from plait.frontend.emitter import Emitter
 from plait.frontend.frame import Context
 from plait.frontend.guards import ARGUMENTS, FUNCTION, Decision, Guard, Path
 from plait.frontend.inputs import History, Inputs
-from plait.frontend.language import const_parameters
 from plait.frontend.overflow import Overflows, check_overflows
 from plait.frontend.properties import check_snapshots
-from plait.frontend.values import Host, rebuilt
-from plait.ir import Fault, Function, Region, Site, report
-from plait.ir.operations import Access
+from plait.frontend.values import Host
+from plait.frontend.views import BY_REFERENCE
+from plait.ir import Fault, FieldParam, Function, Region, Site, report
+from plait.ir.operations import Atomic, Parallel, Scatter, Store
 from plait.ops import Vector
-from plait.races import Overlaps, Race, classify_accesses
+from plait.races import Overlaps, Race, are_disjoint, classify_accesses
 from plait.storage import Field
 
 Operands: TypeAlias = tuple[Sequence[Field], Sequence[Any]]
@@ -41,27 +43,35 @@ class Translation(NamedTuple):
     """For the position of each field that it writes, the name and place of the first write."""
     overlaps: Overlaps
     returned: Any
-    """What the kernel returns: None, the position of one of the function's results, or a tuple of such."""
+    """What the kernel returns: None, a `Result`, or a tuple or a list of such."""
+    sources: tuple[Path, ...]
+    """Where the object is found that each field was made of."""
 
-    def package(self, results: Sequence[Vector]) -> Any:
-        return merging.transform(self.returned, lambda k: None if k is None else np.array(results[k])[()])
+    def package(self, results: Sequence[Vector], sources: Callable[[], Sequence[Any]]) -> Any:
+        return merging.transform(self.returned, lambda result: result and result.of(results, sources))
 
 
 def translate(
-    function: types.FunctionType, arguments: Sequence[Any], history: History, fastmath: bool
+    function: types.FunctionType,
+    arguments: Sequence[Any],
+    history: History,
+    fastmath: bool,
+    registers: Callable[[], tuple[int, int]],
 ) -> tuple[Translation, Operands]:
     """`arguments` has one item for each parameter. Also gives this call's operands. Raises `Fault`."""
     pins = history.constants
     first_error: Fault | None = None
     while True:
-        emitter, inputs = Emitter(pins, fastmath=fastmath), Inputs(history)
+        emitter, inputs = Emitter(pins, registers, fastmath=fastmath), Inputs(history)
+        context = Context(inputs, statements.run, function)
+        emitter.inline = partial(calls.call_algorithm, context)
         try:
             with emitter.active(), np.errstate(all="ignore"):
-                translation = _translate(Context(inputs, statements.run, function), emitter, arguments)
+                translation = _translate(context, emitter, arguments)
             if history.folds and not all(path.is_argument for path in inputs.numbers):
                 history.folds = False  # one has changed, so the others are likely to
                 continue
-            operands = [field.example for field in inputs.fields.values()], inputs.examples
+            operands = inputs.examples_of_fields, inputs.examples
             classify_accesses(translation.function, *operands, inputs.aliased)
             return translation, operands
         except Restart as restart:
@@ -82,10 +92,12 @@ def translate(
         except RecursionError:
             hint = "Split it into several statements, or replace a long chain of branches by a loop."
             raise _fault(Refusal("this is nested too deeply to compile", hint), emitter) from None
+        finally:
+            del emitter.inline  # the IR refers to the emitter, and must not keep this call's arrays alive
 
 
 def _fault(refusal: Refusal, emitter: Emitter) -> Fault:
-    return Fault(CompileError(report(refusal.message, refusal.site or emitter.site, refusal.hint)), None)
+    return Fault(refusal.error(report(refusal.message, refusal.site or emitter.site, refusal.hint)), None)
 
 
 def _translate(context: Context, emitter: Emitter, arguments: Sequence[Any]) -> Translation:
@@ -101,7 +113,7 @@ def _translate(context: Context, emitter: Emitter, arguments: Sequence[Any]) -> 
             names[parameter.arg] = value
         results: list[Vector] = []
         try:
-            returned = _returned(calls.inline(context, function, found, host, names, None), results)
+            returned = returning.described(calls.inline(context, function, found, host, names, None), results)
         except Refusal:
             emitter.array_loops.reconsider(is_whole=False)
             raise
@@ -109,13 +121,19 @@ def _translate(context: Context, emitter: Emitter, arguments: Sequence[Any]) -> 
         values = emitter.values(results)
     region = Region(tuple(inputs.numbers.values()), inputs.prologue.ops + body.ops, values)
     inputs.history.keep_constant(check_overflows(region, inputs.largest))
-    fields = tuple(field.param for field in inputs.fields.values())
-    writes: dict[int, tuple[str, Site | None]] = {}
-    for op in region.walk():
-        if isinstance(op, Access) and op.writes:
-            writes.setdefault(fields.index(op.buffer), (op.label, op.site))
     check_snapshots(inputs)
-    compiled = Function(found.name, fields, region, emitter.fastmath)
+    compiled = Function(found.name, inputs.parameters, region, emitter.fastmath)
+    writes, aliases = dict[int, tuple[str, Site | None]](), Aliases(compiled)
+    for op in region.find(Store, Scatter, Atomic):
+        for origin in aliases.origins(op.buffer):
+            if isinstance(origin, FieldParam):
+                writes.setdefault(origin.position, (op.label if origin is op.buffer else origin.name, op.site))
+    minds_overlap = bool(emitter.copied) or any(loop.is_statement for loop in region.find(Parallel))
+    minded = set(writes) if minds_overlap and len(inputs.fields) > 1 else set()
+    if minded and are_disjoint(inputs.examples_of_fields, minded):
+        compiled = replace(compiled, is_disjoint=True)
+    elif minded and emitter.copied and emitter.has_heap and BY_REFERENCE not in emitter.pins:
+        raise Restart([BY_REFERENCE])
     return Translation(
         compiled,
         inputs.all_guards(),
@@ -123,19 +141,7 @@ def _translate(context: Context, emitter: Emitter, arguments: Sequence[Any]) -> 
         tuple(inputs.fields),
         tuple(inputs.numbers),
         writes,
-        Overlaps(compiled),
+        Overlaps(compiled, minded),
         returned,
+        tuple(inputs.sources),
     )
-
-
-def _returned(value: Any, results: list[Vector]) -> Any:
-    if value is None:
-        return None
-    if isinstance(value, tuple):
-        return rebuilt(value, [_returned(item, results) for item in value])
-    if isinstance(value, list):
-        return [_returned(item, results) for item in value]
-    if not is_numeric(value):
-        raise Refusal(f"a kernel cannot return {describe(value)}", "Return numbers, vectors or a tuple of them.")
-    results.append(as_num(value).data)
-    return len(results) - 1

@@ -16,7 +16,7 @@ _AWAIT = "Do that outside the kernel."
 _ADVICE: dict[type[ast.AST], tuple[str, str]] = {
     ast.Try: ("`try`", _HANDLE),
     ast.TryStar: ("`try`", _HANDLE),
-    ast.Raise: ("`raise`", "Write `assert condition, message`."),
+    ast.Raise: ("`raise` without an exception, or with `from`", 'Write `raise ValueError("text")`.'),
     ast.With: ("`with`", "Put it around the call of the kernel."),
     ast.Delete: ("`del`", "Remove it: a variable costs nothing once it is no longer used."),
     ast.Global: ("`global`", f"A global can be read without it, but not assigned. {_OUTER}"),
@@ -40,8 +40,6 @@ _ADVICE: dict[type[ast.AST], tuple[str, str]] = {
 def refuse(frame: Frame, node: ast.AST) -> NoReturn:
     frame.at(node)
     match node:
-        case ast.Constant(value=complex()):
-            what, hint = "a complex number", "Keep the real and imaginary parts in two variables, or in a vector."
         case ast.Constant():
             what, hint = "a bytes literal", "Write a tuple of integers."
         case _:

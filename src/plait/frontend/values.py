@@ -5,7 +5,7 @@ such as a string, a dtype, None or an integer of more than 64 bits, which stands
 """
 
 import enum
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Self, TypeAlias
 
@@ -184,6 +184,33 @@ def together(*parts: Depends) -> Depends:
 
 
 @lightclass(eq=False)
+class Complex:
+    """A complex number. Its parts are floats of one type. An array of them is always in memory."""
+
+    real: Num
+    imag: Num
+
+    def __iter__(self) -> Iterator[Num]:
+        return iter((self.real, self.imag))
+
+    @property
+    def dtype(self) -> DType:
+        return np.result_type(self.real.dtype, np.complex64)
+
+
+@lightclass(eq=False)
+class Growing:
+    """A list that a run-time loop appends to."""
+
+    array: Any
+    """It has room for the items, and perhaps for more."""
+    length: Num
+    element: Element | None
+    """None until something has been appended."""
+    key: Hashable
+
+
+@lightclass(eq=False)
 class Host:
     """An object from outside whose attributes may change between calls, and the way that leads to it."""
 
@@ -272,6 +299,8 @@ class Reduction:
     """A variable that a parallel loop reduces. Its operator is known once an update has been seen."""
 
     name: str
+    start: Any
+    """What it holds before the loop."""
     reducer: str | None = None
 
 

@@ -24,6 +24,10 @@ from plait.ops import DType, Shape, Vector
 ONE = Num.of(np.int64(1), INDEX, NOTHING)
 
 
+BY_REFERENCE = "by reference"
+"""A pin: no vector stands in for a view, as a small one otherwise may after a branch or a reshape."""
+
+
 class Axis(NamedTuple):
     source: int | None
     """The axis of the buffer along which this one moves. One that `None` has added has none."""
@@ -67,7 +71,7 @@ class View:
     @property
     def is_element(self) -> bool:
         """Whether it is one number, or lies within one cell of a field. That is a value, and no view."""
-        if self.field.is_array:
+        if self.field.is_array or self.field.is_complex:
             return not self.axes
         return all(axis.source is None or axis.source >= self.field.ndim for axis in self.axes)
 
@@ -75,13 +79,54 @@ class View:
         axis = self.axes[number]
         return axis.extent or self.field.extent(axis.source or 0)
 
+    @property
+    def shape(self) -> list[Num]:
+        return [self.extent(number) for number in range(self.ndim)]
+
+    @property
+    def likely_shape(self) -> list[int | None]:
+        """The extents that are constant, or that could be compiled in."""
+        whole = {number: axis.source or 0 for number, axis in enumerate(self.axes) if axis.extent is None}
+        return [self.field.likely_extent(whole[k]) if k in whole else self.known_extent(k) for k in range(self.ndim)]
+
+    @property
+    def proved_axes(self) -> frozenset[int]:
+        """Those of the buffer on which all its elements are known to lie inside. A field's slice may stick out."""
+        type = self.field.buffer.type
+        whole = {axis.source for axis in self.axes if axis.extent is None}
+        is_inside = self.field.is_array and not self.field._cut_from
+        return frozenset(axis for axis in range(type.rank) if is_inside or axis in whole or axis >= self.field.rank)
+
+    @property
+    def order(self) -> list[int]:
+        """Its axes that may have several elements, the fastest in memory first. Tiles have no such order."""
+        if not (type := self.field.buffer.type).is_strided:
+            return []
+        places: dict[int | None, int] = {digit.axis: place for place, digit in enumerate(type.block.digits)}
+        long = [
+            number for number, axis in enumerate(self.axes) if axis.source in places and self.known_extent(number) != 1
+        ]
+        return sorted(long, key=lambda number: places[self.axes[number].source])
+
+    def row(self, position: Vector) -> "View":
+        """At a position along its first axis, which is not checked."""
+        corner = self.coordinates([position, *[np.int64(0)] * (self.ndim - 1)])
+        return self.with_axes(self.axes[1:], [index_of(start) for start in corner])
+
+    def with_parts_axis(self) -> "View":
+        """A complex view as one of floats, whose last axis has the two parts. Any other stays as it is."""
+        if not self.field.is_complex:
+            return self
+        field = replace(self.field, is_complex=False)
+        return View(field, (*self.corner, index_of(np.int64(0))), (*self.axes, Axis(self.field.rank)))
+
     def with_axes(self, axes: Sequence[Axis], corner: Sequence[Num] = ()) -> "View":
         return View(self.field, tuple(corner or self.corner), tuple(axes))
 
     @property
-    def structure(self) -> Hashable:
+    def structure(self) -> tuple[Hashable, ...]:
         """Views that agree in this differ only in their `parts`."""
-        return self.field.param.position, tuple((axis.source, axis.extent is None) for axis in self.axes)
+        return self.field.buffer, self.field.is_complex, tuple((axis.source, axis.extent is None) for axis in self.axes)
 
     @property
     def parts(self) -> list[Any]:
@@ -104,7 +149,7 @@ class View:
     def known_extent(self, number: int) -> int | None:
         axis = self.axes[number]
         if axis.extent is None:
-            return self.field.param.type.extents[axis.source or 0]
+            return self.field.buffer.type.extents[axis.source or 0]
         folded = known(axis.extent.data) if isinstance(axis.extent, Num) else None
         return None if folded is None else int(folded)
 
@@ -128,7 +173,7 @@ class View:
 
     def is_checked_by_access(self, number: int) -> bool:
         """Whether a position outside this axis is also outside the buffer, where an access fails by itself."""
-        axis, type = self.axes[number], self.field.param.type
+        axis, type = self.axes[number], self.field.buffer.type
         return axis.extent is None and (type.boundary == "error" or (axis.source or 0) >= type.ndim)
 
     def check(self, position: Vector, extent: Vector) -> None:
@@ -160,19 +205,13 @@ class View:
 
     def memory_of_copy(self, shape: Shape) -> Memory:
         """For a vector that stands in for a view, and is out of date once the buffer is written."""
-        emitter().copied.setdefault(self.field.param, 0)
-        return Memory.fresh(shape, Source(self.field.param, self.spelling))
+        emitter().copied.setdefault(self.field.buffer, 0)
+        return Memory.fresh(shape, Source(self.field.buffer, self.spelling))
 
     @property
     def fits_registers(self) -> bool:
         shape = [self.known_extent(number) for number in range(self.ndim)]
-        return 0 < math.prod(extent or 0 for extent in shape) <= limits.SNAPSHOT_ELEMENTS
-
-    @property
-    def is_small(self) -> bool:
-        """Whether its whole axes, at least, would fit in a vector."""
-        extents = self.field.example.shape + self.field.cell
-        return math.prod(extents[axis.source or 0] for axis in self.axes if not axis.extent) <= limits.VECTOR_ELEMENTS
+        return 0 < math.prod(extent or 0 for extent in shape) <= limits.SNAPSHOT_ELEMENTS and not self.field.is_complex
 
     def with_snapshot(self) -> Self:
         return replace(self, snapshot=(self.read(), emitter().now()))
@@ -191,7 +230,12 @@ def index_of(data: Vector) -> Num:
     return Num.of(data, INDEX) if (folded := known(data)) is None else Num.of(folded[()], INDEX, NOTHING)
 
 
-def loaded(field: FieldRef, index: Sequence[Vector], shape: Shape) -> Num:
+def loaded(field: FieldRef, index: Sequence[Vector], shape: Shape) -> Any:
+    if field.is_complex:
+        if shape:
+            hint = "Use its .real and its .imag, or loop over it."
+            raise Refusal(f"`{field.name}` is complex, and this takes only vectors of real numbers", hint)
+        return field.read(index)
     data = ops.load(field, index)
     lineage = Lineage.ROW if 0 < len(shape) < field.rank else Lineage.OTHER
     return Num(data if data.shape == shape else ops.broadcast(data, shape), lineage=lineage)

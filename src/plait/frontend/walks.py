@@ -6,13 +6,13 @@ from typing import Any
 
 from plait import ops
 from plait._lightclass import lightclass
-from plait.frontend import arithmetic, limits, places
+from plait.frontend import arithmetic, growing, limits, places
 from plait.frontend.conversion import as_index, constant_int, every, typed
 from plait.frontend.diagnostics import Refusal
 from plait.frontend.emitter import emitter, known
 from plait.frontend.fieldref import FieldRef
 from plait.frontend.promotion import INDEX
-from plait.frontend.values import Closed, Num
+from plait.frontend.values import Closed, Growing, Num
 from plait.frontend.views import View
 
 
@@ -41,18 +41,20 @@ class Unrolling(Sequence[Any]):
 
 def is_walked(value: Any) -> bool:
     """A field is not: it gives its coordinates."""
-    return isinstance(value, Walk | View) or (isinstance(value, FieldRef) and value.is_array)
+    return isinstance(value, Walk | View | Growing) or (isinstance(value, FieldRef) and value.is_array)
 
 
 def is_long(value: Any) -> bool:
     """Whether it is walked, and too long or of too uncertain a length to unroll."""
     if not is_walked(value) or not getattr(value, "ndim", 1):
         return False
-    count = known(value.length.data) if isinstance(value, Walk) else View.of(value).known_extent(0)
+    count = known(value.length.data) if isinstance(value, Walk | Growing) else View.of(value).known_extent(0)
     return count is None or bool(count > limits.SHORT_WALK)
 
 
-def walk(source: Walk | View | FieldRef) -> Walk:
+def walk(source: Walk | View | FieldRef | Growing) -> Walk:
+    if isinstance(source, Growing):
+        return Walk(growing.as_view(source).extent(0), partial(growing.item_at, source))
     if isinstance(source, Walk):
         if source.is_used:
             raise Refusal("this iterator has already been used up", "Make it again where it is needed.")

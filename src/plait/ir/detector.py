@@ -52,11 +52,13 @@ class Detector:
             writes.setdefault(op.buffer, []).append(op)
         plain = {op.buffer for op in loop.body.find(Load, Store)}
         shared = {op.buffer for op in loop.body.find(Access) if not _is_own_cell(op, loop)}
+        plain -= (own := loop.body.own_values())  # an array that the loop makes or chooses is not watched
+        writes = {buffer: found for buffer, found in writes.items() if buffer not in own}
         if loop.body.find(Parallel):
             shared = plain
         self._watched = {
             buffer
-            for pair in product([buffer for buffer, own in writes.items() if not _is_flag(own)], plain)
+            for pair in product([buffer for buffer, found in writes.items() if not _is_flag(found)], plain)
             if (pair[0] in shared if pair[0] is pair[1] else may_overlap(known[pair[0]], known[pair[1]]))
             for buffer in pair
         }

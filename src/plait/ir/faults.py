@@ -4,6 +4,8 @@ import os
 
 from plait.ir.nodes import Site
 
+_ALGORITHMS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "algorithms", "")
+
 
 class Fault(Exception):
     """Carries the exception that the user should see, and the place to show with it."""
@@ -21,7 +23,7 @@ class Outgrown(Exception):
 def report(message: str, site: Site | None, hint: str = "") -> str:
     """The message, then the marked line, then each call that led to it, then what to do."""
     lines = [message]
-    lead = ""
+    lead, site = "", users_site(site)
     while site:
         text = site.text.lstrip()
         indent = len(site.text) - len(text)
@@ -32,6 +34,13 @@ def report(message: str, site: Site | None, hint: str = "") -> str:
     if hint:
         lines.append(f"  {hint}")
     return "\n".join(lines)
+
+
+def users_site(site: Site | None) -> Site | None:
+    """Within one of Plait's own algorithms, the call that has led there."""
+    while site and site.caller and site.file.startswith(_ALGORITHMS):
+        site = site.caller
+    return site
 
 
 def _shortened(file: str) -> str:

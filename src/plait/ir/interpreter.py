@@ -17,20 +17,26 @@ from plait.ir.operations import (
     Check,
     Composite,
     Const,
+    Elementwise,
     For,
     If,
     Load,
+    Making,
     Parallel,
     Print,
     Query,
+    Restride,
     Scatter,
+    Share,
     Shuffle,
     Store,
+    Stretch,
     Topology,
     While,
 )
 from plait.ops import Vector
-from plait.storage import Field, list_is_full, out_of_bounds
+from plait.storage import Field, byte_strides, list_is_full, out_of_bounds
+from plait.storage.made import new_field, restrided
 
 Index = tuple[int, ...]
 
@@ -51,23 +57,26 @@ class _Interpreter:
         """What that loop has deactivated."""
 
     def run(self, region: Region, args: Iterable[Vector] = ()) -> list[Vector]:
-        known, detector = self.known, self.detector
-        known.update(zip(region.args, args, strict=True))
+        self.known.update(zip(region.args, args, strict=True))
         for op in region.ops:
-            try:
-                if detector:
-                    detector.before(op)
-                known.update(zip(op.results, self.step(op, [known[value] for value in op.operands]), strict=True))
-            except (IndexError, MemoryError) as error:
-                raise Fault(error, op.site) from None
-            if detector:
-                detector.after(op)
-        return [known[value] for value in region.results]
+            self.execute(op)
+        return [self.known[value] for value in region.results]
 
-    def iterate(self, loop: Op, args: Iterable[Vector]) -> list[Vector]:
-        results = self.run(loop.body, args)
+    def execute(self, op: Op) -> None:
+        known, detector = self.known, self.detector
+        try:
+            if detector:
+                detector.before(op)
+            known.update(zip(op.results, self.step(op, [known[value] for value in op.operands]), strict=True))
+        except (IndexError, MemoryError) as error:
+            raise Fault(error, op.site) from None
+        if detector:
+            detector.after(op)
+
+    def iterate(self, body: Region, args: Iterable[Vector]) -> list[Vector]:
+        results = self.run(body, args)
         if self.detector:
-            self.detector.use(loop.body.results)
+            self.detector.use(body.results)
         return results
 
     def step(self, op: Op, operands: list[Vector]) -> Sequence[Vector]:
@@ -78,6 +87,17 @@ class _Interpreter:
                 return op.function.expand(op.sizes, operands)
             case Shuffle():
                 return [ops.shuffle(operands, op.picks)]
+            case Bound(name="stride"):
+                return [np.int64(byte_strides(operands[0])[op.axis] // op.buffer.type.unit)]
+            case Stretch():
+                return [np.where(operands[1], 0, operands[0])[()]]
+            case Share():
+                return [np.int64(1)]
+            case Making():
+                type, words = op.array.type, {position: int(self.known[word]) for position, word in op.words.items()}
+                if isinstance(op, Restride):
+                    return [restrided(operands[0], int(operands[1]) * type.unit, type, words)]
+                return [new_field(type, words)]
             case Bound():
                 (field,) = operands
                 return [np.int64((field.shape if op.name == "extent" else field.origin)[op.axis])]
@@ -97,15 +117,17 @@ class _Interpreter:
             case For():
                 start, stop, *state = operands
                 for i in range(start, stop):
-                    state = self.iterate(op, [np.int64(i), *state])
+                    state = self.iterate(op.body, [np.int64(i), *state])
                 return state
             case While():
                 condition, *state = operands
                 while condition:
-                    condition, *state = self.iterate(op, state)
+                    condition, *state = self.iterate(op.body, state)
                 return state
             case Parallel():
                 bounds = [int(bound) for bound in operands]
+                if op.is_statement:
+                    return self.statement(op, bounds[op.rank :])
                 return self.parallel(op, bounds, self.detector) if self.detector else self.outermost(op, bounds)
         return [ops.PRIMITIVES[op.name].evaluate(operands, op.results[0].dtype)]
 
@@ -160,6 +182,37 @@ class _Interpreter:
                 self.deferred.append((field, index, level))
         return []
 
+    def statement(self, op: Parallel, shape: list[int]) -> list[Vector]:
+        """A whole-array statement. Its iterations cannot race, since it stores only once it has read everything."""
+        body, known = op.body, self.known
+        stores = [each for each in body.ops if isinstance(each, Store)]
+        reading = Region(body.args, [each for each in body.ops if each not in stores], body.results)
+        reading.results += (operands := tuple(value for store in stores for value in store.operands))
+        if not all(shape):
+            return _totals(op, [{} for _ in op.results])
+        if not self.detector and all(map(_takes_arrays, body.ops)) and not op.results:
+            rows = [self.at_once(reading, shape)]
+        else:
+            rows = [self.iterate(reading, map(np.int64, cell)) for cell in np.ndindex(*shape)]
+        for row in rows:
+            known.update(zip(operands, row[len(op.results) :], strict=True))
+            for store in stores:
+                self.execute(store)
+        columns = list(zip(*rows, strict=True))[: len(op.results)]
+        return _totals(op, [dict(zip(np.ndindex(*shape), column, strict=True)) for column in columns])
+
+    def at_once(self, region: Region, shape: list[int]) -> list[Vector]:
+        """Run all iterations together, on arrays of indices."""
+        known = self.known
+        known.update(zip(region.args, np.indices(shape, np.int64), strict=True))
+        for op in region.ops:
+            operands = [known[value] for value in op.operands]
+            if isinstance(op, Elementwise | Composite):
+                known.update(zip(op.results, self.step(op, list(np.broadcast_arrays(*operands))), strict=True))
+            else:
+                self.execute(op)
+        return [known[value] for value in region.results]
+
     def outermost(self, op: Parallel, bounds: list[int]) -> list[Vector]:
         self.detector, self.deferred = Detector(self.known, op), []
         results = self.parallel(op, bounds, self.detector)
@@ -180,14 +233,24 @@ class _Interpreter:
         with detector.running() as log:
             for cell in cells:
                 log.iteration = cell
-                for tree, value in zip(leaves, self.iterate(op, map(np.int64, cell)), strict=True):
+                for tree, value in zip(leaves, self.iterate(op.body, map(np.int64, cell)), strict=True):
                     tree[tuple(i - start for i, start in zip(cell, starts, strict=True))] = value
-        return [
-            _even_odd(ops.PRIMITIVES[reducer], tree, rank)
-            if tree
-            else np.full(result.shape, ops.identity(reducer, result.dtype))[()]
-            for reducer, tree, result in zip(op.reducers, leaves, op.results, strict=True)
-        ]
+        return _totals(op, leaves)
+
+
+def _takes_arrays(op: Op) -> bool:
+    """Whether an operation on numbers means the same for arrays of them."""
+    is_elementwise = isinstance(op, Const | Bound | Elementwise | Composite | Stretch | Load | Store)
+    return is_elementwise and not any(value.shape for value in (*op.operands, *op.results))
+
+
+def _totals(loop: Parallel, leaves: Sequence[dict[Index, Vector]]) -> list[Vector]:
+    return [
+        _even_odd(ops.PRIMITIVES[reducer], tree, loop.rank)
+        if tree
+        else np.full(result.shape, ops.identity(reducer, result.dtype))[()]
+        for reducer, tree, result in zip(loop.reducers, leaves, loop.results, strict=True)
+    ]
 
 
 def _even_odd(combine: ops.Primitive, leaves: dict[Index, Vector], rank: int) -> Vector:

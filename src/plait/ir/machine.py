@@ -78,7 +78,9 @@ class Derivation(Op, effect=Effect.PURE, stages=Stage.LOWERED):
 
     def define(self, tracer: Tracer, types: Sequence[Any]) -> Values:
         buffer = Buffer(types[0], self)
-        buffer.root = self.memory.root
+        buffer.root = self.memory.root if isinstance(self.memory, Buffer) else buffer
+        if isinstance(self, Described):
+            buffer.name = self.label
         if isinstance(self, (Replica, Part)):
             buffer.name, buffer.owner, buffer.tree = self.original.name, self.original.owner, self.original.tree
         return (buffer,)
@@ -89,6 +91,21 @@ class View(Derivation, names="view"):
 
     address: Value = operand(1)
     strides: Values = operands(2)
+
+
+class Described(Derivation, names="described"):
+    """An array that the function has made or chosen. Its `memory` is scratch, or else just an address."""
+
+    words: Values = operands(1)
+    """The `open_words` of its type."""
+    label: str
+
+
+class Heap(Op, names="acquire retain release", effect=Effect.WRITE, stages=_CPU):
+    """Counts the references to a block of the heap, by its address. An address of 0 stands for a field's memory.
+
+    `acquire` takes a number of bytes, and gives a block with one reference, or 0 if memory is short.
+    """
 
 
 class Replica(Derivation, names="replica"):
@@ -108,7 +125,7 @@ class Part(Derivation, names="part"):
     """The word of the tree's header that has their address."""
 
 
-class WordOf(Op, names="word", effect=Effect.PURE, stages=Stage.LOWERED):
+class WordOf(Op, names="word", effect=Effect.PURE, stages=Stage.ANY):
     """One of the run-time words of a buffer's descriptor."""
 
     buffer: Buffer = operand(0)
@@ -167,14 +184,6 @@ class Portion(Op, names="portion", effect=Effect.INERT, stages=Stage.LOOPS):
     """Those along which the loop may be cut."""
 
 
-class Share(Op, names="share", effect=Effect.INERT, stages=_CPU):
-    """Into how many tasks to cut so many operations."""
-
-    work: Value = operand(0)
-    most: int
-    """For each thread."""
-
-
 class Launch(Op, names="launch", effect=Effect.INERT, stages=Stage.TASKS | Stage.MACHINE):
     """Runs `body(task)` for each task, on any threads."""
 
@@ -223,7 +232,7 @@ class Version(Function):
     growing: frozenset[int] | None = None
     """That of the launch around it, if there is one."""
     is_planned: bool = True
-    """If not, it was outlined by fission, and all later passes are still to run."""
+    """If not, all the passes after fission are still to run."""
 
 
 class Invoke(Op, names="invoke", effect=Effect.WRITE, stages=_CPU):

@@ -73,11 +73,16 @@ class Buffer(Value):
         self.dtype, self.shape, self.constant = _HANDLE, (), None
         self.type, self.op, self.name = type, op, name
         self.root: Buffer = self
-        """The field or allocation that it lies in. Buffers of different roots overlap only if both roots are fields."""
+        """The array or scratch that it lies in. Buffers of different roots overlap only if both `is_array`."""
         self.owner: Buffer = self
         """The buffer whose bounds it has, and that an error names. A private copy's is the field that it stands for."""
         self.tree: int | None = None
         """Sparse buffers with the same number share which cells are active."""
+
+    @property
+    def is_array(self) -> bool:
+        """Whether this is one of the program's own fields and arrays, rather than a view of scratch or of a tree."""
+        return self.root is self
 
     def __bool__(self) -> bool:  # type: ignore[override]
         return True
@@ -170,9 +175,9 @@ class Op:
 
     def define(self, tracer: Tracer, types: Sequence[Any]) -> Values:
         """Make its results."""
-        if len(types) == 1:
+        if len(types) == 1 and types[0].__class__ is Type:
             return (Value(tracer, types[0], self),)
-        return tuple(Value(tracer, type, self) for type in types)
+        return tuple(Value(tracer, type, self) if isinstance(type, Type) else Buffer(type, self) for type in types)
 
     def on(self, operands: Sequence[Value], **changes: Any) -> Self:
         """A copy that is in no region, through which a pass can read new operands by their names."""
@@ -267,3 +272,5 @@ class Function:
     fields: tuple[FieldParam, ...]
     body: Region
     fastmath: bool = False
+    is_disjoint: bool = False
+    """Whether each call is known to have no field that is written and shares memory with another."""

@@ -6,14 +6,14 @@ A class names an operation's operands in order, and gives its attributes with th
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from plait.ir.nodes import Buffer, Effect, FieldParam, Op, Region, Stage, Value, Values, operand, operands
-from plait.ops import PRIMITIVES, CompositeFunction, Shape, kind
+from plait.ops import PRIMITIVES, CompositeFunction, Shape, Tracer, kind
 
 # Values
 
@@ -50,11 +50,59 @@ class Shuffle(Op, names="shuffle", effect=Effect.PURE, stages=Stage.ANY):
     picks: NDArray[np.intp]
 
 
-class Bound(Op, names="extent origin", effect=Effect.PURE, stages=Stage.ANY):
-    """Of one of a buffer's axes."""
+class Bound(Op, names="extent origin stride", effect=Effect.PURE, stages=Stage.ANY):
+    """Of one of a buffer's axes. Only a strided buffer has strides, and that of an axis of one cell means nothing."""
 
     buffer: Buffer = operand(0)
     axis: int
+
+
+class Stretch(Op, names="stretch", effect=Effect.PURE, stages=Stage.SOURCE):
+    """The index, or 0 in the rare case that its axis turns out to have one element and is broadcast."""
+
+    index: Value = operand(0)
+    is_broadcast: Value = operand(1)
+
+
+class Share(Op, names="share", effect=Effect.INERT, stages=Stage.SOURCE | Stage.LOOPS | Stage.TASKS | Stage.MACHINE):
+    """Into how many tasks to cut so many operations. Only speed may depend on the answer."""
+
+    work: Value = operand(0)
+    most: int
+    """For each thread."""
+
+
+# Arrays. Branches, serial loops and functions may give them too, and each lasts for as long as it can be reached
+
+
+class Making(Op, effect=Effect.INERT, stages=Stage.SOURCE | Stage.LOOPS):
+    """Gives a dense array. Its last operands are the `open_words` of that array's type."""
+
+    label: str
+
+    @property
+    def array(self) -> Buffer:
+        return cast(Buffer, self.results[0])
+
+    @property
+    def words(self) -> dict[int, Value]:
+        """By their positions."""
+        positions = self.array.type.open_words
+        return dict(zip(positions, self.operands[len(self.operands) - len(positions) :], strict=True))
+
+    def define(self, tracer: Tracer, types: Sequence[Any]) -> Values:
+        return (Buffer(types[0], self, self.label),)
+
+
+class Allocate(Making, names="allocate"):
+    """A new array, whose elements are not specified. Its strides leave no gaps."""
+
+
+class Restride(Making, names="restride"):
+    """Another array over the memory of a strided one, which starts so many of its units further on."""
+
+    memory: Buffer = operand(0)
+    offset: Value = operand(1)
 
 
 # Memory
@@ -111,6 +159,8 @@ class Load(Access, names="load", effect=Effect.READ):
 
     strict: bool = False
     """Whether it fails where a write would. If its result is not used, only that check is left."""
+    sweeps: bool = False
+    """Whether the statement around it reads every element of the buffer here."""
 
     @property
     def has_effect(self) -> bool:
@@ -122,6 +172,8 @@ class Store(Access, names="store"):
 
     augmented: bool = False
     """Whether the source has `+=` or the like."""
+    fills: bool = False
+    """Whether the statement around it gives every element of a new array its first value here, at its own index."""
     exclusive: bool = False
     """Whether no other iteration writes the cells of its loop's box."""
 
@@ -264,6 +316,8 @@ class Parallel(Op, names="parallel", effect=Effect.INERT, stages=Stage.SOURCE | 
     reducers: tuple[str, ...] = ()
     exact: tuple[int, ...] = ()
     """The results that are totals of Python's integers; see `Elementwise.exact`."""
+    is_statement: bool = False
+    """Whether this is a whole-array statement, all of whose loads count as made before its stores."""
     vectorised: bool = False
     """Whether its iterations, rather than a loop or a tile inside it, fill the SIMD lanes. Its body is then 0-D."""
     kept: int = 0

@@ -87,6 +87,13 @@ def _has_right_types(op: Op) -> bool:
             return op.mask.dtype == BOOL and results == [_FLAG]
         case o.Bound() | m.WordOf():
             return isinstance(op.buffer, Buffer) and results == [_INDEX]
+        case o.Stretch():
+            return (given, results) == ([_INDEX, _FLAG], [_INDEX])
+        case o.Making() | m.Described():
+            leading = {"allocate": 0, "restride": 2, "described": 1}[op.name]
+            return isinstance(array := op.results[0], Buffer) and given[leading:] == [_INDEX] * len(
+                array.type.open_words
+            )
         case m.View() | m.Replica():
             return isinstance(op.memory, Buffer) and set(types_of([op.address, *op.strides])) == {_INDEX}
         case m.Part():
@@ -116,8 +123,8 @@ def _has_right_types(op: Op) -> bool:
             return op.condition.type == _FLAG and not results
         case o.Print() | m.Barrier():
             return not results
-        case m.Poll() | m.Wait() | m.Rank() | m.Share():
-            return given == [_INDEX] and results == [_INDEX] * isinstance(op, m.Share)
+        case m.Poll() | m.Wait() | m.Rank() | m.Heap() | o.Share():
+            return given == [_INDEX] and results == [_INDEX] * (op.name in ("acquire", "share"))
         case m.Call():
             words = [Type(type.dtype) for type in given]
             return (words, results) == (types_of(op.routine.body.args), types_of(op.routine.body.results))

@@ -9,24 +9,23 @@ from typing import Any, SupportsIndex, TypeAlias
 import numpy as np
 
 from plait import vector
-from plait.library.blocking import (
-    Buffers,
-    Schedule,
+from plait.algorithms.blocking import (
+    Room,
     Tiling,
-    buffers,
     has_chains,
     multiply,
     narrowed,
-    schedule_of,
+    store_in_panel,
     tiling_of,
-    unravel,
     widened,
 )
+from plait.algorithms.indices import unravel
 from plait.library.copies import plain_copy
 from plait.library.operands import Operand, gpu_of, product_dtype, source
 from plait.library.results import assign, produce, produce_on_gpu
 from plait.ops import Shape
-from plait.runtime import Const, get_threads, grid, kernel
+from plait.runtime import Const, grid, kernel
+from plait.runtime.targets import registers
 from plait.storage import SHORT, Field, asfield
 from plait.vector._products import CHAIN
 
@@ -59,20 +58,23 @@ def conv(x: Any, w: Any, out: Any = None, *, stride: Option = 1, padding: Option
     if gpu:
         new_axes = [(1,) if rank == 2 else ()] * 3
         return produce_on_gpu(
-            partial(_by_definition, options, tiling_of(dtype)), {"x": x, "w": w}, shape, dtype, out, new_axes
+            partial(_by_definition, options, tiling_of(dtype, registers())),
+            {"x": x, "w": w},
+            shape,
+            dtype,
+            out,
+            new_axes,
         )
 
     def compute(x: Operand, w: Operand, y: Operand) -> None:
         if not x.shape[-1]:
             assign(np.broadcast_to(np.zeros((), dtype), shape), y)
             return
-        tiling = tiling_of(dtype)
+        tiling = tiling_of(dtype, registers())
         if max(shape[-1], x.shape[-1]) <= SHORT and not any(isinstance(operand, Field) for operand in (x, w, y)):
             _with_three_axes(x, w, y, *options, tiling)
             return
-        blocks = schedule_of(tiling, 1, prod(shape[:-1]), shape[-1], prod(w.shape[1:]), get_threads())
-        with buffers(tiling, blocks.workers) as room:
-            _by_blocks(*_with_long_taps(x, w, *options), y, tiling, room, blocks)
+        _by_blocks(*_with_long_taps(x, w, *options), y, tiling)
 
     return produce(compute, x, w, shape, dtype, out)
 
@@ -191,8 +193,6 @@ def _by_blocks(
     dilation: Shape,
     y: Any,
     tiling: Const[Tiling],
-    room: Buffers,
-    blocks: Schedule,
 ) -> None:
     """An implicit GEMM: the matrix of pixels and taps is packed from `x` one strip at a time.
 
@@ -209,7 +209,7 @@ def _by_blocks(
         low, high = max(first - tap * channels, 0), min(first + depth - tap * channels, channels)
         return low, high - low, tap * channels + low - first
 
-    def pack_left(worker: Any, batch: Any, top: Any, rows: Any, first: Any, depth: Any) -> None:
+    def pack_left(room: Room, batch: Any, top: Any, rows: Any, first: Any, depth: Any) -> None:
         def pack_tap(i: Any, length: Any, pixel: Any, tap: Any) -> None:
             corner, (low, count, k) = np.array(pixel[1:]) * stride - padding, channels_of(tap, first, depth)
             at = corner[:spatial] + np.array(unravel(tap, w.shape[1:-1])) * dilation
@@ -220,7 +220,7 @@ def _by_blocks(
                 else:
                     place = *at[:-1], at[-1] + q * stride[-1], low + c
                 values = vector.load(x, (pixel[0], *place), side, fill=0)
-                room.strip[worker, i + q, k + c : k + c + side] = widened(values, tiling)
+                room.strip[i + q, k + c : k + c + side] = widened(values, tiling)
 
             _each_register(length, count, side, move)
 
@@ -230,18 +230,18 @@ def _by_blocks(
 
         _each_run(y.shape[:-1], top, rows, pack_run)
 
-    def pack_right(worker: Any, batch: Any, first: Any, depth: Any, left: Any, columns: Any) -> None:
+    def pack_right(room: Room, batch: Any, first: Any, depth: Any, left: Any, columns: Any) -> None:
         for tap in taps_of(first, depth):
             low, count, k = channels_of(tap, first, depth)
             at = unravel(tap, w.shape[1:-1])
             for j, c in grid(range(0, columns, side), range(0, count, side)):
                 tile = vector.load(w, (left + j, *at, low + c), (side, *[1] * spatial, side), fill=0)
-                vector.store(room.panel, (worker, k + c, j), widened(tile.reshape(side, side).T, tiling))
+                store_in_panel(tiling, room, k + c, j, widened(tile.reshape(side, side).T, tiling))
 
-    def put(worker: Any, batch: Any, row: Any, top: Any, rows: Any, left: Any, columns: Any) -> None:
+    def put(room: Room, batch: Any, row: Any, top: Any, rows: Any, left: Any, columns: Any) -> None:
         def put_run(i: Any, length: Any, pixel: Any) -> None:
             def move(q: Any, j: Any) -> None:
-                sums = vector.load(room.sums, (worker, row + i + q, j), side)
+                sums = vector.load(room.sums, (row + i + q, j), side)
                 vector.store(y, (*pixel[:-1], pixel[-1] + q, left + j), narrowed(sums, tiling, y.dtype))
 
             _each_register(length, columns, side, move)
@@ -249,4 +249,4 @@ def _by_blocks(
         _each_run(y.shape[:-1], top, rows, put_run)
 
     size = 1, prod(y.shape[:-1]), y.shape[-1], prod(w.shape[1:])
-    multiply(tiling, room, blocks, size, pack_left, pack_right, put)
+    multiply(tiling, size, pack_left, pack_right, put)

@@ -14,8 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plait import vector
+from plait.algorithms.blocking import Tiling, narrowed, widened
+from plait.algorithms.indices import ceiling, unravel
 from plait.library import reductions
-from plait.library.blocking import Tiling, ceiling, narrowed, unravel, widened
 from plait.library.operands import Array, Operand
 from plait.ops import Shape
 from plait.runtime import Const, get_threads, grid, kernel

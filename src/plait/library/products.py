@@ -8,33 +8,21 @@ from typing import Any
 import numpy as np
 
 from plait import vector
+from plait.algorithms import products
+from plait.algorithms.blocking import Tiling, has_chains, narrowed, sum_of_chains, tiling_of, widened
+from plait.algorithms.products import LITTLE, within
 from plait.library import matvec
-from plait.library.blocking import (
-    Buffers,
-    Schedule,
-    Tiling,
-    buffers,
-    has_chains,
-    multiply,
-    narrowed,
-    schedule_of,
-    sum_of_chains,
-    tiling_of,
-    unravel,
-    widened,
-)
 from plait.library.copies import plain_copy
 from plait.library.operands import Operand, extents_of, gpu_of, product_dtype, source
 from plait.library.results import Product, assign, produce, produce_on_gpu
 from plait.ops import DType, Shape
 from plait.runtime import Const, get_threads, grid, kernel
+from plait.runtime.targets import registers
 from plait.storage import SHORT, Field
 from plait.vector._products import CHAIN, SHORT_DOT
 
 _TINY = 256
 """Products of up to so many multiply-adds do not fill a tile."""
-_LITTLE = 1 << 14
-"""A batch of up to so many multiply-adds in all is not worth packing."""
 _CACHED = 256 << 10
 """A right operand of up to so many bytes is not worth packing."""
 _FEW = 4
@@ -43,6 +31,8 @@ _ALIASED = 2048
 """Rows that lie a multiple of so many bytes apart compete for the same few places in the cache."""
 _SWEEP, _STEPS = 16 << 10, 8
 """For `_by_sweeps`: the bytes of sums that fit the first-level cache, and the steps of k in one pass over them."""
+
+_by_elements, _by_blocks = kernel(products.by_elements), kernel(products.by_blocks)
 
 
 def matmul(a: Any, b: Any, out: Any = None) -> Any:
@@ -71,7 +61,7 @@ def _on_gpu(a: Operand, b: Operand, out: Any) -> Any:
     """A 1-D operand gets an axis of length 1, and so does the result."""
     left, right = extents_of(a), extents_of(b)
     shape, dtype = _result_shape(left, right), product_dtype(a.dtype, b.dtype)
-    tiling, operands = tiling_of(dtype), {"a": a, "b": b}
+    tiling, operands = tiling_of(dtype, registers()), {"a": a, "b": b}
     rows, columns, last = len(left) == 1, len(right) == 1, max(len(left), len(right), 2) - 1
     if _is_even_odd(left, right, dtype):
         compute, new = partial(_with_weights, matvec.by_definition, tiling), (0,) * (rows and columns)
@@ -103,7 +93,7 @@ def _result_shape(a: Shape, b: Shape) -> Shape:
 def _plan(a: Shape, b: Shape, a_dtype: DType, b_dtype: DType, has_rows: bool) -> tuple[Shape, DType, Product]:
     """The result's shape and dtype, and what computes it. `has_rows` says that those of `b` are contiguous."""
     shape, dtype = _result_shape(a, b), product_dtype(a_dtype, b_dtype)
-    tiling, rows, depth, columns = tiling_of(dtype), prod(a[-2:-1]), a[-1], prod(b[1:][-1:])
+    tiling, rows, depth, columns = tiling_of(dtype, registers()), prod(a[-2:-1]), a[-1], prod(b[1:][-1:])
     is_whole = rows >= _FEW and columns >= tiling.lanes and a_dtype == b_dtype == tiling.wide
     is_long = has_chains(tiling, depth)
     compute: Product
@@ -116,10 +106,10 @@ def _plan(a: Shape, b: Shape, a_dtype: DType, b_dtype: DType, has_rows: bool) ->
         compute = partial(_by_tiles, tiling, is_long, (height if rows >= height else _FEW, width))
     elif rows == 1 or columns == 1:
         compute = partial(_with_tile, tiling, is_long, rows == 1)
-    elif prod(shape) * depth <= _LITTLE:
+    elif prod(shape) * depth <= LITTLE:
         compute = partial(_by_elements, tiling, is_long)
     else:
-        compute = partial(_with_buffers, tiling)
+        compute = partial(_by_blocks, tiling)
     if min(len(a), len(b)) == 1:
         compute = partial(_into_array, partial(_with_short_vector, compute), dtype)
     return shape, dtype, compute
@@ -168,47 +158,14 @@ def _with_tile(tiling: Tiling, is_long: bool, is_row: bool, a: Operand, b: Opera
         _by_vector(tiling, is_long, is_row, tile, a, b, c)
 
 
-def _with_buffers(tiling: Tiling, a: Operand, b: Operand, c: Operand) -> None:
-    *batch, rows, columns = c.shape
-    blocks = schedule_of(tiling, prod(batch), rows, columns, a.shape[-1], get_threads())
-    with buffers(tiling, blocks.workers) as room:
-        _by_blocks(tiling, room, blocks, a, b, c)
-
-
-def _within(x: Any, batch: Any) -> tuple[Any, ...]:
-    """An operand's batch coordinate for one of the result's, by the rules of broadcasting."""
-    own = batch[len(batch) - (x.ndim - 2) :]
-    return tuple([0 if extent == 1 else at for at, extent in zip(own, x.shape[:-2])])  # noqa: B905
-
-
-@kernel
-def _by_elements(tiling: Const[Tiling], is_long: Const[bool], a: Any, b: Any, c: Any) -> None:
-    """The definition. Its lanes run over many small matrices at once."""
-    zero = np.zeros((), tiling.wide)
-
-    def element(batch: Any, i: Any, j: Any) -> Any:
-        def chain(first: Any, count: Any) -> Any:
-            total = zero
-            for k in range(first, first + count):
-                left, right = a[(*_within(a, batch), i, k)], b[(*_within(b, batch), k, j)]
-                total = vector.outerproduct(widened(left, tiling), widened(right, tiling), total, kind=tiling.kind)
-            return total
-
-        return sum_of_chains(zero, a.shape[-1], is_long, chain)
-
-    for p in grid(c.shape):
-        *batch, i, j = p
-        c[p] = narrowed(element(batch, i, j), tiling, c.dtype)
-
-
 def _advance(tiling: Tiling, is_row: bool, a: Any, b: Any, batch: Any, at: Any, k: Any, steps: int, sums: Any) -> Any:
     """The sums from `at` on of a result that is a row or a column, after some steps from `k` on."""
     if is_row:
-        weights = vector.load(a, (*_within(a, batch), 0, k), steps)
-        matrix = vector.load(b, (*_within(b, batch), k, at), (steps, len(sums)), fill=0)
+        weights = vector.load(a, (*within(a, batch), 0, k), steps)
+        matrix = vector.load(b, (*within(b, batch), k, at), (steps, len(sums)), fill=0)
     else:
-        weights = vector.load(b, (*_within(b, batch), k, 0), (steps, 1))[:, 0]
-        matrix = vector.load(a, (*_within(a, batch), at, k), (len(sums), steps), fill=0).T
+        weights = vector.load(b, (*within(b, batch), k, 0), (steps, 1))[:, 0]
+        matrix = vector.load(a, (*within(a, batch), at, k), (len(sums), steps), fill=0).T
     return vector.contract(widened(weights, tiling), widened(matrix, tiling), sums, einsum="k,ki->i", kind=tiling.kind)
 
 
@@ -282,8 +239,8 @@ def _by_tiles(tiling: Const[Tiling], is_long: Const[bool], shape: Const[Shape], 
         def chain(first: Any, count: Any) -> Any:
             sums = zeros
             for k in range(first, first + count):
-                left = vector.load(a, (*_within(a, batch), i, k), (height, 1))[:, 0]
-                sums = vector.outerproduct(left, vector.load(b, (*_within(b, batch), k, j), width), sums)
+                left = vector.load(a, (*within(a, batch), i, k), (height, 1))[:, 0]
+                sums = vector.outerproduct(left, vector.load(b, (*within(b, batch), k, j), width), sums)
             return sums
 
         return sum_of_chains(zeros, a.shape[-1], is_long, chain)
@@ -298,30 +255,3 @@ def _by_tiles(tiling: Const[Tiling], is_long: Const[bool], shape: Const[Shape], 
 def _starts(extent: Any, size: int, is_edge: Any) -> range:
     """Where the whole tiles along an axis start or, for the edge, the one tile that covers the remainder."""
     return range(extent - size if is_edge else 0, extent - size + (extent % size > 0 or not is_edge), size)
-
-
-@kernel
-def _by_blocks(tiling: Const[Tiling], room: Buffers, blocks: Schedule, a: Any, b: Any, c: Any) -> None:
-    """Operands are packed in square tiles, which are quick to read in both row-major and column-major order."""
-    side = tiling.lanes
-
-    def pack_left(worker: Any, batch: Any, top: Any, rows: Any, first: Any, depth: Any) -> None:
-        matrix = _within(a, unravel(batch, c.shape[:-2]))
-        for i, k in grid(range(0, rows, side), range(0, depth, side)):
-            tile = vector.load(a, (*matrix, top + i, first + k), (side, side), fill=0)
-            vector.store(room.strip, (worker, i, k), widened(tile, tiling))
-
-    def pack_right(worker: Any, batch: Any, first: Any, depth: Any, left: Any, columns: Any) -> None:
-        matrix = _within(b, unravel(batch, c.shape[:-2]))
-        for k, j in grid(range(0, depth, side), range(0, columns, side)):
-            tile = vector.load(b, (*matrix, first + k, left + j), (side, side), fill=0)
-            vector.store(room.panel, (worker, k, j), widened(tile, tiling))
-
-    def put(worker: Any, batch: Any, row: Any, top: Any, rows: Any, left: Any, columns: Any) -> None:
-        matrix = unravel(batch, c.shape[:-2])
-        for i, j in grid(range(0, rows, side), range(0, columns, side)):
-            sums = vector.load(room.sums, (worker, row + i, j), (side, side))
-            vector.store(c, (*matrix, top + i, left + j), narrowed(sums, tiling, c.dtype))
-
-    size = prod(c.shape[:-2]), c.shape[-2], c.shape[-1], a.shape[-1]
-    multiply(tiling, room, blocks, size, pack_left, pack_right, put)

@@ -5,8 +5,12 @@ from collections.abc import Iterator
 from plait.ir import Function, Stage
 from plait.ir.machine import Version
 from plait.ir.operations import Parallel, Scatter
+from plait.passes.arrays.fuse import fuse
+from plait.passes.arrays.lifetimes import manage_arrays
+from plait.passes.arrays.scalarise import scalarise
+from plait.passes.arrays.transpose import transpose_arrays
 from plait.passes.core.options import Machine, Report
-from plait.passes.core.outline import outline_versions
+from plait.passes.core.outline import outline_rare_loops, outline_versions
 from plait.passes.core.parts import uses_topology
 from plait.passes.loops.expand import expand_loops
 from plait.passes.loops.partition import partition
@@ -18,7 +22,9 @@ from plait.passes.schedule.plan import plan
 from plait.passes.transforms.collapse import collapse
 from plait.passes.transforms.fission import fission
 from plait.passes.transforms.induction import simplify_induction
+from plait.passes.transforms.outer import parallelise_outer_loops
 from plait.passes.transforms.parallelise import parallelise
+from plait.passes.transforms.unswitch import unswitch
 from plait.passes.values.halves import widen_halves
 from plait.passes.values.legalise import legalise
 from plait.passes.values.narrow import narrow
@@ -38,7 +44,14 @@ def stages(function: Function, machine: Machine, report: Report) -> Iterator[tup
     loops, tasks, lowered = Stage.LOOPS, Stage.TASKS, Stage.MACHINE
     start = function.stage if isinstance(function, Version) else Stage.SOURCE
     if start is Stage.SOURCE:
+        yield start, (function := fuse(function, report))  # temporaries into the statements that read them
+        yield start, (function := scalarise(function, report))  # whole-array statements to ordinary loops
+        yield start, (function := parallelise_outer_loops(function, report))  # `range` loops around those
+        yield start, (function := transpose_arrays(function, report))  # local arrays into the order of their loops
+        yield start, (function := unswitch(function))  # the choices that all iterations share
         yield loops, (function := unroll(function, machine, report))  # n-D values to elements or registers
+        yield loops, (function := manage_arrays(function))  # arrays to addresses, with their lifetimes
+        yield loops, (function := outline_rare_loops(function))  # for overlaps and broadcasts that seldom happen
         yield loops, (function := fission(function, report))  # lanes for the loop around a column sum
     if not (isinstance(function, Version) and function.is_planned):
         report = report if start is Stage.SOURCE else Report()  # it describes the usual way alone

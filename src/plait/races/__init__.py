@@ -8,4 +8,4 @@ overlaps    the same proofs for a call whose arguments share memory
 """
 
 from plait.races.classify import Race, classify_accesses
-from plait.races.overlaps import Arrangement, Overlaps
+from plait.races.overlaps import Arrangement, Overlaps, are_disjoint

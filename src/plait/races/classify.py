@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 
 from plait import ops
+from plait.analysis.aliasing import Aliases
 from plait.analysis.constraints import Case
 from plait.analysis.dependence import ALWAYS, Condition, Dependence, dependences, either, evaluate
 from plait.analysis.nests import Nest, hull
@@ -51,11 +52,11 @@ def classify_accesses(
 
     Raises `Fault`.
     """
-    entry = Region(())
+    entry, aliases = Region(()), Aliases(function)
     for scope in scopes_in(function.body):
         accesses = scope.loop.body.find(Load, Store)
         if {op.buffer for op in accesses if op.reads} & {op.buffer for op in accesses if op.writes}:
-            _Loop(function, (fields, values), aliased, scope, entry).classify()
+            _Loop(function, (fields, values), aliased, scope, entry).classify(aliases)
     function.body.ops[:0] = entry.ops
 
 
@@ -78,11 +79,15 @@ class _Loop:
         """Its conditions can be tested when the function starts."""
         return Nest(self.scope.loop, around=self.scope.around, known=set(self.function.body.args))
 
-    def classify(self) -> None:
-        nest, scatters = self.nest, dict[Update, bool]()
+    def classify(self, aliases: Aliases) -> None:
+        nest, scatters, own = self.nest, dict[Update, bool](), self.scope.loop.body.own_values()
         for buffer, accesses in nest.accesses.items():
             loads, stores = ([op for op in accesses if isinstance(op, kind)] for kind in (Load, Store))
             if not (loads and (writes := nest.references(stores))):
+                continue
+            if buffer in own:  # an iteration's own array, unless it has only chosen or reshaped one that all share
+                if not own.issuperset(aliases.origins(buffer)):
+                    scatters |= dict.fromkeys(self.prover.updates(buffer).accumulations(), True)
                 continue
             if Dependence(nest, hull(writes), hull(writes)).is_possible:
                 accumulations = (updates := self.prover.updates(buffer)).accumulations()
@@ -217,8 +222,8 @@ class _Loop:
                     identities[load.results[0]] = b.value(np.full(shape, ops.identity(update.reducer, dtype), dtype))
             with b.inside(new.setdefault(store, Region(()))):
                 for position in positions(store.mask) if is_atomic else ():
-                    elements = [b.shuffle([vector], np.array(position)) for vector in (store.value, *store.index)]
-                    b.emit("atomic", [store.buffer, True, *elements], [elements[0].type], (), **attrs)
+                    elements = [b.shuffle([vector], np.array(position)) for vector in store.operands[1:]]
+                    b.emit("atomic", [store.buffer, *elements], [elements[1].type], (), **attrs)
                 if not is_atomic:
                     b.emit("scatter", store.operands, (), (), within=within, **attrs)
         for region in self.scope.loop.body.all_regions():

@@ -3,7 +3,7 @@
 Such fields are rare, so the usual call only compares the ranges of addresses that its fields lie in.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate
 from operator import mul
@@ -37,8 +37,9 @@ class _Loop(NamedTuple):
 
 
 class Overlaps:
-    def __init__(self, function: Function) -> None:
-        self._function = function
+    def __init__(self, function: Function, minded: Collection[int] = ()) -> None:
+        """If the fields at the `minded` positions overlap any other, the function is not `is_disjoint`."""
+        self._function, self._minded = function, minded
         self._harmless: set[Arrangement] = set()
         self._relevant: set[int] = set()
         """The run-time values that proofs have looked at."""
@@ -47,7 +48,7 @@ class Overlaps:
     def _loops(self) -> list[_Loop]:
         loops, positions = [], dict[Buffer, int]((field, field.position) for field in self._function.fields)
         for scope in scopes_in(self._function.body):
-            accesses = scope.loop.body.find(Load, Store, Scatter)
+            accesses = [op for op in scope.loop.body.find(Load, Store, Scatter) if op.buffer in positions]
             used = {positions[op.buffer] for op in accesses}
             written = {positions[op.buffer] for op in accesses if op.writes}
             if written and len(used) > 1:
@@ -55,8 +56,14 @@ class Overlaps:
         return loops
 
     def pairs(self) -> list[tuple[int, int]]:
-        """The positions of the fields that could make a race."""
-        return sorted({(min(a, b), max(a, b)) for _, written, used in self._loops for a in written for b in used - {a}})
+        """The positions of the fields that could make a race, or that the function takes to be apart."""
+        groups = [(written, used) for _, written, used in self._loops]
+        groups += [(set(self._minded), set(range(len(self._function.fields))))] * self._function.is_disjoint
+        return sorted({(min(a, b), max(a, b)) for written, used in groups for a in written for b in used - {a}})
+
+    def suit(self, fields: Sequence[Field]) -> bool:
+        """Whether the function is the one for a call with these fields."""
+        return not self._minded or are_disjoint(fields, self._minded) == self._function.is_disjoint
 
     def check(self, fields: Sequence[Field], values: Sequence[Any]) -> Arrangement | None:
         """Raises `Fault`. Gives None if all pairs are apart, and else what another call must have to pass too."""
@@ -95,6 +102,11 @@ class Overlaps:
                 if found := prover.in_call(scope, writes, others):
                     raise Fault(overlap_error(found.first.op, found.second.op), None)
             self._relevant = self._relevant | {place for place, arg in enumerate(args) if arg in nest.numbering}
+
+
+def are_disjoint(fields: Sequence[Field], written: Collection[int]) -> bool:
+    """Whether the fields at some positions lie apart from all others."""
+    return not any(a in written or b in written for a, b in _meeting(fields))
 
 
 def _meeting(fields: Sequence[Field]) -> Iterator[tuple[int, int]]:

@@ -49,9 +49,9 @@ class Scope(NamedTuple):
 
 
 def scopes_in(region: Region, path: tuple[tuple[Op, Region], ...] = ()) -> Iterator[Scope]:
-    """Each loop comes before those inside it, which may still change."""
+    """Each loop comes before those inside it, which may still change. A whole-array statement has no races."""
     for op in list(region.ops):
-        if isinstance(op, Parallel):
+        if isinstance(op, Parallel) and not op.is_statement:
             yield Scope(op, region, path)
         for inner in op.regions:
             yield from scopes_in(inner, (*path, (op, inner)))

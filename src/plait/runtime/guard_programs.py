@@ -21,7 +21,7 @@ from plait._lightclass import lightclass
 from plait.backend.cpu.calls import WORD, Call
 from plait.backend.cpu.pool import ready_pool
 from plait.backend.cpu.program import Program
-from plait.frontend import ARGUMENTS, FUNCTION, Guard, Operands, Path, Step, Translation, bits
+from plait.frontend import ARGUMENTS, FUNCTION, Guard, Operands, Path, Step, Translation, bits, returning
 from plait.ir import Fault, Outgrown
 from plait.races import Arrangement
 from plait.runtime import launcher, targets
@@ -82,6 +82,7 @@ def guard_program(
         writer.arranged(arrangement)
     if not is_on_cpu:
         writer.streams()
+    found, sources = (list(map(writer.find, paths)) for paths in (translation.fields, translation.sources))
     locks = writer.locks()
     # From here on the call is certain to be this program's.
     writer.versions()
@@ -92,11 +93,10 @@ def guard_program(
     failed = partial(_failed, retry, shape)
     if not is_on_cpu:
         found = [writer.find(path.through(asfield)) for path in translation.fields]
-        return code.finish(0, partial(_run_on_gpu, translation, run.program, failed, found), ...)
-    is_scalar = isinstance(translation.returned, int) and not program.results[0].shape
+        return code.finish(0, partial(_run_on_gpu, translation, run.program, failed, found, sources), ...)
+    is_scalar = isinstance(translation.returned, returning.Numbers) and not program.results[0].shape
     returns = None if translation.returned is None else program.results[0].dtype if is_scalar else ...
-    found = list(map(writer.find, translation.fields))
-    return code.finish(program.entry, partial(_finish, translation, program, failed, found), returns)
+    return code.finish(program.entry, partial(_finish, translation, program, failed, found, sources), returns)
 
 
 class _Assembler:
@@ -341,21 +341,36 @@ def _failed(retry: Callable[..., Any], shape: CallShape, fault: Fault, registers
     return retry(*registers[:positional], **dict(zip(keywords, registers[positional:], strict=False)))
 
 
-def _finish(translation: Translation, program: Program, failed: Any, fields: Sequence[Any], *registers: Any) -> Any:
+def _held(operands: Sequence[Any], registers: Sequence[Any]) -> list[Any]:
+    return [registers[operand.number] if type(operand) is _Register else operand for operand in operands]
+
+
+def _finish(
+    translation: Translation,
+    program: Program,
+    failed: Any,
+    fields: Sequence[Any],
+    sources: Sequence[Any],
+    *registers: Any,
+) -> Any:
     """What the launcher leaves to Python: results other than one scalar, and failed checks."""
     __tracebackhide__ = True
     block = registers[-1]
+
+    def found() -> list[Field]:
+        return list(map(asfield, _held(fields, registers)))
+
     if block[Call.TASK * WORD : (Call.TASK + 1) * WORD] == b"\xff" * WORD:
-        return translation.package(program.unpack_results(block))
-    found = [asfield(registers[field.number] if type(field) is _Register else field) for field in fields]
-    return failed(program.fault(block, found), registers)
+        return translation.package(program.unpack_results(block, found), partial(_held, sources, registers))
+    return failed(program.fault(block, found()), registers)
 
 
-def _run_on_gpu(translation: Translation, program: Any, failed: Any, fields: Sequence[Any], *registers: Any) -> Any:
+def _run_on_gpu(
+    translation: Translation, program: Any, failed: Any, fields: Sequence[Any], sources: Sequence[Any], *registers: Any
+) -> Any:
     __tracebackhide__ = True
-    found = [registers[field.number] if type(field) is _Register else field for field in fields]
     try:
-        results = program.run(program.host.block_type.from_buffer_copy(registers[-1]), found)
+        results = program.run(program.host.block_type.from_buffer_copy(registers[-1]), _held(fields, registers))
     except Fault as fault:
         return failed(fault, registers)
-    return None if translation.returned is None else translation.package(results)
+    return None if translation.returned is None else translation.package(results, partial(_held, sources, registers))

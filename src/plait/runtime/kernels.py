@@ -53,13 +53,13 @@ class Kernel(Inlined):
         __tracebackhide__ = True
         try:
             with default_float_mode():
-                specialisation, (fields, values) = self._specialise(self._bind(*args, **kwargs))
+                specialisation, (fields, values) = self._specialise(arguments := self._bind(*args, **kwargs))
                 arrangement = specialisation.translation.overlaps.check(fields, values)
                 target = targets.current()
                 run = specialisation.runners.get(target) or _compile(specialisation, target)
                 if target != targets.INTERPRETER:
                     self._note(specialisation, target, (len(args), tuple(kwargs)), (fields, values), arrangement)
-                return specialisation.launch(run, fields, values)
+                return specialisation.launch(run, fields, values, self._function, arguments)
         except Fault as fault:
             error = user_error(fault)
         if isinstance(error, Outgrown):
@@ -125,12 +125,15 @@ class Kernel(Inlined):
 
     def _specialise(self, arguments: tuple[Any, ...]) -> tuple[Specialisation, Operands]:
         for specialisation in (known := self._specialisations):
-            if operands := specialisation.match(self._function, arguments):
+            operands = specialisation.match(self._function, arguments)
+            if operands and specialisation.translation.overlaps.suit(operands[0]):
                 return specialisation, operands
         with targets.compiling, room_to_compile():
             if known is not self._specialisations:
                 return self._specialise(arguments)
-            translation, operands = translate(self._function, arguments, self._history, self._fastmath)
+            translation, operands = translate(
+                self._function, arguments, self._history, self._fastmath, targets.registers
+            )
             specialisation = Specialisation(translation)
             self._specialisations = (specialisation, *known[: _KEPT - 1])
         return specialisation, operands

@@ -30,8 +30,14 @@ class Specialisation:
             source.require(f"{source.constant(decision)}.holds({operands})")
         return source.returning(operands)
 
-    def launch(self, run: targets.Runner, fields: Sequence[Field], values: Sequence[Any]) -> Any:
-        """Run on operands that matched, and give what the kernel returns. Raises `Fault`."""
+    @cached_property
+    def sources(self) -> Callable[[types.FunctionType, tuple[Any, ...]], Any]:
+        """Gives the objects that the fields of a call were made of."""
+        source = _Source()
+        return source.returning(source.operand(list(self.translation.sources)))
+
+    def launch(self, run: targets.Runner, fields: Sequence[Field], values: Sequence[Any], *call: Any) -> Any:
+        """Run on operands that matched a `call`, and give what the kernel returns. Raises `Fault`."""
         for position, (name, site) in self.translation.writes.items():
             try:
                 fields[position]._check_writable(name)
@@ -47,7 +53,11 @@ class Specialisation:
                 results = run(fields, values)
         else:
             results = run(fields, values)
-        return None if self.translation.returned is None else self.translation.package(results)
+        return (
+            None
+            if self.translation.returned is None
+            else self.translation.package(results, lambda: self.sources(*call))
+        )
 
 
 class _Source:

@@ -16,6 +16,7 @@ _BUILT_IN: dict[DType, DType] = {
     np.dtype(name): np.dtype(name)
     for name in ("bool", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8")
 }
+_COMPLEX = np.dtype(np.complex64), np.dtype(np.complex128)
 _CHOICES = "use bool, int8 to int64, uint8 to uint64, float16, float32, float64 or ml_dtypes.bfloat16"
 
 
@@ -28,9 +29,11 @@ def is_supported(dtype: DType) -> bool:
     return dtype in _BUILT_IN or (is_bfloat16(dtype) and dtype.isnative)
 
 
-def as_dtype(spelling: Any) -> DType:
+def as_dtype(spelling: Any, *, with_complex: bool = False) -> DType:
     """The supported dtype that `spelling` names, or a TypeError."""
     dtype = _parse(spelling)
+    if with_complex and dtype in _COMPLEX:
+        return dtype
     if is_supported(dtype):
         return _BUILT_IN.get(dtype, dtype)
     if not dtype.isnative and is_supported(native := dtype.newbyteorder("=")):

@@ -135,6 +135,25 @@ class FieldType:
         return not self.hops and not self.swizzle and all(digit.size is None for digit in self.block.digits)
 
     @property
+    def open_words(self) -> list[int]:
+        """The positions of the extents, origins and strides that are left to run time, in order."""
+        strides = {digit.axis for digit in self.block.digits if digit.stride is None}
+        return [
+            word.of(axis)
+            for axis, (extent, origin) in enumerate(zip(self.extents, self.origin, strict=True))
+            for word, is_open in zip(AXIS_WORDS, (extent is None, origin is None, axis in strides), strict=True)
+            if is_open
+        ]
+
+    def fixed_word(self, position: int) -> int:
+        """One of the others. A word that means nothing for this type is 0."""
+        if position < Word.EXTENT:
+            return 0
+        axis, kind = divmod(position - Word.EXTENT, len(AXIS_WORDS))
+        stride = next((digit.stride for digit in self.block.digits if digit.axis == axis), 0)
+        return (self.extents[axis], self.origin[axis], stride)[kind] or 0
+
+    @property
     def block_shape(self) -> tuple[int, ...]:
         """The extents of a sparse field's leaf blocks."""
         above = [digit for hop in self.hops for digit in hop.digits]
@@ -191,6 +210,9 @@ class Word(IntEnum):
 
     def of(self, axis: int) -> int:
         return self + 3 * axis
+
+
+AXIS_WORDS = Word.EXTENT, Word.ORIGIN, Word.STRIDE
 
 
 class Header(IntEnum):

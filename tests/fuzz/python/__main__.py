@@ -3,14 +3,16 @@
 import argparse
 from collections import Counter
 
-from tests.fuzz.python.oracle import check
+from tests.fuzz.python import arrays, oracle
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.fuzz.python", description=__doc__)
     parser.add_argument("first", type=int, help="the first seed")
     parser.add_argument("count", type=int, nargs="?", default=1, help="how many seeds")
+    parser.add_argument("--arrays", action="store_true", help="kernels of whole arrays, and not of numbers")
     args = parser.parse_args()
+    check = arrays.check if args.arrays else oracle.check
     tally, faults = Counter(), 0
     for seed in range(args.first, args.first + args.count):
         if fault := check(seed, tally):

@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 from plait.frontend import overflow
+from tests.fuzz.python import arrays
 from tests.fuzz.python.oracle import check
 
 pytestmark = pytest.mark.slow
@@ -21,6 +22,15 @@ def test_a_kernel_gives_pythons_answer_or_raises(part):
         fault = check(seed, tally)
         assert not fault, f"python -m tests.fuzz.python {seed}\n\n{fault}"
     assert tally["Python's answer"] > tally.total() / 3
+
+
+@pytest.mark.parametrize("part", range(4))
+def test_so_does_one_of_whole_arrays(part):
+    tally, first = Counter(), (SEED << 32) + part * KERNELS
+    for seed in range(first, first + KERNELS):
+        fault = arrays.check(seed, tally)
+        assert not fault, f"python -m tests.fuzz.python --arrays {seed}\n\n{fault}"
+    assert tally["Python's answer"] > tally.total() / 2
 
 
 def test_the_oracle_sees_an_integer_that_wraps(monkeypatch):

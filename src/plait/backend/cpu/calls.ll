@@ -48,6 +48,12 @@ switch:
   br label %back
 back:
   %status = phi i32 [ %status.plain, %plain ], [ %status.switched, %switch ]
+  %is_whole = icmp eq i32 %status, 0
+  br i1 %is_whole, label %resume, label %unwind
+unwind:
+  call void @release_blocks(ptr %call)
+  br label %resume
+resume:
   call void @PyEval_RestoreThread(ptr %thread)
   %stopped = call i1 @is_stopped(ptr %call)
   br i1 %stopped, label %raise, label %done

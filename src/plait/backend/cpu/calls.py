@@ -34,6 +34,8 @@ class Call(IntEnum):
     """The type of the Python exception that stops the call, or 0. Its value and traceback follow."""
     VALUE = 6
     TRACEBACK = 7
+    BLOCKS = 8
+    """The first in the list of the blocks of the heap that the call holds; see `heap.ll`."""
 
 
 class Frame:

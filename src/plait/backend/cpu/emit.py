@@ -18,8 +18,8 @@ from plait.backend.llvm import arithmetic
 from plait.backend.llvm.control import SURE, WEIGHTS, Control
 from plait.backend.llvm.writer import Module, Writer
 from plait.ir import FieldParam, Function, Op, Value
-from plait.ir.machine import Alloc, Call, Invoke, Launch, Share, Version, WordOf, Write
-from plait.ir.operations import Bound, Check, For, Loop, Print
+from plait.ir.machine import Alloc, Call, Described, Heap, Invoke, Launch, Version, WordOf, Write
+from plait.ir.operations import Bound, Check, For, Loop, Print, Share
 from plait.storage.fieldtype import Word
 
 LOWERINGS = arithmetic.LOWERINGS | memory.LOWERINGS
@@ -94,11 +94,20 @@ class _Emitter(Control):
                 position = op.position if isinstance(op, WordOf) else Word[op.name.upper()].of(op.axis)
                 position += self.unit.frame.fields[field.position]
                 memory.load(w, op.results[0], self.at("%call", position * WORD))
+            case Described():  # all that was asked of it has been folded
+                pass
             case WordOf():  # an allocation is held as its address
                 w.names[op.results[0]] = w.names[op.buffer]
             case Share():
                 arguments = [w.typed(op.work), ("i64", str(op.most))]
                 w.set(op.results[0], w.call("plait_share", "i64", arguments))
+            case Heap():
+                outcome = w.call(
+                    f"plait_heap_{op.name}",
+                    "i64" if op.results else "void",
+                    [("ptr", "%call"), w.typed(op.operands[0])],
+                )
+                w.names.update((result, outcome) for result in op.results)
             case Check():
                 self.check(op)
             case Print():

@@ -1,4 +1,4 @@
-"""The thread pool and the other services of `runtime.ll` and `calls.ll`: loading, and starting workers."""
+"""The thread pool and the other services of `runtime.ll`, `calls.ll` and `heap.ll`: loading, and starting workers."""
 
 import contextlib
 import ctypes
@@ -12,7 +12,7 @@ from typing import Any
 from plait.backend.cpu import jit, objects, system
 from plait.backend.cpu.calls import Call
 from plait.backend.cpu.targets import host
-from plait.storage.system import address_limit, after_fork, before_fork, can_reserve
+from plait.storage.system import address_limit, after_fork, before_fork, can_reserve, physical_memory
 
 SERVICES = (
     "plait_launch",
@@ -24,6 +24,9 @@ SERVICES = (
     "plait_grow",
     "plait_allocate",
     "plait_release",
+    "plait_heap_acquire",
+    "plait_heap_retain",
+    "plait_heap_release",
     "plait_spin",
     "plait_lock",
 )
@@ -37,6 +40,9 @@ _MOST_THREADS = 1024
 
 _ROOM_FOR_A_WORKER = 128 << 20
 """With less memory left than this, the program needs it more than another thread's stack does."""
+
+_ARENA_SHARE = 16
+"""Blocks that wait to be used again take at most this part of the machine's memory."""
 
 _X86 = """
 declare void @llvm.x86.sse2.pause()
@@ -86,6 +92,7 @@ class _Settings(ctypes.Structure):
         ("grain", ctypes.c_int64),
         ("next", ctypes.c_void_p),
         ("never", ctypes.c_void_p),
+        ("arena", ctypes.c_int64),
     )
 
 
@@ -102,7 +109,7 @@ def runtime_text(*, is_x86: bool) -> str:
     positions = {f"call_{word.name}".lower(): word.value for word in Call}
     # The low bits of x86's mode only record which exceptions have happened.
     modes = {"default_mode": 0x1F80, "mode_controls": ~0x3F} if is_x86 else {"default_mode": 0, "mode_controls": -1}
-    text = "".join(jit.read_text(name, positions | modes) for name in ("runtime.ll", "calls.ll"))
+    text = "".join(jit.read_text(name, positions | modes) for name in ("runtime.ll", "calls.ll", "heap.ll"))
     return text + (_X86 if is_x86 else _ARM)
 
 
@@ -134,7 +141,7 @@ class Pool:
 
     def __init__(self) -> None:
         text, code = _runtime()
-        imports = system.python_functions(text) | system.thread_functions()
+        imports = system.python_functions(text) | system.thread_functions() | system.memory_functions()
         own = ("plait_settings", "plait_main_thread", "plait_worker", "plait_forget_job", "plait_enter")
         self._library = jit.load(code, imports, SERVICES + own)
         keep_forever(self)
@@ -143,8 +150,13 @@ class Pool:
         self.enter = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)(self._library["plait_enter"])
         """Calls `kernel(call)` with the GIL released, and gives 1 if a check failed."""
         self.release = ctypes.PYFUNCTYPE(None, ctypes.c_int64)(self._library["plait_release"])
+        self.release_block = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(
+            self._library["plait_heap_release"]
+        )
+        """Gives up a reference to a block of the heap. Outside a call, its first argument is None."""
         self.settings = _Settings.from_address(self._library["plait_settings"])
         self.settings.grain, self.settings.never = GRAIN, _held_lock()
+        self.settings.arena = physical_memory() // _ARENA_SHARE
         self.is_ready = ctypes.c_int64(False)
         """Whether workers have been started since the last fork and `set_threads`. The launcher reads this too."""
         self._main_thread = ctypes.c_uint32.from_address(self._library["plait_main_thread"])

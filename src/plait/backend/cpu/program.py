@@ -3,7 +3,7 @@
 import ctypes
 import struct
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import chain
 from math import prod
@@ -16,10 +16,12 @@ from plait.backend.cpu.calls import WORD, Call, Compiled, Message, header, place
 from plait.backend.cpu.pool import prepare_pool, ready_pool
 from plait.backend.cpu.targets import Target, find_target
 from plait.backend.cpu.versions import Code, Compiler
-from plait.ir import Fault, Function, types_of
+from plait.ir import Fault, Function, Type, types_of
 from plait.ir.machine import Version
 from plait.ops import Vector
 from plait.storage import Field
+from plait.storage.fieldtype import FieldType
+from plait.storage.made import field_at, part_of
 
 if TYPE_CHECKING:
     from plait.backend.cpu.compiler import Listing
@@ -61,7 +63,7 @@ class Program:
         self._code = Code(compiled, self._messages, compiler)
         self._printer = partial(_print, self._messages)
         self._arguments = types_of(function.body.args)
-        self.results = types_of(function.body.results)
+        self.results: Sequence[Type | FieldType] = types_of(function.body.results)
         self.entry = self._code.entry
         self.header = header(self._printer)
         self.words = self.frame.size
@@ -85,13 +87,21 @@ class Program:
     def run(self, block: Any, fields: Sequence[Field]) -> list[Vector]:
         if ready_pool().enter(self.entry, block):
             raise self.fault(bytes(block), fields)
-        return self.unpack_results(block)
+        return self.unpack_results(block, lambda: fields)
 
-    def unpack_results(self, block: bytes) -> list[Vector]:
-        results, place = [], self.frame.results * WORD
-        for dtype, shape in self.results:
-            results.append(np.ndarray(shape, dtype, block, place, _strides(shape)).copy()[()])
-            place += prod(shape) * WORD
+    def unpack_results(self, block: bytes, fields: Callable[[], Sequence[Field]]) -> list[Vector]:
+        """This can be asked only once, since an array takes over the call's reference to its memory."""
+        results, place = list[Vector](), self.frame.results * WORD
+        for type in self.results:
+            if isinstance(type, Type):
+                results.append(np.ndarray(type.shape, type.dtype, block, place, _strides(type.shape)).copy()[()])
+                place += prod(type.shape) * WORD
+                continue
+            positions = type.open_words
+            held, data, *words = struct.unpack_from(f"{2 + len(positions)}q", block, place)
+            place += (2 + len(positions)) * WORD
+            given = dict(zip(positions, words, strict=True))
+            results.append(field_at(data, _Block(held), type, given) if held else part_of(fields(), data, type, given))
         return results
 
     def fault(self, block: bytes, fields: Sequence[Field]) -> Fault:
@@ -105,6 +115,16 @@ class Program:
         if message.field is not None:
             values.insert(0, fields[message.field])
         return Fault(message.compose(*values), message.site)
+
+
+class _Block:
+    """Owns one reference to a block of the heap, which goes back to the arena with the last array over it."""
+
+    def __init__(self, address: int) -> None:
+        self._release = partial(ready_pool().release_block, None, address)
+
+    def __del__(self) -> None:
+        self._release()
 
 
 def _strides(shape: Sequence[int]) -> list[int]:

@@ -12,7 +12,8 @@ declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
 declare i64 @llvm.smin.i64(i64, i64)
 declare i64 @llvm.smax.i64(i64, i64)
 
-%Settings = type { i64, i64, ptr, ptr }  ; threads, grain, the first worker, a lock that is never released
+; threads, grain, the first worker, a lock that is never released, the most bytes in the arena
+%Settings = type { i64, i64, ptr, ptr, i64 }
 %Worker = type { ptr, ptr, i64, i64 }    ; the next worker, the lock it sleeps on, whether it sleeps, its number from 1
 %Job = type { ptr, ptr, ptr, i64 }       ; body(environment, call, task), environment, call, the shares in use
 %Share = type { i64, i64, [14 x i64] }   ; the next task of a stretch, its end, and the rest of two cache lines
@@ -337,6 +338,7 @@ define void @plait_forget_job() {
   store i64 0, ptr @busy
   store i64 0, ptr @epoch
   store i64 0, ptr @inside
+  call void @forget_arena()
   ret void
 }
 

@@ -10,6 +10,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+_DO_NOTHING = ctypes.pythonapi.Py_IsInitialized
+
 
 def core_count() -> int:
     """The cores that this process may use, by its affinity and its control groups' quotas."""
@@ -69,6 +71,11 @@ def thread_functions() -> dict[str, int]:
     else:
         yielder, clock = ctypes.CDLL(None).sched_yield, ctypes.CDLL(None).timespec_get
     return {"yield_thread": address_of(yielder), "timespec_get": address_of(clock)}
+
+
+def memory_functions() -> dict[str, int]:
+    """The address of `madvise`, by which Linux gives huge pages. Other systems get a function that does nothing."""
+    return {"advise_memory": address_of(ctypes.CDLL(None).madvise if sys.platform == "linux" else _DO_NOTHING)}
 
 
 @cache

@@ -8,37 +8,32 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from plait import vector
-from plait.frontend import arithmetic, language, limits, ranges, reductions
+from plait import _language, vector
+from plait.frontend import arithmetic, limits, ranges, reductions
 from plait.frontend.builtins import (
     atomics,
     creation,
     elementwise,
     layouts,
-    library,
     members,
     python,
-    reshaping,
-    totals,
+    whole,
 )
 from plait.frontend.builtins.members import member
+from plait.frontend.builtins.signatures import Translate
 from plait.frontend.conversion import constant, constant_dtype, describe, lifted
 from plait.frontend.diagnostics import Refusal, traced
 from plait.layout import Layout, Swizzle
-
-Translate = Callable[..., Any]
 
 _TABLE: dict[Any, Translate] = {
     **atomics.TABLE,
     **creation.TABLE,
     **elementwise.TABLE,
-    **library.TABLE,
     **members.TABLE,
     **python.TABLE,
-    **reshaping.TABLE,
-    **totals.TABLE,
-    language.grid: ranges.make_grid,
-    language.prange: ranges.make_prange,
+    **whole.TABLE,
+    _language.grid: ranges.make_grid,
+    _language.prange: ranges.make_prange,
 }
 
 EXTREMES = (
@@ -110,17 +105,3 @@ def _on_constants(function: Any, name: str, /, *arguments: Any, **keywords: Any)
     if function in python.BITS:
         limits.check_bits(traced(python.BITS[function], *values))
     return lifted(traced(function, *values, **options))
-
-
-signature: Callable[[Translate], inspect.Signature] = functools.lru_cache(maxsize=1024)(inspect.signature)
-
-
-def usage(signature: inspect.Signature) -> str:
-    """The parameters, without annotations or the front end's own."""
-    stars: dict[object, str] = {inspect.Parameter.VAR_POSITIONAL: "*", inspect.Parameter.VAR_KEYWORD: "**"}
-    names = [
-        stars.get(parameter.kind, "") + name + ("" if parameter.default is parameter.empty else "=...")
-        for name, parameter in signature.parameters.items()
-        if name != "apply"
-    ]
-    return f"({', '.join(names)})"

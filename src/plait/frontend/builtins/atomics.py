@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from plait import ops
-from plait.frontend import language
+from plait import _language, ops
 from plait.frontend.conversion import as_num, describe, stored
 from plait.frontend.diagnostics import Refusal, counted
 from plait.frontend.emitter import emitter
@@ -32,15 +31,15 @@ def _atomic(reducer: str, field: Any, key: Any, *values: Any) -> Num:
     operands = [value, *(ops.broadcast(axis, shape) for axis in index), *expected]
     update = partial(emitter().emit, "atomic", types=[Type(field.dtype)], label=field.name, reducer=reducer)
     olds = [
-        update([View.of(field).field.param, True, *(operand[at] for operand in operands)])[0]
+        update([View.of(field).field.buffer, True, *(operand[at] for operand in operands)])[0]
         for at in np.ndindex(shape)
     ]
     return Num(ops.shuffle(olds, ops.positions(shape)) if olds else np.zeros(shape, field.dtype))
 
 
 TABLE: dict[Any, Callable[..., Any]] = {
-    language.atomic_add: lambda x, q, v: _atomic("add", x, q, v),
-    language.atomic_min: lambda x, q, v: _atomic("minimum", x, q, v),
-    language.atomic_max: lambda x, q, v: _atomic("maximum", x, q, v),
-    language.atomic_cas: lambda x, q, old, new: _atomic("cas", x, q, new, old),
+    _language.atomic_add: lambda x, q, v: _atomic("add", x, q, v),
+    _language.atomic_min: lambda x, q, v: _atomic("minimum", x, q, v),
+    _language.atomic_max: lambda x, q, v: _atomic("maximum", x, q, v),
+    _language.atomic_cas: lambda x, q, old, new: _atomic("cas", x, q, new, old),
 }

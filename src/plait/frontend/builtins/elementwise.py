@@ -1,5 +1,6 @@
 """NumPy's ufuncs, and their namesakes in `math` and `operator`."""
 
+import cmath
 import math
 import operator
 from collections.abc import Callable
@@ -10,9 +11,11 @@ from typing import Any
 import numpy as np
 
 from plait import ops, vector
-from plait.frontend import arithmetic, comparisons, integers, merging, powers
+from plait.frontend import arithmetic, comparisons, complexes, growing, integers, merging, powers, products, ufuncs
 from plait.frontend.arithmetic import elementwise
+from plait.frontend.builtins import creation
 from plait.frontend.builtins.library import bridged
+from plait.frontend.builtins.signatures import Translate, mismatch
 from plait.frontend.conversion import (
     as_num,
     as_numpy,
@@ -123,6 +126,22 @@ def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> Any:
     return arithmetic.bitwise_or(arithmetic.bitwise_and(near, real(prelude.isfinite, b)), comparisons.equal(a, b))
 
 
+def _logaddexp(x1: Any, x2: Any, /) -> Any:
+    distance = arithmetic.where(comparisons.equal(x1, x2), 0, arithmetic.absolute(real(ops.sub, x1, x2)))
+    return arithmetic.add(
+        arithmetic.maximum(x1, x2), real(vector.log1p, real(vector.exp, arithmetic.negative(distance)))
+    )
+
+
+def _nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    if not (value := as_numpy(x)).element.is_float:
+        return value
+    most = float(np.finfo(value.dtype).max)
+    ends = most if posinf is None else posinf, -most if neginf is None else neginf
+    finite = arithmetic.where(real(prelude.isinf, value), arithmetic.where(comparisons.less(0, value), *ends), value)
+    return arithmetic.where(real(prelude.isnan, value), nan, finite)
+
+
 def _bit_count(x: Any) -> Num:
     value = bridged(vector.popcount)(arithmetic.absolute(x))
     return derived(ops.cast(value.data, to=np.uint8), False, value)
@@ -190,7 +209,6 @@ _ROWS: list[tuple[Callable[..., Any], str, str, str]] = [
     (arithmetic.floor_divide, "floor_divide", "", "floordiv"),
     (arithmetic.remainder, "remainder", "", "mod"),
     (powers.power, "power", "", "pow"),
-    (arithmetic.matmul, "matmul", "", "matmul"),
     (arithmetic.negative, "negative", "", "neg"),
     (arithmetic.positive, "positive", "", "pos"),
     (arithmetic.absolute, "absolute", "", "abs"),
@@ -220,7 +238,9 @@ _ROWS: list[tuple[Callable[..., Any], str, str, str]] = [
     (_bit_count, "bitwise_count", "", ""),
     (lambda x: arithmetic.multiply(x, x), "square", "", ""),
     (_reciprocal, "reciprocal", "", ""),
-    (lambda a, b: (arithmetic.floor_divide(a, b), arithmetic.remainder(a, b)), "divmod", "", ""),
+    (lambda z: real(vector.atan2, 0.0, z), "angle", "", ""),
+    (_logaddexp, "logaddexp", "", ""),
+    (_nan_to_num, "nan_to_num", "", ""),
     (lambda x: arithmetic.multiply(x, math.pi / 180), "radians deg2rad", "radians", ""),
     (lambda x: arithmetic.multiply(x, 180 / math.pi), "degrees rad2deg", "degrees", ""),
     (round_to, "round around", "", ""),
@@ -258,9 +278,65 @@ _ROWS: list[tuple[Callable[..., Any], str, str, str]] = [
     ),
 ]
 
-TABLE = {
-    getattr(module, name): adapt(translate) if adapt else translate
+
+def _universal(name: str, translate: Translate, on_complex: Translate | None, inputs: int | None = None) -> Translate:
+    """For arrays of any size. After its `inputs`, a ufunc takes `out`."""
+
+    def function(*arguments: Any, **keywords: Any) -> Any:
+        if inputs is not None and len(arguments) == inputs + 1:
+            return ufuncs.deliver(function(*arguments[:-1], **keywords), arguments[-1])
+        dtype = keywords.pop("dtype", None) if inputs else None
+        if refusal := mismatch(name, translate, arguments, keywords):
+            raise refusal
+        if dtype is not None:
+            arguments = tuple(creation.array(argument, dtype) for argument in arguments)
+
+        def by_position(*operands: Any) -> Any:
+            return translate(
+                *operands[: len(arguments)], **dict(zip(keywords, operands[len(arguments) :], strict=True))
+            )
+
+        operands = map(growing.as_view, (*arguments, *keywords.values()))
+        return ufuncs.apply(by_position, *operands, on_complex=on_complex)
+
+    return function
+
+
+def _of_numpy(name: str, translate: Translate) -> Translate:
+    on_complex = complexes.OPERATORS.get(translate) or complexes.FUNCTIONS.get(name)
+    return _universal(name, _as_numpys(translate), on_complex, getattr(getattr(np, name), "nin", None))
+
+
+def _conjugate(x: Any, /) -> Any:
+    return ufuncs.apply(as_numpy, x, on_complex=complexes.conjugate)
+
+
+def _of_operator(name: str, translate: Translate) -> Translate:
+    return _universal(name, translate, complexes.OPERATORS.get(translate))
+
+
+TABLE: dict[Any, Translate] = {
+    getattr(module, name): adapt(name, translate)
     for translate, *spellings in _ROWS
-    for module, adapt, names in zip((np, math, operator), (_as_numpys, _as_pythons, None), spellings, strict=True)
+    for module, adapt, names in zip(
+        (np, math, operator), (_of_numpy, lambda _, each: _as_pythons(each), _of_operator), spellings, strict=True
+    )
     for name in names.split()
+}
+TABLE |= {
+    np.conj: _conjugate,
+    abs: TABLE[operator.abs],
+    divmod: lambda x, y, /: (TABLE[operator.floordiv](x, y), TABLE[operator.mod](x, y)),
+    np.divmod: lambda x1, x2, /: (TABLE[np.floor_divide](x1, x2), TABLE[np.remainder](x1, x2)),
+    operator.matmul: products.matmul,
+    cmath.phase: complexes.angle,
+    cmath.polar: lambda z, /: (complexes.magnitude(complexes.as_complex(z)), complexes.angle(z)),
+    cmath.rect: lambda r, phi, /: complexes.make(
+        *(arithmetic.multiply(r, real(f, phi)) for f in (vector.cos, vector.sin))
+    ),
+    **{
+        getattr(cmath, name): lambda z, /, rule=rule: rule(complexes.as_complex(z))
+        for name, rule in complexes.FUNCTIONS.items()
+        if hasattr(cmath, name)
+    },
 }

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from plait import ops, vector
-from plait.frontend import arithmetic, merging
+from plait.frontend import arithmetic, homes, merging, strides
 from plait.frontend.conversion import (
     as_num,
     as_operand,
@@ -27,6 +27,7 @@ from plait.frontend.diagnostics import Refusal, traced
 from plait.frontend.fieldref import FieldRef
 from plait.frontend.promotion import Element, Origin, accumulating, floating, promote
 from plait.frontend.values import Num, Range
+from plait.frontend.views import View
 from plait.prelude import linalg, philox
 
 _OPTIONS = frozenset({
@@ -47,6 +48,8 @@ def bridged(function: Callable[..., Any]) -> Callable[..., Any]:
         bound = _signature(function).bind(*arguments, **keywords)
         given = {name: value for name, value in bound.arguments.items() if value is not None}
         field = _field(function, given.pop("x", None)) if function in _MEMORY else None
+        if field:
+            bound.arguments["x"] = field
         operands: dict[str, Num] = {}
         sources: list[Num] = []
         for name, value in given.items():
@@ -90,8 +93,12 @@ def _operand(value: Any) -> Num:
 
 
 def _field(function: Callable[..., Any], value: Any) -> FieldRef:
-    if not isinstance(value, FieldRef):
-        message = f"vector.{function.__name__} takes a field or an array from outside the kernel, not {describe(value)}"
+    if isinstance(value, Num) and value.is_array:
+        homes.move(value.place)
+    if isinstance(value, View) and strides.type_of(value):
+        value = strides.plain(value)
+    if not isinstance(value, FieldRef) or value.is_complex:
+        message = f"vector.{function.__name__} takes a field or an array of real numbers, not {describe(value)}"
         raise Refusal(message, "Index a vector, or use vector.extract and vector.insert.")
     return value
 

@@ -9,16 +9,17 @@ from typing import Any
 import numpy as np
 
 from plait import vector
-from plait.frontend import arithmetic, integers, lanes
-from plait.frontend.builtins import creation, elementwise, library, reshaping, topology, totals
+from plait.algorithms import sorting
+from plait.frontend import arithmetic, arrays, growing, homes, integers, lanes, places, shapes
+from plait.frontend.builtins import creation, elementwise, library, topology, totals, whole
 from plait.frontend.conversion import as_index, as_num, describe, lifted
 from plait.frontend.diagnostics import Refusal
 from plait.frontend.fieldref import FieldRef
-from plait.frontend.values import Builtin, Method, Num
+from plait.frontend.values import Builtin, Complex, Method, Num
 from plait.frontend.views import Stored, View
 from plait.storage import Field
 
-_NUMPY = {**elementwise.TABLE, **library.TABLE, **reshaping.TABLE, **totals.TABLE}
+_NUMPY = {**elementwise.TABLE, **whole.TABLE}
 
 
 _MEASURES: dict[str, Callable[[Stored], Any]] = {
@@ -35,10 +36,12 @@ _FIELD_PROPERTIES: dict[str, Callable[[FieldRef], Any]] = {
 
 def _gathering(translate: Callable[..., Num]) -> Callable[..., Num]:
     """The method takes a tuple of integers, or the integers themselves."""
-    return lambda self, *items: translate(self, *(items if len(items) < 2 else [items]))
+    return lambda self, *items, **options: translate(self, *(items if len(items) < 2 else [items]), **options)
 
 
 def _item(self: Any) -> Any:
+    if isinstance(self, Complex):
+        return Complex(*map(elementwise.as_python, self))
     value = elementwise.scalar(_NUMPY[np.squeeze](self), "item")
     return integers.truncated(value) if value.element.is_integer else elementwise.as_python(value)
 
@@ -51,20 +54,57 @@ def _reinterpreted(self: Num | Stored, dtype: Any) -> Num:
     return replace(bits, chosen=True, memory=View.of(self).memory_of_copy(bits.shape))
 
 
+def _part(which: int) -> Callable[[Any], Any]:
+    """`.real` or `.imag`"""
+
+    def translate(val: Any) -> Any:
+        if isinstance(val, Complex):
+            return [*val][which]
+        array = arrays.in_memory(val) if shapes.is_large(val) else val
+        if isinstance(array, Stored) and array.dtype.kind == "c":
+            return places.place(View.of(array).with_parts_axis(), (..., as_index(which))).value()
+        return creation.TABLE[np.zeros_like](array) if which else array
+
+    return translate
+
+
+def _flattened(self: Any, order: Any = "C") -> Any:
+    if shapes.is_large(self):
+        return _NUMPY[np.ravel](arrays.copied(self), order)
+    return replace(_NUMPY[np.ravel](as_num(self), order), chosen=False, memory=None)
+
+
+def _fill(self: Any, value: Any) -> None:
+    arrays.assign(View.of(homes.in_memory(self)), value)
+
+
+def _fixed_shape(value: Num | Complex) -> tuple[int, ...]:
+    return value.shape if isinstance(value, Num) else ()
+
+
 _PROPERTIES: dict[str, Callable[[Any], Any]] = {
-    "shape": lambda value: lifted(value.shape),
-    "ndim": lambda value: lifted(len(value.shape)),
-    "size": lambda value: lifted(math.prod(value.shape)),
+    "shape": lambda value: lifted(_fixed_shape(value)),
+    "ndim": lambda value: lifted(len(_fixed_shape(value))),
+    "size": lambda value: lifted(math.prod(_fixed_shape(value))),
+    "itemsize": lambda value: lifted(value.dtype.itemsize),
+    "real": _part(0),
+    "imag": _part(1),
     "dtype": lambda value: value.dtype,
     "T": _NUMPY[np.transpose],
     "mT": _NUMPY[np.matrix_transpose],
 }
-_NAMESAKES = "all any argmax argmin clip diagonal dot max mean min prod ravel repeat round squeeze sum swapaxes trace"
+_NAMESAKES = (
+    "all any argmax argmin argsort clip cumprod cumsum diagonal dot max mean min nonzero prod ravel "
+    "repeat round searchsorted squeeze std sum swapaxes take trace var"
+)
 _METHODS: dict[str, Callable[..., Any]] = {
     **{name: _NUMPY[getattr(np, name)] for name in _NAMESAKES.split()},
     "astype": creation.astype,
-    "copy": lambda self: replace(as_num(self), chosen=False, memory=None),
-    "flatten": lambda self, order="C": replace(_NUMPY[np.ravel](as_num(self), order), chosen=False, memory=None),
+    **dict.fromkeys(("conj", "conjugate"), lambda self: _NUMPY[np.conj](self) if self.dtype.kind == "c" else self),
+    "copy": creation.copy,
+    "fill": _fill,
+    "flatten": _flattened,
+    "sort": whole.in_place(sorting.sort_in_place),
     "item": _item,
     "reshape": _gathering(_NUMPY[np.reshape]),
     "transpose": _gathering(_NUMPY[np.transpose]),
@@ -78,13 +118,21 @@ _COORD_METHODS: dict[str, Callable[..., Any]] = {
 
 
 def _measure(name: str) -> Callable[[Any], Any]:
-    return lambda a: member(a if isinstance(a, Stored) else as_num(a), name)
+    def translate(a: Any) -> Any:
+        array = arrays.in_memory(a) if shapes.is_large(a) else growing.as_view(a)
+        return member(array if isinstance(array, Stored | Complex) else as_num(array), name)
+
+    return translate
 
 
-TABLE: dict[Any, Callable[..., Any]] = {getattr(np, name): _measure(name) for name in ("shape", "ndim", "size")}
+TABLE: dict[Any, Callable[..., Any]] = {
+    **{getattr(np, name): _measure(name) for name in ("shape", "ndim", "size")},
+    np.real: _part(0),
+    np.imag: _part(1),
+}
 
 
-def member(owner: Num | Stored, name: str) -> Any:
+def member(owner: Num | Complex | Stored, name: str) -> Any:
     if isinstance(owner, Stored) and name in _MEASURES:
         return _MEASURES[name](owner)
     if isinstance(owner, FieldRef) and name in _FIELD_PROPERTIES:

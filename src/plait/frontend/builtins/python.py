@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from plait import ops
-from plait.frontend import arithmetic, limits, powers, printing, ranges, walks
+from plait.algorithms import indices
+from plait.frontend import arithmetic, complexes, limits, powers, printing, ranges, shapes, ufuncs, walks
 from plait.frontend.builtins import folds
 from plait.frontend.builtins.elementwise import integer, round_to, scalar
 from plait.frontend.conversion import (
@@ -29,12 +30,26 @@ from plait.frontend.fieldref import FieldRef
 from plait.frontend.guards import Path
 from plait.frontend.promotion import WEAK_BOOL, WEAK_FLOAT, Origin
 from plait.frontend.unpacking import values_of
-from plait.frontend.values import FALSE, TRUE, ZERO, Host, Num, OneShot, Range, constant_of, is_huge, literal
+from plait.frontend.values import (
+    FALSE,
+    TRUE,
+    ZERO,
+    Complex,
+    Growing,
+    Host,
+    Num,
+    OneShot,
+    Range,
+    constant_of,
+    is_huge,
+    literal,
+)
 from plait.frontend.views import Stored, View
 from plait.storage import Field
 
 ON_CONSTANTS = frozenset({
     chr, ord, np.dtype, np.finfo, np.iinfo, np.issubdtype, np.promote_types,
+    np.lib.array_utils.normalize_axis_index, np.lib.array_utils.normalize_axis_tuple,
     math.comb, math.factorial, math.gcd, math.isqrt, math.lcm, math.perm,
 })  # fmt: skip
 """The functions that are simply called, when the kernel compiles."""
@@ -59,6 +74,8 @@ def _length(value: Any, /) -> Num:
             return value.extent(0)
         case Num() if value.shape:
             return literal(value.shape[0])
+        case Growing():
+            return value.length
         case Range():
             return ranges.length(value)
         case tuple() | list() | str() | dict():
@@ -74,6 +91,15 @@ def _float(x: Any = 0.0, /) -> Num:
     return literal(traced(float, x)) if isinstance(x, str) else to_element(scalar(as_real(x), "float"), WEAK_FLOAT)
 
 
+def _complex(real: Any = 0.0, imag: Any = None) -> Complex:
+    if isinstance(real, str) and imag is None:
+        return lifted(traced(complex, real))  # type: ignore[no-any-return]
+    a, b = complexes.as_complex(real), complexes.as_complex(0.0 if imag is None else imag)
+    first = arithmetic.subtract(a.real, b.imag) if isinstance(imag, Complex) else a.real
+    second = a.imag if imag is None else arithmetic.add(a.imag, b.real) if isinstance(real, Complex) else b.real
+    return Complex(_float(first), _float(second))
+
+
 def _bool(x: Any = FALSE, /) -> Num:
     return to_element(truth(x), WEAK_BOOL)
 
@@ -86,7 +112,7 @@ def _round(number: Any, ndigits: Any = None) -> Any:
 
 def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
     if mod is None:
-        return powers.power(base, exp)
+        return ufuncs.apply(powers.power, base, exp)
     numbers = constant((base, exp, mod), "an argument of pow() with a modulus")
     limits.check_modular_power(*(traced(int, number).bit_length() for number in numbers[1:]))
     return constant_of(traced(pow, *numbers))
@@ -117,11 +143,15 @@ def _accumulated(operator: arithmetic.Operator, items: Any, start: Any, apply: C
     """As a loop with `+=` or `*=` would, from left to right."""
     if walks.is_long(items):
         fold = folds.total if operator is arithmetic.add else folds.product
-        return apply(_inlined(fold), walks.walk(items), as_num(start))
-    total: Any = as_num(start)
+        return apply(_inlined(fold), walks.walk(items), start if isinstance(start, Complex | Stored) else as_num(start))
+    total: Any = start if isinstance(start, Complex | Stored) else as_num(start)
     for item in values_of(items):
-        is_number = isinstance(total, Num) and not total.shape
-        total = arithmetic.updated(operator, total, item, "the total") if is_number else operator(total, item)
+        is_number = (
+            isinstance(total, Num) and not total.shape and not (isinstance(item, Complex) or shapes.is_large(item))
+        )
+        total = (
+            arithmetic.updated(operator, total, item, "the total") if is_number else ufuncs.apply(operator, total, item)
+        )
     return total
 
 
@@ -175,11 +205,17 @@ def _unrolled(items: Iterable[Any]) -> list[Any]:
     return listed
 
 
-def _ndindex(*shape: Any) -> list[Any]:
+def _ndindex(*shape: Any) -> Any:
+    sizes = shapes.requested(shape[0] if len(shape) == 1 else shape)
+    if not shapes.is_fixed(sizes):
+        shapes.check_new(sizes)
+        return walks.Walk(
+            shapes.size(sizes), lambda position: emitter().inline(indices.unravel, position, tuple(sizes))
+        )
     given = as_index(shape[0] if len(shape) == 1 else shape, "an extent")
     extents = np.ravel(constant(given, "the shape of np.ndindex")).tolist()
     limits.check_unrolling(math.prod(extents))
-    return lifted(traced(lambda: list(np.ndindex(*extents))))  # type: ignore[no-any-return]
+    return lifted(traced(lambda: list(np.ndindex(*extents))))
 
 
 def _product(*iterables: Any, repeat: Any = 1) -> list[Any]:
@@ -218,6 +254,10 @@ def _isinstance(value: Any, classes: Any, /) -> Num:
                 raise Refusal("this is a Python number on some paths, and NumPy's on others", "Cast it on all of them.")
         case Num():
             kinds = [value.coord or np.ndarray]
+        case Complex():
+            kinds = [complex if value.real.element.is_python else value.dtype.type]
+        case Growing():
+            kinds = [list]
         case View():
             kinds = [np.ndarray]
         case FieldRef():
@@ -228,11 +268,10 @@ def _isinstance(value: Any, classes: Any, /) -> Num:
 
 
 TABLE: dict[Any, Callable[..., Any]] = {
-    abs: arithmetic.absolute,
     all: _logical(arithmetic.bitwise_and, TRUE),
     any: _logical(arithmetic.bitwise_or, FALSE),
     bool: _bool,
-    divmod: lambda x, y, /: (arithmetic.floor_divide(x, y), arithmetic.remainder(x, y)),
+    complex: _complex,
     enumerate: _enumerate,
     float: _float,
     format: lambda value, spec="", /: printing.text(lambda v, s: printing.formatted(v, -1, s), value, spec),

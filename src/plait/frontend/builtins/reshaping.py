@@ -15,7 +15,7 @@ from plait.frontend.unpacking import values_of
 from plait.frontend.values import Num
 from plait.frontend.views import ONE, Axis, Stored, View
 
-_PERMUTING = (
+PERMUTING = (
     np.transpose,
     np.matrix_transpose,
     np.swapaxes,
@@ -26,7 +26,7 @@ _PERMUTING = (
     np.flipud,
     np.rot90,
 )
-_SHARING = (*_PERMUTING, np.reshape, np.ravel, np.squeeze, np.diag, np.diagonal)
+_SHARING = (*PERMUTING, np.reshape, np.ravel, np.squeeze, np.diag, np.diagonal)
 """NumPy's results share memory with their operands."""
 
 
@@ -40,7 +40,7 @@ def _options(move: Callable[..., Any], options: tuple[Any, ...], keywords: dict[
 
 def _as_view(move: Callable[..., Any], view: View, apply: Callable[[Any], Any]) -> View | None:
     """For a function that only permutes, reverses or adds axes. What it does is read off the strides of a probe."""
-    if not view.ndim or not (move in _PERMUTING or (move is np.ravel and view.ndim == 1)):
+    if not view.ndim or not (move in PERMUTING or (move is np.ravel and view.ndim == 1)):
         return None
     probe = np.empty((2,) * view.ndim, np.int8)
     moved = apply(probe)

@@ -35,13 +35,13 @@ def _coordinate(field: FieldRef, p: Any, count: int, what: str) -> list[Num]:
 
 
 def _emit(name: str, field: FieldRef, index: Sequence[Num], *types: Type, **attrs: Any) -> tuple[Value, ...]:
-    return emitter().emit(name, [field.param, *(at.data for at in index)], types, (), label=field.name, **attrs)
+    return emitter().emit(name, [field.buffer, *(at.data for at in index)], types, (), label=field.name, **attrs)
 
 
 def _at_level(name: str, field: FieldRef, p: Any, level: Any, *types: Type) -> tuple[Value, ...]:
-    if level is not None and (chosen := as_scalar_index(level, "a level")).depends is None and field.param.type.gates:
+    if level is not None and (chosen := as_scalar_index(level, "a level")).depends is None and field.buffer.type.gates:
         return _at_any_level(name, field, p, emitter().value(chosen.data), *types)
-    type, number = field.param.type, None if level is None else constant_int(level, "a level")
+    type, number = field.buffer.type, None if level is None else constant_int(level, "a level")
     if number is not None and number < 0:
         raise Refusal(f"there is no level {number}", "Levels count from 0, just below the root.")
     with _refusing(field, name):
@@ -52,7 +52,7 @@ def _at_level(name: str, field: FieldRef, p: Any, level: Any, *types: Type) -> t
 
 def _at_any_level(name: str, field: FieldRef, p: Any, level: Value, *types: Type) -> tuple[Value, ...]:
     """A level that is computed at run time: one branch for each that the tree has."""
-    levels = tuple(n for n, gate in enumerate(field.param.type.gates) if gate.is_own or name != "deactivate")
+    levels = tuple(n for n, gate in enumerate(field.buffer.type.gates) if gate.is_own or name != "deactivate")
     index, is_chosen = _coordinate(field, p, field.ndim, "a coordinate"), [ops.eq(level, number) for number in levels]
     emitter().check(reduce(ops.or_, is_chosen), partial(_no_such_level, field.name, name, levels), level)
 
@@ -70,7 +70,7 @@ def _no_such_level(field: str, method: str, levels: Sequence[int], level: int) -
 def _first_cell(field: FieldRef, method: str, prefix: Any) -> tuple[list[Num], int]:
     """The coordinate at which a list starts, and its axis."""
     with _refusing(field, method):
-        axis = field.param.type.list_gate().axis
+        axis = field.buffer.type.list_gate().axis
     index = _coordinate(field, prefix, field.ndim - 1, "the prefix of a list")
     return [*index[:axis], field.origin(axis), *index[axis:]], axis
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from plait import ops, vector
-from plait.frontend import arithmetic, comparisons
+from plait.frontend import arithmetic, comparisons, shapes
 from plait.frontend.conversion import as_numpy, constant, constant_dtype, derived, nonzero, to_element
 from plait.frontend.diagnostics import Refusal, traced
 from plait.frontend.promotion import WEAK_BOOL, Element, accumulating
@@ -17,14 +17,8 @@ from plait.ops import Vector
 Reduce = Callable[[Vector, tuple[int, ...]], Vector]
 
 
-def _axes(value: Num, axis: Any) -> tuple[int, ...]:
-    if axis is None:
-        return tuple(range(len(value.shape)))
-    return traced(np.lib.array_utils.normalize_axis_tuple, constant(axis, "an axis"), len(value.shape))  # type: ignore[no-any-return]
-
-
 def _reduced(reduce: Reduce, value: Num, axis: Any, keepdims: Any) -> Num:
-    axes = _axes(value, axis)
+    axes = shapes.axes_of(axis, len(value.shape))
     data = traced(reduce, value.data, axes)
     if constant(keepdims, "`keepdims`"):
         data = ops.rearrange(lambda array: np.expand_dims(array, axes), data)
@@ -49,7 +43,7 @@ total, product = _accumulation(vector.reduce_add), _accumulation(vector.reduce_m
 
 def _mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = FALSE) -> Num:
     value = as_numpy(a) if dtype is None else to_element(as_numpy(a), Element(constant_dtype(dtype)))
-    count = math.prod(value.shape[k] for k in _axes(value, axis))
+    count = math.prod(value.shape[k] for k in shapes.axes_of(axis, len(value.shape)))
     wide = to_element(value, accumulating(value.element))
     mean = arithmetic.divide(total(wide, axis, keepdims=keepdims), count)
     return to_element(mean, value.element) if value.element.is_float else mean
@@ -65,7 +59,7 @@ def _extreme(reduce: Reduce, on_bools: Reduce) -> Callable[..., Num]:
 
 
 def _check_not_empty(value: Num, axis: Any) -> None:
-    if any(value.shape[k] == 0 for k in _axes(value, axis)):
+    if any(value.shape[k] == 0 for k in shapes.axes_of(axis, len(value.shape))):
         raise Refusal("an empty vector has no least or greatest element")
 
 

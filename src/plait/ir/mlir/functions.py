@@ -11,7 +11,7 @@ from plait.ir import Function, Op, Region, Value
 from plait.ir.composites import definition
 from plait.ir.mlir.elements import apply
 from plait.ir.mlir.loops import Box
-from plait.ir.mlir.memory import Memref, identifier
+from plait.ir.mlir.memory import Memref, identifier, memref_type
 from plait.ir.mlir.shuffles import shuffle
 from plait.ir.mlir.writer import Ssa, Writer, listed, quoted, type_text, types
 from plait.ir.nodes import Buffer
@@ -23,13 +23,18 @@ from plait.ir.operations import (
     Const,
     For,
     If,
+    Making,
     Parallel,
     Print,
+    Restride,
+    Share,
     Shuffle,
+    Stretch,
     Topology,
     While,
 )
 from plait.ops import kind
+from plait.storage.fieldtype import Word
 
 
 def to_mlir(function: Function) -> str:
@@ -42,16 +47,24 @@ def to_mlir(function: Function) -> str:
 
 
 def _present(values: Sequence[Value]) -> list[Value]:
-    """MLIR has no vectors without elements, so those are left out. So are fields, which are `Memref`s."""
-    return [value for value in values if 0 not in value.shape and not isinstance(value, Buffer)]
+    """MLIR has no vectors without elements, so those are left out."""
+    return [value for value in values if isinstance(value, Buffer) or 0 not in value.shape]
+
+
+def _type_text(value: Value) -> str:
+    return memref_type(value.type) if isinstance(value, Buffer) else type_text(*value.type)
 
 
 class _Printer:
     def __init__(self, function: Function, callees: list[Function]) -> None:
         self.function, self.callees = function, callees
         self.w = Writer()
-        self.memrefs: dict[Value, Memref] = {param: Memref(self.w, param) for param in function.fields}
-        self.known: dict[Value, Ssa] = {}
+        self.memrefs: dict[Value, Memref] = {
+            param: Memref(self.w, param.type, f"{identifier(param.name)}.{param.position}") for param in function.fields
+        }
+        self.externals: dict[str, str] = {}
+        """The names of the functions that stand for what depends on a layout, by their declarations."""
+        self.known: dict[Value, Ssa] = {param: memref.value for param, memref in self.memrefs.items()}
         self.source = ""
         """The line of Python that was last shown."""
 
@@ -65,15 +78,18 @@ class _Printer:
         )
         parameters = [text for memref in memrefs for text in memref.arguments()]
         parameters += [f"{arg}: {arg.type}" for arg in args]
-        results = listed([type_text(*result.type) for result in _present(body.results)])
+        results = listed([*map(_type_text, _present(body.results))])
         lines = ",".join(f"\n    {parameter}" for parameter in parameters)
         w.line(f"func.func {symbol}({lines}){f' -> ({results})' if results else ''} {{")
         with w.region():
             w.terminate("return", self.region(body, *args))
-        return w.text()
+        return (
+            "".join(f"func.func private {name}{each[each.index('(') :]}\n" for each, name in self.externals.items())
+            + w.text()
+        )
 
     def region(self, region: Region, *args: Ssa) -> list[Ssa]:
-        self.known.update(zip(_present(region.args), args, strict=True))
+        self.define(region.args, args)
         for op in region.ops:
             if (
                 op.site
@@ -82,8 +98,31 @@ class _Printer:
             ):
                 self.source = source
                 self.w.line(f"// {op.site.function}:{' '.join(source.splitlines())}")
-            self.known.update(zip(_present(op.results), self.operation(op, self.named(op.operands)), strict=True))
+            own = op.operands[1:] if isinstance(op, Access | Bound | Topology) else op.operands
+            self.define(op.results, self.operation(op, self.named(own)))
         return self.named(region.results)
+
+    def define(self, values: Sequence[Value], names: Sequence[Ssa]) -> None:
+        for value, name in zip(_present(values), names, strict=True):
+            self.known[value] = name
+            if isinstance(value, Buffer):
+                self.memrefs[value] = Memref(self.w, value.type, name.name[1:])
+
+    def external(self, purpose: str, operands: Sequence[Ssa], result: Ssa) -> Ssa:
+        signature = f"({types(operands)}) -> {result.type}"
+        name = self.externals.setdefault(purpose + signature, f"@plait.{purpose}.{len(self.externals)}")
+        self.w.statement([result], f"func.call {name}({listed(operands)}) : {signature}")
+        return result
+
+    def made(self, op: Making, operands: list[Ssa]) -> Ssa:
+        w, type = self.w, op.array.type
+        array = Ssa(w.name(), type.dtype, None, memref_type(type))
+        if isinstance(op, Restride):
+            return self.external("restride", operands, array)
+        words = dict(zip(type.open_words, operands, strict=True))
+        extents = [w.index(words[Word.EXTENT.of(axis)]) for axis, extent in enumerate(type.extents) if extent is None]
+        w.statement([array], f"memref.alloc({listed(extents)}) : {array.type}")
+        return array
 
     def named(self, values: Sequence[Value]) -> list[Ssa]:
         return [self.known[value] for value in _present(values)]
@@ -99,6 +138,14 @@ class _Printer:
                 return self.call(op, operands)
             case Shuffle():
                 return [shuffle(w, operands, op.picks)] if op.picks.size else []
+            case Making():
+                return [self.made(op, operands)]
+            case Stretch():
+                return [apply(w, "select", operands[1], w.like(operands[0], 0), operands[0])]
+            case Share():
+                return [w.like(operands[0], 1)]
+            case Bound(name="stride"):
+                return [self.external(f"stride{op.axis}", [self.known[op.buffer]], Ssa(w.name(), ops.INT64, ()))]
             case Bound():
                 memref = self.memrefs[op.buffer]
                 return [w.broadcast((memref.extent if op.name == "extent" else memref.origin)(op.axis), ())]
@@ -151,6 +198,8 @@ class _Printer:
 
         if rank == 0:
             return iteration(())
+        if op.is_statement and not op.results:
+            w.line("// a whole-array statement, whose loads all count as coming before its stores")
         box = Box(w, [*map(w.index, bounds[:rank])], [*map(w.index, bounds[rank:])])
         if any(kind(value.dtype) == "f" and reducer in ("add", "mul") for reducer, value in kept):
             return box.reduce_even_odd(iteration, reducers, identities)

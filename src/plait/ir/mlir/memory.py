@@ -11,7 +11,6 @@ from functools import partial, reduce
 
 import numpy as np
 
-from plait.ir import FieldParam
 from plait.ir.mlir.elements import apply
 from plait.ir.mlir.writer import Ssa, Writer, listed, quoted, type_text
 from plait.ir.operations import Access, Atomic, Load, Scatter, Store, Topology
@@ -34,14 +33,17 @@ def identifier(name: str) -> str:
     return re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_").lstrip("0123456789") or "x"
 
 
-class Memref:
-    """One field among a function's arguments."""
+def memref_type(field: FieldType) -> str:
+    extents = "".join(f"{'?' if extent is None else extent}x" for extent in field.extents)
+    return f"memref<{extents}{type_text(field.dtype)}>"
 
-    def __init__(self, w: Writer, param: FieldParam) -> None:
-        self.w, self.field = w, param.type
-        self.name = f"{identifier(param.name)}.{param.position}"
-        extents = "".join(f"{'?' if extent is None else extent}x" for extent in self.field.extents)
-        self.type = f"memref<{extents}{type_text(self.field.dtype)}>"
+
+class Memref:
+    """A field among a function's arguments, or an array that it makes or chooses."""
+
+    def __init__(self, w: Writer, field: FieldType, name: str) -> None:
+        self.w, self.field, self.name, self.type = w, field, name, memref_type(field)
+        self.value = Ssa(f"%{name}", field.dtype, None, self.type)
 
     def arguments(self) -> list[str]:
         """The memref, and then each origin that is not compiled in."""

@@ -22,12 +22,15 @@ class Ssa:
     shape: Shape | None
     """None for a scalar, which MLIR tells from a 0-D vector."""
 
+    memref: str = ""
+    """The type, if this is an array."""
+
     def __str__(self) -> str:
         return self.name
 
     @property
     def type(self) -> str:
-        return type_text(self.dtype, self.shape)
+        return self.memref or type_text(self.dtype, self.shape)
 
 
 def type_text(dtype: DType, shape: Shape | None = None) -> str:
@@ -94,7 +97,7 @@ class Writer:
         return f"%{next(self._numbers)}"
 
     def fresh(self, like: Ssa) -> Ssa:
-        return Ssa(self.name(), like.dtype, like.shape)
+        return Ssa(self.name(), like.dtype, like.shape, like.memref)
 
     def effect(self, text: str, results: int = 1) -> str:
         """Write an operation, and name its result or its group of results."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from plait import ops
-from plait.ir import Buffer, FieldParam, Type, Value, types_of
+from plait.ir import Buffer, Type, Value, types_of
 from plait.ir.machine import BYTES, Replica
 from plait.ir.operations import Access
 from plait.ops import INT64, DType, Vector
@@ -57,8 +57,8 @@ def replica(b: Folder, memory: Buffer, address: Vector, original: Buffer) -> Buf
 
 
 def stands_for_field(buffer: Buffer) -> bool:
-    """Whether this is one of the user's fields, or a private copy of one."""
-    return isinstance(buffer.op.original if isinstance(buffer.op, Replica) else buffer, FieldParam)
+    """Whether this is one of the program's fields and arrays, or a private copy of one."""
+    return (buffer.op.original if isinstance(buffer.op, Replica) else buffer).is_array
 
 
 def check_index(b: Folder, access: Access) -> None:

@@ -136,7 +136,7 @@ class Folder(Builder):
         """Emit a `Derivation`. One that follows from a field alone is the same buffer in all the function."""
         values = self.values(operands)
         if (key := _key(name, values, type, attrs)) not in self._known:
-            home = self._home(values) if len(values) > 1 else 0
+            home = self._home(values) if name != "part" else 0
             self._note(key, self._append(home, name, values, [type], (), attrs)[0])
         buffer: Buffer = self._known[key]
         return buffer

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from plait import ops
 from plait.analysis.affine import Form
 from plait.analysis.ranges import Facts, limits
-from plait.ir import Op, Type, Value
-from plait.ir.machine import Part, Replica, View
-from plait.ir.nodes import Values
-from plait.ir.operations import Shuffle
+from plait.ir import Buffer, Op, Type, Value
+from plait.ir.machine import Described, Part, Replica, View
+from plait.ir.nodes import OPERATIONS, Values
+from plait.ir.operations import Bound, Shuffle
 from plait.ops import INT64, PRIMITIVES, Vector
 from plait.storage.fieldtype import Word
 
@@ -40,6 +40,8 @@ def simplify(b: Folding, name: str, operands: tuple[Value, ...], type: Type, att
         return _vote(b, name, operands[0])
     if name == "word":
         return _word(b, operands[0].op, attrs["position"])
+    if isinstance(operands[0].op, Described) and OPERATIONS[name] is Bound:
+        return _word(b, operands[0].op, Word[name.upper()].of(attrs["axis"]))
     if name not in PRIMITIVES:
         return None
     primitive = PRIMITIVES[name]
@@ -99,6 +101,11 @@ def _word(b: Folding, derivation: Op | None, position: int) -> Vector:
         return b.emit("word", [buffer], [Type(INT64)], position=int(position))[0]
 
     match derivation:
+        case Described(memory=memory) if position == Word.DATA:
+            return word_of(memory, position) if isinstance(memory, Buffer) else memory
+        case Described(results=[Buffer(type=type)]):
+            words = dict(zip(type.open_words, derivation.words, strict=True))
+            return words.get(position, type.fixed_word(position))
         case View() | Replica() if position == Word.DATA:
             return derivation.address
         case View() | Replica() if derivation.strides:

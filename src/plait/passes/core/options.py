@@ -4,6 +4,7 @@ from dataclasses import field, replace
 
 from plait._lightclass import lightclass
 from plait.ir import Site
+from plait.ir.faults import users_site
 from plait.ir.operations import Parallel
 
 
@@ -40,7 +41,7 @@ class Report:
     sites: dict[tuple[str, int], Site] = field(default_factory=dict)
 
     def add(self, site: Site | None, remark: str) -> None:
-        if site is not None:
+        if (site := users_site(site)) is not None:
             self.sites.setdefault((site.file, site.line), site)
             self.remarks.setdefault((site.file, site.line), {})[remark] = None
 

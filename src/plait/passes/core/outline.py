@@ -48,6 +48,22 @@ def outline_versions(function: Function, stage: Stage) -> Function:
     return function
 
 
+def outline_rare_loops(function: Function) -> Function:
+    """Set aside the cold branches that have parallel loops, before any pass has worked on those."""
+
+    def visit(region: Region) -> Iterator[Region]:
+        for op in (op for op in region.ops if not isinstance(op, Parallel)):
+            for inner in op.regions:
+                yield from [inner] if isinstance(op, If) and inner is op.cold and inner.find(Parallel) else visit(inner)
+
+    if found := list(visit(function.body)):
+        facts = LazyFacts(function.body)
+        for region in found:
+            outline(function, region, facts, is_planned=False)
+        prune(function.body)
+    return function
+
+
 def outline(function: Function, branch: Region, facts: Facts, **fields: Any) -> Version:
     """Move the operations of a branch into a version with these fields, and leave an `invoke` in their place."""
     closure = _Closure(branch, facts)
@@ -117,7 +133,7 @@ class _Closure:
                 for inner in op.regions:
                     inner.results = self.provide(inner.results)
                 if isinstance(op, Derivation) and isinstance(buffer := op.results[0], Buffer):
-                    buffer.root = op.memory.root
+                    buffer.root = op.memory.root if isinstance(op.memory, Buffer) else buffer
         self.body.ops += region.ops
 
     def provide(self, values: Sequence[Value]) -> tuple[Value, ...]:

@@ -1,16 +1,18 @@
 """The frame of a pass: a copy of a function through a `Folder`, in which a subclass replaces some operations."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
-from plait.ir import Buffer, Function, Op, Region, Value, types_of
+from plait.ir import Buffer, FieldParam, Function, Op, Region, Value, types_of
 from plait.ir.machine import Grid, Lanes, Launch
 from plait.ir.operations import Access, Composite, For, If, Loop, Parallel, While
 from plait.ops import Vector
 from plait.passes.core.folder import Folder, Kind
 from plait.passes.core.prune import prune
+
+_Loop = TypeVar("_Loop", bound=Parallel)
 
 
 class Rewriter:
@@ -75,6 +77,20 @@ class Rewriter:
     def buffer(self, access: Access) -> Buffer:
         """What the buffer of an old access has become."""
         return cast(Buffer, self.new[access.buffer])
+
+    def buffers(self, olds: Iterable[Buffer]) -> list[Buffer]:
+        return [cast(Buffer, self.new[old]) for old in olds]
+
+    def adopted(self, loop: _Loop, operands: Sequence[Value]) -> _Loop:
+        """A stand-in for an old loop that can be rewritten in its place, and whose arrays are already the new ones."""
+        if all(isinstance(op.buffer, FieldParam) or not op.buffer.is_array for op in loop.body.find(Access)):
+            return loop
+        copy = loop.on(operands)
+        copy.regions = (body := self.loop_body(operands, loop.body),)
+        own, used = body.own_values(), [value for op in copy.walk() for value in op.operands]
+        used += (result for region in body.all_regions() for result in region.results)
+        self.new.update((value, value) for value in used if value not in own)
+        return copy
 
     def loop_body(self, bounds: Sequence[Value], region: Region) -> Region:
         """Rewrite the body of a parallel loop."""

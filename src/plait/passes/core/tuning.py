@@ -123,6 +123,17 @@ class Cpu:
     """From so many, they pay wherever the updates lie."""
 
 
+class Fusion:
+    """For both targets. The workloads are those of `benchmarks.whole_arrays`."""
+
+    recomputed_size = 16  # diffusion, softmax
+    """The operations that are worth doing again for an element, rather than keeping it in memory."""
+    trivial_size = 2  # pairwise
+    """A value of so few, and of no loads, is computed wherever it is read."""
+    longest_chain = 100  # none: it bounds the depth of recursion
+    """Of temporaries that are fused into each other."""
+
+
 class Gpu:
     """The workloads are those of `benchmarks.gpu`."""
 

@@ -3,9 +3,12 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from plait.ir import Function, Stage
+from plait.errors import CompileError
+from plait.ir import Buffer, Function, Stage, faults
 from plait.ir.machine import Device
-from plait.ir.operations import Parallel
+from plait.ir.operations import Parallel, Share
+from plait.passes.arrays.fuse import fuse
+from plait.passes.arrays.scalarise import scalarise
 from plait.passes.core.options import Machine, Report
 from plait.passes.gpu.accesses import lower_accesses
 from plait.passes.gpu.bins import copy_bins
@@ -53,9 +56,20 @@ def lower(function: Function, report: Report) -> Lowered:
     return Lowered(*outline(stage), combined * RESULT_BYTES, fetched * 8)
 
 
+def _refuse_arrays(function: Function) -> None:
+    for op in function.body.walk():
+        if isinstance(op, Share) or any(isinstance(result, Buffer) for result in op.results):
+            hint = "Pass in an array for it, write the loop that computes it, or run this kernel on the CPU."
+            message = "this needs an array that is made or chosen in the kernel, which a GPU cannot have yet"
+            raise CompileError(faults.report(message, op.site, hint))
+
+
 def stages(function: Function, report: Report) -> Iterator[tuple[Stage, Function]]:
     """The function after each pass, with the stage that it has reached."""
     loops, grids, device = Stage.LOOPS, Stage.GRIDS, Stage.DEVICE
+    yield Stage.SOURCE, (function := fuse(function, report))  # temporaries into the statements that read them
+    yield Stage.SOURCE, (function := scalarise(function, report))  # whole-array statements to ordinary loops
+    _refuse_arrays(function)
     yield loops, (function := unroll(with_workspace(function), THREAD, report))  # n-D values to elements
     yield loops, (function := parallelise(function, report))  # serial loops that could be parallel
     yield loops, (function := lower_topology(function))  # a dense field's cells are always active

@@ -125,7 +125,7 @@ class Boxes:
 
     def slid(self, corner: Sequence[Value]) -> list[Value]:
         """Move a group that sticks out of the loop back over the one before, as masks would cost many times more."""
-        may_slide, slid = writes_apart(self.b, self.op), list(corner)
+        may_slide, slid = writes_apart(self.rewriter, self.op), list(corner)
         for axis, side in enumerate(self.plan.group):
             if side > 1:
                 back = ops.maximum(ops.minimum(corner[axis], self.stops[axis] - side), self.starts[axis])
@@ -179,7 +179,7 @@ class Boxes:
             bounds = self.stops[axis], self.lows[axis], self.highs[axis]
             row = Row(corner[axis], self.plan.box[axis], boxes, *bounds, lines)
             visits = (partial(at, visit) for visit in (self.interior, self.streaming, partial(self.edge, body=end)))
-            return run_row(self.b, self.op, row, is_inside, state, *visits)
+            return run_row(self.rewriter, self.op, row, is_inside, state, *visits)
 
         def outside(box: Value, *state: Value) -> State:
             return at(self.edge, corner[axis] + box * self.plan.box[axis], state)

@@ -12,13 +12,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from math import lcm, prod
 from operator import itemgetter
+from typing import cast
 
 from plait import ops
 from plait.analysis import cost
 from plait.analysis.accesses import Cell, cell_of, drift
 from plait.analysis.cost import saturated_product
 from plait.analysis.ranges import LazyFacts
-from plait.ir import Buffer, FieldParam, Op, Region, Value
+from plait.ir import Buffer, Op, Region, Value
 from plait.ir.machine import Partitioned, Planned
 from plait.ir.operations import Access, For, Load, Loop, Parallel, Store, While
 from plait.ops import Shape, Vector
@@ -85,8 +86,10 @@ class CachePolicy:
     def _cells(self, accesses: Sequence[Op], body: Region) -> dict[Access, Cell]:
         """The accesses to fields whose cells follow from the indices of a loop, and from what is known before it."""
         inner = body.own_values().difference(body.args)
-        own = (op for op in accesses if isinstance(op, (Load, Store)) and isinstance(op.buffer, FieldParam))
-        return {op: cell for op in own if (cell := cell_of(self.facts, op)) and inner.isdisjoint(cell.atoms)}
+        own = (op for op in accesses if isinstance(op, (Load, Store)) and op.buffer.is_array)
+        return {
+            op: cell for op in own if (cell := cell_of(self.facts, op)) and inner.isdisjoint([op.buffer, *cell.atoms])
+        }
 
     def _overwrites(self, body: Region) -> dict[Access, Cell]:
         """The stores that every iteration makes to a cell of its own, in a field that the loop does not read."""
@@ -100,7 +103,12 @@ class CachePolicy:
     def _element(self, cell: Cell, body: Region, corner: Sequence[Value]) -> Value:
         """The `element_number` of a cell in one iteration."""
         b, values = self.b, ChainMap(dict(zip(body.args, corner, strict=True)), self.new)
-        return element_number(b, cell.buffer, [b.compute(b.facts.substituted(f.lane(0), values)) for f in cell.forms])
+        return element_number(
+            b, self._buffer(cell), [b.compute(b.facts.substituted(f.lane(0), values)) for f in cell.forms]
+        )
+
+    def _buffer(self, cell: Cell) -> Buffer:
+        return cast(Buffer, self.new[cell.buffer])
 
     # Streaming
 
@@ -182,7 +190,7 @@ class CachePolicy:
 
     def _distances(self, cell: Cell, loop: Planned, first: Value, length: Value) -> list[Vector]:
         """In bytes: the same columns in the rows that follow, or a later stretch if rows are very short or long."""
-        b, field, plan = self.b, cell.buffer, loop.plan
+        b, field, plan = self.b, self._buffer(cell), loop.plan
         digits, size, (visits,) = field.type.block.digits, field.type.unit, plan.unrolled
         if plan.lanes[0].axis != visits.axis:
             slopes = cell.slopes(loop.body.args[-1])
@@ -240,9 +248,7 @@ def _counters(op: Op, body: Region) -> list[tuple[Value, int]]:
 def _tile_accesses(loop: Op, body: Region) -> list[Access]:
     """Those to strided fields of which an iteration touches a few bytes in each of many rows."""
     accesses: list[Access] = [
-        op
-        for op in body.ops
-        if isinstance(op, (Load, Store)) and isinstance(op.buffer, FieldParam) and op.buffer.type.is_strided
+        op for op in body.ops if isinstance(op, (Load, Store)) and op.buffer.is_array and op.buffer.type.is_strided
     ]
     if isinstance(loop, Planned) and (lanes := loop.plan.lanes):
         return accesses if len(lanes) > 1 and min(step.size for step in lanes) > SHORT and not loop.sparse else []

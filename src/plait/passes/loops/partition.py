@@ -94,11 +94,12 @@ class _Partitioner(Rewriter):
         return b.emit("partitioned", operands, types_of(op.results), regions, **op.attrs)
 
     def access(self, interior: Interior, op: Access, operands: list[Value]) -> Sequence[Value]:
-        field, at_edge = op.buffer, interior.rim is not None
+        field, at_edge = self.buffer(op), interior.rim is not None
         if op.is_proved:
             return self.copy(op, operands, at_edge=at_edge)
         ranges, is_sparse = enumerate(bounds_of(self.b, field)), bool(field.type.sparse)
-        proved = [axis for axis, bounds in ranges if interior.contains(operands[3 + axis], *bounds, is_sparse)]
+        fixed = ((axis, bounds) for axis, bounds in ranges if all(map(interior.is_fixed, bounds)))
+        proved = [axis for axis, bounds in fixed if interior.contains(operands[3 + axis], *bounds, is_sparse)]
         return self.copy(op, operands, proved=frozenset(proved), at_edge=at_edge)
 
     def serial(self, interior: Interior, op: Op, operands: list[Value]) -> Sequence[Value]:

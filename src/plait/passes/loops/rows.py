@@ -11,10 +11,11 @@ from typing import NamedTuple
 from plait import ops
 from plait.analysis import cost
 from plait.ir import Op, Value
+from plait.ir.machine import Described
 from plait.ir.operations import Access, Atomic, Load, Print, Scatter, Store
-from plait.passes.core.folder import Folder
+from plait.passes.core.rewrite import Rewriter
 from plait.passes.core.tuning import Cpu
-from plait.passes.memory.overlap import are_apart, fields_in
+from plait.passes.memory.overlap import are_apart, chooses_arrays, fields_in
 from plait.passes.schedule.tasks import Range
 
 Visit = Callable[[Value, Sequence[Value]], Sequence[Value]]
@@ -39,7 +40,7 @@ class Row(NamedTuple):
 
 
 def run_row(
-    b: Folder,
+    rewriter: Rewriter,
     loop: Op,
     row: Row,
     is_inside: Value,
@@ -49,7 +50,7 @@ def run_row(
     edge: Visit,
 ) -> Sequence[Value]:
     """`is_inside` says whether the row crosses the interior."""
-    start, body = row.start, loop.body
+    b, start, body = rewriter.b, row.start, loop.body
     may_slide = row.size > 1 and may_repeat(loop)
     has_copy = may_slide and cost.size(body) <= Cpu.light_body
     # Counting in whole groups lets the accesses know where their lanes fall in a tile.
@@ -61,7 +62,7 @@ def run_row(
     lines = first, first
     if may_slide:
         end = ops.minimum(end, length)
-        slides = writes_apart(b, loop)
+        slides = writes_apart(rewriter, loop)
     if may_slide and row.lines:
         lines = _whole_lines(row, first, ops.maximum(first, lowest), ops.minimum(highest + step, end))
         streams = slides & is_inside & (lines[0] < lines[1])
@@ -122,8 +123,10 @@ def may_repeat(loop: Op) -> bool:
         if op.name in ("floordiv", "mod") and op.operands[1].constant is not None:
             return False
     written, read = fields_in(loop.body, Store), fields_in(loop.body, Load)
-    return not loop.results and not any(field is other for field in written for other in read)
+    is_local = any(isinstance(op.buffer.op, Described) and not op.buffer.is_array for op in loop.body.find(Store))
+    return not (loop.results or is_local or chooses_arrays(loop.body)) and set(written).isdisjoint(read)
 
 
-def writes_apart(b: Folder, loop: Op) -> Value:
-    return are_apart(b, fields_in(loop.body, Store), fields_in(loop.body, Load))
+def writes_apart(rewriter: Rewriter, loop: Op) -> Value:
+    """Of an old loop."""
+    return are_apart(rewriter.b, *(rewriter.buffers(fields_in(loop.body, kind)) for kind in (Store, Load)))

@@ -20,7 +20,7 @@ from plait._lightclass import lightclass
 from plait.analysis import cost
 from plait.analysis.accesses import Cell, cell_of
 from plait.analysis.ranges import Facts, LazyFacts
-from plait.ir import Buffer, FieldParam, Function, Op, Region, Value, types_of
+from plait.ir import Buffer, Function, Op, Region, Value, types_of
 from plait.ir.machine import Part
 from plait.ir.operations import Access, Atomic, For, If, Load, Loop, Parallel, Scatter, Store
 from plait.ops import Vector, kind
@@ -29,7 +29,7 @@ from plait.passes.core.folder import Folder
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.core.tuning import Cpu
 from plait.passes.memory.addressing import bounds_of
-from plait.passes.memory.overlap import are_apart, fields_in
+from plait.passes.memory.overlap import are_apart, chooses_arrays, fields_in
 
 
 class _Use(NamedTuple):
@@ -46,7 +46,7 @@ class _Use(NamedTuple):
 def _uses(facts: Facts, region: Region, outer: tuple[tuple[Region, Op], ...] = ()) -> Iterator[_Use]:
     for op in region.ops:
         if isinstance(op, Access):
-            is_plain = isinstance(op, (Load, Store)) and op.is_unconditional and isinstance(op.buffer, FieldParam)
+            is_plain = isinstance(op, (Load, Store)) and op.is_unconditional and op.buffer.is_array
             may_move = is_plain and all(isinstance(around, (If, For)) for _, around in outer)
             yield _Use(op, (*outer, (region, op)), cell_of(facts, op) if may_move else None)
         for inner in op.regions:
@@ -66,13 +66,16 @@ def hoist_loads(rewriter: Rewriter, body: Region) -> tuple[dict[Op, Value], Valu
 
     An index that is shifted by such a value can then be proved, and what follows from them alone is computed once.
     """
+    if chooses_arrays(body):
+        return {}, rewriter.b.value(True)
     b, written, uses = rewriter.b, _written(body), {use.access: use for use in _uses(LazyFacts(), body)}
     steady = {op for op, use in uses.items() if use.cell and not op.buffer.type.sparse and op.buffer not in written}
     needed = _worth_hoisting(_invariant(body, steady))
     # Only this iteration's earlier stores, through another field, can invalidate a hoisted load.
     early = {op for op in takewhile(lambda op: not op.writes, uses) if not uses[op].is_inside(For)}
     late = [op.buffer for op in needed if isinstance(op, Load) and op not in early]
-    is_valid, loads = are_apart(b, written, late, may_interleave=True), dict[Op, Value]()
+    is_valid = are_apart(b, rewriter.buffers(written), rewriter.buffers(late), may_interleave=True)
+    loads = dict[Op, Value]()
     for op in needed:
         operands = [rewriter.new[operand] for operand in op.operands]
         if isinstance(op, Load):
@@ -135,7 +138,7 @@ class _Held:
 
 def hold_cells(b: Folder, body: Region) -> tuple[Region, Value]:
     """An interior that `b` has just made, with cells in registers; and whether the fields allow that."""
-    if not (held := list(_choose(b.facts, body))):
+    if chooses_arrays(body) or not (held := list(_choose(b.facts, body))):
         return body, b.value(True)
     fields, written = list(dict.fromkeys(each.uses[0].access.buffer for each in held)), _written(body)
     apart = partial(are_apart, b, may_interleave=True)
@@ -291,8 +294,8 @@ class _Holder(Rewriter):
 def carry_stores(function: Function) -> Function:
     """A pass on unrolled IR. The first iteration is peeled, so that each access that is left fails where it did.
 
-    A recurrence of floats would otherwise wait for memory in every step. Integers come back from there at once, and in
-    a register LLVM makes branches of their minima.
+    A recurrence of floats would otherwise wait for memory in every step. Integers are carried only for a cell that
+    stays the same: LLVM makes branches of the minima of the others, which costs more.
     """
     facts = LazyFacts()
     found: dict[Op, _Recurrence] = {
@@ -310,13 +313,15 @@ class _Recurrence(NamedTuple):
 def _recurrence(facts: Facts, loop: For) -> _Recurrence | None:
     """No write may come between the store and a load, since any two fields may overlap."""
     body, writes = loop.body, [op for op in loop.body.walk() if op.writes]
-    if not writes or not isinstance(store := writes[-1], Store) or kind(store.value.dtype) != "f":
+    if not writes or not isinstance(store := writes[-1], Store):
         return None
     if store not in body.ops or body.find(Loop, Parallel) or cost.size(body) > Cpu.small_body:
         return None
     uses = list(_uses(facts, body))
     cell = next(use.cell for use in uses if use.access is store)
-    if cell is None or cell.atoms & body.own_values() - {loop.counter}:
+    if cell is None or {cell.buffer, *cell.atoms} & body.own_values() - {loop.counter}:
+        return None
+    if kind(store.value.dtype) != "f" and loop.counter in cell.atoms:
         return None
     before = takewhile(lambda op: op is not writes[0], body.walk())
     earlier = {use.access for use in uses if use.cell == cell.moved(loop.counter, -1)}

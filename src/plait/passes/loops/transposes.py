@@ -16,7 +16,7 @@ import numpy as np
 from plait import ops
 from plait.analysis import cost
 from plait.analysis.cost import saturated_product
-from plait.ir import Buffer, FieldParam, Function, Op, Region, Type, Value
+from plait.ir import Buffer, Function, Op, Region, Type, Value
 from plait.ir.machine import Planned
 from plait.ir.operations import Access, Parallel, Store, outermost_loops
 from plait.ir.plan import Plan, Step
@@ -66,7 +66,7 @@ def _stageable(loop: Planned) -> Store | None:
     type, along = write.buffer.type, loop.body.args[loop.plan.lanes[0].axis]
     is_own = len(write.index) == loop.rank and set(write.index) == set(loop.body.args)
     is_packed = is_own and type.block.digits[0] == Digit(write.index.index(along), 1, None, 1)
-    return write if is_packed and type.unit == type.dtype.itemsize and isinstance(write.buffer, FieldParam) else None
+    return write if is_packed and type.unit == type.dtype.itemsize and write.buffer.is_array else None
 
 
 class _Versioner(Rewriter):
@@ -77,6 +77,7 @@ class _Versioner(Rewriter):
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
         if not isinstance(op, Planned) or op not in self.loops:
             return self.copy(op, operands)
+        op = self.adopted(op, operands)
         in_tiles = partial(self.in_tiles, op, operands, op.plan)
         along, across = op.plan.lanes
         fastest = {x.index[digit.axis] for x in op.body.find(Access) for digit in x.buffer.type.block.digits[:1]}
@@ -119,7 +120,7 @@ class _Staged:
         for axis, (origin, extent) in zip(self.axes, bounds_of(b, self.write.buffer), strict=True):
             tests += self.starts[axis] >= origin, self.stops[axis] <= origin + extent
         is_large = saturated_product(b, counts) * bytes_a_cell(self.loop.body) >= least_bytes
-        result: Value = reduce(ops.and_, tests, is_large & writes_apart(b, self.loop))
+        result: Value = reduce(ops.and_, tests, is_large & writes_apart(self.rewriter, self.loop))
         return result
 
     def run(self) -> Sequence[Value]:

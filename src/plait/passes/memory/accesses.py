@@ -12,7 +12,7 @@ import numpy as np
 
 from plait import ops
 from plait.analysis.ranges import limits
-from plait.ir import Buffer, Function, Op, Value
+from plait.ir import Buffer, FieldParam, Function, Op, Value
 from plait.ir.machine import Bundle, Hint, Launch, Scatters, Version
 from plait.ir.operations import Access, Atomic, Load, Scatter, Store
 from plait.ops import INT32, UINT64, Vector
@@ -25,7 +25,8 @@ from plait.passes.memory.addressing import bounds_of
 from plait.passes.memory.neighbours import Neighbours
 from plait.passes.memory.transfer import Transfer
 from plait.passes.memory.updates import update
-from plait.storage import Field, out_of_bounds
+from plait.storage import Field
+from plait.storage.indexing import Bounds
 
 _LONGEST_ROW = 16
 """Accesses to the elements of rows up to this long share their loads and stores."""
@@ -112,8 +113,7 @@ class Lowering(Rewriter):
         return b.when(sure, quick, careful, likely=True)
 
     def check(self, op: Access, is_fine: Value, suspects: Value, index: Sequence[Value]) -> None:
-        error = partial(bad_index, op.label or op.buffer.name, [0])
-        self.b.emit("check", [is_fine, suspects, *index], field=op.buffer.owner, error=error)
+        check_bounds(self.b, op.buffer, op.label, [0], is_fine, [suspects, *index])
 
     def bundle(self, op: Bundle) -> Sequence[Value]:
         b, field, mask = self.b, op.buffer, op.mask
@@ -250,10 +250,30 @@ def _background(field: Buffer, within_cell: Sequence[Value]) -> Vector:
     return result
 
 
-def bad_index(name: str, shifts: Sequence[Vector], field: Field, suspects: Vector, *index: Vector) -> Exception:
-    """The error for the first of the suspect lanes that is outside the field, at the first shift that has one."""
+def check_bounds(
+    b: Folder, field: Buffer, label: str, shifts: Sequence[Vector], is_fine: Value, lanes: Sequence[Value]
+) -> None:
+    """`lanes` are a mask of the suspects, and their index."""
+    name, type = label or field.name, field.type
+    if isinstance(field.owner, FieldParam):
+        b.emit("check", [is_fine, *lanes], field=field.owner, error=partial(_outside_field, name, shifts))
+    else:
+        bounds = [value for pair in bounds_of(b, field) for value in pair]
+        b.check(is_fine, partial(_outside_array, name, shifts, type.ndim, type.rank), *bounds, *lanes)
+
+
+def _outside_field(name: str, shifts: Sequence[Vector], field: Field, *lanes: Vector) -> Exception:
+    return _bad_index(name, shifts, field._bounds, *lanes)
+
+
+def _outside_array(name: str, shifts: Sequence[Vector], ndim: int, rank: int, *values: Vector) -> Exception:
+    axes = [range(low, low + extent) for low, extent in np.reshape(values[: 2 * rank], (rank, 2)).tolist()]
+    return _bad_index(name, shifts, Bounds(axes, ndim, "error"), *values[2 * rank :])
+
+
+def _bad_index(name: str, shifts: Sequence[Vector], bounds: Bounds, suspects: Vector, *index: Vector) -> Exception:
+    """The error for the first of the suspect lanes that is outside the bounds, at the first shift that has one."""
     lanes = np.stack([np.ravel(axis) for axis in np.broadcast_arrays(suspects, *index)], axis=1).astype(np.int64)
     candidates = [tuple(at) for shift in shifts for at in (lanes[lanes[:, 0] != 0, 1:] + shift).tolist()]
-    axes = list(zip(field.origin + (0,) * len(field.cell), field.shape + field.cell, strict=True))
-    outside = (at for at in candidates if any(not low <= i < low + n for i, (low, n) in zip(at, axes, strict=False)))
-    return out_of_bounds(name, next(outside, candidates[0]), field)
+    outside = (at for at in candidates if any(i not in axis for i, axis in zip(at, bounds.axes, strict=False)))
+    return bounds.error(name, next(outside, candidates[0]))

@@ -23,7 +23,7 @@ from plait.ir.operations import Access, Load, Scatter
 from plait.ops import INT32, Vector
 from plait.passes.core.identities import splat_of
 from plait.passes.core.rewrite import Rewriter
-from plait.passes.memory.accesses import bad_index
+from plait.passes.memory.accesses import check_bounds
 from plait.passes.memory.addressing import bounds_of
 
 _FARTHEST = 2**12
@@ -160,9 +160,8 @@ class _Bundler(Rewriter):
 
     def check(self, member: Access, shifts: Vector, is_fine: Value, mask: Value, corner: Sequence[Value]) -> None:
         """One check for the members that come from one place in the source."""
-        field, self.b.site = self.buffer(member), member.site
-        error = partial(bad_index, member.label or field.name, np.array(shifts).tolist())
-        self.b.emit("check", [is_fine, mask, *corner], field=field.owner, error=error)
+        self.b.site = member.site
+        check_bounds(self.b, self.buffer(member), member.label, np.array(shifts).tolist(), is_fine, [mask, *corner])
 
 
 def _combined(combine: ops.Primitive, lanes: Value, identity: Vector, groups: list[list[int]]) -> Value:

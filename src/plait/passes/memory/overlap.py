@@ -6,7 +6,7 @@ from itertools import takewhile
 from math import prod
 
 from plait import ops
-from plait.ir import Buffer, FieldParam, Region, Value
+from plait.ir import Buffer, Region, Value
 from plait.ir.operations import Access
 from plait.passes.core.buffers import word
 from plait.passes.core.folder import Folder
@@ -19,8 +19,13 @@ _FEW_PAIRS = 32
 
 
 def fields_in(body: Region, *kinds: type[Access]) -> list[Buffer]:
-    """The user's fields that operations of these kinds access."""
-    return list(dict.fromkeys(op.buffer for op in body.find(*kinds) if isinstance(op.buffer, FieldParam)))
+    """The program's fields and arrays that operations of these kinds access."""
+    return list(dict.fromkeys(op.buffer for op in body.find(*kinds) if op.buffer.is_array))
+
+
+def chooses_arrays(body: Region) -> bool:
+    """Whether a loop's body comes by an array of its own, of which no test before the loop can tell where it lies."""
+    return any(result.is_array for op in body.walk() for result in op.results if isinstance(result, Buffer))
 
 
 def are_apart(b: Folder, written: Iterable[Buffer], others: Iterable[Buffer], *, may_interleave: bool = False) -> Value:

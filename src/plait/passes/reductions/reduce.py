@@ -13,8 +13,8 @@ from functools import partial, reduce
 
 from plait import ops
 from plait.ir import Function, Op, Value
-from plait.ir.machine import Planned
-from plait.ir.operations import Parallel
+from plait.ir.machine import Planned, Version
+from plait.ir.operations import Loop, Parallel
 from plait.ops import Vector
 from plait.passes.core.options import Machine, Report
 from plait.passes.core.rewrite import Rewriter
@@ -42,11 +42,16 @@ class _Orderer(Rewriter):
     def __init__(self, function: Function, machine: Machine, report: Report) -> None:
         super().__init__()
         self.function, self.machine, self.report = function, machine, report
-        self.depth = 0
+        self.is_repeated = isinstance(function, Version)
+        """Whether a loop may lie around it."""
+        self.depth = self.serial_depth = 0
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
         if not isinstance(op, Planned):
-            return self.copy(op, operands)
+            self.serial_depth += isinstance(op, Loop)
+            copied = self.copy(op, operands)
+            self.serial_depth -= isinstance(op, Loop)
+            return copied
         outer = self.machine
         self.depth, self.machine = self.depth + 1, outer.for_loop(op)
         results = self.order(op, operands) if _ordered(op, self.function) else self.copy(op, operands)
@@ -60,7 +65,12 @@ class _Orderer(Rewriter):
             tree = EvenOdd(op.reducers[slot], op.results[slot].dtype, self.machine)
             groups.setdefault(tree, []).append(slot)
         loop = Reduction(self, op.on(operands), groups, is_nested=self.depth > 1)
-        dense = partial(unless_short, loop, partial(reduce_tiles, loop))
+        in_tiles = partial(reduce_tiles, loop)
+        dense = (
+            partial(unless_short, loop, in_tiles)
+            if self.is_repeated or self.depth + self.serial_depth > 1
+            else in_tiles
+        )
         run = partial(reduce_blocks, loop, op.sparse) if op.sparse else dense
         is_filled = reduce(ops.and_, map(ops.lt, loop.starts, loop.stops))
         return self.b.when(is_filled, run, loop.nothing)

@@ -24,31 +24,39 @@ def unless_short(loop: Reduction, otherwise: Callable[[], Sequence[Vector]]) -> 
     """The results of a loop over a box that is not empty."""
     b, inner = loop.b, list(cost.expanded(loop.op.body))
     is_simple = len(inner) <= Cpu.light_body and not any(isinstance(op, (Loop, Scatter)) for op in inner)
-    if not (loop.is_nested and loop.rank == 1 and not loop.kept and loop.plan.lanes and is_simple):
+    if not (loop.rank == 1 and not loop.kept and loop.plan.lanes and is_simple):
         return otherwise()
     lanes = 2 * max(tree.lanes for tree in loop.groups)
     count = loop.stops[0] - loop.starts[0]
-    return b.when(
-        count <= _TURNS * lanes, partial(_in_registers, loop, b.assume(count, 1, _TURNS * lanes), lanes), otherwise
-    )
+    most = _TURNS**2 * lanes
+    return b.when(count <= most, partial(_in_registers, loop, b.assume(count, 1, most), lanes), otherwise)
 
 
 def _in_registers(loop: Reduction, count: Value, lanes: int) -> list[Value]:
-    """Each turn folds its lanes to one subtree, and puts that into a lane of its own."""
+    """A tree of three levels: the lanes of one turn, the turns of a stretch, and the stretches."""
     b, reducers, body = loop.b, loop.op.reducers, loop.op.body
     (start,), (stop,), types = loop.starts, loop.stops, types_of(loop.op.results)
 
-    def turn(number: Value, *subtrees: Value) -> list[Value]:
-        mask = np.arange(lanes, dtype=np.int32) < ops.cast(count - number * lanes, to=np.int32)
+    def turn(first: Value) -> list[Value]:
+        mask = np.arange(lanes, dtype=np.int32) < ops.cast(count - first, to=np.int32)
         region = b.nest("loop", [Type(INT64)], partial(loop.rewriter.inline, body), [b.counter(start, stop)])
-        index = start + number * lanes + np.arange(lanes)
+        index = start + first + np.arange(lanes)
         results = b.emit("lanes", [mask, index], [Type(type.dtype, (lanes,)) for type in types], [region])
-        is_own = ops.eq(np.arange(_TURNS, dtype=np.int32), ops.cast(number, to=np.int32))
-        leaves = map(partial(ops.select, mask), results, identities(reducers, types))
-        return list(map(partial(ops.select, is_own), map(_fold, reducers, leaves), subtrees))
+        return list(map(_fold, reducers, map(partial(ops.select, mask), results, identities(reducers, types))))
 
-    empty = identities(reducers, [Type(type.dtype, (_TURNS,)) for type in types])
-    return list(map(_fold, reducers, b.count(0, (count + (lanes - 1)) // lanes, empty, turn)))
+    def level(subtree: Callable[[Value], list[Value]], size: int, first: Vector) -> list[Value]:
+        """Each subtree of this size goes into a lane of its own."""
+
+        def place(number: Value, *subtrees: Value) -> list[Value]:
+            is_own = ops.eq(np.arange(_TURNS, dtype=np.int32), ops.cast(number, to=np.int32))
+            return list(map(partial(ops.select, is_own), subtree(first + number * size), subtrees))
+
+        empty = identities(reducers, [Type(type.dtype, (_TURNS,)) for type in types])
+        return list(
+            map(_fold, reducers, b.count(0, ops.minimum((count - first + (size - 1)) // size, _TURNS), empty, place))
+        )
+
+    return level(partial(level, turn, lanes), _TURNS * lanes, 0)
 
 
 def _fold(reducer: str, lanes: Value) -> Value:

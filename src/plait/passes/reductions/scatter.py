@@ -50,7 +50,7 @@ class _Divider(Substituter):
         if not isinstance(op, Planned) or self.is_inside or not any(map(is_shared, op.body.walk())):
             return super().rewrite(op, operands)
         self.is_inside = True
-        results = self.divide(op, operands)
+        results = self.divide(self.adopted(op, operands), operands)
         self.is_inside = False
         return results
 

@@ -7,7 +7,7 @@ from typing import Any, TypeGuard
 from plait import ops
 from plait.analysis import cost
 from plait.analysis.cost import saturated_product
-from plait.ir import Buffer, FieldParam, Op, Region, Type, Value, types_of
+from plait.ir import Buffer, Op, Region, Type, Value, types_of
 from plait.ir.machine import Planned
 from plait.ir.operations import Access, Scatter
 from plait.ir.plan import Plan
@@ -62,7 +62,7 @@ class Scattering:
         self.scatters = list(filter(is_shared, self.accesses))
         self.targets = fields_of(self.scatters)
         self.dense = [target for target in self.targets if not target.type.sparse]
-        self.others = fields_of([access for access in self.accesses if not is_shared(access)])
+        self.others = fields_of(op for op in self.accesses if not is_shared(op) and op.buffer not in self.own)
         b, width = self.b, self.plan.width
         self.ranges = box_ranges(b, op, self.starts, self.stops, listed[1] if listed else None)
         self.cells = saturated_product(b, [*self.plan.box, *(stop - start for start, stop in self.ranges)], _MUCH)
@@ -116,4 +116,4 @@ class Scattering:
 
 
 def fields_of(accesses: Iterable[Access]) -> list[Buffer]:
-    return list(dict.fromkeys(access.buffer for access in accesses if isinstance(access.buffer, FieldParam)))
+    return list(dict.fromkeys(access.buffer for access in accesses if access.buffer.is_array))

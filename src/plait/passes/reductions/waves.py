@@ -12,7 +12,7 @@ from math import prod
 
 from plait import ops
 from plait.analysis.cost import UNKNOWN_TRIPS, saturated_product
-from plait.ir import Buffer, FieldParam, Op, Type, Value
+from plait.ir import Buffer, Op, Type, Value
 from plait.ir.operations import Access, Atomic, Load, Print, Scatter, Store
 from plait.ops import INT64, Vector
 from plait.passes.core.buffers import address_of, allocate, check_index, cut_out, fetch
@@ -138,9 +138,7 @@ class Waves:
             def count(op: Op, _: list[Value]) -> Sequence[Vector] | None:
                 if op in self.ends:
                     counters[self.ends[op][0]].take(0)
-                is_effect = isinstance(op, Print) or (
-                    isinstance(op, (Store, Scatter)) and isinstance(op.buffer, FieldParam)
-                )
+                is_effect = isinstance(op, Print) or (isinstance(op, (Store, Scatter)) and op.buffer.is_array)
                 return [] if is_effect else None
 
             self.loop.portion(chunk, wanted, substitute=count)
@@ -242,9 +240,7 @@ def _may_rehearse(loop: Scattering) -> bool:
 
     def owners(accesses: Iterable[Access]) -> set[Hashable]:
         fields = (op.buffer.owner for op in accesses)
-        return {
-            ("tree", field.tree) if field.type.sparse else field for field in fields if isinstance(field, FieldParam)
-        }
+        return {("tree", field.tree) if field.type.sparse else field for field in fields if field.is_array}
 
     read = owners(op for op in loop.accesses if isinstance(op, Load))
     written = owners(op for op in loop.accesses if not isinstance(op, Load) and not is_shared(op))

@@ -11,7 +11,7 @@ from plait.analysis import cost
 from plait.analysis.conditions import implied, source_of
 from plait.analysis.divergence import diverges, varying_values
 from plait.analysis.ranges import Facts
-from plait.ir import FieldParam, Op, Region, Value
+from plait.ir import Op, Region, Value
 from plait.ir.operations import Access, For, Load, Loop, While
 from plait.ops import BOOL, PRIMITIVES
 from plait.passes.core.options import Machine
@@ -103,7 +103,7 @@ def _decide_only_the_exit(loop: Op, slow: Sequence[Op]) -> bool:
 
 def _is_gather(facts: Facts, access: Access, index: Value, varying: set[Value], is_logical: bool) -> bool:
     type = access.buffer.type
-    if is_logical and not isinstance(access.buffer, FieldParam):
+    if is_logical and not access.buffer.is_array:
         return False
     axes = reversed(range(type.rank)) if is_logical else (digit.axis for digit in type.block.digits)
     fastest = next((axis for axis in axes if (type.extents[axis] or SHORT + 1) > SHORT), None)

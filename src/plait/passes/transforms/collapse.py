@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from functools import reduce
 
 from plait import ops
-from plait.ir import FieldParam, Function, Op, Value, types_of
+from plait.ir import Function, Op, Value, types_of
 from plait.ir.operations import Access, Load, Parallel, Scatter, Store
 from plait.ops import Vector
 from plait.passes.core.rewrite import Rewriter
@@ -51,11 +51,11 @@ class _Collapser(Rewriter):
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
         if isinstance(op, Access) and op in self.proved:
             return self.copy(op, operands, proved=frozenset(range(len(op.index))))
-        if not (own := _own_accesses(op)) or not all(isinstance(access.buffer, FieldParam) for access in own):
+        if not (own := _own_accesses(op)) or not all(access.buffer.is_array for access in own):
             return self.copy(op, operands)
         b, rank = self.b, len(operands) // 2
         starts, stops = operands[:rank], operands[rank:]
-        fields = list(dict.fromkeys(access.buffer for access in own))
+        fields = list(dict.fromkeys(map(self.buffer, own)))
         is_inside = reduce(
             ops.and_,
             (
@@ -85,4 +85,5 @@ class _Collapser(Rewriter):
             b.site = None
             return b.emit("parallel", operands, types_of(op.results), [region], **{**op.attrs, "vectorised": False})
 
+        is_inside = all(access.is_proved for access in own) or is_inside
         return b.when(is_inside, collapsed, failing, likely=True)

@@ -21,6 +21,7 @@ from plait.analysis.accesses import contiguous_outer_axis
 from plait.analysis.cost import saturated_product
 from plait.analysis.ranges import LazyFacts
 from plait.ir import Buffer, Function, Op, Region, Type, Value
+from plait.ir.machine import Described, Heap
 from plait.ir.operations import Parallel, outermost_loops
 from plait.ops import INT64, Vector
 from plait.passes.core.buffers import allocate, cut_out, load, store, view
@@ -62,6 +63,8 @@ def _may_be_cut(loop: Parallel) -> bool:
         return False
     body = loop.body
     inner, every = [op for op in body.ops if isinstance(op, Parallel)], list(body.walk())
+    if body.find(Described, Heap):
+        return False
     if len(inner) != sum(isinstance(op, Parallel) for op in every) or any(op.name in _WHOLE for op in every):
         return False
     own = {*body.args, *(result for op in body.ops for result in op.results)}

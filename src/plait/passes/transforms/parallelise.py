@@ -15,9 +15,10 @@ import numpy as np
 from plait import ops
 from plait.analysis.accumulators import PYTHON_EXTREMES, reducers_of
 from plait.analysis.cost import saturated_product
-from plait.analysis.dependence import ALWAYS, Condition, Dependence, dependences, either, evaluate
+from plait.analysis.dependence import ALWAYS, Condition, Dependence, carried_dependences, evaluate
 from plait.analysis.nests import Nest
 from plait.ir import Function, Op, Region, Value, types_of
+from plait.ir.machine import Alloc, Described, Heap
 from plait.ir.operations import Access, Check, For, If, Load, Loop, Parallel, Store, While
 from plait.ops import PRIMITIVES, Vector
 from plait.passes.core.options import Report
@@ -29,7 +30,7 @@ from plait.passes.schedule.tasks import identities
 from plait.passes.values.sizes import is_worth_unrolling
 
 _LONG = 2**16
-"""A loop stays serial if any run of this length has a dependence."""
+"""The step that a stride from run time counts as."""
 
 
 class _Promotion(NamedTuple):
@@ -101,22 +102,15 @@ def _nest(loop: For, around: _Around) -> Nest:
 
 def _dependent(nest: Nest, report: Report) -> Condition:
     """Where some iterations may depend on each other through memory."""
-    condition: Condition = []
-    for accesses in nest.accesses.values():
-        writes = nest.references([op for op in accesses if op.writes])
-        for others in ([op for op in accesses if op.reads], [op for op in accesses if op.writes]) if writes else ():
-            for found in dependences(nest, writes, nest.references(others)):
-                condition = either([*condition, *found.possible])
-                if condition is ALWAYS or found.is_implied(found.possible, _LONG):
-                    if report.is_read:
-                        report.add(nest.loop.site, f"stays serial: {_described(found)}")
-                    return ALWAYS
+    condition, inherent = carried_dependences(nest)
+    if inherent and report.is_read:
+        report.add(nest.loop.site, f"stays serial: {_described(inherent)}")
     return condition
 
 
 def _only_loop(loop: For) -> For | None:
     """The loop that is all that another does, and that takes over its totals."""
-    match [op for op in loop.body.ops if not op.is_pure]:
+    match [op for op in loop.body.ops if not op.is_pure or isinstance(op, Described)]:
         case [For() as inner] if _are_same((*inner.state, *inner.results), (*loop.carried, *loop.following)):
             totals = {*loop.carried, *inner.results}
             return None if any(op is not inner and totals & {*op.operands} for op in loop.body.walk()) else inner
@@ -136,6 +130,8 @@ def _obstacles(loop: For, around: _Around) -> Iterator[str]:
             yield f"it writes the sparse field `{op.label}`"
         elif isinstance(op, Parallel):
             yield f"the parallel loop{line} has the threads"
+        elif isinstance(op, Described | Alloc | Heap):
+            yield f"it makes or chooses an array{line}"
         elif isinstance(op, Check) and (op.unordered or own.isdisjoint(op.operands)):
             continue
         elif not (op.is_pure or isinstance(op, Load | Store | If | Loop)):
@@ -235,7 +231,7 @@ class _Paralleliser(Rewriter):
             return list(map(_combined, names, state, trees()))
 
         written, serially = fields_in(body, Store), partial(self.copy, loops[0], operands)
-        may = are_apart(b, written, fields_in(body, Access), may_interleave=True)
+        may = are_apart(b, self.buffers(written), self.buffers(fields_in(body, Access)), may_interleave=True)
         for start, stop in zip(starts, stops, strict=True):
             may &= (start >= -LOOP_LIMIT) & (stop <= LOOP_LIMIT) & (start < stop)
         lengths = [stop - start for start, stop in zip(starts, stops, strict=True)]

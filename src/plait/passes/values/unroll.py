@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 from plait import ops
 from plait.analysis.cost import constant_ranges
 from plait.ir import Buffer, Function, Op, Region, Type, Value, types_of
+from plait.ir.machine import WordOf
 from plait.ir.operations import (
     Access,
     Bound,
@@ -29,6 +30,7 @@ from plait.ir.operations import (
     If,
     Load,
     Loop,
+    Making,
     Parallel,
     Print,
     Shuffle,
@@ -41,6 +43,7 @@ from plait.passes.core.folder import Folder
 from plait.passes.core.options import Machine, Report
 from plait.passes.core.prune import prune
 from plait.passes.values.sizes import has_tiny_rows, is_tiny, is_worth_unrolling
+from plait.storage.fieldtype import FieldType
 
 Pieces = Sequence[Value]
 """One value's elements, in row-major order."""
@@ -111,7 +114,12 @@ def _piece_types(types: Sequence[Type], width: int) -> list[Type]:
 
 def _regroup(pieces: Sequence[Any], types: Sequence[Type], width: int) -> list[list[Any]]:
     rest = iter(pieces)
-    return [list(islice(rest, len(_cuts(type.shape, width)))) for type in types]
+    return [list(islice(rest, len(_cuts(_shape(type), width)))) for type in types]
+
+
+def _shape(type: Type | FieldType) -> Shape:
+    """A buffer is one piece."""
+    return type.shape if isinstance(type, Type) else ()
 
 
 def _pick(pieces: Pieces, picks: Sequence[NDArray[np.intp]]) -> list[Value]:
@@ -156,7 +164,7 @@ class _Unroller:
         return pieces if [piece.shape for piece in pieces] == [cut.shape for cut in cuts] else _pick(pieces, cuts)
 
     def cut_all(self, values: Sequence[Pieces], types: Sequence[Type], width: int) -> list[Value]:
-        return [p for pieces, type in zip(values, types, strict=True) for p in self.cut(pieces, type.shape, width)]
+        return [p for pieces, type in zip(values, types, strict=True) for p in self.cut(pieces, _shape(type), width)]
 
     def flat(self, values: Sequence[Value]) -> list[Value]:
         return self.cut_all([self.new[value] for value in values], types_of(values), self.width)
@@ -182,8 +190,8 @@ class _Unroller:
                 if self.width == 1 and not any(source.shape for source in sources):
                     return [[sources[pick] for pick in picks.ravel().tolist()]]
                 return [_pick(sources, [picks.ravel()[cut] for cut in _cuts(picks.shape, self.width)])]
-            case Bound():
-                return [b.emit(op.name, op.operands, types_of(op.results), **op.attrs)]
+            case Bound() | WordOf() | Making():
+                return [b.emit(op.name, self.flat(op.operands), types_of(op.results), **op.attrs)]
             case Check() | Print():
                 self.message(op)
                 return []
@@ -221,7 +229,7 @@ class _Unroller:
             return self.b.emit(op.name, operands, types, **op.attrs)
         if isinstance(op, Access) and self.b.facts.number(operands[0]) == 0:
             return [operands[1]]
-        results = self.b.emit(op.name, [op.buffer, *operands], types, **op.attrs)
+        results = self.b.emit(op.name, [*self.new[op.buffer], *operands], types, **op.attrs)
         return [ops.select(operands[0], results[0], operands[1])] if isinstance(op, Load) else results
 
     def message(self, op: Op) -> None:
@@ -301,4 +309,6 @@ def _takes_lanes(op: Op) -> bool:
     """Whether an operation fills the SIMD lanes better than the iterations of the loop around it would."""
     if isinstance(op, (Load, Store)):
         return op.tile or prod(op.mask.shape) >= _LARGE_VECTOR
+    if any(isinstance(result, Buffer) for result in op.results):  # each iteration has an array of its own
+        return True
     return isinstance(op, Parallel) and not is_tiny(op)

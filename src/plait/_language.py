@@ -7,6 +7,8 @@ import types
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, NoReturn, SupportsIndex, TypeAlias, TypeVar
 
+import numpy as np
+
 from plait.errors import PlaitError
 
 _T = TypeVar("_T")
@@ -66,6 +68,16 @@ def grid(*axes: SupportsIndex | range | Sequence[SupportsIndex | range]) -> Iter
 def prange(*bounds: SupportsIndex) -> range:
     """`range` as a parallel loop. Outside a kernel it is `range`."""
     return range(*bounds)
+
+
+def new_array(shape: Any, dtype: Any) -> Any:
+    """For Plait's own algorithms: `np.empty`, but in memory however small it is."""
+    return np.empty(shape, dtype)
+
+
+def task_count(work: int) -> int:
+    """For Plait's own algorithms: how many threads are worth so many operations. Only speed may depend on it."""
+    return 1
 
 
 def atomic_add(x: Any, q: Any, v: Any) -> Any:

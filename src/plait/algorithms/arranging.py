@@ -1,0 +1,203 @@
+"""The functions that join arrays, or copy their elements into another arrangement."""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from plait._language import new_array, prange
+from plait.algorithms.indices import along, with_extent
+
+
+def concatenate(arrays: Any, axis: Any = 0) -> Any:
+    if axis is None:
+        return _joined([np.ravel(part) for part in arrays], 0)
+    return _joined([np.asarray(part) for part in arrays], axis)
+
+
+def _joined(parts: Any, axis: Any) -> Any:
+    for part in parts:
+        if part.ndim != parts[0].ndim or not part.ndim:
+            raise ValueError("the arrays to join must have one number of axes, and at least one")
+        if with_extent(part.shape, axis, 0) != with_extent(parts[0].shape, axis, 0):
+            raise ValueError(f"cannot join arrays of the shapes {parts[0].shape} and {part.shape} along axis {axis}")
+    length = sum([part.shape[axis] for part in parts])
+    result, start = new_array(with_extent(parts[0].shape, axis, length), np.result_type(*parts)), 0
+    for part in parts:
+        stop = start + part.shape[axis]
+        result[along(axis, part.ndim, slice(start, stop))] = part
+        start = stop
+    return result
+
+
+def stack(arrays: Any, axis: int = 0) -> Any:
+    return _joined([np.expand_dims(np.asarray(part), axis) for part in arrays], axis)
+
+
+def atleast_1d(a: Any) -> Any:
+    return np.asarray(a)[None] if np.ndim(a) == 0 else np.asarray(a)
+
+
+def atleast_2d(a: Any) -> Any:
+    return atleast_1d(a)[None] if np.ndim(a) < 2 else np.asarray(a)
+
+
+def hstack(tup: Any) -> Any:
+    return _joined([atleast_1d(part) for part in tup], 0 if np.ndim(tup[0]) < 2 else 1)
+
+
+def vstack(tup: Any) -> Any:
+    return _joined([atleast_2d(part) for part in tup], 0)
+
+
+def column_stack(tup: Any) -> Any:
+    return _joined([atleast_2d(part).T if np.ndim(part) < 2 else part for part in tup], 1)
+
+
+def append(arr: Any, values: Any, axis: Any = None) -> Any:
+    return concatenate((arr, values), axis)
+
+
+def diff(a: Any, n: int = 1, axis: int = -1) -> Any:
+    if n < 0 or a.ndim == 0:
+        raise ValueError("diff takes an array with axes, and an order that is not negative")
+    for _ in (None,) * n:
+        later, earlier = a[along(axis, a.ndim, slice(1, None))], a[along(axis, a.ndim, slice(None, -1))]
+        a = later != earlier if a.dtype == np.bool_ else later - earlier
+    return a
+
+
+def roll(a: Any, shift: Any, axis: Any = None) -> Any:
+    if axis is None:
+        return _rolled(a.ravel(), shift, 0).reshape(a.shape)
+    axes = axis if isinstance(axis, (tuple, list)) else (axis,)
+    shifts = shift if isinstance(shift, (tuple, list)) else (shift,) * len(axes)
+    for own, number in zip(shifts, axes * len(shifts) if len(axes) == 1 else axes, strict=True):
+        a = _rolled(a, own, number)
+    return a
+
+
+def _rolled(a: Any, shift: Any, axis: int) -> Any:
+    result, length = new_array(a.shape, a.dtype), a.shape[normalize_axis_index(axis, a.ndim)]
+    moved = shift % max(length, 1)
+    result[along(axis, a.ndim, slice(moved, None))] = a[along(axis, a.ndim, slice(None, length - moved))]
+    result[along(axis, a.ndim, slice(None, moved))] = a[along(axis, a.ndim, slice(length - moved, None))]
+    return result
+
+
+def tile(A: Any, reps: Any) -> Any:
+    counts = tuple(reps) if np.ndim(reps) else (reps,)
+    source = A[(None,) * max(len(counts) - A.ndim, 0) + (...,)]
+    pairs = list(zip((1,) * (source.ndim - len(counts)) + counts, source.shape, strict=True))
+    result = new_array([extent for pair in pairs for extent in pair], A.dtype)
+    result[...] = source[(None, slice(None)) * source.ndim]
+    return result.reshape([count * extent for count, extent in pairs])
+
+
+def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
+    source, number = (np.ravel(a), 0) if axis is None else (a, normalize_axis_index(axis, a.ndim))
+    if np.ndim(repeats):
+        return source[along(number, source.ndim, _repeated_positions(np.broadcast_to(repeats, source.shape[number])))]
+    result = new_array((*source.shape[: number + 1], repeats, *source.shape[number + 1 :]), source.dtype)
+    result[...] = np.expand_dims(source, number + 1)
+    return result.reshape(with_extent(source.shape, number, source.shape[number] * repeats))
+
+
+def _repeated_positions(repeats: Any) -> Any:
+    if np.any(repeats < 0):
+        raise ValueError("a number of repeats is negative")
+    ends = np.cumsum(repeats)
+    positions = new_array(ends[-1] if len(ends) else 0, np.int64)
+    for k in prange(len(ends)):
+        for place in range(ends[k] - repeats[k], ends[k]):
+            positions[place] = k
+    return positions
+
+
+def positions_of(positions: range) -> Any:
+    return np.arange(positions.start, positions.stop, positions.step)
+
+
+def take(a: Any, indices: Any, axis: Any = None) -> Any:
+    picks = np.asarray(indices) + 0 if np.ndim(indices) else indices
+    return np.ravel(a)[picks] if axis is None else a[along(axis, a.ndim, picks)]
+
+
+def _above_diagonal(m: Any) -> Any:
+    return np.arange(m.shape[-1]) - np.arange(m.shape[-2:][0])[:, None]
+
+
+def triu(m: Any, k: Any = 0) -> Any:
+    return np.where(_above_diagonal(m) >= k, m, m.dtype.type(0))
+
+
+def tril(m: Any, k: Any = 0) -> Any:
+    return np.where(_above_diagonal(m) <= k, m, m.dtype.type(0))
+
+
+def diag(v: Any, k: Any = 0) -> Any:
+    if v.ndim == 2:
+        return np.diagonal(v, k)
+    if v.ndim != 1:
+        raise ValueError("diag takes an array of one axis or two")
+    result = new_array((len(v) + abs(k),) * 2, v.dtype)
+    result[...] = 0
+    for i in prange(len(v)):
+        result[i + max(-k, 0), i + max(k, 0)] = v[i]
+    return result
+
+
+def fill_diagonal(a: Any, val: Any) -> None:
+    if a.ndim != 2:
+        raise ValueError("in a kernel, fill_diagonal takes a matrix")
+    for i in prange(min(a.shape)):
+        a[i, i] = val if np.ndim(val) == 0 else val[i % len(val)]
+
+
+def meshgrid(*xi: Any, indexing: str = "xy") -> Any:
+    if indexing not in ("xy", "ij"):
+        raise ValueError('the indexing of meshgrid is "xy" or "ij"')
+    places = [1 - k if indexing == "xy" and k < 2 <= len(xi) else k for k in list(range(len(xi)))]
+    lines = [np.ravel(x)[(None,) * k + (..., *[None] * (len(xi) - 1 - k))] for x, k in zip(xi, places, strict=True)]
+    return tuple([np.broadcast_to(line, [np.size(xi[k]) for k in places]).copy() for line in lines])
+
+
+def grids(slices: Any, is_tuple: bool, is_open: bool) -> Any:
+    """`np.mgrid[slices]` or `np.ogrid[slices]`"""
+    lines = [_line(0 if s.start is None else s.start, s.stop, 1 if s.step is None else s.step) for s in slices]
+    if not is_tuple:
+        return lines[0]
+    dtype, ndim = np.result_type(*lines), len(lines)
+    opened = tuple(
+        [line.astype(dtype)[(..., *[None] * (ndim - 1 - k))][(None,) * k + (...,)] for k, line in enumerate(lines)]
+    )
+    return opened if is_open else np.stack([np.broadcast_to(line, [len(each) for each in lines]) for line in opened])
+
+
+def _line(start: Any, stop: Any, step: Any) -> Any:
+    return np.linspace(start, stop, int(abs(step))) if isinstance(step, complex) else np.arange(start, stop, step)
+
+
+def outer(a: Any, b: Any) -> Any:
+    return np.ravel(a)[:, None] * np.ravel(b)
+
+
+def inner(a: Any, b: Any) -> Any:
+    return np.dot(a, b if np.ndim(b) < 2 else b.mT)
+
+
+def vdot(a: Any, b: Any) -> Any:
+    return np.vecdot(np.ravel(a), np.ravel(b))
+
+
+def kron(a: Any, b: Any) -> Any:
+    if a.ndim != b.ndim:
+        raise ValueError("in a kernel, kron takes arrays with the same number of axes")
+    products = a[(slice(None), None) * a.ndim] * b[(None, slice(None)) * b.ndim]
+    return products.reshape([m * n for m, n in zip(a.shape, b.shape, strict=True)])
+
+
+def cross(a: Any, b: Any) -> Any:
+    if a.shape[-1] != 3 or b.shape[-1] != 3:
+        raise ValueError("for large arrays, cross takes vectors of 3 elements along the last axis")
+    return stack([a[..., j] * b[..., k] - a[..., k] * b[..., j] for j, k in ((1, 2), (2, 0), (0, 1))], -1)

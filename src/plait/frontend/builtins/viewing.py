@@ -1,0 +1,91 @@
+"""NumPy's functions that give a view of an array in memory. `reshaping` has those of vectors."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from plait import ops
+from plait.frontend import arrays, homes, shapes, strides
+from plait.frontend.builtins import reshaping
+from plait.frontend.builtins.signatures import Translate
+from plait.frontend.conversion import as_scalar_index, constant
+from plait.frontend.diagnostics import Refusal
+from plait.frontend.views import ONE, Axis, Stored, View, index_of
+
+
+def _raveled(a: Any, order: Any = "C") -> Any:
+    return _reshaped(a, -1, order, only_if_contiguous=True)
+
+
+def _reshaped(a: Any, /, shape: Any, order: Any = "C", *, only_if_contiguous: bool = False) -> Any:
+    wanted, letter = shapes.requested(shape), constant(order, "an order")
+    if letter not in ("C", "F"):
+        raise Refusal("the order in memory of a kernel's array is the compiler's choice", 'Give the order "C" or "F".')
+    if letter == "C":
+        return strides.reshaped(homes.in_memory(a), wanted, only_if_contiguous=only_if_contiguous)
+    result = strides.reshaped(_reversed(homes.in_memory(a)), wanted[::-1], only_if_contiguous=only_if_contiguous)
+    return _reversed(result)
+
+
+def _reversed(array: Stored) -> View:
+    view = View.of(array)
+    return view.with_axes(view.axes[::-1])
+
+
+def _squeezed(a: Any, axis: Any = None) -> Any:
+    view = View.of(homes.in_memory(a))
+    ones = (
+        [number for number in range(view.ndim) if view.known_extent(number) == 1]
+        if axis is None
+        else shapes.axes_of(axis, view.ndim)
+    )
+    tests = [
+        (ops.eq if number in ones else ops.ne)(extent.data, 1)
+        for number, extent in enumerate(view.shape)
+        if number in ones or axis is None
+    ]
+    shapes.check(tests, "cannot squeeze an array of shape {}: name just the axes that have one element", [view.shape])
+    return view.with_axes([each for number, each in enumerate(view.axes) if number not in ones])
+
+
+def _diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Any:
+    view, shift = View.of(strides.plain(arrays.in_memory(a))), as_scalar_index(offset, "an offset").data
+    first, second = shapes.axes_of((axis1, axis2), view.ndim)
+    starts = {first: ops.maximum(ops.neg(shift), 0), second: ops.maximum(shift, 0)}
+    length = ops.minimum(*(ops.sub(view.extent(number).data, start) for number, start in starts.items()))
+    corner = view.coordinates([starts.get(number, np.int64(0)) for number in range(view.ndim)])
+    moved = view.with_axes(view.axes, [*map(index_of, corner)])
+    return strides.diagonal(moved, first, second, index_of(ops.maximum(length, 0)))
+
+
+def _broadcast_to(array: Any, shape: Any) -> Any:
+    view, wanted = View.of(homes.in_memory(array)), shapes.requested(shape)
+    shapes.check([ops.le(0, extent.data) for extent in wanted], "the shape {} has a negative extent", [wanted])
+    shapes.check_fits(view.shape, wanted)
+    axes = [*[Axis(None)] * (len(wanted) - view.ndim), *view.axes]
+    steps = [ONE] * (len(wanted) - view.ndim)
+    steps += (
+        index_of(ops.mul(axis.step.data, ops.cast(ops.ne(own.data, 1), to=ops.INT64)))
+        if shapes.may_be_one(own)
+        else axis.step
+        for axis, own in zip(view.axes, view.shape, strict=True)
+    )
+    field = replace(view.field, is_copy=np.True_)
+    return View(
+        field, view.corner, tuple(Axis(axis.source, step, n) for axis, step, n in zip(axes, steps, wanted, strict=True))
+    )
+
+
+def _permuted(move: Translate) -> Translate:
+    return lambda a, /, *options, **keywords: reshaping.moving(move)(arrays.in_memory(a), *options, **keywords)
+
+
+TABLE: dict[Any, Translate] = {
+    np.reshape: _reshaped,
+    np.ravel: _raveled,
+    np.squeeze: _squeezed,
+    np.diagonal: _diagonal,
+    np.broadcast_to: _broadcast_to,
+    **{move: _permuted(move) for move in reshaping.PERMUTING},
+}

@@ -1,0 +1,64 @@
+"""The dense fields that a kernel makes or chooses, from their types and their `open_words`."""
+
+from collections.abc import Mapping, Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from plait.storage.fields import Field
+from plait.storage.fieldtype import AXIS_WORDS, FieldType, Word
+from plait.storage.geometry import Geometry, Strides, Tiles
+from plait.storage.host import Tiled, starting_at
+from plait.storage.options import Options
+from plait.storage.overlap import span
+from plait.storage.system import array_at
+
+Words = Mapping[int, int]
+
+
+def new_field(type: FieldType, words: Words) -> Field:
+    memory = np.zeros(max(type.block.size or prod(_axes(type, words)[0]), 1), type.dtype)
+    return field_at(memory.ctypes.data, memory, type, words)
+
+
+def restrided(field: Field, offset: int, type: FieldType, words: Words) -> Field:
+    """Over the memory of a field in the CPU's memory, from so many bytes after its address."""
+    return field_at(field._words[Word.DATA] + offset, field, type, words, is_writable=field._store.is_writable)
+
+
+def part_of(fields: Sequence[Field], address: int, type: FieldType, words: Words) -> Field:
+    """The one among some fields that lies at an address in this way, or else a view of one's memory."""
+    if not all(_axes(type, words)[0]):
+        return new_field(type, words)
+    owners = [field for field in fields if not field._type.sparse and address in range(*span(field))]
+    view = field_at(address, owners, type, words, is_writable=all(field._store.is_writable for field in owners))
+    return next((field for field in owners if (field._type, field._words) == (view._type, view._words)), view)
+
+
+def field_at(address: int, owner: object, type: FieldType, words: Words, *, is_writable: bool = True) -> Field:
+    """It keeps `owner` alive. A tiled one has no `layout` until it is given that of a field of its type."""
+    extents, origin, strides = _axes(type, words)
+    geometry: Geometry
+    if type.is_strided:
+        byte_strides = tuple(stride * type.unit for stride in strides)
+        geometry = Strides(type.dtype, extents, type.ndim, prod(extents) * type.dtype.itemsize, byte_strides)
+    else:
+        no_layout: Any = None
+        geometry = Tiles(type, no_layout)
+    first = array_at(address, owner, type.dtype, (1,), (type.dtype.itemsize,), not is_writable)
+    return Field(starting_at(first, geometry), Options(origin[: type.ndim], type.boundary, type.background))
+
+
+def _axes(type: FieldType, words: Words) -> list[tuple[int, ...]]:
+    """The extents, the origin and the strides."""
+    positions = ([word.of(axis) for axis in range(type.rank)] for word in AXIS_WORDS)
+    return [tuple(words[at] if at in words else type.fixed_word(at) for at in row) for row in positions]
+
+
+def laid_out_as(field: Field, others: Sequence[Field]) -> Field:
+    """A field from `field_at`. If it is tiled, it is given the layout of one of the others that has its type."""
+    if not isinstance(store := field._store, Tiled):
+        return field
+    layout = next(other.layout for other in others if other._type == field._type)
+    return Field(Tiled(store._flat, Tiles(field._type, layout)), field._options)
