@@ -4,6 +4,7 @@ To add a workload, write a module with a list of `Comparison`s and name it in `W
 """
 
 import argparse
+import fnmatch
 import importlib
 import os
 import tempfile
@@ -25,6 +26,7 @@ from benchmarks import (
     report,
     scatters,
     topology,
+    whole_arrays,
 )
 from benchmarks.harness import Failure, measure
 
@@ -56,6 +58,7 @@ WORKLOADS = {
     "matmul": products.LARGE,
     "small-matmul": products.SMALL,
     "conv": products.CONV,
+    **{f"numpy-{name}": comparisons for name, comparisons in whole_arrays.SPEED.items()},
     "calls": latency.CALLING,
     "indexing": latency.INDEXING,
     "crowded": latency.CROWDED,
@@ -78,11 +81,14 @@ AGAINST_PEERS = ("first-call", "layouts", "permutations", "scaling", "simulation
 def parse_arguments() -> argparse.Namespace:
     names = [*WORKLOADS, *TABLES]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__.splitlines()[0])
-    parser.add_argument("names", nargs="*", metavar="name", help=f"any of {', '.join(names)}; by default all")
+    parser.add_argument(
+        "names", nargs="*", metavar="name", help=f"any of {', '.join(names)}, or a pattern; by default all"
+    )
     parser.add_argument("--threads", type=int, nargs="+", help="thread counts; by default all cores, and 1")
     parser.add_argument("--rounds", type=int, default=7, help="how many turns each side gets")
     parser.add_argument("--only-plait", action="store_true", help="leave the peers out")
     args = parser.parse_args()
+    args.names = [each for given in args.names for each in fnmatch.filter(names, given) or [given]]
     if unknown := [name for name in args.names if name not in names]:
         parser.error(f"no benchmark is called {unknown[0]!r}; choose from {', '.join(names)}")
     args.names = args.names or [name for name in names if not (args.only_plait and name in AGAINST_PEERS)]
