@@ -19,9 +19,9 @@ from plait.ops import FLOAT32, DType
 from plait.storage.fieldtype import CACHE_LINE
 from plait.vector._products import CHAIN
 
-_PANEL_BYTES = 1 << 20
-_DEPTH = CHAIN // 2
-_MOST_ROWS = 528
+_PANEL_BYTES = 1 << 19
+_DEPTH = CHAIN // 4
+_MOST_ROWS = 1056
 _AN_OPERATION = 16
 """So many multiply-adds count as one operation, when threads are given work."""
 _PACKING_COST = 12
