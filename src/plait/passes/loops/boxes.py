@@ -20,6 +20,7 @@ from plait.passes.core.rewrite import Rewriter
 from plait.passes.loops.caches import CachePolicy
 from plait.passes.loops.rows import Row, may_repeat, run_row, writes_apart
 from plait.passes.routines.trees import Tree
+from plait.passes.schedule.lanes import is_division
 from plait.passes.schedule.ranges import anchors_of, box_ranges
 from plait.passes.schedule.tasks import Range, identities
 
@@ -234,6 +235,8 @@ class Boxes:
     def has_scalar_edge(self, body: Region) -> bool:
         """Masking each of many accesses takes long to compile, and gains little if a loop has only its two ends."""
         inner = list(cost.expanded(body))
+        if any(map(is_division, inner)):
+            return False  # one for each element would cost more than the interior of a row
         is_plain = not self.reducers and all(op.is_pure or isinstance(op, (Load, Store, If)) for op in inner)
         return is_plain and len(body.args) == 1 and sum(isinstance(op, Access) for op in inner) > _MANY_ACCESSES
 

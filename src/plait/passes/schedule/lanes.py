@@ -72,7 +72,7 @@ def _survey(facts: Facts, body: Region, loops: Sequence[Op], index: Value, is_lo
         if any(map(_is_loop, own)):
             continue
         gathers = [op for op in own if isinstance(op, Access) and _is_gather(facts, op, index, varying, is_logical)]
-        divisions = [op for op in own if _is_division(op) and op.results[0] in varying]
+        divisions = [op for op in own if is_division(op) and op.results[0] in varying]
         stores = sum(not isinstance(op, Load) for op in gathers)
         arithmetic = sum(_SLOW.get(op.name, 1) for op in own if _is_arithmetic(op))
         is_search = isinstance(loop, While) and _decide_only_the_exit(loop, gathers + divisions)
@@ -87,7 +87,7 @@ def _is_arithmetic(op: Op) -> bool:
     return op.name in PRIMITIVES and op.name not in ("cast", "select") and op.results[0].dtype != BOOL
 
 
-def _is_division(op: Op) -> bool:
+def is_division(op: Op) -> bool:
     return op.name in ("floordiv", "mod") and op.operands[1].constant is None
 
 
