@@ -3,6 +3,7 @@
 import copy
 import math
 import random
+from functools import partial
 
 import numpy as np
 import pytest
@@ -34,15 +35,16 @@ def as_python(function, *args, kernel=None):
     assert listed(ours) == listed(theirs)
 
 
-PROGRAMS = []
-
-
-def given(*args):
+def given_to(programs, *args):
     def register(function):
-        PROGRAMS.append(pytest.param(function, args, id=function.__name__))
+        programs.append(pytest.param(function, args, id=function.__name__))
         return function
 
     return register
+
+
+PROGRAMS = []
+given = partial(given_to, PROGRAMS)
 
 
 # Iteration
@@ -487,6 +489,7 @@ def test_the_loop_over_coordinates_is_decided_after_inlining(target):
         ("v = np.ones(2)\n w = v\n v += 1\n return w", r"\.copy\(\)"),
         ("return a[edges[0]]", "could pick rows or be one coordinate"),
         ("a[[0, 1]][0] = 1", "would be lost"),
+        ("keys[1][None][...] = 1", "would be lost"),
         ("pairs = zip(a, keys)\n for _ in pairs: pass\n for _ in pairs: pass", "used up"),
     ],
 )

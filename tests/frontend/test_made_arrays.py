@@ -1,21 +1,16 @@
 """Arrays that kernels make, choose, grow and return, against the same functions run as plain Python."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 import plait as pt
 from plait.layout import make_layout, tile_to_shape
-from tests.frontend.test_arrays import as_python, floats, integers
+from tests.frontend.test_arrays import as_python, floats, given_to, integers
 
 PROGRAMS = []
-
-
-def given(*args):
-    def register(function):
-        PROGRAMS.append(pytest.param(function, args, id=function.__name__))
-        return function
-
-    return register
+given = partial(given_to, PROGRAMS)
 
 
 @given(floats(40), 5)
@@ -110,6 +105,29 @@ def path_of_pairs(a):
         i, j = path[-1]
         path.append((i + 1, j) if j == 10 or (i < len(a) - 1 and a[i + 1, j] < a[i, j + 1]) else (i, j + 1))
     return path, path[::-1], np.array(path), sum(a[i, j] for i, j in path)
+
+
+@given(floats(5000), 4500)
+def long_comprehensions(a, n):
+    squares, pairs = [v * v for v in a], [(i, -i) for i in range(n) if a[i] > 90 if i % 2]
+    squares.append(1.0)
+    return (
+        np.array(squares),
+        pairs,
+        sum(a[i] for i in range(n)),
+        max(v for v in a if v < 50),
+        np.mean([2 * i for i in range(n)]),
+    )
+
+
+@given(floats(9), floats(70, 3))
+def short_and_nested_comprehensions(a, b):
+    return (
+        [v for v in a if v > 40],
+        [k for k in range(len(a)) if k % 2],
+        np.array([row * 2 for row in b]),
+        tuple([-k for k in range(len(b))]),
+    )
 
 
 @given(floats(7, 9))

@@ -37,7 +37,7 @@ class Stack:
     both = property(lambda self: (self.peek(), self.a * 2))
     rest = property(lambda self: self.a[1:])
     rate = property(lambda self: self.settings.get("rate"))
-    middle = property(lambda self: np.percentile(self.a, 50))
+    middle = property(lambda self: np.ma.median(self.a))
 
     def peek(self):
         return self.top

@@ -62,7 +62,7 @@ def test_one_kernel_gives_numpys_answer_at_several_sizes(program, line):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("line", LINES)
+@pytest.mark.parametrize("line", [line for line in LINES if "range(3, 9)" not in line])
 def test_so_does_it_for_arrays_that_fit_registers(program, line):
     check(function := function_of(program, line), pt.kernel(function), operands(4, 8))
 

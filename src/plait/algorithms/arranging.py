@@ -1,12 +1,13 @@
 """The functions that join arrays, or copy their elements into another arrangement."""
 
+from math import prod
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from plait._language import new_array, prange
-from plait.algorithms.indices import along, with_extent
+from plait.algorithms.indices import along, unravel, with_extent
 
 
 def concatenate(arrays: Any, axis: Any = 0) -> Any:
@@ -121,6 +122,44 @@ def positions_of(positions: range) -> Any:
 def take(a: Any, indices: Any, axis: Any = None) -> Any:
     picks = np.asarray(indices) + 0 if np.ndim(indices) else indices
     return np.ravel(a)[picks] if axis is None else a[along(axis, a.ndim, picks)]
+
+
+def take_along_axis(arr: Any, indices: Any, axis: int = -1) -> Any:
+    if indices.ndim != arr.ndim:
+        raise ValueError("take_along_axis takes indices with as many axes as the array")
+    lines = [np.arange(extent)[(..., *[None] * (arr.ndim - 1 - k))] for k, extent in enumerate(arr.shape)]
+    return arr[with_extent(lines, axis, indices + 0)]
+
+
+def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
+    length, cuts = ary.shape[normalize_axis_index(axis, ary.ndim)], indices_or_sections
+    if np.ndim(cuts) == 0:
+        if length % cuts:
+            raise ValueError("array split does not result in an equal division")
+        cuts = [length // cuts * (k + 1) for k in range(cuts - 1)]
+    return [ary[along(axis, ary.ndim, slice(*ends))] for ends in zip((None, *cuts), (*cuts, None), strict=True)]
+
+
+def copyto(dst: Any, src: Any) -> None:
+    dst[...] = src
+
+
+def unravel_index(indices: Any, shape: Any) -> Any:
+    if np.any((indices < 0) | (indices >= prod(shape))):
+        raise ValueError("an index is out of bounds for an array of this shape")
+    return unravel(indices, tuple(shape))
+
+
+def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
+    mine, theirs = (tuple(range(a.ndim - axes, a.ndim)), tuple(range(axes))) if isinstance(axes, int) else axes
+    count = len(normalize_axis_tuple(mine, a.ndim))
+    left = np.moveaxis(a, mine, tuple(range(a.ndim - count, a.ndim)))
+    right = np.moveaxis(b, theirs, tuple(range(count)))
+    rows, inner, columns = left.shape[: a.ndim - count], right.shape[:count], right.shape[count:]
+    if left.shape[a.ndim - count :] != inner:
+        raise ValueError("the axes that tensordot sums over differ in length")
+    product = left.reshape(prod(rows), prod(inner)) @ right.reshape(prod(inner), prod(columns))
+    return product.reshape((*rows, *columns)) if rows or columns else product[0, 0]
 
 
 def _above_diagonal(m: Any) -> Any:

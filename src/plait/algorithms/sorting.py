@@ -180,3 +180,27 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any
     return np.where(
         x < xp[0], np.float64(first), np.where(x > xp[-1], np.float64(last), np.where(x != x, np.nan, inside))
     )
+
+
+def quantile(a: Any, q: Any, axis: Any = None) -> Any:
+    """By linear interpolation, from the nearer of the two neighbours."""
+    ordered, fractions = np.moveaxis(sort(a, axis), -1 if axis is None else axis, 0), np.array(q, np.float64)
+    if len(ordered) == 0 or not np.all((fractions >= 0) & (fractions <= 1)):
+        raise ValueError("a quantile lies between 0 and 1, a percentile between 0 and 100, and an empty array has none")
+    places = fractions * (len(ordered) - 1)
+    below = np.ravel(np.minimum(places.astype(np.int64), len(ordered) - 1))
+    low, high = np.take(ordered, below, 0), np.take(ordered, np.minimum(below + 1, len(ordered) - 1), 0)
+    weights = (np.ravel(places) - below)[(..., *[None] * (ordered.ndim - 1))]
+    between = np.where(weights < 0.5, low + (high - low) * weights, high - (high - low) * (1 - weights))
+    dtype = a.dtype if a.dtype.kind == "f" and np.ndim(q) == 0 else np.float64
+    values = np.where(ordered[-1] != ordered[-1], np.nan, between).astype(dtype)
+    return values[0] if np.ndim(q) == 0 else values.reshape((*np.shape(q), *ordered.shape[1:]))
+
+
+def percentile(a: Any, q: Any, axis: Any = None) -> Any:
+    return quantile(a, np.array(q, np.float64) / 100, axis)
+
+
+def isin(element: Any, test_elements: Any) -> Any:
+    known = sort(np.asarray(test_elements), None)
+    return (searchsorted(known, element) < searchsorted(known, element, "right")) & (element == element)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from plait._language import new_array, prange
+from plait.algorithms.indices import ceiling
 from plait.algorithms.sorting import searchsorted
 
 
@@ -115,13 +116,30 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
     return np.sum(sizes**ord, axes, keepdims=keepdims) ** (1 / ord)
 
 
+def distance(p: Any, q: Any, /) -> Any:
+    if len(p) != len(q):
+        raise ValueError("both points must have the same number of dimensions")
+    return float(norm(np.asarray(p, np.float64) - np.asarray(q, np.float64)))
+
+
+def _gram(rows: Any) -> Any:
+    """`rows @ rows.T.conj()`, in bands. What lies below a band is the mirror of what lies beside it."""
+    result, height = new_array((len(rows), len(rows)), rows.dtype), max(ceiling(len(rows), 4), 256)
+    for top in range(0, len(rows), height):
+        bottom = min(top + height, len(rows))
+        result[top:bottom, top:] = band = rows[top:bottom] @ rows[top:].T.conj()
+        result[bottom:, top:bottom] = band[:, bottom - top :].T.conj()
+    return result
+
+
 def cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: Any = None) -> Any:
     rows = m[None] if m.ndim == 1 else m if rowvar else m.T
     if y is not None:
         rows = np.concatenate((rows, y[None] if y.ndim == 1 else y if rowvar else y.T))
     values = rows.astype(np.result_type(rows, np.float64))
     centred = values - np.mean(values, axis=1, keepdims=True)
-    result = centred @ centred.T.conj() / max(rows.shape[1] - (int(not bias) if ddof is None else ddof), 0)
+    result = _gram(centred)
+    result /= max(rows.shape[1] - (int(not bias) if ddof is None else ddof), 0)
     return result[0, 0] if m.ndim == 1 and y is None else result
 
 

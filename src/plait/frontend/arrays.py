@@ -206,6 +206,9 @@ def _store(view: View, index: Sequence[Vector], data: Sequence[Vector], mask: Ve
 
 
 def _converted(value: Any, array: FieldRef) -> list[Vector]:
+    if isinstance(value, Num) and value.element.is_float and array.dtype.kind in "iu":
+        hint = f"Write (...).astype(np.{array.dtype}) to truncate, or int(...) for one number."
+        raise Refusal(f"cannot store {value.element} in `{array.name}`, which holds {array.dtype}", hint)
     return storable(value, array, ())
 
 

@@ -173,6 +173,8 @@ def _store(
     if isinstance(value, Stored) and shapes.is_large(value) and not reached.elements()[1]:
         raise ValueRefusal(f"cannot store {describe(value)} in one element of `{field.name}`")
     index, shape = reached.elements()
+    if 0 in shape and reached.is_view:
+        reached.checked()  # there is no access to do that
     if operator:
         frame.resume(site)
         old = old or loaded(field, index, shape)
@@ -260,6 +262,8 @@ def _place(frame: Frame, owner: Any, keys: Sequence[Any], *, in_place: bool) -> 
                     raise Refusal(
                         "a list or a mask picks a copy, so this assignment would be lost", "Use one subscript."
                     )
+                if not found.target.axes:
+                    raise Refusal("an element is a copy, so this assignment would be lost", "Use one subscript.")
                 found = found.subscript(further)
             return found
         if isinstance(owner, Num | Share | Growing):

@@ -73,7 +73,7 @@ def describe(value: Any) -> str:
         case FieldRef(example=None):
             return f"an array of {value.dtype} with {counted(value.rank, 'axis', 'axes')}"
         case FieldRef():
-            return f"the field `{value.name}`"
+            return f"the {'array' if value.is_array else 'field'} `{value.name}`"
         case View():
             return f"a view of `{value.name}`"
         case tuple() | list():

@@ -5,6 +5,7 @@ call; guarding on `step % 2` compiles twice.
 """
 
 from collections.abc import Hashable
+from typing import Any
 
 from plait._lightclass import lightclass
 from plait.frontend.diagnostics import Restart
@@ -36,18 +37,26 @@ def resolved(inputs: Inputs, choice: Num) -> Num:
         return choice
     outcome = known(choice.data)
     if outcome is None:
-        steps = _computation(choice.data)
-        if steps is None:
+        if (function := _function_of(inputs, choice)) is None:
             raise Restart(choice.depends)
-        function = Function(
-            "decision",
-            inputs.parameters,
-            Region(tuple(inputs.numbers.values()), steps, (choice.data,)),
-        )
         (outcome,) = interpret(function, inputs.examples_of_fields, inputs.examples)
         inputs.decisions.append(Decision(function, outcome))
         emitter().needed.append(choice.data)
     return Num.of(outcome[()], choice.element, NOTHING)
+
+
+def in_this_call(inputs: Inputs, number: Num) -> Any:
+    """What a number is, if the inputs decide it. No guard keeps it so: it may only choose between equal codes."""
+    if (folded := known(number.data)) is not None:
+        return folded[()]
+    function = None if number.depends is None else _function_of(inputs, number)
+    return function and interpret(function, inputs.examples_of_fields, inputs.examples)[0]
+
+
+def _function_of(inputs: Inputs, number: Num) -> Function | None:
+    if (steps := _computation(number.data)) is None:
+        return None
+    return Function("decision", inputs.parameters, Region(tuple(inputs.numbers.values()), steps, (number.data,)))
 
 
 def _computation(result: Value) -> list[Op] | None:

@@ -2,27 +2,28 @@
 
 import ast
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from plait.frontend import aliasing, calls, growing, liveness, operators, overloads, printing, reductions, walks
+from plait.frontend import aliasing, calls, growing, limits, liveness, operators, overloads, printing, reductions, walks
 from plait.frontend.attributes import attribute
 from plait.frontend.branching import choose
-from plait.frontend.conversion import constant, describe, lifted, truth
-from plait.frontend.decisions import resolved
+from plait.frontend.conversion import as_index, constant, describe, lifted, truth
+from plait.frontend.decisions import in_this_call, resolved
 from plait.frontend.definitions import Definition
 from plait.frontend.diagnostics import Refusal
 from plait.frontend.emitter import emitter
 from plait.frontend.fieldref import FieldRef
 from plait.frontend.frame import Closure, Frame
+from plait.frontend.merging import IRRELEVANT
 from plait.frontend.places import Place
-from plait.frontend.ranges import sequence_of
+from plait.frontend.ranges import sequence_of, walk_of
 from plait.frontend.subscripts import subscript
 from plait.frontend.unpacking import unpack, values_of
 from plait.frontend.unsupported import refuse
-from plait.frontend.values import FALSE, NOTHING, Growing, Host, Num, OneShot, Share, Unusable, constant_of
+from plait.frontend.values import FALSE, NOTHING, TRUE, Growing, Host, Num, OneShot, Range, Share, Unusable, constant_of
 from plait.frontend.views import View
 
 _FOLDS = (sum, math.prod, min, max, any, all)
@@ -248,7 +249,7 @@ def _short_circuit(frame: Frame, node: ast.BoolOp, operands: Sequence[ast.expr],
 
 
 def _comprehension(frame: Frame, node: ast.ListComp | ast.GeneratorExp, *, is_folded: bool = False) -> Any:
-    """It is unrolled, unless it goes over a long array and straight into `sum` or the like."""
+    """One with a single `for` is a run-time loop where it is long, or where data decide its items. Others unroll."""
     own = frozenset(liveness.bound(generator.target for generator in node.generators))
     inner = Frame(frame.context, frame.definition, frame, frame.caller, own, {})
 
@@ -264,16 +265,37 @@ def _comprehension(frame: Frame, node: ast.ListComp | ast.GeneratorExp, *, is_fo
 
     first, *others = node.generators
     source = evaluate(frame, first.iter)
-    if not (is_folded and walks.is_long(source)) or others or first.ifs:
-        return (list if isinstance(node, ast.ListComp) else OneShot)(unroll(node.generators, source))
-    walk = walks.walk(source)
+    kind = list if isinstance(node, ast.ListComp) else OneShot
+    if others or not (is_folded or kind is list) or not (walks.is_walked(source) or isinstance(source, Range)):
+        return kind(unroll(node.generators, source))
+    walk, tests = walk_of(source), ast.copy_location(ast.BoolOp(ast.And(), first.ifs), first.iter)
 
-    def item(position: Num) -> Any:
+    def item(position: Num) -> tuple[Num, Any]:
         frame.at(first.iter)
         _bind(inner, first.target, walk.item(position))
-        return evaluate(inner, node.elt)
+        is_kept = _short_circuit(inner, tests, first.ifs, as_truth=True) if first.ifs else TRUE
+        return is_kept, choose(is_kept, lambda: evaluate(inner, node.elt), lambda: IRRELEVANT)
 
-    return walks.Walk(walk.length, item)
+    is_long = _is_long(frame, walk.length)
+    if is_folded and not first.ifs and (walks.is_long(source) or is_long):
+        return walks.Walk(walk.length, lambda position: item(position)[1])
+    is_loop = emitter().has_heap and (is_long or (first.ifs and _is_chosen_by_data(walk, item)))
+    if is_loop and (items := growing.collected(walk.length, item, node)):
+        return items
+    return kind(unroll(node.generators, source if isinstance(source, Range) else walk))
+
+
+def _is_long(frame: Frame, length: Num) -> bool:
+    most = limits.UNROLLED_COPIES if length.is_constant else limits.SHORT_LIST
+    return (count := in_this_call(frame.context.inputs, length)) is None or bool(count > most)
+
+
+def _is_chosen_by_data(walk: walks.Walk, item: Callable[[Num], tuple[Num, Any]]) -> bool:
+    """As far as the first item shows."""
+    if walk.length.is_constant and not walk.length.data:
+        return False
+    with emitter().inside(emitter().region()):
+        return item(as_index(0))[0].depends is None
 
 
 def _bind(frame: Frame, target: ast.expr, value: Any) -> None:

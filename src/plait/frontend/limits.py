@@ -66,5 +66,5 @@ def check_unrolling(copies: int) -> None:
     if copies > UNROLLED_COPIES:
         raise Refusal(
             f"this would be unrolled {copies} times: the limit is {UNROLLED_COPIES}",
-            "Write a `for` statement over range(...) or pt.grid(...), which is not unrolled.",
+            "Write a `for` statement over range(...) or pt.grid(...), and fill an array rather than a list of arrays.",
         )

@@ -15,7 +15,7 @@ from plait.frontend.values import Complex, Growing, Num, rebuilt
 from plait.frontend.views import Stored, View
 from plait.ir import FieldParam
 from plait.ops import Vector
-from plait.storage import Field, asfield
+from plait.storage import asfield
 from plait.storage.complexes import from_pairs, is_complex, pairs_of
 from plait.storage.made import laid_out_as
 
@@ -62,18 +62,15 @@ class InMemory:
     is_list: bool = False
 
     def of(self, results: Sequence[Vector], sources: Sources) -> Any:
-        field: Field = results[self.slot]
-        given = (
-            [(asfield(pairs_of(x) if is_complex(x) else x), x) for x in sources()]
-            if self.may_be_given or not self.is_array
-            else []
-        )
-        for other, source in given:
-            if (other._words, other.dtype, is_complex(source)) == (field._words, field.dtype, self.is_complex):
-                return source
-        if not self.is_array:
-            return laid_out_as(field, [other for other, _ in given])
-        array = np.asarray(field)
+        made = results[self.slot]
+        if self.may_be_given or not self.is_array:
+            field, given = asfield(made), [(asfield(pairs_of(x) if is_complex(x) else x), x) for x in sources()]
+            for other, source in given:
+                if (other._words, other.dtype, is_complex(source)) == (field._words, field.dtype, self.is_complex):
+                    return source
+            if not self.is_array:
+                return laid_out_as(field, [other for other, _ in given])
+        array = np.asarray(made)
         if self.is_list:
             return array.tolist() if array.ndim == 1 else [*map(tuple, array.tolist())]
         return from_pairs(array) if self.is_complex else array

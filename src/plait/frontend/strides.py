@@ -19,7 +19,7 @@ from plait.frontend.values import Num, together
 from plait.frontend.views import ONE, Axis, Stored, View
 from plait.ir import Buffer
 from plait.ir.arrays import make, number_of, packed_strides, strided_type
-from plait.ops import Vector
+from plait.ops import DType, Vector
 from plait.storage.fieldtype import Digit, FieldType, Stage
 
 
@@ -90,6 +90,15 @@ def plain(array: Stored) -> FieldRef:
         return arrays.copied(view)  # type: ignore[no-any-return]
     own = view.field
     return FieldRef.over(as_buffer(view, type), view.name, view.shape, is_complex=own.is_complex, is_copy=own.is_copy)
+
+
+def reinterpreted(view: View, dtype: DType) -> FieldRef:
+    """The same bits as another dtype."""
+    type = type_of(view)
+    if not type or view.dtype.itemsize != dtype.itemsize or not {"b", "c"}.isdisjoint((view.dtype.kind, dtype.kind)):
+        hint = "It takes a strided array of integers or floats, and such a dtype of the same size."
+        raise Refusal(f"cannot view `{view.name}` of {view.dtype} as {dtype}", hint)
+    return FieldRef.over(as_buffer(view, replace(type, dtype=dtype)), view.name, view.shape, is_copy=view.field.is_copy)
 
 
 def diagonal(view: View, first: int, second: int, length: Num) -> FieldRef:

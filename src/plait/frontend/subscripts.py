@@ -30,7 +30,7 @@ def subscript(inputs: Inputs, owner: Any, key: Any) -> Any:
             return place(owner, key)
         case View():
             return _remembered(owner, key) or place(owner, key)
-        case Place(target=View() as view) if not (view.is_element and _has_vectors(key)):
+        case Place(target=View() as view) if view.axes and not (view.is_element and _has_vectors(key)):
             return owner.subscript(key)
         case Place():
             return subscript(inputs, owner.value(), key)

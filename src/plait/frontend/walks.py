@@ -54,7 +54,7 @@ def is_long(value: Any) -> bool:
 
 def walk(source: Walk | View | FieldRef | Growing) -> Walk:
     if isinstance(source, Growing):
-        return Walk(growing.as_view(source).extent(0), partial(growing.item_at, source))
+        return Walk(source.length, partial(growing.item_at, source))
     if isinstance(source, Walk):
         if source.is_used:
             raise Refusal("this iterator has already been used up", "Make it again where it is needed.")

@@ -135,6 +135,12 @@ class FieldType:
         return not self.hops and not self.swizzle and all(digit.size is None for digit in self.block.digits)
 
     @property
+    def is_plain(self) -> bool:
+        """Whether it has nothing that a NumPy array lacks."""
+        has_options = self.boundary != "error" or self.background or self.cell or self.origin != (0,) * self.rank
+        return self.is_strided and not has_options
+
+    @property
     def open_words(self) -> list[int]:
         """The positions of the extents, origins and strides that are left to run time, in order."""
         strides = {digit.axis for digit in self.block.digits if digit.stride is None}

@@ -1,6 +1,6 @@
 """The dense fields that a kernel makes or chooses, from their types and their `open_words`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from math import prod
 from typing import Any
 
@@ -12,7 +12,7 @@ from plait.storage.geometry import Geometry, Strides, Tiles
 from plait.storage.host import Tiled, starting_at
 from plait.storage.options import Options
 from plait.storage.overlap import span
-from plait.storage.system import array_at
+from plait.storage.system import Array, array_at
 
 Words = Mapping[int, int]
 
@@ -48,6 +48,22 @@ def field_at(address: int, owner: object, type: FieldType, words: Words, *, is_w
         geometry = Tiles(type, no_layout)
     first = array_at(address, owner, type.dtype, (1,), (type.dtype.itemsize,), not is_writable)
     return Field(starting_at(first, geometry), Options(origin[: type.ndim], type.boundary, type.background))
+
+
+def array_maker(type: FieldType) -> Callable[[int, object, Sequence[int]], Array] | None:
+    """If a field of this type is no more than a NumPy array, the quick way to that from an address, owner and words."""
+    if not type.is_plain:
+        return None
+    rank, positions = type.rank, type.open_words
+    wanted = [word.of(axis) for word in (Word.EXTENT, Word.STRIDE) for axis in range(rank)]
+    picks = [(positions.index(at), 0) if at in positions else (None, type.fixed_word(at)) for at in wanted]
+
+    def make(address: int, owner: object, words: Sequence[int]) -> Array:
+        numbers = [fixed if place is None else words[place] for place, fixed in picks]
+        strides = tuple([stride * type.unit for stride in numbers[rank:]])
+        return array_at(address, owner, type.dtype, tuple(numbers[:rank]), strides)
+
+    return make
 
 
 def _axes(type: FieldType, words: Words) -> list[tuple[int, ...]]:

@@ -33,6 +33,11 @@ def test_so_does_one_of_whole_arrays(part):
     assert tally["Python's answer"] > tally.total() / 2
 
 
+@pytest.mark.parametrize("seed", [10156, 25279, 28830, 33783, 39181])
+def test_kernels_of_whole_arrays_that_were_once_wrong(interpreter, seed):
+    assert not arrays.check(seed, Counter())
+
+
 def test_the_oracle_sees_an_integer_that_wraps(monkeypatch):
     monkeypatch.setattr(overflow, "_check", lambda op: None)
     assert any(check(seed, Counter()) for seed in range(200))

@@ -21,7 +21,7 @@ from plait.ir.machine import Version
 from plait.ops import Vector
 from plait.storage import Field
 from plait.storage.fieldtype import FieldType
-from plait.storage.made import field_at, part_of
+from plait.storage.made import array_maker, field_at, part_of
 
 if TYPE_CHECKING:
     from plait.backend.cpu.compiler import Listing
@@ -64,6 +64,9 @@ class Program:
         self._printer = partial(_print, self._messages)
         self._arguments = types_of(function.body.args)
         self.results: Sequence[Type | FieldType] = types_of(function.body.results)
+        self._arrays = [
+            None if isinstance(each, Type) else (each.open_words, array_maker(each)) for each in self.results
+        ]
         self.entry = self._code.entry
         self.header = header(self._printer)
         self.words = self.frame.size
@@ -92,14 +95,18 @@ class Program:
     def unpack_results(self, block: bytes, fields: Callable[[], Sequence[Field]]) -> list[Vector]:
         """This can be asked only once, since an array takes over the call's reference to its memory."""
         results, place = list[Vector](), self.frame.results * WORD
-        for type in self.results:
+        for type, array in zip(self.results, self._arrays, strict=True):
             if isinstance(type, Type):
                 results.append(np.ndarray(type.shape, type.dtype, block, place, _strides(type.shape)).copy()[()])
                 place += prod(type.shape) * WORD
                 continue
-            positions = type.open_words
+            assert array
+            positions, make = array
             held, data, *words = struct.unpack_from(f"{2 + len(positions)}q", block, place)
             place += (2 + len(positions)) * WORD
+            if held and make:
+                results.append(make(data, _Block(held), words))
+                continue
             given = dict(zip(positions, words, strict=True))
             results.append(field_at(data, _Block(held), type, given) if held else part_of(fields(), data, type, given))
         return results

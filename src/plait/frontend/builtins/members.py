@@ -10,13 +10,14 @@ import numpy as np
 
 from plait import vector
 from plait.algorithms import sorting
-from plait.frontend import arithmetic, arrays, growing, homes, integers, lanes, places, shapes
+from plait.frontend import arithmetic, arrays, growing, homes, integers, lanes, places, shapes, strides
 from plait.frontend.builtins import creation, elementwise, library, topology, totals, whole
-from plait.frontend.conversion import as_index, as_num, describe, lifted
+from plait.frontend.conversion import as_index, as_num, constant_dtype, describe, lifted
 from plait.frontend.diagnostics import Refusal
+from plait.frontend.emitter import emitter
 from plait.frontend.fieldref import FieldRef
 from plait.frontend.values import Builtin, Complex, Method, Num
-from plait.frontend.views import Stored, View
+from plait.frontend.views import BY_REFERENCE, Stored, View
 from plait.storage import Field
 
 _NUMPY = {**elementwise.TABLE, **whole.TABLE}
@@ -46,8 +47,10 @@ def _item(self: Any) -> Any:
     return integers.truncated(value) if value.element.is_integer else elementwise.as_python(value)
 
 
-def _reinterpreted(self: Num | Stored, dtype: Any) -> Num:
-    """NumPy's is a view. This is a copy, which cannot be read once the other has been written."""
+def _reinterpreted(self: Num | Stored, dtype: Any) -> Any:
+    """NumPy's is a view. For a vector, this is a copy, which cannot be read once the other has been written."""
+    if isinstance(self, Stored) and (shapes.is_large(self) or BY_REFERENCE in emitter().pins):
+        return strides.reinterpreted(View.of(self), constant_dtype(dtype))
     bits: Num = library.TABLE[vector.bitcast](self, dtype)
     if isinstance(self, Num):
         return replace(bits, chosen=self.chosen, memory=self.place.perhaps(bits.shape)) if self.is_array else bits

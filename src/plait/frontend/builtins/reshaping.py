@@ -10,7 +10,9 @@ import numpy as np
 from plait import ops
 from plait.frontend.conversion import as_num, common, constant, constant_shape, derived
 from plait.frontend.diagnostics import Refusal, traced
+from plait.frontend.emitter import known
 from plait.frontend.places import place
+from plait.frontend.strides import is_contiguous
 from plait.frontend.unpacking import values_of
 from plait.frontend.values import Num
 from plait.frontend.views import ONE, Axis, Stored, View
@@ -40,7 +42,7 @@ def _options(move: Callable[..., Any], options: tuple[Any, ...], keywords: dict[
 
 def _as_view(move: Callable[..., Any], view: View, apply: Callable[[Any], Any]) -> View | None:
     """For a function that only permutes, reverses or adds axes. What it does is read off the strides of a probe."""
-    if not view.ndim or not (move in PERMUTING or (move is np.ravel and view.ndim == 1)):
+    if not view.ndim or not (move in PERMUTING or (move is np.ravel and view.ndim == 1 and known(is_contiguous(view)))):
         return None
     probe = np.empty((2,) * view.ndim, np.int8)
     moved = apply(probe)

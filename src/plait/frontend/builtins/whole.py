@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from plait.algorithms import arranging, factorising, masks, scans, sorting, statistics
+from plait.algorithms import arranging, factorising, masks, scans, signals, sorting, statistics
 from plait.frontend import arrays, growing, homes, limits, merging, shapes, strides
 from plait.frontend.builtins import elementwise, library, reducing, reshaping, totals, viewing
 from plait.frontend.builtins.signatures import Translate, mismatch
 from plait.frontend.conversion import as_numpy
 from plait.frontend.diagnostics import NotAVector, ValueRefusal
 from plait.frontend.emitter import emitter
-from plait.frontend.values import Complex, Num
+from plait.frontend.values import Complex, Growing, Num
 from plait.frontend.views import BY_REFERENCE, ONE, Axis, Stored, View
 
 _OF_SEQUENCES = (arranging.concatenate, arranging.stack, arranging.hstack, arranging.vstack, arranging.column_stack)
@@ -25,7 +25,7 @@ _ENLARGING = (np.tile, np.repeat, np.broadcast_to)
 
 def _for_any_size(function: Any, for_vectors: Translate | None, for_memory: Translate) -> Translate:
     def translate(*given: Any, **keywords: Any) -> Any:
-        arguments, name = [*map(growing.as_view, given)], function.__name__
+        arguments, name = [*map(_as_array, given)], function.__name__
         refusal = mismatch(name, for_memory, arguments, keywords)
         if for_vectors and not _needs_memory(function, [*arguments, *keywords.values()]):
             if not (own := mismatch(name, for_vectors, arguments, keywords)):
@@ -41,6 +41,10 @@ def _for_any_size(function: Any, for_vectors: Translate | None, for_memory: Tran
         return for_memory(*arguments, **keywords)
 
     return translate
+
+
+def _as_array(value: Any) -> Any:
+    return arrays.copied(growing.as_view(value)) if isinstance(value, Growing) else value
 
 
 def _needs_memory(function: Any, operands: Sequence[Any]) -> bool:
@@ -70,7 +74,7 @@ def _inlined(algorithm: Translate) -> Translate:
 
 
 def in_place(algorithm: Translate) -> Translate:
-    """It writes to its first argument."""
+    """It writes to its first argument, or gives views of it."""
 
     @functools.wraps(algorithm)
     def translate(a: Any, /, *arguments: Any, **keywords: Any) -> Any:
@@ -109,10 +113,11 @@ def _where(condition: Any, /, *choices: Any) -> Any:
 
 _ALGORITHMS = (
     (arranging, "append atleast_1d atleast_2d column_stack concatenate cross diag diff hstack inner kron meshgrid"),
-    (arranging, "outer repeat roll stack take tile tril triu vdot vstack"),
+    (arranging, "outer repeat roll stack take take_along_axis tensordot tile tril triu unravel_index vdot vstack"),
     (masks, "argwhere flatnonzero nonzero"),
     (scans, "cumprod cumsum"),
-    (sorting, "argsort digitize interp median searchsorted sort unique"),
+    (signals, "convolve pad polyval trapezoid"),
+    (sorting, "argsort digitize interp isin median percentile quantile searchsorted sort unique"),
     (statistics, "allclose array_equal average bincount corrcoef count_nonzero cov histogram ptp std trace var"),
     (statistics, "nanmax nanmean nanmin nanstd nansum nanvar"),
 )
@@ -124,7 +129,8 @@ _FOR_MEMORY: dict[Any, Translate] = {
     np.linalg.norm: _inlined(statistics.norm),
     np.linalg.outer: _inlined(arranging.outer),
     np.linalg.cross: _inlined(arranging.cross),
-    np.fill_diagonal: in_place(arranging.fill_diagonal),
+    **{getattr(np, name): in_place(getattr(arranging, name)) for name in ("copyto", "fill_diagonal", "split")},
+    math.dist: _inlined(statistics.distance),
 }
 _FOR_VECTORS = {**library.TABLE, **reshaping.TABLE, **totals.TABLE}
 _TOTALS = {np.add: np.sum, np.multiply: np.prod, np.minimum: np.min, np.maximum: np.max}

@@ -28,8 +28,7 @@ def transpose_arrays(function: Function, report: Report) -> Function:
 
 def _fastest_axis(op: Allocate) -> int | None:
     type = op.array.type
-    is_plain = type.is_strided and type.boundary == "error" and not type.cell and type.origin == (0,) * type.rank
-    axis = type.block.digits[0].axis if is_plain and type.rank > 1 else None
+    axis = type.block.digits[0].axis if type.is_plain and type.rank > 1 else None
     return axis if axis is not None and type.extents[axis] is None else None
 
 

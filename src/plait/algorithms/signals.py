@@ -1,0 +1,66 @@
+"""Functions of samples along an axis: padding, convolution, integrals and polynomials."""
+
+from typing import Any
+
+import numpy as np
+
+from plait._language import new_array, prange
+from plait.algorithms.indices import along
+
+
+def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Any:
+    if mode not in ("constant", "edge", "wrap", "reflect") or np.ndim(constant_values):
+        raise ValueError('in a kernel, pad takes one constant, or the mode "edge", "wrap" or "reflect"')
+    widths = np.array(pad_width) + np.zeros((array.ndim, 2), np.int64)
+    if widths.shape != (array.ndim, 2) or np.any(widths < 0):
+        raise ValueError("pad takes two widths for each axis, and none that is negative")
+    axes = [(widths[k, 0], extent, widths[k, 1]) for k, extent in enumerate(array.shape)]
+    if mode != "constant":
+        sources = [_sources(np.arange(-before, extent + after), extent, mode) for before, extent, after in axes]
+        return array[tuple([each[(..., *[None] * (array.ndim - 1 - k))] for k, each in enumerate(sources)])]
+    result = new_array([sum(axis) for axis in axes], array.dtype)
+    result[...] = constant_values
+    result[tuple([slice(before, before + extent) for before, extent, _ in axes])] = array
+    return result
+
+
+def _sources(positions: Any, extent: Any, mode: str) -> Any:
+    if extent == 0:
+        raise ValueError("an empty axis can be padded only with a constant")
+    if mode == "reflect":
+        return extent - 1 - np.abs(positions % max(2 * extent - 2, 1) - (extent - 1))
+    return positions % extent if mode == "wrap" else np.clip(positions, 0, extent - 1)
+
+
+def convolve(a: Any, v: Any, mode: str = "full") -> Any:
+    first, second = np.ascontiguousarray(a), np.ascontiguousarray(v)
+    if mode not in ("full", "same", "valid") or first.ndim != 1 or second.ndim != 1 or 0 in (len(a), len(v)):
+        raise ValueError('convolve takes two arrays of one axis that are not empty, and "full", "same" or "valid"')
+    dtype = np.result_type(first, second)
+    long, short = first.astype(dtype), second.astype(dtype)
+    if len(long) < len(short):
+        long, short = short, long
+    reach = len(short) - 1
+    margins = (reach, reach) if mode == "full" else (0, 0) if mode == "valid" else (reach - reach // 2, reach // 2)
+    padded = pad(long, margins)
+    result = new_array(len(padded) - reach, dtype)
+    for i in prange(len(result)):
+        total = dtype.type(0)
+        for k in range(len(short)):
+            total += padded[i + k] * short[reach - k]
+        result[i] = total
+    return result
+
+
+def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
+    pairs = y[along(axis, y.ndim, slice(1, None))] + y[along(axis, y.ndim, slice(None, -1))]
+    if x is not None and x.ndim == 1:
+        return np.sum(np.diff(x) * np.moveaxis(pairs, axis, -1) / 2.0, -1)
+    return np.sum((dx if x is None else np.diff(x, axis=axis)) * pairs / 2.0, axis)
+
+
+def polyval(p: Any, x: Any) -> Any:
+    value = np.zeros_like(x, np.result_type(p, x))
+    for coefficient in p[:]:
+        value = value * x + coefficient
+    return value
