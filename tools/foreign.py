@@ -24,6 +24,7 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "plai
 QUICK_TESTS = [
     "tests/backend/test_pool.py",
     "tests/backend/test_systems.py",
+    "tests/frontend/test_made_arrays.py::test_what_is_returned_is_the_argument_or_a_view_of_it",
     "tests/runtime/test_launcher.py",
     "tests/storage/test_faults.py",
     "tests/storage/test_interrupts.py::test_ctrl_c_while_a_pool_grows_or_shrinks_loses_no_room",
