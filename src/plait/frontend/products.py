@@ -6,7 +6,7 @@ from typing import Any
 
 from plait import ops
 from plait.algorithms import products
-from plait.algorithms.blocking import tiling_of
+from plait.algorithms.blocking import has_chains, tiling_of
 from plait.frontend import arithmetic, arrays, complexes, shapes, strides
 from plait.frontend.branching import choose
 from plait.frontend.diagnostics import ValueRefusal
@@ -89,7 +89,7 @@ def _of_matrices(a: Stored, b: Stored) -> Any:
         emitter().inline(products.of_complex, a, b, result)
         return result
     tiling, operands = tiling_of(dtype, emitter().registers()), (strides.plain(a), strides.plain(b), result)
-    is_long = ops.kind(dtype) == "f" and (shapes.number(depth) or CHAIN + 1) > CHAIN
+    is_long = has_chains(tiling, shapes.number(depth) or CHAIN + 1)
     is_thin = any(shapes.number(extent) in range(SHORT + 1) for extent in (depth, columns))
     multiply = partial(
         emitter().inline, products.by_elements if is_thin else products.by_size, tiling, is_long, *operands

@@ -141,10 +141,10 @@ def _extreme(operator: arithmetic.Operator, builtin: Callable[..., Any]) -> Call
 
 def _accumulated(operator: arithmetic.Operator, items: Any, start: Any, apply: Callable[..., Any]) -> Any:
     """As a loop with `+=` or `*=` would, from left to right."""
+    total: Any = start if isinstance(start, Complex | Stored) else as_num(start)
     if walks.is_long(items):
         fold = folds.total if operator is arithmetic.add else folds.product
-        return apply(_inlined(fold), walks.walk(items), start if isinstance(start, Complex | Stored) else as_num(start))
-    total: Any = start if isinstance(start, Complex | Stored) else as_num(start)
+        return apply(_inlined(fold), walks.walk(items), total)
     for item in values_of(items):
         is_number = (
             isinstance(total, Num) and not total.shape and not (isinstance(item, Complex) or shapes.is_large(item))

@@ -7,6 +7,7 @@ import numpy as np
 
 from plait import ops
 from plait.frontend import arithmetic, arrays, complexes, products, shapes, ufuncs
+from plait.frontend.builtins import elementwise
 from plait.frontend.builtins.signatures import Translate
 from plait.frontend.conversion import constant, constant_dtype, truth
 from plait.frontend.diagnostics import Refusal
@@ -123,11 +124,7 @@ def _vecdot(x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
     numbers = [shapes.axes_of(axis, side.ndim)[0] for side in (a, b)]
     a, b = (v.with_axes([*v.axes[:k], *v.axes[k + 1 :], v.axes[k]]) for v, k in zip((a, b), numbers, strict=True))
     shapes.check_equal(a.shape[-1:], b.shape[-1:], "the vectors of the shapes {} and {} differ in length")
-    return products.along(ufuncs.apply(_same, a, on_complex=complexes.conjugate) if a.field.is_complex else a, b)
-
-
-def _same(number: Any) -> Any:
-    return number
+    return products.along(elementwise.TABLE[np.conj](a) if a.field.is_complex else a, b)
 
 
 TABLE: dict[Any, Translate] = {
