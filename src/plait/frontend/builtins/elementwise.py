@@ -311,6 +311,10 @@ def _conjugate(x: Any, /) -> Any:
     return ufuncs.apply(as_numpy, x, on_complex=complexes.conjugate)
 
 
+def _of_math(name: str, translate: Translate) -> Translate:
+    return _as_pythons(translate)
+
+
 def _of_operator(name: str, translate: Translate) -> Translate:
     return _universal(name, translate, complexes.OPERATORS.get(translate))
 
@@ -318,9 +322,7 @@ def _of_operator(name: str, translate: Translate) -> Translate:
 TABLE: dict[Any, Translate] = {
     getattr(module, name): adapt(name, translate)
     for translate, *spellings in _ROWS
-    for module, adapt, names in zip(
-        (np, math, operator), (_of_numpy, lambda _, each: _as_pythons(each), _of_operator), spellings, strict=True
-    )
+    for module, adapt, names in zip((np, math, operator), (_of_numpy, _of_math, _of_operator), spellings, strict=True)
     for name in names.split()
 }
 TABLE |= {
