@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 
 from plait import ops
+from plait.analysis.induction import Counter
 from plait.analysis.ranges import Facts, Interval
 from plait.ir import Builder, Value
 from plait.ops import INT64, Vector
@@ -33,6 +34,10 @@ class Spans:
         self, b: Builder, facts: Facts, outside: Callable[[Value], Value | None], ranges: Mapping[Value, Span]
     ) -> None:
         self.b, self.facts, self.outside, self.ranges = b, facts, outside, ranges
+        self.walks: Mapping[Value, Counter] = {}
+        """The counters of `while` loops."""
+        self.widest_guess = 2 * _SMALL.high
+        """The widest interval that may stand for a value of which nothing else is known."""
         self.known: dict[Value, Span] = {}
         self.conditions: list[Value] = []
 
@@ -70,6 +75,8 @@ class Spans:
             return self.of(start)[0], self.of(stop)[1] - 1
         name, operands = (value.op.name, value.op.operands) if value.op else ("", ())
         with contextlib.suppress(Unbounded):
+            if counter := self._walk_of(value):
+                return self._walked(counter)
             if name in ("add", "sub", "mul", "minimum", "maximum", "floordiv"):
                 return self._combine(name, *map(self.of, operands))
         if name == "mod":
@@ -77,10 +84,25 @@ class Spans:
         if name == "neg":
             low, high = self.of(operands[0])
             return -high, -low
-        if value.dtype == INT64 and (interval := self.facts.interval(value)).within(_SMALL):
-            return self.b.value(interval.low), self.b.value(interval.high)
+        if value.dtype == INT64 and (known := self.facts.interval(value)).within(_SMALL):
+            if known.high - known.low <= self.widest_guess:
+                return self.b.value(known.low), self.b.value(known.high)
         if name in ("select", "assume"):
             return _hull([end for choice in operands[-2:] for end in self.of(choice)])
+        raise Unbounded
+
+    def _walk_of(self, value: Value) -> Counter | None:
+        return self.walks.get(value.op.operands[0] if value.op and value.op.name == "assume" else value)
+
+    def _is_counter(self, value: Value) -> bool:
+        return value in self.ranges or self._walk_of(value) is not None
+
+    def _walked(self, counter: Counter) -> Span:
+        low, high = self.of(counter.start)
+        for limit, shift in counter.ends:
+            if (fixed := self.outside(limit)) is not None:
+                end = self.require((fixed, fixed), -FAR, FAR)[0] + shift
+                return (low, ops.maximum(high, end)) if counter.step > 0 else (ops.minimum(low, end), high)
         raise Unbounded
 
     def _combine(self, name: str, x: Span, y: Span) -> Span:
@@ -111,7 +133,7 @@ class Spans:
     def _narrow(self, this: Value, other: Value, relation: str, *, is_left: bool) -> None:
         """By `this relation other`, or the other way round, where `this` is a loop index plus a constant."""
         form = self.facts.scalar_form(this)
-        index = next((atom for atom, _ in form.terms if form.terms == {(atom, 1)} and atom in self.ranges), None)
+        index = next((atom for atom, _ in form.terms if form.terms == {(atom, 1)} and self._is_counter(atom)), None)
         if index is None or abs(form.constant) > _SMALL.high:
             return
         (low, high), (least, most) = self.of(index), (end - form.constant for end in self.of(other))
@@ -122,7 +144,9 @@ class Spans:
             high = ops.minimum(high, most - (relation in ("lt", "gt")))
         if relation == "eq" or (relation != "ne" and (relation in ("lt", "le")) != is_left):
             low = ops.maximum(low, least + (relation in ("lt", "gt")))
-        self.known = {value: span for value, span in self.known.items() if value in self.ranges} | {index: (low, high)}
+        self.known = {value: span for value, span in self.known.items() if self._is_counter(value)} | {
+            index: (low, high)
+        }
 
 
 def _hull(ends: Sequence[Value]) -> Span:

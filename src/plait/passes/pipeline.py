@@ -14,6 +14,7 @@ from plait.passes.core.outline import outline_rare_loops, outline_versions
 from plait.passes.core.parts import uses_topology
 from plait.passes.loops.expand import expand_loops
 from plait.passes.loops.partition import partition
+from plait.passes.loops.scalar_loops import tighten_scalar_loops
 from plait.passes.loops.scalar_replacement import carry_stores
 from plait.passes.loops.transposes import version_transposes
 from plait.passes.memory.accesses import lower_accesses
@@ -71,6 +72,7 @@ def stages(function: Function, machine: Machine, report: Report) -> Iterator[tup
         yield tasks, (function := expand_loops(function, machine))  # tasks and serial loops
         yield tasks, (function := outline_versions(function, tasks))  # large edges and streaming loops, for later
     yield tasks, (function := vectorise(function))  # iterations to lanes, branches to masks
+    yield tasks, (function := tighten_scalar_loops(function))  # checks and flags out of loops without lanes
     yield tasks, (function := bundle_accesses(function))  # the neighbours of a gather or scatter together
     yield lowered, (function := lower_accesses(function, machine, report))  # coordinates to addresses
     yield lowered, (function := widen_halves(function))  # 16-bit floats to 32

@@ -153,14 +153,22 @@ class _Emitter(Control):
             edges.append(self.jump(head, [*self.poll(types[:-1], names[:-1]), str(polling.FUEL)]))
             w.start(fine)
         self.depth += 1
-        self.run(body)
+        early: list[list[str]] = []
+
+        def leave(following: Sequence[Value]) -> None:
+            if payment is Payment.FROM_REGISTER:
+                w.do(f"store i64 {left}, ptr %fuel")
+            early.append(self.jump(end, self.held(following, op.results)))
+
+        results = self.run_with_exits(body, None if is_counted else leave)
         self.depth -= 1
-        values, leaving = self.held(op.following, state), self.held(op.following, op.results)
+        following = results[len(results) - len(state) :]
+        values, leaving = self.held(following, state), self.held(following, op.results)
         if is_counted:
             values.insert(0, w.let(f"add nsw i64 {names[0]}, 1"))
             again = w.let(f"icmp ne i64 {values[0]}, {names[-1] if payment is Payment.BY_STRETCH else stop}")
         else:
-            again = w.get(body.results[0])
+            again = w.get(results[0])
 
         if payment is Payment.BY_STRETCH:
             edges.append(self.jump(head, [*values, names[-1]], again))
@@ -181,7 +189,10 @@ class _Emitter(Control):
         phis = zip(names, types, *edges, strict=True)
         w.lines[place:place] = (f"  {name} = phi {type} {', '.join(inputs)}" for name, type, *inputs in phis)
         w.start(end)
-        self.merge(op.results, skipping, leaving)
+        self.merge(op.results, skipping, *early, leaving)
+        if payment is Payment.AFTERWARDS and (counter := polling.counter_of(op)):
+            distance = w.let(f"sub i64 {w.get(op.results[counter.slot])}, {w.get(counter.start)}")
+            self.burn(w.let(f"mul i64 {distance}, {cost if counter.step > 0 else -cost}"))
 
     def first_stretch(self, loop: Loop, cost: int) -> str:
         """Pay for a counted loop, and give how far it may run. The fuel usually covers all of it."""

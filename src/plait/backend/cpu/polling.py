@@ -5,6 +5,7 @@ Each function has some fuel, counted in operations, and polls when that runs out
 
 from enum import Enum, auto
 
+from plait.analysis.induction import Counter, counters_of
 from plait.ir import Region
 from plait.ir.operations import Loop, While
 
@@ -25,12 +26,14 @@ class Payment(Enum):
     """It is known to be short, and counts as part of the loop around it."""
     ON_CREDIT = auto()
     """An innermost loop that cannot run for long pays for all of it, and leaves the polling to the loop around it."""
+    AFTERWARDS = auto()
+    """The same for a `while` loop, whose counter tells how far it has come."""
     BY_STRETCH = auto()
     """Any other innermost counted loop pays ahead for as many iterations as one filling covers."""
     BY_ITERATION = auto()
     """A loop with long ones inside."""
     FROM_REGISTER = auto()
-    """An innermost `while` does the same, without waiting for the fuel to come from memory."""
+    """Any other innermost `while` does the same, without waiting for the fuel to come from memory."""
 
 
 def payment(loop: Loop, *, is_nested: bool) -> Payment:
@@ -38,10 +41,14 @@ def payment(loop: Loop, *, is_nested: bool) -> Payment:
         return Payment.NONE
     if _survey(loop.body)[1]:
         return Payment.BY_ITERATION
+    has_credit = is_nested and loop.most * cost_of_iteration(loop) < _MOST_CREDIT
     if isinstance(loop, While):
-        return Payment.FROM_REGISTER
-    is_bounded = loop.most * cost_of_iteration(loop) < _MOST_CREDIT
-    return Payment.ON_CREDIT if is_bounded and is_nested else Payment.BY_STRETCH
+        return Payment.AFTERWARDS if has_credit and counter_of(loop) else Payment.FROM_REGISTER
+    return Payment.ON_CREDIT if has_credit else Payment.BY_STRETCH
+
+
+def counter_of(loop: Loop) -> Counter | None:
+    return next((each for each in counters_of(loop) if each.ends), None) if isinstance(loop, While) else None
 
 
 def cost_of_iteration(loop: Loop) -> int:

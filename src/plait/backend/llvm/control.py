@@ -1,7 +1,7 @@
 """Regions to basic blocks and phis."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from plait.backend.llvm.writer import Writer
 from plait.ir import Op, Region, Value
@@ -52,6 +52,27 @@ class Control(ABC):
             w.do(f"br label %{end}")
         w.start(end)
         self.merge(op.results, *inputs)
+
+    def run_with_exits(self, body: Region, leave: Callable[[Sequence[Value]], None] | None) -> Sequence[Value]:
+        """Run a loop's body, and give its results. Where that of a `while` loop ends in a branch of which one side
+        ends the loop, that side calls `leave` with the state, and only the other goes on."""
+        w, run, results = self.w, body.ops, list(body.results)
+        while leave and run and isinstance(last := run[-1], If):
+            given = [dict(zip(last.results, region.results, strict=True)) for region in last.regions]
+            sides = [[own.get(result, result) for result in results] for own in given]
+            ends = [side[0].constant is not None and not side[0].constant for side in sides]
+            if sum(ends) != 1:
+                break
+            self.run(Region((), run[:-1]))
+            labels, ending = [w.fresh("then"), w.fresh("else")], ends.index(True)
+            w.do(f"br i1 {w.get(last.condition)}, label %{labels[0]}, label %{labels[1]}{WEIGHTS[bool(ending)]}")
+            w.start(labels[ending])
+            self.run(last.regions[ending])
+            leave(sides[ending][1:])
+            w.start(labels[1 - ending])
+            run, results = last.regions[1 - ending].ops, sides[1 - ending]
+        self.run(Region((), run))
+        return results
 
     def unless(self, condition: str) -> str:
         """Open the block that runs if a condition fails, and give the label at which to go on otherwise."""

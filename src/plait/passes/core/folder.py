@@ -274,12 +274,12 @@ class Folder(Builder):
         region = self.nest("loop", [_INDEX, *types], counted, [counter])
         return self.emit("for", operands, types, [region], most=counter.high - counter.low + 1)
 
-    def repeat(self, condition: Vector, state: Sequence[Vector], body: Body) -> tuple[Value, ...]:
+    def repeat(self, condition: Vector, state: Sequence[Vector], body: Body, **attrs: int) -> tuple[Value, ...]:
         operands = self.values((condition, *state))
         if self.facts.number(operands[0]) == 0:
             return operands[1:]
         types = types_of(operands[1:])
-        return self.emit("while", operands, types, [self.nest("loop", types, body)])
+        return self.emit("while", operands, types, [self.nest("loop", types, body)], **attrs)
 
     def parallel(
         self, starts: Sequence[Vector], stops: Sequence[Vector], body: Body, *outputs: Buffer, **attrs: Any

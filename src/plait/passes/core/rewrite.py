@@ -67,7 +67,7 @@ class Rewriter:
             case For():
                 return b.count(operands[0], operands[1], operands[2:], bodies[0])
             case While():
-                return b.repeat(operands[0], operands[1:], bodies[0])
+                return b.repeat(operands[0], operands[1:], bodies[0], **op.attrs)
             case Parallel():
                 regions = [self.loop_body(operands, region) for region in op.regions]
             case _:

@@ -27,11 +27,11 @@ from plait.passes.gpu.device import DeviceCode, Version
 from plait.passes.gpu.groups import one_each, several
 from plait.passes.gpu.jam import is_light
 from plait.passes.gpu.nests import inner_loops
-from plait.passes.gpu.proofs import Proof
 from plait.passes.gpu.sections import everything
 from plait.passes.gpu.staging import find_staging
 from plait.passes.gpu.threads import BLOCK, MOST_BLOCKS, WARP, Team, ceiling, clamp, power_of_two
 from plait.passes.gpu.workspace import Place, find
+from plait.passes.memory.proofs import Proof
 
 _LONG_LOOP = 2**16
 """The host waits for a grid with a serial loop that may be longer, so that Ctrl-C can stop it."""

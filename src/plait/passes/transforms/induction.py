@@ -8,73 +8,48 @@ Assumes unrolled IR.
 """
 
 from collections.abc import Iterator, Sequence
-from functools import partial
-from typing import NamedTuple
 
-from plait.analysis.affine import split_constant
-from plait.analysis.conditions import Known, implied, source_of
+from plait.analysis.induction import Counter, counters_of
 from plait.analysis.ranges import Facts, Interval, LazyFacts, limits
-from plait.ir import Function, Op, Region, Type, Value
+from plait.ir import Function, Op, Region, Value
 from plait.ir.operations import While
 from plait.ops import INT64, Vector
 from plait.passes.core.rewrite import Rewriter
 
-
-class _Counter(NamedTuple):
-    slot: int
-    step: int
-    is_held_back: bool
-    """Whether the iteration that leaves may skip the step."""
-    interval: Interval
+_Bounded = tuple[Counter, Interval]
 
 
 def simplify_induction(function: Function) -> Function:
-    loops = [op for op in function.body.walk() if isinstance(op, While)]
-    if not loops:
+    if not (loops := function.body.find(While)):
         return function
     facts = LazyFacts()
-    found: dict[Op, list[_Counter]] = {loop: counters for loop in loops if (counters := list(_counters(facts, loop)))}
+    found: dict[Op, list[_Bounded]] = {loop: counters for loop in loops if (counters := list(_gainful(facts, loop)))}
     return _Induction(found).run(function) if found else function
 
 
-def _counters(facts: Facts, loop: While) -> Iterator[_Counter]:
-    """Those of which there is something to gain."""
-    (body,) = loop.regions
-    known = implied(body.results[0])
-    for slot, (arg, start, following) in enumerate(zip(loop.carried, loop.state, loop.following, strict=True)):
-        if arg.type == Type(INT64) and (step := _distance(following, arg, known)):
-            is_held_back = _distance(following, arg, {}) is None
-            interval = _bounds(facts, arg, facts.interval(start), step, known)
-            if is_held_back or interval != limits(INT64):
-                yield _Counter(slot, step, is_held_back, interval)
+def _gainful(facts: Facts, loop: While) -> Iterator[_Bounded]:
+    for counter in counters_of(loop):
+        if (interval := _bounds(facts, counter)) != limits(INT64) or counter.is_held_back:
+            yield counter, interval
 
 
-def _distance(value: Value, arg: Value, known: Known) -> int | None:
-    """`value - arg`, if that is a small constant."""
-    start, distance = split_constant(value, 2**31 - 1, source=partial(source_of, known=known))
-    return distance if start is arg else None
-
-
-def _bounds(facts: Facts, arg: Value, start: Interval, step: int, known: Known) -> Interval:
+def _bounds(facts: Facts, counter: Counter) -> Interval:
     """An interval that holds a counter's start and, if it holds the counter, its next value too."""
-    for test, holds in known.items():
-        if not (test.op and test.op.name in ("lt", "le") and test.op.operands[0].type == arg.type):
-            continue
-        lesser, greater = test.op.operands[:: 1 if holds else -1]
-        gap = int((test.op.name == "lt") == holds)
-        if (distance := _distance(lesser if step > 0 else greater, arg, known)) is None:
-            continue
+    start, step = facts.interval(counter.start), counter.step
+    for limit, shift in counter.ends:
         if step > 0:
-            low, high = start.low, max(start.high, facts.interval(greater).high - gap - distance + step)
+            low, high = start.low, max(start.high, facts.interval(limit).high + shift)
         else:
-            low, high = min(start.low, facts.interval(lesser).low + gap - distance + step), start.high
-        if Interval(low + min(step, distance, 0), high + max(step, distance, 0)).within(limits(INT64)):
+            low, high = min(start.low, facts.interval(limit).low + shift), start.high
+        # Neither the step nor the sum in the test may wrap.
+        tested = (step - shift - 1, step - shift) if step > 0 else (step - shift, step - shift + 1)
+        if Interval(low + min(step, *tested, 0), high + max(step, *tested, 0)).within(limits(INT64)):
             return Interval(low, high)
     return limits(INT64)
 
 
 class _Induction(Rewriter):
-    def __init__(self, counters: dict[Op, list[_Counter]]) -> None:
+    def __init__(self, counters: dict[Op, list[_Bounded]]) -> None:
         super().__init__()
         self.counters = counters
 
@@ -82,14 +57,14 @@ class _Induction(Rewriter):
         if op not in self.counters:
             return self.copy(op, operands)
         (body,), (runs, *state) = op.regions, operands
-        held = [counter for counter in self.counters[op] if counter.is_held_back]
+        held = [counter for counter, _ in self.counters[op] if counter.is_held_back]
 
         def iteration(*values: Value) -> list[Value]:
             args = list(values[: len(state)])
             for counter, free in zip(held, values[len(state) :], strict=True):
                 args[counter.slot] = free
-            for counter in self.counters[op]:
-                args[counter.slot] = self.b.assume(args[counter.slot], *counter.interval)
+            for counter, interval in self.counters[op]:
+                args[counter.slot] = self.b.assume(args[counter.slot], *interval)
             _, *results = self.inline(body, *args)
             stepped = {body.results[1 + counter.slot]: args[counter.slot] + counter.step for counter in held}
             return [self.test(body, stepped), *results, *(args[counter.slot] + counter.step for counter in held)]

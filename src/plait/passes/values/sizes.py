@@ -38,6 +38,11 @@ def is_worth_unrolling(trips: int, loop: Op) -> bool:
     return (choices >= trips - 1 or has_table) and trips * cost.unrolled_size(body, folded) <= 4096
 
 
+def is_mostly_counting(trips: int, loop: Op) -> bool:
+    """The same for serial code, where unrolling saves only the count and the branch, as in the bits of a checksum."""
+    return all(op.is_pure for op in loop.body.ops) and trips * max(cost.unrolled_size(loop.body), 1) <= Cpu.small_body
+
+
 def _folded(body: Region) -> set[Op]:
     """The operations that vanish once a loop's counter is known, or that the parallel loop around need not repeat.
 

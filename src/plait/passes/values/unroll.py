@@ -42,7 +42,7 @@ from plait.ops import Shape, Vector
 from plait.passes.core.folder import Folder
 from plait.passes.core.options import Machine, Report
 from plait.passes.core.prune import prune
-from plait.passes.values.sizes import has_tiny_rows, is_tiny, is_worth_unrolling
+from plait.passes.values.sizes import has_tiny_rows, is_mostly_counting, is_tiny, is_worth_unrolling
 from plait.storage.fieldtype import FieldType
 
 Pieces = Sequence[Value]
@@ -248,7 +248,7 @@ class _Unroller:
             return b.repeat(operands[0], operands[1:], bodies[0])
         start, stop, *state = operands
         trips = b.trips(start, stop)
-        if trips is None or not self.in_parallel or not is_worth_unrolling(trips, op):
+        if trips is None or not (is_worth_unrolling(trips, op) if self.in_parallel else is_mostly_counting(trips, op)):
             return b.count(start, stop, state, bodies[0])
         for trip in range(trips):
             state = bodies[0](start + trip, *state)
