@@ -220,3 +220,20 @@ pt.field(2), pt.kernel
 print("ml_dtypes" in sys.modules, pt.field(2, ("bfloat16", 3)).dtype)
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["False", "bfloat16"]
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"), [((5, 7, 258), np.float32), ((9, 3), np.uint8), ((6, 11), (np.float32, 3))]
+)
+def test_each_row_of_an_aligned_field_starts_a_cache_line(shape, dtype):
+    x = pt.field(shape, dtype, aligned=True, background=2)
+    array = np.asarray(x)
+    assert x.shape == shape and (array == 2).all()
+    assert all(array[row].ctypes.data % 64 == 0 for row in np.ndindex(shape[:-1]))
+    assert pickle.loads(pickle.dumps(x)).layout == x.layout
+
+
+def test_only_a_shape_can_be_aligned():
+    assert [pt.field(shape, aligned=True).shape for shape in ((), 5, (3, 0))] == [(), (5,), (3, 0)]
+    with pytest.raises(TypeError, match="pads the rows of a shape"):
+        pt.field(pt.root.dense("ij", 4), aligned=True)

@@ -1,5 +1,6 @@
 """`field` and `asfield`: a field in new memory, and one over memory that exists."""
 
+from math import gcd, prod
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from plait.storage.host import Strided
 from plait.storage.interop import as_store, is_tensor
 from plait.storage.options import MAX_AXES, Options, as_integer, as_options, trimmed
 from plait.storage.store import Store
+from plait.storage.system import ALIGNMENT
 from plait.storage.tensors import TensorField, anchored
 from plait.storage.trees import Integers, Tree
 
@@ -30,20 +32,27 @@ def field(
     background: ArrayLike = 0,
     boundary: Boundary = "error",
     device: str = "cpu",
+    aligned: bool = False,
 ) -> Field:
     """A new field that holds `background`.
 
     `layout` is a shape, which is stored row-major, a `Layout` whose mode k is axis k, or a `Tree`; `shape` trims it.
     A dtype such as `(np.float32, 3)` gives each cell a vector. `origin` is the lowest coordinate. `boundary` says what
     a read outside the field gives: "error" (an IndexError), "constant" (the background), "clamp" or "wrap". `device`
-    is "cpu", "cuda" or "cuda:N".
+    is "cpu", "cuda" or "cuda:N". If a shape is `aligned`, its rows are padded so that each starts a cache line.
     """
+    if aligned and isinstance(layout, Tree | Layout):
+        raise TypeError("aligned=True pads the rows of a shape; a Layout or a Tree already says where its cells lie")
     if isinstance(layout, Tree):
         return layout.place(dtype, shape=shape, origin=origin, background=background, boundary=boundary, device=device)
     gpu = as_device(device)
     layout = _as_layout(layout)
     extents = trimmed(shape, extents_of(layout))
     element, cell = as_cell_dtype(dtype)
+    if aligned and len(extents) > 1:
+        *others, length = extents_of(layout)
+        cells = ALIGNMENT // gcd(ALIGNMENT, prod(cell) * element.itemsize)
+        layout = Layout(layout.shape, row_major((*others, -(-length // cells) * cells)).stride)
     options = as_options(extents, element, cell, origin, boundary, background)
     return Field(allocate(layout, extents, element, cell, options.background, gpu), options)
 
