@@ -1,7 +1,7 @@
 """What code on floats shares: their encoding, rounding by addition, polynomials, and paths that are rarely taken."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -139,10 +139,13 @@ def polynomial(x: Vector, table: Table) -> Vector:
     which shortens the chain of dependent instructions.
     """
     coefficients = parts(table, x)
-    *low, total = [*coefficients[:2], _estrin(x, coefficients[2:])] if len(coefficients) >= 7 else coefficients
-    for coefficient in reversed(low):
-        total = ops.fma(total, x, coefficient)
-    return total
+    is_long = len(coefficients) >= 7
+    return by_horner(x, [*coefficients[:2], _estrin(x, coefficients[2:])] if is_long else coefficients)
+
+
+def by_horner(x: Vector, coefficients: Sequence[Vector]) -> Vector:
+    """In the fewest operations. The lowest coefficient comes first."""
+    return reduce(lambda total, coefficient: ops.fma(total, x, coefficient), reversed(coefficients))
 
 
 def _estrin(x: Vector, terms: Sequence[Vector]) -> Vector:

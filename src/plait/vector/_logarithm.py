@@ -15,7 +15,11 @@ from plait.vector._pairs import Pair
 @real
 def log(x: Vector, /) -> Vector:
     """The natural logarithm."""
-    return _log(*_split(x))
+    f, n = _split(x)
+    if x.dtype == ops.FLOAT64:
+        return _log(f, n)
+    # The nearest float32 to log(2) happens to be right to four more bits, so it needs no second part.
+    return ops.fma(n, math.log(2), ops.fma(f * f, floats.by_horner(f, floats.parts(LOG, f)), f))
 
 
 @real
