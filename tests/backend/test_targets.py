@@ -15,9 +15,11 @@ from plait.backend.cpu import compiler, emit, pool, system
 from plait.backend.cpu.calls import Frame
 from plait.backend.cpu.targets import find_target
 from plait.backend.llvm import generator
+from plait.ir.machine import Read
 from plait.passes.core.options import Report
 from plait.passes.pipeline import lower
 from plait.storage.fieldtype import Word
+from tests.passes.watching import inner_loops
 
 F = np.float32
 
@@ -111,7 +113,18 @@ def test_the_oldest_x86_gives_the_same_bits_and_calls_only_what_is_linked(kernel
     np.testing.assert_array_equal(native_result(kernel), expected)
 
 
-@pytest.mark.parametrize("kernel", [stencil, functions, row_sums])
+def test_a_light_stencil_takes_half_of_them_and_permutes_its_middle_loads():
+    @pt.kernel
+    def blur(x, y):
+        for i, j in pt.grid(len(x), range(2, x.shape[1] - 2)):
+            y[i, j] = x[i, j - 2] + x[i, j - 1] + x[i, j] + x[i, j + 1] + x[i, j + 2]
+
+    (loop,) = inner_loops(blur, *arguments(), target="x86-64-v4")
+    assert len(loop.body.find(Read)) == 2
+    assert re.search(r"vaddps.*%ymm", blur.inspect(*arguments(), target="x86-64-v4").asm)
+
+
+@pytest.mark.parametrize("kernel", [functions, row_sums])
 def test_avx512_uses_its_wide_registers(kernel):
     asm = kernel.inspect(*arguments(), target="x86-64-v4").asm
     assert re.search(r"v(add|mul|fmadd\d+)ps.*%zmm", asm)

@@ -24,6 +24,7 @@ class Field:
     boundary: str = "error"
     tree: str | None = None
     """What a sparse field has in common with its siblings."""
+    is_array: bool = False
     is_rows: bool = False
     """Whether it is an array whose last axes only serve as the cell."""
     is_tally: bool = False
@@ -115,7 +116,7 @@ class FieldMaker:
         if rng.random() < 0.12:
             array = f"make.{rng.choice(['packed', 'spread'])}({shape}, {field.dtype!r}, {self._data(field)})"
         if field.boundary == "error" and not any(field.origin):
-            field.is_rows = bool(field.cell)
+            field.is_array, field.is_rows = True, bool(field.cell)
         else:
             array = f"pt.asfield({array}{self._options(field, cell=len(field.cell))})"
         self.lines.append(f"{field.names[0]} = {array}")

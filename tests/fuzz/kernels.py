@@ -160,10 +160,10 @@ class _Author(Statements):
         whole = [field for field in fields if field.axes != [None]]
         if whole and not scope.parallel and self.chance(0.55):
             field = rng.choice(whole)
-            source, axes = rng.choice(field.names), list(zip(field.axes, field.spans, strict=True))
+            source, axes = self.cells_of(field), list(zip(field.axes, field.spans, strict=True))
         elif fields and scope.parallel and not free and self.chance(0.5):
             field = rng.choice(fields)
-            source, axes = rng.choice(field.names), list(zip(field.axes, field.spans, strict=True))
+            source, axes = self.cells_of(field), list(zip(field.axes, field.spans, strict=True))
         else:
             if free and not scope.parallel and self.chance(0.25):
                 free = rng.sample(free, rng.randint(1, len(free)))
@@ -182,6 +182,11 @@ class _Author(Statements):
         return f"for {target} in {source}:", [
             Index(name, span, axis) for name, (axis, span) in zip(names, axes, strict=True)
         ]
+
+    def cells_of(self, field):
+        """A loop over an array itself means its values, unless the body happens to index it."""
+        name = self.rng.choice(field.names)
+        return f"pt.grid({name}.shape)" if field.is_array else name
 
     def part_of(self, span):
         rng = self.rng

@@ -4,12 +4,11 @@
 """
 
 import os
+import random
 from contextlib import closing
 from functools import partial
 
 import pytest
-from hypothesis import Phase, given, seed, settings
-from hypothesis import strategies as st
 
 from tests.fuzz.kernels import FAMILIES, generate
 from tests.fuzz.oracle import Oracle
@@ -24,18 +23,9 @@ SEED = int(os.environ.get("FUZZ_SEED", "0"))
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_compiled_code_gives_the_interpreters_bits(family):
-    faults = []
-
-    # A seed has no simpler neighbours, so the source is shrunk in its place.
-    @seed(SEED)
-    @settings(max_examples=KERNELS, database=None, deadline=None, phases=[Phase.generate])
-    @given(st.integers(SEED << 32, (SEED + 1 << 32) - 1))
-    def search(number):
-        check = partial(oracle.check, ways=some_ways(number))
-        if not faults and (fault := check(source := generate(family, number))):
-            source, fault = shrink(source, fault, check)
-            faults.append(f"python -m tests.fuzz {family} {number}\n\n{source}\n\n{fault.details}")
-
     with closing(Oracle()) as oracle:
-        search()
-    assert not faults, faults[0]
+        for number in random.Random(SEED).sample(range(2**32), KERNELS):
+            check = partial(oracle.check, ways=some_ways(number))
+            if fault := check(source := generate(family, number)):
+                source, fault = shrink(source, fault, check)
+                pytest.fail(f"python -m tests.fuzz {family} {number}\n\n{source}\n\n{fault.details}")

@@ -160,3 +160,22 @@ def test_a_clamped_cell_at_any_key_is_the_nearest_one():
     assert np.array_equal(y, cells[keys.clip(0, 19)].prod(1))
     with pytest.raises(IndexError, match=r"x\[-48"):
         pick(keys, pt.field((0,), (np.float64, 2), boundary="clamp"), y)
+
+
+@pt.kernel
+def corners(x, where, y):
+    for p in pt.prange(len(y)):
+        i, j = where[p, 0], where[p, 1]
+        y[p] = x[i, j] + 2 * x[i + 1, j] + 4 * x[i, j + 1] + 8 * x[i + 1, j + 1]
+
+
+@pytest.mark.parametrize("layout", [(24, 32), pt.root.pointer("ij", (3, 4)).dense("ij", 8)], ids=["array", "blocks"])
+def test_the_corners_of_a_sample_are_clamped_as_their_int32_sums_wrap(layout):
+    rng, x, y = np.random.default_rng(0), pt.field(layout, F, boundary="clamp"), np.zeros(400, F)
+    x[...] = a = rng.integers(0, 99, x.shape).astype(F)
+    where = rng.integers(0, 23, (400, 2)).astype(np.int32)
+    where[200::7] = rng.choice([-(2**31), -1, 7, 23, 31, 2**31 - 1], (29, 2))
+    corners(x, where, y)
+    i, j = (np.clip([where[:, axis], where[:, axis] + np.int32(1)], 0, n - 1) for axis, n in enumerate(a.shape))
+    np.testing.assert_array_equal(y, a[i[0], j[0]] + 2 * a[i[1], j[0]] + 4 * a[i[0], j[1]] + 8 * a[i[1], j[1]])
+    assert "4 neighbours at a time" in corners.inspect(x, where, y).report

@@ -132,3 +132,15 @@ def test_rows_that_stream_are_whole_at_every_alignment(dtype, monkeypatch):
             difference(x, y)
             np.testing.assert_array_equal(y, expected)
     assert "nontemporal" in difference.inspect(x, y).llvm
+
+
+def test_a_stride_that_follows_from_a_compiled_extent_is_compiled_again_for_padded_rows():
+    @pt.kernel
+    def totals(x, y):
+        for i in pt.prange(len(x)):
+            y[i] = sum(tuple(x[i, k] for k in range(x.shape[1])))
+
+    wide, y = np.arange(50 * 12.0).reshape(50, 12), np.zeros(50)
+    for x in wide[:, :9].copy(), wide[:, :9], wide[::-1, 3:]:
+        totals(x, y)
+        np.testing.assert_array_equal(y, x.sum(1))

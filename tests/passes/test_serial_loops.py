@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import plait as pt
+from plait.ir.machine import Read
+from tests.passes.watching import inner_loops
 
 
 def smoothed(x, y, start):
@@ -55,8 +57,8 @@ def test_the_first_step_of_a_recurrence_is_checked():
 
 
 def test_only_the_first_step_of_a_recurrence_reads_what_it_wrote():
-    llvm = pt.kernel(smoothed).inspect(np.ones(9), np.ones(9), 1, target="x86-64-v3").llvm
-    assert len(re.findall(r"= load double", llvm)) == 3
+    (loop,) = inner_loops(pt.kernel(smoothed), np.ones(9), np.ones(9), 1)
+    assert len(loop.body.find(Read)) == 1
 
 
 @pt.kernel

@@ -1,10 +1,12 @@
 """A look at the IR between the passes."""
 
+import os
 from contextlib import ExitStack, contextmanager
 from unittest import mock
 
 from plait.ir import Stage
-from plait.ir.machine import Partitioned
+from plait.ir.machine import Partitioned, Version
+from plait.ir.operations import If, Loop
 from plait.ir.verify import verify
 from plait.passes import pipeline
 from plait.passes.gpu import pipeline as gpu_pipeline
@@ -39,3 +41,31 @@ def interior_of(kernel, *arguments):
     with watching(lambda function, _: found.extend(op.interior for op in function.body.find(Partitioned))):
         kernel.inspect(*arguments, target="x86-64-v3")
     return found[-1]
+
+
+@contextmanager
+def compiled_versions():
+    """Gives a list that gets the unplanned IR of each large nest that a call goes on to compile."""
+    found = []
+
+    def visit(function, _):
+        if isinstance(function, Version) and not function.is_planned:
+            found.append(function)
+
+    with watching(visit), mock.patch.dict(os.environ, PLAIT_CACHE="off"):
+        yield found
+
+
+def inner_loops(kernel, *arguments, target="x86-64-v3"):
+    """The innermost loops of a kernel as the back end gets them, apart from those in cold branches and versions."""
+
+    def hot(region):
+        for op in region.ops:
+            yield from [op] if isinstance(op, Loop) and not op.body.find(Loop) else ()
+            for inner in op.regions:
+                yield from () if isinstance(op, If) and inner is op.cold else hot(inner)
+
+    found = []
+    with watching(lambda function, _: None if isinstance(function, Version) else found.append(function)):
+        kernel.inspect(*arguments, target=target)
+    return list(hot(found[-1].body))

@@ -14,11 +14,11 @@ They skip NaN, and keep the first of two zeros. So the order shows only in the s
 """
 
 
-def reducers_of(loop: Op) -> list[str] | None:
+def reducers_of(loop: Op, *, fastmath: bool) -> list[str] | None:
     """For each slot of a `for` loop's state, what accumulates in it. None if some slot does more."""
     body, found = loop.body, list[str]()
     for slot, total in enumerate(body.args[1:]):
-        trace = _Trace(total)
+        trace = _Trace(total, fastmath)
         if not trace.follow(body) or len(trace.reducers) != 1:
             return None
         if [result in trace.totals for result in body.results] != [own == slot for own in range(len(body.results))]:
@@ -30,12 +30,12 @@ def reducers_of(loop: Op) -> list[str] | None:
 class _Trace:
     """Follows a total through one iteration, in which it may be combined with other values, and chosen among."""
 
-    def __init__(self, total: Value) -> None:
+    def __init__(self, total: Value, fastmath: bool) -> None:
         self.totals, self.reducers = {total}, set[str]()
         self.tests: set[Value] = set()
         """Comparisons of the total with a term, which may only choose between these two."""
         self.is_float = kind(total.dtype) == "f"
-        self.allowed = _EXTREMES if self.is_float else _EXTREMES | _REDUCERS
+        self.allowed = _EXTREMES if self.is_float and not fastmath else _EXTREMES | _REDUCERS
 
     def follow(self, region: Region) -> bool:
         return all(map(self.step, region.ops)) and self.tests.isdisjoint(region.results)
@@ -48,7 +48,7 @@ class _Trace:
             return not any(uses) and all(map(self.follow, op.regions)) and self.merge(op)
         if not any(uses):
             return True
-        if op.name == "lt" and self.is_float and not all(uses):
+        if op.name == "lt" and not all(uses):
             self.tests.update(op.results)
             return True
         self.totals.update(op.results)
@@ -64,7 +64,8 @@ class _Trace:
         if not (test.op and test in self.tests and total in self.totals and {term, total} == set(test.op.operands)):
             return False
         self.totals.update(op.results)
-        self.reducers.add("least" if test.op.operands[0] is term else "greatest")
+        name = "least" if test.op.operands[0] is term else "greatest"
+        self.reducers.add(name if self.is_float else PYTHON_EXTREMES[name])
         return True
 
     def merge(self, op: Op) -> bool:

@@ -84,9 +84,9 @@ class Spans:
         if name == "neg":
             low, high = self.of(operands[0])
             return -high, -low
-        if value.dtype == INT64 and (known := self.facts.interval(value)).within(_SMALL):
-            if known.high - known.low <= self.widest_guess:
-                return self.b.value(known.low), self.b.value(known.high)
+        known = self.facts.interval(value) if value.dtype == INT64 else None
+        if known and known.within(_SMALL) and known.high - known.low <= self.widest_guess:
+            return self.b.value(known.low), self.b.value(known.high)
         if name in ("select", "assume"):
             return _hull([end for choice in operands[-2:] for end in self.of(choice)])
         raise Unbounded

@@ -21,6 +21,7 @@ from plait.ir import Buffer, Fault, FieldParam, Region, Site, Type, Value
 from plait.layout import Layout, Swizzle, Tensor4DCoord, Tensor5DCoord
 from plait.storage import Field, Word, as_dtype, asfield
 from plait.storage.complexes import is_complex, pairs_of
+from plait.storage.fieldtype import Digit, FieldType
 
 _COMPARED = (str, bool, np.bool_, np.dtype, Layout, Swizzle, slice, np.finfo, np.iinfo)
 _LIBRARIES = frozenset({"builtins", "cmath", "itertools", "math", "ml_dtypes", "numpy", "_functools", "_operator"})
@@ -208,6 +209,7 @@ class Inputs:
                 word = as_field.attribute("_words").item(Word[pin.word.upper()].of(pin.axis))
                 self.guard(word, Step.EQUAL, bounds[pin.word][pin.axis])
         pinned = replace(field._type, extents=tuple(bounds["extent"]), origin=tuple(bounds["origin"]))
+        pinned = self._with_packed_strides(pinned, field, as_field) if pinned.extents != field._type.extents else pinned
         tree = None if field._nodes is None else self._tree(field._nodes, as_field.attribute("_nodes"))
         found = FieldRef(FieldParam(position, name, pinned, tree), name, field, not isinstance(array, Field), as_pairs)
         self._arrays.append((array, source, found))
@@ -215,6 +217,18 @@ class Inputs:
         self.examples_of_fields.append(field)
         self.sources.append(source)
         return found
+
+    def _with_packed_strides(self, type: FieldType, field: Field, path: Path) -> FieldType:
+        """As beside a short axis, a stride that follows from extents which are compiled in is compiled in too."""
+        digits, packed = list[Digit](), 0
+        for digit in type.block.digits:
+            place = Word.STRIDE.of(digit.axis)
+            if digit.stride is None and packed and field._words[place] == packed:
+                self.guard(path.attribute("_words").item(place), Step.EQUAL, packed)
+                digit = replace(digit, stride=packed)
+            digits.append(digit)
+            packed = (digit.stride or 0) * (type.extents[digit.axis] or 0)
+        return replace(type, block=replace(type.block, digits=tuple(digits)))
 
     def _tree(self, nodes: Any, path: Path) -> int:
         """The number that a sparse field shares with its siblings."""

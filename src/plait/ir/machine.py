@@ -156,6 +156,9 @@ class Partitioned(Planned, names="partitioned"):
     The `interior` may run only in that box, and the `rim` in the box's rows. The first region may run anywhere.
     """
 
+    has_border: bool
+    """Whether the interior may be smaller than the loop although no check fails."""
+
     @property
     def lows(self) -> Values:
         return self.operands[2 * self.rank : 3 * self.rank]
@@ -190,6 +193,8 @@ class Launch(Op, names="launch", effect=Effect.INERT, stages=Stage.TASKS | Stage
     tasks: Value = operand(0)
     growing: frozenset[int]
     """The trees in which it may activate blocks."""
+    is_narrow: bool = False
+    """Whether it is quicker in registers of at most 256 bits."""
 
 
 class Lanes(Op, names="lanes", effect=Effect.INERT, stages=Stage.LOOPS | Stage.TASKS):
@@ -253,7 +258,7 @@ class Take(Atomic, names="take", stages=Stage.LOOPS | Stage.TASKS):
     reducer: str = "add"
 
 
-class Hint(Access, names="hint", effect=Effect.OTHER, stages=Stage.LOOPS | Stage.TASKS):
+class Hint(Access, names="hint", effect=Effect.OTHER, stages=Stage.SOURCE | Stage.LOOPS | Stage.TASKS):
     """Prefetches the elements. The index may be garbage."""
 
 
@@ -290,6 +295,8 @@ class Addressed(Op, stages=Stage.LOWERED):
     base: Value = operand(0)
     offset: Value = operand(1)
     unit: int
+    forward: bool = False
+    """Whether no offset is negative. A CPU then widens them for free."""
     ordered: bool = False
     """On a CPU: whether a read of one element acquires, and a write releases, what other threads have written."""
     space: Literal["shared", "local"] | None = None

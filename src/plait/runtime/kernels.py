@@ -202,7 +202,8 @@ def kernel(*, fastmath: bool = False) -> Callable[[Callable[..., Any]], Kernel]:
 def kernel(function: Any = None, /, *, fastmath: bool = False) -> Any:
     """Make a kernel of a function or a method: `@pt.kernel` or `@pt.kernel(fastmath=True)`.
 
-    With `fastmath`, float arithmetic may be reassociated and fused, so its bits may depend on the layout and machine.
+    With `fastmath`, float arithmetic may be reassociated and fused, and subnormals flushed to zero. Its bits may then
+    depend on the layout and the machine.
     """
     if fastmath not in (True, False):
         raise TypeError(f"fastmath must be True or False, not {fastmath!r}")

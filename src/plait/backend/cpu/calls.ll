@@ -22,6 +22,7 @@ declare i32 @timespec_get(ptr, i32)
 
 %Exception = type { ptr, ptr, ptr }  ; type, value, traceback
 %Slot = type { ptr, ptr }            ; a version's code or null, and a Python function that gives its address
+%Visit = type { i32, i64 }           ; the state of the GIL, and the float mode, to which a thread returns from Python
 
 @plait_main_thread = global i32 0  ; the low bits of its identity, which is all that there is on some systems
 @polled = internal global i32 0    ; the tick of the clock in which that thread last looked for signals
@@ -33,21 +34,10 @@ declare i32 @timespec_get(ptr, i32)
 define i32 @plait_enter(ptr %kernel, ptr %call) {
 entry:
   %thread = call ptr @PyEval_SaveThread()
-  ; Other libraries change the rounding and flush subnormals to zero, thread by thread. Setting the mode is slow.
-  %mode = call i64 @get_mode()
-  %control = and i64 %mode, $mode_controls
-  %usual = icmp eq i64 %control, $default_mode
-  br i1 %usual, label %plain, label %switch
-plain:
-  %status.plain = call i32 %kernel(ptr %call)
-  br label %back
-switch:
-  call void @set_mode(i64 $default_mode)
-  %status.switched = call i32 %kernel(ptr %call)
-  call void @set_mode(i64 %mode)
-  br label %back
-back:
-  %status = phi i32 [ %status.plain, %plain ], [ %status.switched, %switch ]
+  ; Other libraries change the rounding and flush subnormals to zero, thread by thread. So does `fastmath`.
+  %mode = call i64 @switch_mode(i64 $default_mode)
+  %status = call i32 %kernel(ptr %call)
+  call i64 @switch_mode(i64 %mode)
   %is_whole = icmp eq i32 %status, 0
   br i1 %is_whole, label %resume, label %unwind
 unwind:
@@ -70,6 +60,27 @@ raise:
   ret i32 -1
 done:
   ret i32 %status
+}
+
+define void @plait_flush_subnormals() {
+  call i64 @switch_mode(i64 $flushing_mode)
+  ret void
+}
+
+define internal %Visit @enter_python() {
+  %mode = call i64 @switch_mode(i64 $default_mode)
+  %state = call i32 @PyGILState_Ensure()
+  %half = insertvalue %Visit poison, i32 %state, 0
+  %visit = insertvalue %Visit %half, i64 %mode, 1
+  ret %Visit %visit
+}
+
+define internal void @leave_python(%Visit %visit) {
+  %state = extractvalue %Visit %visit, 0
+  %mode = extractvalue %Visit %visit, 1
+  call void @PyGILState_Release(i32 %state)
+  call i64 @switch_mode(i64 %mode)
+  ret void
 }
 
 define internal i1 @is_stopped(ptr %call) {
@@ -102,7 +113,7 @@ entry:
 print:
   %printer.at = getelementptr i64, ptr %call, i64 $call_printer
   %printer = load ptr, ptr %printer.at
-  %gil = call i32 @PyGILState_Ensure()
+  %gil = call %Visit @enter_python()
   %result = call ptr (ptr, ptr, ...) @PyObject_CallFunction(ptr %printer, ptr @two_integers, i64 %site, ptr %values)
   %raised = icmp eq ptr %result, null
   br i1 %raised, label %stop, label %release
@@ -111,7 +122,7 @@ stop:
   br label %release
 release:
   call void @Py_DecRef(ptr %result)
-  call void @PyGILState_Release(i32 %gil)
+  call void @leave_python(%Visit %gil)
   br label %done
 done:
   ret void
@@ -138,20 +149,20 @@ entry:
 compile:
   %function.at = getelementptr %Slot, ptr %slot, i32 0, i32 1
   %function = load ptr, ptr %function.at
-  %gil = call i32 @PyGILState_Ensure()
+  %gil = call %Visit @enter_python()
   %result = call ptr @PyObject_CallNoArgs(ptr %function)
   %raised = icmp eq ptr %result, null
   br i1 %raised, label %stop, label %run
 stop:
   call void @stop(ptr %call)
-  call void @PyGILState_Release(i32 %gil)
+  call void @leave_python(%Visit %gil)
   br label %failed
 failed:
   ret i32 1
 run:
   %code = call ptr @PyLong_AsVoidPtr(ptr %result)
   call void @Py_DecRef(ptr %result)
-  call void @PyGILState_Release(i32 %gil)
+  call void @leave_python(%Visit %gil)
   store atomic ptr %code, ptr %slot release, align 8
   %status = call i32 %code(ptr %environment, ptr %call, i64 %task)
   ret i32 %status
@@ -161,7 +172,7 @@ run:
 ; method is tried again, because a list that has counted a cell must get a chunk for it.
 define i64 @plait_grow(ptr %call, ptr %group, i64 %count) {
 entry:
-  %gil = call i32 @PyGILState_Ensure()
+  %gil = call %Visit @enter_python()
   br label %try
 try:
   %tries = phi i64 [ 1, %entry ], [ %next, %stop ]
@@ -179,7 +190,7 @@ unbox:
   br label %release
 release:
   %backed = phi i64 [ 0, %stop ], [ %number, %unbox ]
-  call void @PyGILState_Release(i32 %gil)
+  call void @leave_python(%Visit %gil)
   ret i64 %backed
 }
 
@@ -204,7 +215,7 @@ clock:
   br i1 %recent, label %done, label %look
 look:
   store i32 %tick, ptr @polled
-  %gil = call i32 @PyGILState_Ensure()
+  %gil = call %Visit @enter_python()
   %status = call i32 @PyErr_CheckSignals()
   %raised = icmp slt i32 %status, 0
   br i1 %raised, label %stop, label %release
@@ -212,7 +223,7 @@ stop:
   call void @stop(ptr %call)
   br label %release
 release:
-  call void @PyGILState_Release(i32 %gil)
+  call void @leave_python(%Visit %gil)
   br label %done
 done:
   %stopped = call i1 @is_stopped(ptr %call)

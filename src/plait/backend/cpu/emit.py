@@ -55,17 +55,21 @@ def emit(function: Function, target: Target) -> Emitted:
         emitter.pack(body.results, "%environment")
     else:
         emitter, signature = _Emitter(unit, task="0"), "ptr %call"
+        if function.fastmath:
+            emitter.w.call("plait_flush_subnormals", "void", [])
         for position, arg in enumerate(body.args, unit.frame.arguments):
             memory.load(emitter.w, arg, emitter.at("%call", position * WORD))
         emitter.run(body)
         for position, result in enumerate(body.results, unit.frame.results):
             memory.store(emitter.w, result, emitter.at("%call", position * WORD))
     emitter.w.do("ret i32 0")
-    bits = target.machine.register_bits
-    attributes = f'attributes #0 = {{ nounwind "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}" }}'
+    attributes = [  # for most functions, and for narrow launches
+        f'attributes #{number} = {{ nounwind "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}" }}'
+        for number, bits in enumerate((target.machine.register_bits, min(target.machine.register_bits, 256)))
+    ]
     slots = f"@{SLOTS} = global [{len(unit.versions) + 1} x {_SLOT}] zeroinitializer"
     parts = [emitter.w.finish(f"i32 @{ENTRY}({signature})"), *module.definitions.values()]
-    parts += f"@{FIRST_SITE} = global i64 0", slots, attributes
+    parts += f"@{FIRST_SITE} = global i64 0", slots, *attributes
     return Emitted("\n\n".join(parts) + "\n", unit.sites, unit.versions)
 
 
@@ -271,7 +275,7 @@ class _Emitter(Control):
             inner.w.call("llvm.x86.sse.sfence", "void", [])  # streaming stores are not ordered by the pool's atomics
         inner.w.do("ret i32 0")
         name = w.fresh("task")
-        w.module.definitions[name] = inner.w.finish(f"internal i32 @{name}({_TASK})")
+        w.module.definitions[name] = inner.w.finish(f"internal i32 @{name}({_TASK})", int(op.is_narrow))
         arguments = [("ptr", f"@{name}"), ("ptr", self.pack(captured)), ("ptr", "%call"), w.typed(op.tasks)]
         self.give_up(self.unless(w.let(f"icmp eq i32 {w.call('plait_launch', 'i32', arguments)}, 0")))
 

@@ -71,7 +71,10 @@ def _gather(w: Writer, op: Addressed) -> None:
     whole = "poison"
     for lane in range(result.shape[0]):
         offset = w.share(f"extractelement {index} {lanes}, i32 {lane}")
-        element = w.let(f"load {scalar}, ptr {_element(w, op, pointer, element_type(offsets.dtype), offset)}, align 1")
+        kind = element_type(offsets.dtype)
+        if op.forward and kind != "i64":
+            kind, offset = "i64", w.share(f"zext {kind} {offset} to i64")
+        element = w.let(f"load {scalar}, ptr {_element(w, op, pointer, kind, offset)}, align 1")
         whole = w.let(f"insertelement {type} {whole}, {scalar} {element}, i32 {lane}")
     w.receive(result, whole)
 

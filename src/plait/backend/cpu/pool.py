@@ -17,6 +17,7 @@ from plait.storage.system import address_limit, after_fork, before_fork, can_res
 SERVICES = (
     "plait_launch",
     "plait_share",
+    "plait_flush_subnormals",
     "plait_invoke",
     "plait_fail",
     "plait_print",
@@ -108,7 +109,8 @@ class _Worker(ctypes.Structure):
 def runtime_text(*, is_x86: bool) -> str:
     positions = {f"call_{word.name}".lower(): word.value for word in Call}
     # The low bits of x86's mode only record which exceptions have happened.
-    modes = {"default_mode": 0x1F80, "mode_controls": ~0x3F} if is_x86 else {"default_mode": 0, "mode_controls": -1}
+    default, flushing, controls = (0x1F80, 0x9FC0, ~0x3F) if is_x86 else (0, 1 << 24, -1)
+    modes = {"default_mode": default, "flushing_mode": flushing, "mode_controls": controls}
     text = "".join(jit.read_text(name, positions | modes) for name in ("runtime.ll", "calls.ll", "heap.ll"))
     return text + (_X86 if is_x86 else _ARM)
 

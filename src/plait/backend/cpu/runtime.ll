@@ -15,7 +15,7 @@ declare i64 @llvm.smax.i64(i64, i64)
 ; threads, grain, the first worker, a lock that is never released, the most bytes in the arena
 %Settings = type { i64, i64, ptr, ptr, i64 }
 %Worker = type { ptr, ptr, i64, i64 }    ; the next worker, the lock it sleeps on, whether it sleeps, its number from 1
-%Job = type { ptr, ptr, ptr, i64 }       ; body(environment, call, task), environment, call, the shares in use
+%Job = type { ptr, ptr, ptr, i64, i64 }  ; body(environment, call, task), environment, call, shares in use, float mode
 %Share = type { i64, i64, [14 x i64] }   ; the next task of a stretch, its end, and the rest of two cache lines
 
 @plait_settings = global %Settings zeroinitializer, align 128
@@ -27,6 +27,21 @@ declare i64 @llvm.smax.i64(i64, i64)
 @crew = internal global i64 0, align 128     ; the tasks of the last loop that was shared for its own sake
 @credit = internal global i64 0              ; how many lighter loops may still follow it
 @shares = internal global [64 x %Share] zeroinitializer, align 128
+
+; Put this thread in a float mode, and give the one that it was in. Setting the mode is slow, and seldom needed.
+define internal i64 @switch_mode(i64 %wanted) {
+entry:
+  %mode = call i64 @get_mode()
+  %changed = xor i64 %mode, %wanted
+  %controls = and i64 %changed, $mode_controls
+  %same = icmp eq i64 %controls, 0
+  br i1 %same, label %done, label %set
+set:
+  call void @set_mode(i64 %wanted)
+  br label %done
+done:
+  ret i64 %mode
+}
 
 ; ---- Waiting ----
 
@@ -94,6 +109,8 @@ entry:
   %environment = extractvalue %Job %job, 1
   %call = extractvalue %Job %job, 2
   %count = extractvalue %Job %job, 3
+  %mode = extractvalue %Job %job, 4
+  call i64 @switch_mode(i64 %mode)
   %last = add i64 %thread, %count
   br label %share
 share:
@@ -131,7 +148,6 @@ done:
 
 define void @plait_worker(ptr %self) {
 entry:
-  call void @set_mode(i64 $default_mode)
   %lock.at = getelementptr %Worker, ptr %self, i32 0, i32 1
   %sleeps.at = getelementptr %Worker, ptr %self, i32 0, i32 2
   %number.at = getelementptr %Worker, ptr %self, i32 0, i32 3
@@ -247,7 +263,9 @@ share:
   %job.1 = insertvalue %Job %job.0, ptr %environment, 1
   %job.2 = insertvalue %Job %job.1, ptr %call, 2
   %job.3 = insertvalue %Job %job.2, i64 %shares, 3
-  store %Job %job.3, ptr @job
+  %mode = call i64 @get_mode()
+  %job.4 = insertvalue %Job %job.3, i64 %mode, 4
+  store %Job %job.4, ptr @job
   call void @deal(i64 %tasks, i64 %shares)
   store atomic i64 -1, ptr @failed monotonic, align 8
   atomicrmw add ptr @epoch, i64 1 seq_cst

@@ -29,6 +29,7 @@ class Target(Processor):
             has_ieee_minimum=not self.is_x86,
             has_saturation=not self.is_x86,
             has_wide_conversions=self.has_mask_registers or not self.is_x86,
+            has_permutes=self.has_mask_registers,
             masked_itemsize=1 if self.has_mask_registers else 4 if "avx2" in self.features else 16,
             stream_from=3 * last_cache_bytes() // 2 if self.is_x86 else None,
         )

@@ -126,9 +126,9 @@ class Writer:
         self.do(call)
         return ""
 
-    def finish(self, signature: str) -> str:
+    def finish(self, signature: str, attributes: int = 0) -> str:
         outgoing = f"  %outgoing = alloca [{self._outgoing} x i8], align 8"
-        return "\n".join([f"define {signature} #0 {{", "entry:", outgoing, *self.lines, "}"])
+        return "\n".join([f"define {signature} #{attributes} {{", "entry:", outgoing, *self.lines, "}"])
 
     # Values
 

@@ -130,13 +130,25 @@ class _Chooser:
         if (loads or size > Fusion.trivial_size) and any(self.is_repeated(each, home) for each in readings):
             yield "each of its elements is read many times"
         places = {(each.at, self.around[each.load]) for each in readings}
-        if (len(places) - 1) * (size + len(loads) / 4) > Fusion.recomputed_size:
+        if len(places) > 1 and (len(places) - 1) * self.whole_size(loop) > Fusion.recomputed_size:
             yield f"it would be computed {len(places)} times"
         last = max((self.end_of(each.load, home) for each in readings), default=0)
         first = bisect_right(self.writes, self.ends[loop] - 1, key=self.starts.__getitem__)
         for write in self.writes[first : bisect_right(self.writes, last - 1, key=self.starts.__getitem__)]:
             if any(self.aliases.may_overlap(write.buffer, load.buffer) for load in loads):
                 yield f"`{write.label}` is written before it is read for the last time"
+
+    def whole_size(self, loop: Op, depth: int = 0) -> float:
+        """Of an element, together with the temporaries that only it reads, and that would be fused into it."""
+        loads = loop.body.find(Load)
+        total: float = cost.size(loop.body) - len(loop.body.find(Load, Store))
+        for load in loads:
+            match self.users[load.buffer]:
+                case [Store(fills=True) as store, Load()] if depth < Fusion.recomputed_size:
+                    total += self.whole_size(self.around[store][-1], depth + 1)
+                case _:
+                    total += 1 / 4
+        return total
 
     def is_swept(self, home: tuple[Op, ...], readings: Sequence[_Reading]) -> bool:
         """Whether a loop beside the temporary reads all of it, or one on each side of a branch does."""

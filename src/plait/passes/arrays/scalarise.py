@@ -15,6 +15,7 @@ from plait.analysis.aliasing import Aliases
 from plait.analysis.dependence import ALWAYS, carried_dependences, evaluate
 from plait.analysis.divergence import varying_values
 from plait.analysis.nests import Nest
+from plait.analysis.slices import backward_slice
 from plait.ir import Buffer, Function, Op, Region, Value
 from plait.ir.arrays import allocate
 from plait.ir.operations import Load, Parallel, Store, Stretch
@@ -116,7 +117,7 @@ class _Scalariser(Rewriter):
         kept = dict(zip(results.results, self.copied(results, shape, range(loop.rank)), strict=True))
 
         def write(*index: Value) -> None:
-            needed = _slice(computing, [value for op in stores for value in op.operands if value not in kept])
+            needed = backward_slice(computing, [value for op in stores for value in op.operands if value not in kept])
             self.inline(Region(body.args, needed), *index)
             for op in stores:
                 self.copy(op, [load(self.b, kept[x], index) if x in kept else self.new[x] for x in op.operands])
@@ -128,9 +129,9 @@ class _Scalariser(Rewriter):
         b = self.b
         extents = [shape[axis] for axis in axes]
         arrays = [allocate(b, result.dtype, extents, "a temporary") for result in region.results]
-        needed = Region(
-            region.args, _slice(region.ops, region.results, is_whole=len(axes) == len(shape)), region.results
-        )
+        needed = region
+        if len(axes) < len(shape):
+            needed = Region(region.args, backward_slice(region.ops, region.results), region.results)
 
         def fill(*index: Value) -> None:
             for array, value in zip(arrays, self.inline(needed, *index), strict=True):
@@ -142,13 +143,3 @@ class _Scalariser(Rewriter):
 
     def read_copy(self, copy: Buffer, counters: Sequence[Value]) -> Value:
         return load(self.b, copy, [self.new[counter] for counter in counters])
-
-
-def _slice(run: Sequence[Op], results: Sequence[Value], *, is_whole: bool = False) -> list[Op]:
-    """The operations that some values are computed by. With `is_whole`, also those that only check."""
-    needed, found = set(results), []
-    for op in reversed(run):
-        if is_whole or not needed.isdisjoint(op.results):
-            found.append(op)
-            needed.update(op.operands, Region((), [op]).free_values())
-    return found[::-1]

@@ -16,7 +16,7 @@ from plait.ir import Buffer, Builder, Function, Region, Type, Value, types_of
 from plait.ir.machine import Version
 from plait.ir.nodes import OPERATIONS
 from plait.ir.operations import Check, Composite, Scatter
-from plait.ops import BOOL, INT64, DType, Primitive, Shape, Vector, broadcast
+from plait.ops import BOOL, INT64, DType, Primitive, Shape, Vector, broadcast, select
 from plait.passes.core.identities import by_facts, simplify
 from plait.storage.fieldtype import FieldType
 
@@ -58,6 +58,10 @@ class Folder(Builder):
     @property
     def is_in_launch(self) -> bool:
         return self._starts_in_launch or any(scope.kind == "task" for scope in self._scopes[1:])
+
+    def can_hoist_to(self, level: int) -> bool:
+        """Whether pure operations can leave the regions that have been opened since then."""
+        return all(scope.kind in ("loop", "branch") for scope in self._scopes[level + 1 :])
 
     def depth(self, value: Value) -> int:
         """The depth of the region that defines a value."""
@@ -256,6 +260,17 @@ class Folder(Builder):
         self.facts.merge(results, regions)
         choices = zip(results, regions[0].results, regions[1].results, strict=True)
         return tuple(a if a is b else result for result, a, b in choices)
+
+    def choose(self, condition: Value, then: Body, otherwise: Body) -> tuple[Value, ...]:
+        """`when`, but selects in place of a branch whose sides turn out to have nothing to do (if-conversion)."""
+        ops = self._scopes[-1].region.ops
+        results = self.when(condition, then, otherwise)
+        branch = ops[-1] if ops and self.facts.number(condition) is None else None
+        if not branch or any(side.ops for side in branch.regions) or any(isinstance(x, Buffer) for x in results):
+            return results
+        return self.values(
+            [select(condition, *pair) for pair in zip(*(side.results for side in branch.regions), strict=True)]
+        )
 
     def count(self, start: Vector, stop: Vector, state: Sequence[Vector], body: Body) -> tuple[Value, ...]:
         operands = self.values((start, stop, *state))

@@ -229,6 +229,8 @@ def _floats(name: str, operands: tuple[Value, ...]) -> Vector:
                 continue
             if known.tobytes() == ops.identity(name, known.dtype).tobytes() * known.size:
                 return other
+    if name == "sub" and (zero := operands[0].constant) is not None and np.all((zero == 0) & np.signbit(zero)):
+        return -operands[1]
     if name == "div" and operands[1].constant is not None and operands[1].dtype.itemsize >= 4:
         divisor = operands[1].constant
         with np.errstate(all="ignore"):

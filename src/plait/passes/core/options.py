@@ -17,6 +17,8 @@ class Machine:
     """Whether converting floats to integers saturates by itself."""
     has_wide_conversions: bool
     """Whether vectors of 64-bit integers convert to floats in one instruction."""
+    has_permutes: bool
+    """Whether one instruction picks any elements of 32 or 64 bits from two registers."""
     masked_itemsize: int
     """The smallest elements that masked loads and stores are quick for."""
     stream_from: int | None
@@ -27,7 +29,7 @@ class Machine:
         return replace(self, register_bits=256) if self.register_bits > 32 and loop.shows_order else self
 
 
-ANY_MACHINE = Machine(128, False, False, False, masked_itemsize=16, stream_from=None)
+ANY_MACHINE = Machine(128, False, False, False, False, masked_itemsize=16, stream_from=None)
 """For code that does not depend on the machine: what is lowered for this one runs on all."""
 
 

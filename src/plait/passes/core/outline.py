@@ -37,7 +37,8 @@ class _Branch(NamedTuple):
 def outline_versions(function: Function, stage: Stage) -> Function:
     is_cold, growing = (function.is_cold, function.growing) if isinstance(function, Version) else (False, None)
     found = list(_branches(_Branch(function.body, is_cold, growing, is_repeated=growing is not None)))
-    if sum(is_choice for _, is_choice in found) == 1:  # then it is more likely a test for an empty loop
+    choices = [branch.region for branch, is_choice in found if is_choice]
+    if len(choices) == 1 and size(choices[0]) < Cpu.outlined_alone:  # then it is more likely a test for an empty loop
         found = [(branch, is_choice) for branch, is_choice in found if not is_choice]
     if found:
         facts = LazyFacts(function.body)
@@ -102,6 +103,8 @@ def _has_parallel_loop(region: Region) -> bool:
 
 def _is_large(branch: _Branch) -> bool:
     region = branch.region
+    if region.find(Parallel, Launch):
+        return True
     if not region.find(Access):
         return False
     if not branch.is_repeated:

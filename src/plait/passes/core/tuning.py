@@ -4,6 +4,8 @@ Sizes and work count operations, as `plait.analysis.cost` does. Each threshold n
 depend on it: time those before and after a change.
 """
 
+from typing import ClassVar
+
 
 class Cpu:
     # How large a body may be for a pass to copy it
@@ -23,6 +25,8 @@ class Cpu:
     # How large a cold branch must be to be compiled on demand
     outlined_once = 32  # first-call
     """Outside loops, where a call costs nothing that matters. A smaller one is quicker to compile than to set aside."""
+    outlined_alone = 500  # ordering
+    """For a branch around parallel loops that is not marked as cold, and has no other to choose from."""
     outlined_edge = 100  # ragged, simulations
     """For lanes in a loop, to which the call then adds only a few percent."""
     outlined_scalars = 400  # ported
@@ -45,10 +49,16 @@ class Cpu:
     """With so many in an even loop, and less arithmetic, one lane is quicker."""
     gathers_a_division = 2  # ported
     """What a division of integers costs in lanes."""
+    long_arm = 3  # time-steps, pipelines
+    """From so many neighbours along a row, those in the middle are permuted out of the two at its ends."""
+    crossing_loads = 4  # loops, time-steps
+    """With so many of one field in a light loop, most cross cache lines, which costs 512-bit registers far more."""
     fission_bytes = 2**20  # sums
     """What the values that pass between the pieces of a loop may take."""
     rows_a_thread = 2  # sums
     """With fewer, threads share the reduction of one row."""
+    inline_work = 2**12  # loops
+    """A loop that starts very often runs so little where it stands, without the calls that a launch takes."""
     task_room = 16384  # softmax
     """The bytes that a task sets aside for an allocation whose size is not a constant."""
 
@@ -56,9 +66,49 @@ class Cpu:
     shortest_range = 16  # ported
     """The fewest iterations."""
     shortest_total = 128  # ported
-    """The same with a total, which takes long to fold."""
+    """The same with a total, which takes long to fold, unless it is a float sum, which takes longer in order."""
+    shortest_search = 2**13  # ordering
+    """The same for a search that also keeps where its best item is."""
+    search_chunks = 512  # ordering
+    """The most into which that is cut. One of them runs a second time, without lanes."""
     widest_step = 4  # ported
     """Lanes that lie so many elements apart still move in whole registers."""
+
+    # Contractions
+    tile_totals = 6  # loops
+    """In one column of a tile. With its `tile_registers` they leave room for a row of the panel and for a product."""
+    tile_registers: ClassVar = {128: 2, 256: 2, 512: 4}  # loops
+    """In one row, by their bits. Only the widest come in sets of 32."""
+    least_tiled = 2**15  # loops
+    """The fewest iterations of the whole nest."""
+    least_depth = 8  # loops
+    """The fewest terms of a total."""
+    slab_bytes = 2**17  # loops
+    """Of what a task packs at a time, which should stay in the second-level cache."""
+    block_rows = 512  # loops
+    """The most that share a slab."""
+    packed_rows = 128  # loops
+    """Of a chunk whose rows are transposed for its lanes..."""
+    packed_columns = 256  # loops
+    """...if they are no longer than this."""
+    panels_a_thread = 4  # loops
+    """With fewer, the rows are cut too, and each part packs the panel again."""
+
+    # Time tiling
+    least_time_tiled = 3 * 2**19  # time-steps
+    """The bytes of a time loop's arrays, for each thread."""
+    idle_intensity = 4  # time-steps
+    """With more operations for each byte, a step does not wait for the last cache, and needs 8 times the size."""
+    time_tile_bytes = 2**20  # time-steps
+    """Of all that lies behind a wavefront, which should stay in the second-level cache."""
+    time_depths = (3, 4, 6, 8, 12, 16)  # time-steps
+    """The steps that a tile may take at once."""
+    trapezoid_slant = 4  # time-steps
+    """A tile is at least so many times as wide as its last sweep lags."""
+    front_bytes = 2**15  # time-steps
+    """The least that a sweep takes at a time, so that starting it costs little."""
+    widest_stencil = 32  # none: with more, no tile would fit
+    """In cells."""
 
     # Scalar replacement
     held_cells = 32  # ported
@@ -69,6 +119,8 @@ class Cpu:
     # Caches
     band_cells = 2**14  # dense
     """Of one plane, in a task of a stencil."""
+    aligned_row = 4  # loops, time-steps
+    """The fewest groups that make up for one more, by which the others are stored in whole cache lines."""
     streamed_row = 2**14  # dense
     """The shortest row that streams, or 128 times that of a stencil with no edge."""
     tile_bytes_ahead = 128  # transpose, channels
@@ -130,6 +182,18 @@ class Fusion:
     """The operations that are worth doing again for an element, rather than keeping it in memory."""
     trivial_size = 2  # pairwise
     """A value of so few, and of no loads, is computed wherever it is read."""
+    least_strips = 2**19  # pipelines
+    """The bytes of a pipeline's temporaries, from which it runs in strips."""
+    shortest_row = 256  # pipelines
+    """The fewest bytes in a row of each, since every row starts a loop."""
+    strip_bytes = 2**18  # pipelines
+    """The most for the rolling buffers of a task..."""
+    halo_share = 4  # pipelines
+    """...unless a strip would then be less than so many times as wide as its border."""
+    strips_a_thread = 4  # pipelines
+    """Each computes the first rows of its temporaries again."""
+    widest_window = 64  # none: it bounds the buffers
+    """Of a temporary, around one cell of the last loop."""
     longest_chain = 100  # none: it bounds the depth of recursion
     """Of temporaries that are fused into each other."""
 

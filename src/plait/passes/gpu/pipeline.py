@@ -34,6 +34,7 @@ THREAD = Machine(
     has_ieee_minimum=False,
     has_saturation=True,
     has_wide_conversions=True,
+    has_permutes=False,
     masked_itemsize=1,
     stream_from=None,
 )

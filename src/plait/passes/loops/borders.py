@@ -29,6 +29,7 @@ class Borders:
 
     def __init__(self, b: Folder, body: Region, bounds: Sequence[Value]) -> None:
         self.indices = _indices(body)
+        self.are_used = False
         made = [index.op for index in self.indices if index.op]
         limiters = [op for op in made if op.name in _LIMITERS and any(map(_is_shifted, op.operands))]
         self.limits = {(op.name, limit) for op in limiters for limit in op.operands}

@@ -18,7 +18,7 @@ from plait.passes.core.options import Machine
 from plait.passes.core.parts import any_marked
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.loops.caches import CachePolicy
-from plait.passes.loops.rows import Row, may_repeat, run_row, writes_apart
+from plait.passes.loops.rows import Row, RowWalk, State, may_repeat, writes_apart
 from plait.passes.routines.trees import Tree
 from plait.passes.schedule.lanes import is_division
 from plait.passes.schedule.ranges import anchors_of, box_ranges
@@ -27,8 +27,6 @@ from plait.passes.schedule.tasks import Range, identities
 if TYPE_CHECKING:
     from plait.passes.reductions.subtrees import Leaf
 
-State = Sequence[Value]
-"""The accumulators of a loop's reductions."""
 
 _NARROW = 2**31 - 2**16
 """The interior's lanes stay below this, so that an index and its neighbours fit 32 bits."""
@@ -176,16 +174,20 @@ class Boxes:
             return visit([*corner[:axis], coordinate, *corner[axis + 1 :]], state)
 
         def run(is_inside: Value, end: Region) -> State:
-            lines = self.caches.lines(self.op, corner) if self.streams_rows else None
             bounds = self.stops[axis], self.lows[axis], self.highs[axis]
-            row = Row(corner[axis], self.plan.box[axis], boxes, *bounds, lines)
-            visits = (partial(at, visit) for visit in (self.interior, self.streaming, partial(self.edge, body=end)))
-            return run_row(self.rewriter, self.op, row, is_inside, state, *visits)
+            row = Row(corner[axis], self.plan.box[axis], boxes, *bounds, is_inside, self.caches.lines(self.op, corner))
+            walk = RowWalk(
+                self.rewriter, self.op, row, partial(at, self.interior), partial(at, partial(self.edge, body=end))
+            )
+            if self.streams_rows:
+                return walk.with_border(state, partial(at, self.streaming))
+            return walk.with_border(state, None) if has_border else walk.without_border(state)
 
         def outside(box: Value, *state: Value) -> State:
             return at(self.edge, corner[axis] + box * self.plan.box[axis], state)
 
         edge, _, *rim = self.op.regions
+        has_border = self.op.attrs["has_border"] or self.plan.anchors[axis] is not None
         is_inside = self.is_interior(corner, self.plan.order[1:])
         if not rim:
             return run(is_inside, edge)

@@ -136,11 +136,16 @@ class CachePolicy:
     def streams_rows(self, loop: Op) -> Vector:
         return loop in self.rows and self.rows[loop][1]
 
-    def lines(self, loop: Planned, corner: Sequence[Value]) -> tuple[Value, int]:
-        """How far into a cache line a row starts in the first field that it streams to, and the cells of a line."""
-        cell = next(iter(self.rows[loop][0].values()))
-        cells = lcm(CACHE_LINE // cell.buffer.type.dtype.itemsize, loop.plan.width)
-        return self._element(cell, loop.regions[1], corner) % cells, cells
+    def lines(self, loop: Planned, corner: Sequence[Value]) -> tuple[Value, int] | None:
+        """How far into a cache line a row starts in the first field that it fills, and the cells of a line."""
+        body, lanes = loop.regions[1], loop.plan.lanes
+        stores = self.rows[loop][0] if loop in self.rows else self._cells(body.find(Store), body)
+        cell = next(iter(stores.values()), None)
+        if cell is None or len(lanes) != 1 or not (loop in self.rows or _goes_along(cell, body.args[lanes[0].axis])):
+            return None
+        cells = CACHE_LINE // cell.buffer.type.dtype.itemsize
+        cells = lcm(cells, loop.plan.width) if loop in self.rows else cells
+        return self._element(cell, body, corner) % cells, cells
 
     @contextmanager
     def streaming(self, loop: Op) -> Iterator[None]:
@@ -212,13 +217,38 @@ class CachePolicy:
 def element_number(b: Folder, field: Buffer, index: Sequence[Value]) -> Value:
     """The address of a cell, in elements. It is garbage for a cell outside the field."""
     positions = [at - origin for at, (origin, _) in zip(index, bounds_of(b, field), strict=True)]
-    return b.value(address_of(b, field) // field.type.unit + scattered(b, field, positions)[-1])
+    type, start = field.type, address_of(b, field) // field.type.unit
+    if not type.is_strided:
+        return b.value(start + scattered(b, field, positions)[-1])
+    total = sum(
+        (positions[digit.axis] * stride_of(b, field, digit) for digit in type.block.digits), start + type.offset
+    )
+    return b.compute(b.facts.scalar_form(total))  # in the order in which most of it leaves the inner loops
+
+
+def _goes_along(cell: Cell, counter: Value) -> bool:
+    """Whether the cells of one iteration after another are adjacent in memory."""
+    type = cell.buffer.type
+    if not (type.is_strided and type.block.digits and type.unit == type.dtype.itemsize):
+        return False
+    fastest = type.block.digits[0]
+    return fastest.stride == 1 and cell.slopes(counter) == tuple(int(axis == fastest.axis) for axis in range(type.rank))
 
 
 def _is_banded(loop: Planned) -> bool:
     """Whether a loop goes over the rows of planes, and reads some field more than once."""
     loads = [op.buffer for op in loop.body.find(Load)]
     return loop.rank >= 3 and loop.is_by_rows and len(loads) > len(set(loads))
+
+
+def waits_on_split_lines(loop: Planned) -> bool:
+    """Whether most of the time of an outermost loop goes to the loads of light stencils on arrays."""
+    bodies = [op.interior for op in loop.walk() if isinstance(op, Partitioned) and op.plan.lanes]
+    counts = [Counter(op.buffer for op in body.find(Load) if op.buffer.type.is_strided) for body in bodies]
+    is_stencil = any(
+        count >= Cpu.crossing_loads for each in counts for buffer, count in each.items() if buffer.is_array
+    )
+    return is_stencil and all(cost.size(body) <= Cpu.light_body and not body.find(Loop) for body in bodies)
 
 
 def _waits_on_memory(loop: Planned) -> bool:

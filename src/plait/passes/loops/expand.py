@@ -20,7 +20,7 @@ from plait.passes.core.options import Machine
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.core.tuning import Cpu
 from plait.passes.loops.boxes import Boxes, State
-from plait.passes.loops.caches import CachePolicy
+from plait.passes.loops.caches import CachePolicy, waits_on_split_lines
 from plait.passes.routines.trees import Tree
 from plait.passes.schedule.tasks import Parts, Range, identities, launch
 from plait.storage.fieldtype import CACHE_LINE
@@ -38,6 +38,8 @@ class _Expander(Rewriter):
         self.machine, self.caches = machine, CachePolicy(self, machine)
         self.growing: frozenset[int] | None = None
         """The trees in which the outermost loop around activates blocks; None outside any."""
+        self.depth = 0
+        """How many serial loops are around."""
         self.portion: Portion | None = None
         """That of the loop inside, with its new operands."""
         self.rooms: dict[Op, Buffer] = {}
@@ -53,7 +55,10 @@ class _Expander(Rewriter):
             hinted = self.caches.hinted(op, operands)
             return self.copy(hinted, hinted.operands)
         if not isinstance(op, Planned):
-            return self.copy(op, operands)
+            self.depth += isinstance(op, Loop)
+            copied = self.copy(op, operands)
+            self.depth -= isinstance(op, Loop)
+            return copied
         loop = _Loop(self, op, operands)
         if self.growing is not None:
             return loop.if_not_empty(loop.nested)
@@ -108,20 +113,27 @@ class _Loop(Boxes):
         is_uneven = any(isinstance(op, (Loop, Parallel)) for op in inner)
         tasks = 64 if is_uneven else 8
         types = types_of(self.op.results)
+        attrs = {"growing": growing, "is_narrow": waits_on_split_lines(self.op)}
 
         def run(blocks: Value | None = None, count: Value | None = None) -> State:
             self.choose_streams(count)
-            body = partial(self.task, inner, blocks)
+            body = partial(self.task, blocks)
             ranges = self.ranges(count)
             band = self.caches.band(self.op, ranges[0])
-            start = partial(launch, b, ranges, work, self.reducers, types, body, tasks, growing, band)
+            start = partial(launch, b, ranges, work, self.reducers, types, body, tasks, band, **attrs)
             return b.when(count is None or count > 0, start, partial(identities, self.reducers, types))
 
-        return Tree(b, self.sparse).with_list(run, private=False) if self.sparse else run()
+        if self.sparse:
+            return Tree(b, self.sparse).with_list(run, private=False)
+        is_plain = not any(op.regions or (isinstance(op, Access) and op.buffer.type.sparse) for op in inner)
+        if self.rewriter.depth < 2 or self.op.rank > 1 or not is_plain or cost.size(self.op.body) > Cpu.light_body:
+            return run()
+        ((first, stop),) = self.ranges(None)
+        return b.when(stop - first <= Cpu.inline_work // ops.maximum(work, 1), self.nested, run, likely=True)
 
-    def task(self, inner: Sequence[Op], blocks: Value | None, ranges: Sequence[Range]) -> State:
+    def task(self, blocks: Value | None, ranges: Sequence[Range]) -> State:
         """Scratch is allocated once, around all that a task does."""
-        b, allocations = self.b, [op for op in inner if isinstance(op, Alloc)]
+        b, allocations = self.b, [op for op in self.op.walk() if isinstance(op, Alloc)]
         sizes = (Cpu.task_room if op.size.constant is None else int(op.size.constant) for op in allocations)
         *offsets, total = accumulate((-(-size // CACHE_LINE) * CACHE_LINE for size in sizes), initial=0)
 

@@ -28,7 +28,7 @@ class Interior:
         self.highs: list[Vector] = [limits(INT64).high] * rank
         self.counters: dict[Value, Span] = {}
         """The start and the stop of the serial loops inside, where those are fixed."""
-        self._answers: dict[tuple[Value, Value, Value, bool], bool] = {}
+        self._answers: dict[tuple[Value, Value, Value, bool, bool], bool] = {}
 
     def is_fixed(self, value: Value) -> bool:
         """Whether a value does not change in the loop."""
@@ -43,10 +43,10 @@ class Interior:
         self.highs = list(map(ops.minimum, self.b.values(self.highs), other.highs))
 
     def require(self, index: Value, low: Vector, high: Vector) -> bool:
-        """Shrink the box until `low <= index < high` holds in it, if the index is simple enough."""
+        """Shrink the box until `low <= index < high` holds in it, if the index is simple and its branch is not cold."""
         b = self.b
         form = b.facts.form(index)
-        if form is None:
+        if form is None or not b.can_hoist_to(self.level):
             return False
         moving = [(atom, factor) for atom, factor in form.terms if atom in self.args]
         rest = sorted(form.terms.difference(moving), key=lambda term: b.place(term[0]))
@@ -74,7 +74,7 @@ class Interior:
 
     def contains(self, index: Value, origin: Value, extent: Value, is_sparse: bool) -> bool:
         """Require that an index lies on an axis. The accesses to the elements of a cell all ask the same."""
-        if (key := (index, origin, extent, is_sparse)) not in self._answers:
+        if (key := (index, origin, extent, is_sparse, self.b.can_hoist_to(self.level))) not in self._answers:
             require = self.require if is_sparse else self.require_unless_idle
             self._answers[key] = require(index, origin, origin + extent)
         return self._answers[key]

@@ -14,7 +14,7 @@ from plait.analysis import cost
 from plait.analysis.spans import FAR
 from plait.ir import Function, Op, Region, Value, types_of
 from plait.ir.machine import Lanes, Planned
-from plait.ir.operations import Access, Check, For, Load, Parallel
+from plait.ir.operations import Access, Check, For, If, Load, Parallel, While
 from plait.ops import Vector
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.core.tuning import Cpu
@@ -31,6 +31,15 @@ class _Version(NamedTuple):
     borders: Borders
     loads: Mapping[Op, Value]
     """Those that were made before the loop."""
+
+
+def _has_border(body: Region) -> bool:
+    """Whether an index may lie outside its field without failing."""
+    accesses = [op for op in body.find(Access) if not op.is_proved]
+    if any(not op.is_unconditional or op.buffer.type.sparse or op.rule(0) != "error" for op in accesses):
+        return True
+    guarded = (inner for op in body.find(If, While) for region in op.regions for inner in region.walk())
+    return any(op in accesses or isinstance(op, Check) for op in guarded)
 
 
 def partition(function: Function) -> Function:
@@ -62,6 +71,7 @@ class _Partitioner(Rewriter):
         if isinstance(op, For):
             return self.serial(interior, op, operands)
         simpler = borders.within(interior, op, operands)
+        borders.are_used |= simpler is not None
         return self.copy(op, operands) if simpler is None else [simpler]
 
     def split(self, op: Planned, operands: list[Value]) -> Sequence[Value]:
@@ -91,7 +101,14 @@ class _Partitioner(Rewriter):
             interior.intersect(rim)  # the rim has branches that the interior lacks
         interior.insist(is_hoisted & is_held)
         operands = [*bounds, *interior.lows, *interior.highs, *operands[len(bounds) :]]
-        return b.emit("partitioned", operands, types_of(op.results), regions, **op.attrs)
+        return b.emit(
+            "partitioned",
+            operands,
+            types_of(op.results),
+            regions,
+            **op.attrs,
+            has_border=_has_border(old) or borders.are_used,
+        )
 
     def access(self, interior: Interior, op: Access, operands: list[Value]) -> Sequence[Value]:
         field, at_edge = self.buffer(op), interior.rim is not None

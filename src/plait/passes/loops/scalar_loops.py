@@ -79,6 +79,7 @@ class _Tightener(Rewriter):
 
         def tight() -> Sequence[Value]:
             self.covered = covered
+            results: Sequence[Value]
             if isinstance(op, While):
                 most = op.most if is_short is None else _SHORT
                 results = self.b.repeat(operands[0], operands[1:], partial(self.iteration, op), most=most)

@@ -22,6 +22,7 @@ from plait.passes.core.identities import splat_of
 from plait.passes.core.options import Machine, Report
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.memory.addressing import bounds_of
+from plait.passes.memory.arms import Arm, arms_of
 from plait.passes.memory.neighbours import Neighbours
 from plait.passes.memory.transfer import Transfer
 from plait.passes.memory.updates import update
@@ -42,10 +43,12 @@ class Lowering(Rewriter):
         self.machine, self.report = machine, report
         self.growing = growing
         """The trees in which the launch around activates blocks; None outside a launch."""
+        self.arms: dict[Op, Arm] = {}
 
     def rewrite_all(self, ops: Sequence[Op]) -> None:
         """Hold back proved accesses to one row, such as `pos[i, 0]` to `pos[i, 2]`, and make them one wide access."""
         row: list[Access] = []
+        self.arms.update(arms_of(ops) if self.machine.has_permutes else ())
         for op in ops:
             is_needed = row and any(operand.op in row for operand in op.operands)
             if row and (is_needed or not (op.is_pure or self.joins(row[0], op))):
@@ -83,6 +86,8 @@ class Lowering(Rewriter):
             self.new.update(zip(op.results, (r[number * lanes : (number + 1) * lanes] for r in results), strict=True))
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
+        if isinstance(op, Load) and op in self.arms:
+            return [self.from_ends(op.on(operands), *self.arms[op])]
         if isinstance(op, Access):
             return self.access(op.on(operands))
         if isinstance(op, Bundle):
@@ -93,6 +98,13 @@ class Lowering(Rewriter):
             self.growing = None
             return []
         return self.copy(op, operands)
+
+    def from_ends(self, op: Load, axis: int, before: int, after: int) -> Value:
+        ends, lanes = list[Value](), np.arange(op.mask.shape[0])
+        for shift in (-before, after):
+            index = [at + shift if own == axis else at for own, at in enumerate(op.index)]
+            ends += self.access(op.on([*op.operands[:3], *index]))
+        return self.b.shuffle(ends, np.where(lanes + before < len(lanes), lanes + before, lanes - after + len(lanes)))
 
     def access(self, op: Access) -> Sequence[Value]:
         """From here on, operations have their new operands."""
@@ -120,7 +132,9 @@ class Lowering(Rewriter):
         # The lanes outside the mask go to the field's first corner, around which there is room for a bundle.
         positions = [ops.select(mask, at - low, 0) for at, (low, _) in zip(op.index, bounds_of(b, field), strict=True)]
         fixed = self.growing is not None and field.tree not in self.growing
-        bundle = Neighbours(Transfer(b, field, positions, mask, self.machine.register_bits, fixed=fixed), op.shifts)
+        may_mask = not isinstance(op, Scatters) and field.type.dtype.itemsize >= self.machine.masked_itemsize
+        transfer = Transfer(b, field, positions, mask, self.machine.register_bits, fixed=fixed)
+        bundle = Neighbours(transfer, op.shifts, may_mask=may_mask)
         together = f", {count} neighbours at a time" if (count := len(op.shifts)) > 1 else ""
         if isinstance(op, Scatters):
             self.remark(op, lambda: "updated one lane after another" + together)
@@ -193,7 +207,10 @@ class Lowering(Rewriter):
         fixed = self.growing is not None and field.tree not in self.growing
         transfer = Transfer(self.b, field, positions, mask, self.machine.register_bits, fixed=fixed)
         if isinstance(op, Hint):
-            transfer.prefetch(transfer.offsets(self.b.value(True), activate=False))
+            if transfer.covers and field.type.is_strided:
+                transfer.look_ahead([0] * field.type.rank)
+            else:
+                transfer.prefetch(transfer.offsets(self.b.value(True), activate=False))
             return []
         if isinstance(op, (Scatter, Atomic)):
             self.remark(op, lambda: "updated one lane after another")

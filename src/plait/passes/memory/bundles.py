@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from plait import ops
 from plait.analysis.affine import split_constant
+from plait.analysis.slices import backward_slice
 from plait.ir import Function, Op, Value, types_of
 from plait.ir.machine import Part
 from plait.ir.operations import Access, Load, Scatter
@@ -57,7 +58,7 @@ class _Bundler(Rewriter):
             if bundle is None or not isinstance(op, (Load, Scatter)) or self.is_regular(op):
                 super().rewrite_all([op])
             elif op is bundle[0 if isinstance(op, Load) else -1].op:
-                self.bundle(op, bundle)
+                self.bundle(op, bundle, ops[ops.index(op) :])
                 done.update(member.op for member in bundle)
 
     def is_regular(self, op: Access) -> bool:
@@ -94,7 +95,8 @@ class _Bundler(Rewriter):
 
         b.when(b.any(mask), partial(run, mask if mask.shape else True))
 
-    def bundle(self, leader: Load | Scatter, members: Sequence[_Member]) -> None:
+    def bundle(self, leader: Load | Scatter, members: Sequence[_Member], later: Sequence[Op]) -> None:
+        """The operations from the leader on are `later`. They may compute the indices of the others."""
         b, field = self.b, self.buffer(leader)
         b.site = leader.site
         mask, shifts = self.new[leader.mask], np.array([member.shift for member in members])
@@ -139,8 +141,8 @@ class _Bundler(Rewriter):
         def each() -> list[Value]:
             results: list[Value] = []
             for number, (member, _) in enumerate(members):
-                b.site = member.site
-                at = [coordinate + shift for coordinate, shift in zip(corner, shifts[number].tolist(), strict=True)]
+                self.rewrite_all(backward_slice(later, member.index))
+                b.site, at = member.site, [self.new[coordinate] for coordinate in member.index]
                 results += self.copy(member, [field, mask, values[number] if values else self.new[leader.value], *at])
             b.site = leader.site
             return results
@@ -221,10 +223,10 @@ def _split(access: Access, axis: int) -> tuple[Value | None, int]:
         and abs(int(number)) <= _FARTHEST
     ):
         return None, int(number)
-    # A sum in 32 bits may wrap, but is then outside such a field, as the true sum is.
-    is_near_zero = (
-        (type.narrow or (type.extents[axis] or 2**31) < 2**30) and type.origin[axis] == 0 and type.boundary == "error"
-    )
-    return (
-        (coordinate, 0) if _is_in_order(access) else split_constant(coordinate, _FARTHEST, casts=[INT32] * is_near_zero)
-    )
+    if _is_in_order(access):
+        return coordinate, 0
+    # A sum in 32 bits may wrap, but is then outside such a field, as the true sum is. A boundary would still tell the
+    # two apart, so there the members must all add in the same width.
+    is_near_zero = (type.narrow or (type.extents[axis] or 2**31) < 2**30) and type.origin[axis] == 0
+    is_alike = type.boundary == "error" or not split_constant(coordinate, _FARTHEST)[1]
+    return split_constant(coordinate, _FARTHEST, casts=[INT32] * (is_near_zero and is_alike))

@@ -13,11 +13,12 @@ import numpy as np
 
 from plait import ops
 from plait.analysis.affine import ZERO, Form
-from plait.ir import Buffer, Type, Value
+from plait.ir import Type, Value
 from plait.ops import INT64, Vector
 from plait.passes.core.folder import Folder
-from plait.passes.memory.addressing import stride_of
+from plait.passes.memory.addressing import scattered, stride_of
 from plait.passes.memory.transfer import Transfer
+from plait.passes.routines.trees import Tree
 from plait.storage.fieldtype import FieldType
 
 _PIECE_BYTES = 16
@@ -31,38 +32,66 @@ class _Window(NamedTuple):
     start: Form
     """Their distance from a lane's place."""
     members: list[list[int]]
-    """For each, the accesses to it."""
+    """For each, the accesses to it. One that has none is masked off."""
 
 
 class Neighbours:
     """In tiles and trees, only some axes have one distance between all neighbours. Shifts along the others make
     clusters, each of which finds its own places."""
 
-    def __init__(self, transfer: Transfer, shifts: Sequence[Sequence[int]]) -> None:
+    def __init__(self, transfer: Transfer, shifts: Sequence[Sequence[int]], *, may_mask: bool) -> None:
+        """If it `may_mask`, three adjacent elements move as four."""
         self.transfer, self.b, self.type = transfer, transfer.b, transfer.type
         is_even = [_is_even(self.type, axis) for axis in range(self.type.rank)]
         clusters: dict[tuple[int, ...], dict[int, list[int]]] = {}
         for number, shift in enumerate(shifts):
             near = [steps * even for steps, even in zip(shift, is_even, strict=True)]
             clusters.setdefault(tuple(map(operator.sub, shift, near)), {})[number] = near
-        self.clusters = [(transfer.shifted(far), _windows(transfer, own)) for far, own in clusters.items()]
+        self.clusters = [(transfer.shifted(far), _windows(transfer, own, may_mask)) for far, own in clusters.items()]
+        self.shifts = list(clusters)
 
     def load(self) -> list[Value]:
         b, type, results = self.b, self.type, dict[int, Value]()
-        for transfer, windows in self.clusters:
-            places = transfer.offsets(b.value(True), activate=False)
+        for (transfer, windows), places in zip(self.clusters, self.places(), strict=True):
             offsets = _each_lane(transfer, places)
             for window in windows:
                 if (size := len(window.members)) == 1:
-                    operands = _base(transfer, window.start), places
-                    vectors = list(b.emit("gather", operands, [Type(type.dtype, places.shape)], unit=type.unit))
+                    vectors = [transfer.gather(_base(transfer, window.start), places)]
                 else:
                     base, piece = _base(transfer, Form(window.start.terms)), Type(type.dtype, (size,))
-                    addresses = ([base, at + window.start.constant] for at in offsets)
+                    mask = [] if window.members[-1] else [np.array(list(map(bool, window.members)))]
+                    addresses = ([base, at + window.start.constant, *mask] for at in offsets)
                     vectors = _from_pieces([b.emit("read", at, [piece], unit=type.unit)[0] for at in addresses])
                 for members, vector in zip(window.members, vectors, strict=True):
                     results.update(dict.fromkeys(members, vector))
         return [results[number] for number in range(len(results))]
+
+    def places(self) -> list[Value]:
+        """Of each cluster. One whose lanes all lie in the blocks of a neighbouring cluster does not look them up."""
+        b, places, found = self.b, list[Value](), dict[tuple[int, ...], tuple[list[Value], Value]]()
+        if not self.type.sparse:
+            return [transfer.offsets(b.value(True), activate=False) for transfer, _ in self.clusters]
+        tree, across = (
+            Tree(b, self.transfer.field),
+            next(d.axis for d in self.type.block.digits if d.axis < self.type.ndim),
+        )
+
+        def look_up(entries: Sequence[Value]) -> list[Value]:
+            return [ops.broadcast(tree.find(entries, fixed=self.transfer.fixed), self.transfer.mask.shape)]
+
+        for shift, (transfer, _) in zip(self.shifts, self.clusters, strict=True):
+            *entries, offset = scattered(b, transfer.field, transfer.positions)
+            find = partial(look_up, entries)
+            # Along the fastest axis, some lane nearly always leaves its block.
+            axes = [axis for axis, steps in enumerate(shift) if steps and axis != across]
+            if near := found.get(tuple(steps - (axis in axes[:1]) for axis, steps in enumerate(shift))):
+                is_same = b.all(reduce(ops.and_, map(ops.eq, entries, near[0])))
+                (slot,) = b.when(is_same, partial(list, near[1:]), find)
+            else:
+                (slot,) = find()
+            found[shift] = entries, slot
+            places.append(transfer.narrowed(offset + slot * (self.type.block.size or 0)))
+        return places
 
     def scatter(self, reducer: str, values: Sequence[Value], *, active: bool) -> None:
         """A lane does all its updates before the next starts, so their order is the same in every layout."""
@@ -108,19 +137,15 @@ def _highest(lanes: Value) -> Value:
 
 def _each_lane(transfer: Transfer, offsets: Value) -> list[Value]:
     # Widening without a sign is free.
-    unsigned = ops.cast(offsets, to=f"u{offsets.dtype.itemsize}") if _is_forward(transfer.field) else offsets
+    unsigned = ops.cast(offsets, to=f"u{offsets.dtype.itemsize}") if transfer.is_forward else offsets
     return [ops.cast(unsigned[lane], to=INT64) for lane in range(transfer.lanes)]
-
-
-def _is_forward(field: Buffer) -> bool:
-    return all(digit.stride is not None and digit.stride >= 0 for digit in field.type.block.digits)
 
 
 def _base(transfer: Transfer, distance: Form) -> Value:
     return transfer.b.compute(Form.of(transfer.data).plus(distance, transfer.type.unit))
 
 
-def _windows(transfer: Transfer, shifts: Mapping[int, Sequence[int]]) -> list[_Window]:
+def _windows(transfer: Transfer, shifts: Mapping[int, Sequence[int]], may_mask: bool) -> list[_Window]:
     b, field = transfer.b, transfer.field
     strides = {digit.axis: b.facts.scalar_form(stride_of(b, field, digit)) for digit in field.type.block.digits}
     members: dict[Form, list[int]] = {}
@@ -134,8 +159,8 @@ def _windows(transfer: Transfer, shifts: Mapping[int, Sequence[int]]) -> list[_W
     for start in sorted(members, key=lambda distance: distance.constant):
         if start in members:
             length = next(k for k in range(1, longest + 1) if k == longest or start.shifted(k) not in members)
-            length = 1 << length.bit_length() - 1
-            windows.append(_Window(start, [members.pop(start.shifted(k)) for k in range(length)]))
+            length = 4 if may_mask and length == 3 < longest else 1 << length.bit_length() - 1
+            windows.append(_Window(start, [members.pop(start.shifted(k), []) for k in range(length)]))
     return windows
 
 

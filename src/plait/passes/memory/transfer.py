@@ -72,7 +72,7 @@ class Transfer:
         """`safe` says that the lanes outside the mask are inside the field too. They give anything."""
         if self.covers is None:
             offsets = self.offsets(self.b.value(True) if safe else self.mask, activate=False)
-            return self._emit("gather", [self.data, offsets], self.mask.shape)
+            return self.gather(self.data, offsets)
         # A block's slot is always valid, and so is an offset made of bounded digits.
         safe |= self.type.sparse and all(digit.size for digit in self.type.block.digits)
         result = None
@@ -81,6 +81,14 @@ class Transfer:
             result = value if result is None else ops.select(cover.mask, value, result)
         assert result is not None
         return result
+
+    def gather(self, base: Value, offsets: Value) -> Value:
+        type = Type(self.type.dtype, self.mask.shape)
+        return self.b.emit("gather", [base, offsets], [type], unit=self.type.unit, forward=self.is_forward)[0]
+
+    @property
+    def is_forward(self) -> bool:
+        return all(digit.stride is not None and digit.stride >= 0 for digit in self.type.block.digits)
 
     def _read_cover(self, cover: Cover, mask: Value) -> Value:
         mask = ops.broadcast(mask & cover.mask, self.mask.shape)
@@ -238,9 +246,11 @@ class Transfer:
             else:
                 slot = tree.find(entries, fixed=self.fixed)
             offset = offset + slot * (self.type.block.size or 0)
-        offset = ops.broadcast(ops.select(mask, offset, 0), self.mask.shape)
-        result: Value = ops.cast(offset, to=INT32) if self.type.narrow else offset
-        return result
+        return self.narrowed(ops.select(mask, offset, 0))
+
+    def narrowed(self, offset: Value) -> Value:
+        lanes = ops.broadcast(offset, self.mask.shape)
+        return self.b.value(ops.cast(lanes, to=INT32) if self.type.narrow else lanes)
 
     def _zero(self) -> list[Vector]:
         return [self.type.dtype.type(0)]

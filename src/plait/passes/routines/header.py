@@ -31,7 +31,7 @@ class HeaderView:
 
     def child(self, hop: Vector, index: Value, *, fixed: bool) -> Value:
         """The slot at an index into a hop's tables."""
-        slot: Value = ops.cast(fetch(self.b, self.table(hop), index, Type(INT32), fixed=fixed), to=INT64)
+        slot: Value = ops.cast(fetch(self.b, self.table(hop), index, Type(INT32), fixed=fixed, forward=True), to=INT64)
         return slot
 
     def each_member(self, action: Callable[[Value, Value, Value], object], listed: Header = Header.MEMBERS) -> None:

@@ -12,8 +12,8 @@ from plait.analysis.conditions import implied, source_of
 from plait.analysis.divergence import diverges, varying_values
 from plait.analysis.ranges import Facts
 from plait.ir import Op, Region, Value
-from plait.ir.operations import Access, For, Load, Loop, While
-from plait.ops import BOOL, PRIMITIVES
+from plait.ir.operations import Access, Composite, For, Load, Loop, While
+from plait.ops import BOOL, FLOAT64, PRIMITIVES
 from plait.passes.core.options import Machine
 from plait.passes.core.tuning import Cpu
 from plait.passes.values.unroll import element_bytes
@@ -28,7 +28,8 @@ class _Inner(NamedTuple):
 
     loop: Op
     gathers: int
-    """A store counts twice, and the division of integers that ends a search several times."""
+    """The elements of a cell count little more than one. A store counts twice, and the division of integers
+    that ends a search several times."""
     arithmetic: int
     is_uneven: bool
     """Whether data decide how long each lane stays, and lanes would not hide the latency of its loads."""
@@ -49,7 +50,7 @@ def count_lanes(facts: Facts, machine: Machine, body: Region, axis: int, *, is_l
     lanes = machine.register_bits // (8 * element_bytes(every))
     loops = [op for op in every if _is_loop(op)]
     if not loops:
-        return lanes
+        return lanes * _chains(machine, body, every)
     inner = _survey(facts, body, loops, body.args[axis], is_logical)
     if all(loop.is_better_alone for loop in inner):
         return 1
@@ -57,6 +58,14 @@ def count_lanes(facts: Facts, machine: Machine, body: Region, axis: int, *, is_l
     is_chain = all(len(op.results) <= 6 and cost.size(op.body) <= 64 for op in loops)
     reads_rows = any(each.gathers and isinstance(each.loop, For) for each in inner)
     return 2 * lanes if is_chain and not reads_rows and lanes * 32 == machine.register_bits else lanes
+
+
+def _chains(machine: Machine, body: Region, every: Sequence[Op]) -> int:
+    """A math function is one long chain. A CPU overlaps several better if their instructions alternate."""
+    is_wide = any(result.dtype == FLOAT64 for op in every for result in op.results)
+    if machine.register_bits < 512 or not body.find(Composite) or is_wide or cost.size(body) > Cpu.small_body:
+        return 1
+    return 4 if len(body.args) == 1 and len(body.find(Access)) <= 2 and not body.results else 2
 
 
 def _is_loop(op: Op) -> bool:
@@ -77,7 +86,8 @@ def _survey(facts: Facts, body: Region, loops: Sequence[Op], index: Value, is_lo
         arithmetic = sum(_SLOW.get(op.name, 1) for op in own if _is_arithmetic(op))
         is_search = isinstance(loop, While) and _decide_only_the_exit(loop, gathers + divisions)
         is_uneven = is_search or (diverges(loop, from_data) and (isinstance(loop, For) or stores > 0))
-        by_lane = len(gathers) + stores + Cpu.gathers_a_division * len(divisions) * is_search
+        places = len({(op.buffer, *(at for at in op.index if at in varying)) for op in gathers})
+        by_lane = places + (len(gathers) - places) // 3 + stores + Cpu.gathers_a_division * len(divisions) * is_search
         found.append(_Inner(loop, by_lane, arithmetic, is_uneven))
     return found
 

@@ -87,7 +87,10 @@ def _weight(rank: int, access: Access, order: Order) -> int:
 def _is_accumulating(loop: Parallel, body: Region, fastmath: bool) -> bool:
     """Whether a loop would wait for a float accumulator, and so is better off with several registers of it."""
     pairs = zip(loop.reducers, loop.results, strict=True)
-    is_slow = [(fastmath or reducer in ("minimum", "maximum")) and total.dtype.kind == "f" for reducer, total in pairs]
+    is_slow = [  # a sum of float64 already has two
+        total.dtype.kind == "f" and (reducer in ("minimum", "maximum") or (fastmath and total.dtype.itemsize < 8))
+        for reducer, total in pairs
+    ]
     return 0 < len(is_slow) <= 2 and all(is_slow) and cost.size(body) <= 16 and not loop.outputs
 
 

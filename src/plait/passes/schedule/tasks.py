@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Container, Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -68,12 +69,12 @@ def launch(
     types: Sequence[Type],
     body: Callable[[list[Range]], Sequence[Value]],
     tasks_a_thread: int,
-    growing: frozenset[int],
     band: Value | None = None,
+    **attrs: Any,
 ) -> Sequence[Value]:
     """Run `body` on parts of some ranges, none empty and the fastest first, and combine its results in any order.
 
-    `work` is that of one box.
+    `work` is that of one box, and the attributes are those of the `Launch`.
     """
     counts = [b.assume(stop - start, 1, 2**62) for start, stop in ranges]
     (wanted,) = b.emit("share", [saturated_product(b, [work, *counts])], [Type(INT64)], most=tasks_a_thread)
@@ -85,7 +86,7 @@ def launch(
             put(b, place, 0, value)
 
     def run_all(results: Vector) -> Sequence[Value]:
-        b.emit("launch", [tasks], (), [b.nest("task", [Type(INT64)], partial(run, results))], growing=growing)
+        b.emit("launch", [tasks], (), [b.nest("task", [Type(INT64)], partial(run, results))], **attrs)
 
         def combine(task: Value, *totals: Value) -> list[Value]:
             parts = [fetch(b, place, 0, type) for place, type in zip(_places(results, task, types), types, strict=True)]

@@ -11,7 +11,7 @@ import numpy as np
 
 from plait import ops
 from plait.analysis.ranges import Interval, limits
-from plait.ir import Function, Op, Type, Value
+from plait.ir import Function, Op, Region, Type, Value
 from plait.ops import FLOAT32, FLOAT64, INT32, DType, Vector
 from plait.passes.core.identities import splat_of
 from plait.passes.core.options import Machine
@@ -19,13 +19,28 @@ from plait.passes.core.peephole import Peephole
 
 
 def legalise(function: Function, machine: Machine) -> Function:
-    return _Legaliser(machine).run(function)
+    return _Legaliser(machine, _only_compared(function.body)).run(function)
+
+
+def _only_compared(body: Region) -> set[Op]:
+    """The minima and maxima of floats in which the sign of a zero cannot show."""
+    extremes = [op for op in body.walk() if op.name in ("minimum", "maximum") and op.results[0].dtype.kind == "f"]
+    if not extremes:
+        return set()
+    shown = {result for region in body.all_regions() for result in region.results}
+    for op in reversed(list(body.walk())):
+        passes_on = op.name in ("minimum", "maximum", "select")
+        if op.name not in ("lt", "le", "eq", "ne") and not (passes_on and shown.isdisjoint(op.results)):
+            shown.update(op.operands)
+    return {op for op in extremes if shown.isdisjoint(op.results)}
 
 
 class _Legaliser(Peephole):
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, machine: Machine, only_compared: set[Op]) -> None:
         super().__init__()
-        self.machine = machine
+        self.machine, self.only_compared = machine, only_compared
+        self.apart_from_nan: dict[Value, tuple[Value, Value]] = {}
+        """For some minima and maxima, what they are unless they are NaN, and whether they are."""
         self.truncated: dict[Value, Value] = {}
         """The machine's remainder, for each that was given the sign of its divisor. One is 0 where the other is."""
 
@@ -51,7 +66,8 @@ class _Legaliser(Peephole):
             case "cast":
                 return [self.cast(operands[0], op.results[0].dtype)]
             case "minimum" | "maximum" if operands[0].dtype.kind == "f" and not self.machine.has_ieee_minimum:
-                return [_extreme(op.name, *operands)]
+                is_quick = op in self.only_compared and all(each.constant is None for each in operands)
+                return [(self.without_signed_zeros if is_quick else _extreme)(op.name, *operands)]
             case "and" if not operands[0].shape and (within := self.within(*operands)) is not None:
                 return [within]
         return self.copy(op, operands)
@@ -64,6 +80,14 @@ class _Legaliser(Peephole):
                     unsigned = np.dtype(f"u{x.dtype.itemsize}")
                     return ops.bitcast(x, to=unsigned) < ops.bitcast(n, to=unsigned)
         return None
+
+    def without_signed_zeros(self, name: str, x: Value, y: Value) -> Vector:
+        """One instruction. A tree of these, as in the test of a ray against a box, attends to NaN once, at its root."""
+        (a, first), (c, second) = (self.apart_from_nan.get(each) or (each, ops.ne(each, each)) for each in (x, y))
+        usual, has_nan = ops.select(a < c if name == "minimum" else c < a, a, c), first | second
+        result = self.b.value(ops.select(has_nan, np.nan, usual))
+        self.apart_from_nan[result] = usual, has_nan
+        return result
 
     def raw(self, name: str, *operands: Vector) -> Value:
         values = self.b.values([ops.broadcast(operand, operands[0].shape) for operand in operands])

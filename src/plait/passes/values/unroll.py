@@ -243,7 +243,9 @@ class _Unroller:
     def control(self, op: Op) -> Sequence[Value]:
         b, operands, bodies = self.b, self.flat(op.operands), [self.body(region) for region in op.regions]
         if isinstance(op, If):
-            return b.when(operands[0], *bodies, likely=op.likely)
+            return (
+                b.choose(operands[0], *bodies) if op.likely is None else b.when(operands[0], *bodies, likely=op.likely)
+            )
         if isinstance(op, While):
             return b.repeat(operands[0], operands[1:], bodies[0])
         start, stop, *state = operands

@@ -29,6 +29,7 @@ from plait.ops import Shape, Vector
 from plait.passes.core.identities import splat_of
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.core.tuning import Cpu
+from plait.storage.fieldtype import SHORT
 
 
 def vectorise(function: Function) -> Function:
@@ -120,9 +121,18 @@ class _Vectoriser(Rewriter):
             if any(isinstance(op, Store) and op.exclusive for op in region.ops)
             else Cpu.cheap_branch
         )
-        if all(count < most and _is_cheap(op) for count, op in enumerate(cost.expanded(region))):
+        is_light = all(count < most and _is_cheap(op) for count, op in enumerate(cost.expanded(region)))
+        if is_light and not any(map(self.is_gather, region.find(Load))):
             return run()
         return self.b.when(self.b.any(mask), run, lambda: [np.zeros(self.shape, r.dtype) for r in region.results])
+
+    def is_gather(self, load: Load) -> bool:
+        """Whether the lanes each read a long row or cell of their own."""
+        type, moving = load.buffer.type, [at in self.varying for at in load.index]
+        fastest = type.block.digits[0].axis if type.block.digits else None
+        return (
+            any(moving) and fastest is not None and not moving[fastest] and (type.extents[fastest] or SHORT + 1) > SHORT
+        )
 
     def branch(self, op: If, condition: Value) -> Sequence[Value]:
         then, otherwise = op.regions
