@@ -20,7 +20,7 @@ from plait.storage.fieldtype import CACHE_LINE
 from plait.vector._products import CHAIN
 
 _PANEL_BYTES = 1 << 19
-_DEPTH = CHAIN // 4
+_HEIGHT = 6
 _MOST_ROWS = 1056
 _AN_OPERATION = 16
 """So many multiply-adds count as one operation, when threads are given work."""
@@ -46,19 +46,24 @@ class Tiling(NamedTuple):
     columns: int
     """The panel."""
 
+    @property
+    def narrow(self) -> tuple[int, int]:
+        """The same tile in rows of two registers, for few columns."""
+        return self.height * self.width // (2 * self.lanes), 2 * self.lanes
+
 
 @cache
 def tiling_of(result: DType, registers: tuple[int, int]) -> Tiling:
     """For so many registers of so many bytes.
 
-    A tile is two registers wide. Its sums, one row of the right operand and one broadcast take all registers.
+    A tile's sums take three quarters of them. That leaves room for a row of the right operand and a broadcast.
     """
     wide = np.promote_types(result, FLOAT32) if ops.kind(result) == "f" else np.dtype(f"i{max(result.itemsize, 4)}")
     number, nbytes = registers
-    lanes, height = nbytes // wide.itemsize, 6 * (number // 16)
-    strip, columns = 2 * int(np.lcm(height, lanes)), _PANEL_BYTES // (_DEPTH * wide.itemsize)
+    lanes, depth = nbytes // wide.itemsize, CHAIN // (2 if nbytes >= CACHE_LINE else 4)
+    strip, columns = int(np.lcm(2 * _HEIGHT, 2 * lanes)), _PANEL_BYTES // (depth * wide.itemsize)
     kind = "or" if result == np.bool_ else "add"
-    return Tiling(result, wide, kind, lanes, height, 2 * lanes, strip, _DEPTH, columns)
+    return Tiling(result, wide, kind, lanes, _HEIGHT, number // 8 * lanes, strip, depth, columns)
 
 
 def widened(values: Any, tiling: Tiling) -> Any:
@@ -182,20 +187,29 @@ def _multiply_strip(
     """Take `depth` steps of k from `first` on."""
     is_last = first + depth == all_depth
     ends_chain = is_last or (first + depth) % CHAIN == 0
-    shape = height, width = tiling.height, tiling.width
-    for j in range(0, columns, width):
-        for i in range(0, rows, height):
-            sums = np.zeros(shape, tiling.wide)
-            if first % CHAIN:
-                sums = vector.load(room.sums, (row + i, j), shape)
-            for k in range(depth):
-                left = vector.load(room.strip, (i, k), (height, 1))[:, 0]
-                sums = vector.outerproduct(
-                    left, vector.load(room.panel, (j // width, k, 0), width), sums, kind=tiling.kind
-                )
-            if ends_chain and first >= CHAIN:
-                sums = vector.load(room.totals, (row + i, j), shape) + sums
-            if ends_chain and not is_last:
-                vector.store(room.totals, (row + i, j), sums)
-            else:
-                vector.store(room.sums, (row + i, j), sums)
+
+    def tiles(shape: tuple[int, int], left_end: Any, right_end: Any) -> None:
+        height, width = shape
+        for i in range(0, rows, height):  # these rows stay in the first cache while the panel streams past them
+            for number in range(left_end, right_end):
+                j, sums = number * tiling.width, np.zeros(shape, tiling.wide)
+                if first % CHAIN:
+                    sums = vector.load(room.sums, (row + i, j), shape)
+                for k in range(depth):
+                    left = vector.load(room.strip, (i, k), (height, 1))[:, 0]
+                    right = vector.load(room.panel, (number, k, 0), width)
+                    sums = vector.outerproduct(left, right, sums, kind=tiling.kind)
+                if ends_chain and first >= CHAIN:
+                    sums = vector.load(room.totals, (row + i, j), shape) + sums
+                if ends_chain and not is_last:
+                    vector.store(room.totals, (row + i, j), sums)
+                else:
+                    vector.store(room.sums, (row + i, j), sums)
+
+    shape, across = (tiling.height, tiling.width), ceiling(columns, tiling.width)
+    if tiling.narrow == shape:
+        tiles(shape, 0, across)
+    else:
+        wide = ceiling(max(columns - tiling.narrow[1], 0), tiling.width)
+        tiles(shape, 0, wide)
+        tiles(tiling.narrow, wide, across)

@@ -1,99 +1,23 @@
-"""Sort, and search what is sorted. All sorts are stable, and put NaN last.
-
-Numbers become unsigned keys of the same order. A short line is sorted by insertion. A long one is sorted by one byte
-of its keys after another, from the lowest: threads count the bytes of a chunk each, and then move their own keys.
-"""
+"""Sort, and search what is sorted. All sorts are stable, and put NaN last."""
 
 from typing import Any
 
 import numpy as np
 
-from plait import vector
-from plait._language import new_array, prange, task_count
-from plait.algorithms.indices import ceiling, unravel
-
-_SHORT = 48
-_DIGIT = 8
-_BINS = 1 << _DIGIT
+from plait._language import new_array, prange
+from plait.algorithms.indices import unravel
+from plait.algorithms.radix import sort_line
 
 
-def _key(x: Any) -> Any:
-    """Zeros of both signs have one key, and so have all NaNs."""
-    bits = 8 * x.dtype.itemsize
-    unsigned = (np.uint8, np.uint16, np.uint32, np.uint32, np.uint64)[bits // 16]
-    sign = unsigned(1 << (bits - 1))
-    if x.dtype.kind in "bu":
-        return unsigned(x)
-    if x.dtype.kind == "i":
-        return unsigned(x) ^ sign
-    raw = vector.bitcast(x, unsigned)
-    return ~unsigned(0) if x != x else ~raw if x < 0 else raw | sign
-
-
-def _by_insertion(keys: Any, items: Any) -> None:
-    for i in range(1, len(keys)):
-        key, item, j = _key(keys[i]), items[i], i
-        number = keys[i]
-        while j > 0 and _key(keys[j - 1]) > key:
-            items[j], keys[j], j = items[j - 1], keys[j - 1], j - 1
-        items[j], keys[j] = item, number
-
-
-def _by_digits(numbers: Any, items: Any, has_items: bool) -> None:
-    length = len(numbers)
-    chunks = task_count(length)
-    size, starts = ceiling(length, chunks), new_array((chunks, _BINS), np.int64)
-    source, target = (numbers, items), (new_array(length, numbers.dtype), new_array(length * has_items, items.dtype))
-    is_moved = False
-    for shift in range(0, 8 * numbers.dtype.itemsize, _DIGIT):
-        starts[:] = 0
-        for chunk in prange(chunks):
-            counts = starts[chunk]
-            for i in range(chunk * size, min((chunk + 1) * size, length)):
-                counts[_digit(source[0], i, shift)] += 1
-        total, is_varied = 0, False
-        for digit in range(_BINS):
-            is_varied |= 0 < total < length
-            for chunk in range(chunks):
-                starts[chunk, digit], total = total, total + starts[chunk, digit]
-        if not is_varied:
-            continue
-        for chunk in prange(chunks):
-            places = starts[chunk]
-            for i in range(chunk * size, min((chunk + 1) * size, length)):
-                digit = _digit(source[0], i, shift)
-                place = places[digit]
-                target[0][place], places[digit] = source[0][i], place + 1
-                if has_items:
-                    target[1][place] = source[1][i]
-        source, target, is_moved = target, source, not is_moved
-    if is_moved:
-        target[0][:] = source[0]
-        if has_items:
-            target[1][:] = source[1]
-
-
-def _digit(numbers: Any, position: Any, shift: Any) -> Any:
-    number = vector.load(numbers, position, 1)[0]  # as a tile, so that the chunks do not run in lanes
-    return np.int64(np.uint64(_key(number)) >> np.uint64(shift)) & (_BINS - 1)
-
-
-def _sort_lines(numbers: Any, items: Any, axis: Any, has_items: bool) -> None:
-    """In place. The items move with the numbers. Without any, they are the numbers again."""
-
-    def sort_line(keys: Any, own: Any) -> None:
-        if len(keys) <= _SHORT:
-            _by_insertion(keys, own)
-        else:
-            _by_digits(keys, own, has_items)
-
-    lines, others = np.moveaxis(numbers, axis, -1), np.moveaxis(items, axis, -1)
-    if lines.ndim == 1:
-        sort_line(lines, others)
+def _sort_lines(axis: Any, *arrays: Any) -> None:
+    """In place, by the first array."""
+    lines = [np.moveaxis(array, axis, -1) for array in arrays]
+    shape = lines[0].shape
+    if len(shape) == 1:
+        sort_line(lines)
     else:
-        for number in prange(lines.size // max(lines.shape[-1], 1)):
-            line = unravel(number, lines.shape[:-1])
-            sort_line(lines[line], others[line])
+        for number in prange(lines[0].size // max(shape[-1], 1)):
+            sort_line([each[unravel(number, shape[:-1])] for each in lines])
 
 
 def _copy(a: Any) -> Any:
@@ -103,7 +27,7 @@ def _copy(a: Any) -> Any:
 
 
 def sort_in_place(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> None:
-    _sort_lines(a, a, axis, False)
+    _sort_lines(axis, a)
 
 
 def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
@@ -116,7 +40,7 @@ def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> 
     numbers, axis = (_copy(a.ravel()), -1) if axis is None else (_copy(a), axis)
     order = new_array(numbers.shape, np.int64)
     np.moveaxis(order, axis, -1)[...] = np.arange(numbers.shape[axis])
-    _sort_lines(numbers, order, axis, True)
+    _sort_lines(axis, numbers, order)
     return order
 
 

@@ -102,7 +102,7 @@ def _plan(a: Shape, b: Shape, a_dtype: DType, b_dtype: DType, has_rows: bool) ->
     if rows * columns * depth <= _TINY or rows == columns == 1 or max(depth, columns) <= SHORT:
         compute = partial(_by_elements, tiling, is_long)
     elif is_whole and has_rows and depth * columns * dtype.itemsize <= _CACHED:
-        height, width = (tiling.height, tiling.width) if columns >= tiling.width else (2 * _FEW, tiling.lanes)
+        height, width = tiling.narrow if columns >= tiling.narrow[1] else (2 * _FEW, tiling.lanes)
         compute = partial(_by_tiles, tiling, is_long, (height if rows >= height else _FEW, width))
     elif rows == 1 or columns == 1:
         compute = partial(_with_tile, tiling, is_long, rows == 1)

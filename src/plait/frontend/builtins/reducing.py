@@ -12,11 +12,14 @@ from plait.frontend.builtins.signatures import Translate
 from plait.frontend.conversion import constant, constant_dtype, truth
 from plait.frontend.diagnostics import Refusal
 from plait.frontend.emitter import emitter
-from plait.frontend.promotion import Element, accumulating
+from plait.frontend.promotion import INDEX, Element, accumulating
 from plait.frontend.shapes import Extents
 from plait.frontend.values import FALSE, Num
 from plait.frontend.views import ONE, Axis, View
 from plait.ops import Vector
+
+_SLAB = 8192
+"""The elements of which a search keeps only the extreme."""
 
 
 def _reduction(a: Any, axis: Any, keepdims: Any, total: Callable[[Extents, arrays.Reader], Any]) -> Any:
@@ -86,21 +89,40 @@ def _position_of(reducer: str) -> Translate:
     """The first place that has the extreme. That is NaN if any element is."""
 
     def total(extents: Extents, read: arrays.Reader) -> Any:
-        best = _best(reducer, extents, read)
+        return _first_place(_best(reducer, extents, read), extents, read)
 
-        def place(index: Sequence[Vector]) -> Num:
-            number, flat = ops.cast(read(index).data, to=best.dtype), np.int64(0)
-            for extent, position in zip(extents, index, strict=True):
-                flat = flat * extent.data + position
-            return Num(ops.select(ops.eq(number, best.data) | ops.ne(number, number), emitter().value(flat), 2**63 - 1))
+    def by_slabs(extents: Extents, read: arrays.Reader) -> Any:
+        """Only the slab that has the extreme is read a second time."""
+        length, *others = extents
+        row = ops.maximum(shapes.size(others).data, 1)
+        side = emitter().value(ops.maximum(ops.floordiv(_SLAB, row), 1))
 
-        return arrays.reduced(extents, "minimum", place)
+        def slab(number: Vector) -> tuple[Extents, arrays.Reader]:
+            rows = Num.of(ops.minimum(length.data - side * number, side), INDEX)
+            return [rows, *others], lambda at: read([side * number + at[0], *at[1:]])
+
+        slabs = [Num.of((side + length.data - 1) // side, INDEX)]
+        bests = arrays.tabulate(slabs, lambda at: _best(reducer, *slab(at[0])))
+        number = total(slabs, arrays.reader(bests, slabs)).data
+        return Num(total(*slab(number)).data + side * number * row)
 
     def translate(a: Any, axis: Any = None, *, keepdims: Any = FALSE) -> Any:
         _check_filled(a, axis)
-        return _reduction(a, axis, keepdims, total)
+        is_whole = len(shapes.axes_of(axis, rank := len(shapes.shape_of(a)))) == rank
+        is_large = is_whole and emitter().has_heap and not emitter().parallel_loops
+        return _reduction(a, axis, keepdims, by_slabs if is_large else total)
 
     return translate
+
+
+def _first_place(best: Num, extents: Extents, read: arrays.Reader) -> Any:
+    def place(index: Sequence[Vector]) -> Num:
+        number, flat = ops.cast(read(index).data, to=best.dtype), np.int64(0)
+        for extent, position in zip(extents, index, strict=True):
+            flat = flat * extent.data + position
+        return Num(ops.select(ops.eq(number, best.data) | ops.ne(number, number), emitter().value(flat), 2**63 - 1))
+
+    return arrays.reduced(extents, "minimum", place)
 
 
 def _logical(reducer: str) -> Translate:

@@ -1,0 +1,48 @@
+"""Sorts and searches of long arrays, whose numbers are spread in ways that take each path of the algorithm."""
+
+import numpy as np
+import pytest
+
+import plait as pt
+
+SPREADS = {
+    "normal": lambda rng, n: rng.standard_normal(n) * 1000,
+    "few": lambda rng, n: rng.integers(-3, 4, n),
+    "equal": lambda _, n: np.full(n, 5),
+    "descending": lambda _, n: np.arange(n)[::-1],
+    "one outlier": lambda rng, n: np.append(rng.random(n - 1) * 9, 2e9),
+    "clusters": lambda rng, n: rng.integers(0, 40, n) * 1e7 + rng.random(n) * 1e-3,
+    "every exponent": lambda rng, n: rng.standard_normal(n) * 10.0 ** rng.integers(-30, 9, n),
+    "special": lambda rng, n: rng.choice([np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, 5e-324], n),
+}
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int64, np.uint8, np.float16])
+def test_argsort_is_numpys_stable_one(dtype):
+    kernel, rng = pt.kernel(lambda x: np.argsort(x)), np.random.default_rng(0)
+    for name, spread in SPREADS.items():
+        for n in (32, 33, 700, 8193, 200_000):
+            with np.errstate(all="ignore"):
+                x = spread(rng, n).astype(dtype)
+            np.testing.assert_array_equal(kernel(x), np.argsort(x, kind="stable"), f"{name}, {n}")
+
+
+def test_long_strided_lines_are_sorted_in_place_with_their_zeros_in_order():
+    @pt.kernel
+    def sort_columns(x):
+        x.sort(axis=0)
+
+    rng = np.random.default_rng(0)
+    x = np.stack([spread(rng, 70_000) for spread in SPREADS.values()], axis=1)
+    expected = np.sort(x, axis=0, kind="stable")
+    sort_columns(x)
+    assert x.tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize("shape", [(100_001,), (300, 77), (3, 20_000), (9,)])
+def test_argmin_and_argmax_give_the_first_place_and_prefer_nan(shape):
+    kernel, rng = pt.kernel(lambda x: (np.argmin(x), np.argmax(abs(x - 3)))), np.random.default_rng(0)
+    x = rng.integers(0, 5000, shape).astype(np.float32)
+    for _ in range(3):
+        assert kernel(x) == (np.argmin(x), np.argmax(abs(x - 3)))
+        x.flat[rng.integers(x.size)] = np.nan
