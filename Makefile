@@ -47,7 +47,7 @@ bench: $(VENV)/.with-bench
 
 fuzz: $(VENV)/.with-dev
 	FUZZ_KERNELS=$(KERNELS) FUZZ_SEED=$(SEED) $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 \
-		tests/fuzz/python tests/fuzz/test_kernels.py tests/fuzz/test_races.py
+		tests/fuzz/python tests/fuzz/test_kernels.py tests/fuzz/test_races.py tests/fuzz/test_nests.py
 
 installs:
 	$(PYTHON) tools/installs.py $(PYTHONS)

@@ -13,10 +13,13 @@ from benchmarks import (
     band,
     dense,
     latency,
+    loops,
     mandelbrot,
     math_functions,
     mpm,
     nbody,
+    ordering,
+    pipelines,
     ported,
     products,
     ragged,
@@ -25,6 +28,7 @@ from benchmarks import (
     relayout,
     report,
     scatters,
+    time_steps,
     topology,
     whole_arrays,
 )
@@ -43,6 +47,12 @@ WORKLOADS = {
     "nbody": nbody.SPEED,
     "raymarch": raymarch.SPEED,
     "ported": ported.SPEED,
+    **{f"loop-{name}": comparisons for name, comparisons in loops.STRICT.items()},
+    **{f"fastmath-{name}": comparisons for name, comparisons in loops.FAST.items()},
+    "naive-products": loops.PRODUCTS,
+    **{f"pipeline-{name}": comparisons for name, comparisons in pipelines.SPEED.items()},
+    "time-steps": time_steps.SPEED,
+    **{f"ordering-{name}": comparisons for name, comparisons in ordering.SPEED.items()},
     "sums": reductions.SUMS,
     "band-sum": reductions.BAND,
     "softmax": reductions.SOFTMAX,
@@ -63,6 +73,9 @@ WORKLOADS = {
     "indexing": latency.INDEXING,
     "crowded": latency.CROWDED,
 }
+
+SUITES = {"loop-*": (2.0, 0.9), "fastmath-*": (1.7, 0.7), "pipeline-*": (1.0, 0.8)}
+"""Workloads whose targets are for the geometric mean of their ratios, and for the worst."""
 
 TABLES = {
     "first-call": "benchmarks.latency",
@@ -101,14 +114,21 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> None:
     args = parse_arguments()
     print(report.machine())
-    if workloads := [WORKLOADS[name] for name in args.names if name in WORKLOADS]:
+    if workloads := {name: WORKLOADS[name] for name in args.names if name in WORKLOADS}:
         print(f"\n{report.HEADING}")
     for threads in args.threads:
-        for comparisons in workloads:
+        ratios = {}
+        for name, comparisons in workloads.items():
             sides = dict.fromkeys(side for each in comparisons for side in (each.ours, each.other))
             seconds = measure([side for side in sides if not (args.only_plait and side.peer)], threads, args.rounds)
             for comparison in comparisons:
                 print(report.row(comparison, threads, seconds), flush=True)
+                if comparison.other in seconds:
+                    ratios[name] = seconds[comparison.other] / seconds[comparison.ours]
+        for pattern, targets in SUITES.items():
+            if (members := fnmatch.filter(WORKLOADS, pattern)) == fnmatch.filter(ratios, pattern):
+                peer = WORKLOADS[members[0]][0].other.label
+                print(report.summary(f"`{pattern}`", threads, peer, [ratios[name] for name in members], *targets))
     for name in args.names:
         if name in TABLES:
             print()

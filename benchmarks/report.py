@@ -2,7 +2,8 @@
 
 import os
 import platform
-from collections.abc import Mapping
+import statistics
+from collections.abc import Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
 
@@ -41,6 +42,16 @@ def row(comparison: Comparison, threads: int, seconds: Mapping[Side, float]) -> 
     else:
         cells += [""] * 4
     return f"| {' | '.join(cells)} |"
+
+
+def summary(title: str, threads: int, peer: str, ratios: Sequence[float], mean: float, worst: float) -> str:
+    """Rows for the geometric mean of some ratios and for the worst, with their targets."""
+    figures = ("geometric mean", statistics.geometric_mean(ratios), mean), ("the worst", min(ratios), worst)
+    return "\n".join(
+        f"| {title}, {what} | {threads} | | {peer} | | {ratio:.2f}x the speed "
+        f"| {f'at least {least:g}x: {outcome(ratio >= least)}' if threads == cores() else ''} |"
+        for what, ratio, least in figures
+    )
 
 
 def outcome(met: bool) -> str:

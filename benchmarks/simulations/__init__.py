@@ -78,12 +78,5 @@ def main(names: Sequence[str] = NAMES) -> None:
         for what, seconds, ratios in (("a step", step, of_steps), ("first call", first, of_first_calls)):
             print(report.row(Comparison(f"{module_of(name).TITLE}: {what}", *sides), threads, seconds), flush=True)
             ratios.append(seconds[sides[1]] / seconds[sides[0]])
-    summary("a step, geometric mean", statistics.geometric_mean(of_steps))
-    summary("a step, the worst", min(of_steps))
-    summary("first call, geometric mean", statistics.geometric_mean(of_first_calls), least=1)
-    summary("first call, the worst", min(of_first_calls), least=0.4)
-
-
-def summary(title: str, ratio: float, least: float | None = None) -> None:
-    target = f"at least {least:g}x: {report.outcome(ratio >= least)}" if least else ""
-    print(f"| {title} | {report.cores()} | | Taichi | | {ratio:.2f}x the speed | {target} |")
+    print(report.summary("a step", threads, "Taichi", of_steps, 5, 1.3))
+    print(report.summary("first call", threads, "Taichi", of_first_calls, 1, 0.4))
