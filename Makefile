@@ -15,7 +15,7 @@ PYTHONS ?= $(PYTHON) $(PYTHON)
 .PHONY: help demo test test-slow test-windows test-arm lint bench fuzz installs
 
 help:
-	@echo "make demo [VOLUME=file.npy]      diffuse a volume in three layouts with one kernel"
+	@echo "make demo [VOLUME=file]          diffuse a .npy, .npz or .vdb volume in three layouts with one kernel"
 	@echo "make test                        run the tests, apart from the slow ones"
 	@echo "make test-slow                   run the examples, the fuzzers, the Dask cluster and the GPU emulator's kernels"
 	@echo "make test-windows, test-arm      run the example and some quick tests under Wine, or under QEMU"
@@ -24,7 +24,7 @@ help:
 	@echo "make fuzz [KERNELS=n] [SEED=n]   check many random kernels against CPython and the interpreter"
 	@echo "make installs [PYTHONS='a b']    install the last commit on each Python, and run the example"
 
-demo: $(VENV)/.with-examples
+demo: $(VENV)/.with-vdb
 	$(BIN)/python examples/smooth.py $(if $(VOLUME),"$(VOLUME)")
 
 test: $(VENV)/.with-dev

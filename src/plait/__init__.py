@@ -9,11 +9,16 @@ from plait.errors import CompileError, LayoutError, PlaitError
 if _typing.TYPE_CHECKING:
     from plait import layout as layout
     from plait import vector as vector
+    from plait._language import sample
+    from plait.algorithms.generator import Generator
+    from plait.files import load, save
     from plait.layout import Layout, Tensor4DCoord, Tensor5DCoord
     from plait.library.convolutions import conv
     from plait.library.copies import copy
+    from plait.library.neighbours import neighbours
     from plait.library.products import matmul
     from plait.library.reductions import max, min, prod, sum
+    from plait.prelude.linalg import polar, signed_svd
     from plait.prelude.philox import random
     from plait.runtime import (
         Const,
@@ -21,10 +26,12 @@ if _typing.TYPE_CHECKING:
         atomic_cas,
         atomic_max,
         atomic_min,
+        debug,
         get_threads,
         grid,
         kernel,
         prange,
+        profile,
         set_threads,
     )
     from plait.storage import Field, Tree, asfield, field, root
@@ -35,6 +42,7 @@ __all__ = [
     "CompileError",
     "Const",
     "Field",
+    "Generator",
     "Layout",
     "LayoutError",
     "PlaitError",
@@ -48,28 +56,41 @@ __all__ = [
     "atomic_min",
     "conv",
     "copy",
+    "debug",
     "field",
     "get_threads",
     "grid",
     "kernel",
+    "load",
     "matmul",
     "max",
     "min",
+    "neighbours",
+    "polar",
     "prange",
     "prod",
+    "profile",
     "random",
     "root",
+    "sample",
+    "save",
     "set_threads",
+    "signed_svd",
     "sum",
 ]
 
 # Names load on first use, so that the layout calculator starts without NumPy or LLVM.
 _HOMES = {
+    "_language": ("sample",),
+    "algorithms.generator": ("Generator",),
+    "files": ("load", "save"),
     "layout": ("Layout", "Tensor4DCoord", "Tensor5DCoord"),
     "library.convolutions": ("conv",),
     "library.copies": ("copy",),
+    "library.neighbours": ("neighbours",),
     "library.products": ("matmul",),
     "library.reductions": ("max", "min", "prod", "sum"),
+    "prelude.linalg": ("polar", "signed_svd"),
     "prelude.philox": ("random",),
     "runtime": (
         "Const",
@@ -77,10 +98,12 @@ _HOMES = {
         "atomic_cas",
         "atomic_max",
         "atomic_min",
+        "debug",
         "get_threads",
         "grid",
         "kernel",
         "prange",
+        "profile",
         "set_threads",
     ),
     "storage": ("Field", "Tree", "_unpickle", "asfield", "field", "root"),

@@ -1,10 +1,11 @@
-"""The names that have a meaning of their own in a kernel: `grid`, `prange`, `Const` and the atomics."""
+"""The names that have a meaning of their own in a kernel: `grid`, `prange`, `Const`, `sample` and the atomics."""
 
 import itertools
 import re
 import sys
 import types
 from collections.abc import Iterator, Sequence
+from importlib import import_module
 from typing import Annotated, Any, NoReturn, SupportsIndex, TypeAlias, TypeVar
 
 import numpy as np
@@ -68,6 +69,14 @@ def grid(*axes: SupportsIndex | range | Sequence[SupportsIndex | range]) -> Iter
 def prange(*bounds: SupportsIndex) -> range:
     """`range` as a parallel loop. Outside a kernel it is `range`."""
     return range(*bounds)
+
+
+def sample(x: Any, position: Any) -> Any:
+    """Multilinear interpolation, with cells at the integers and following `boundary`.
+
+    A neighbour of weight 0 is never out of bounds. In Python, `position` may also be an N x ndim array.
+    """
+    return import_module("plait.library.sampling").sample_at(x, position)
 
 
 def new_array(shape: Any, dtype: Any) -> Any:

@@ -30,6 +30,8 @@ def inverse(n):
 class Box:
     size = 1
 box = Box()
+class Odd:
+    def __getattr__(self, name): ...
 """
 
 

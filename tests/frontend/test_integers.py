@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import plait as pt
+from plait.runtime.watching import Mode
 
 K = 0x9E3779B97F4A7C15
 AVOGADRO = 602_214_076 * 10**15
@@ -26,7 +27,7 @@ def assert_as_python(function, *arguments):
 
 def checks_in_loops(kernel, *arguments):
     """How many checks the front end has left inside loops. Those of indices come later."""
-    specialisation, _ = kernel._specialise(arguments)
+    specialisation, _ = kernel._specialise(arguments, Mode())
     loops = [op for op in specialisation.translation.function.body.walk() if op.name in ("for", "while", "parallel")]
     return len({op for loop in loops for op in loop.regions[0].walk() if op.name == "check"})
 

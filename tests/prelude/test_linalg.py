@@ -147,7 +147,7 @@ def test_result_types_and_singular_input():
         (partial(linalg.matmul, np.ones((2, 3)), np.ones((2, 3))), "inner sizes 3 and 2 differ"),
         (partial(linalg.matmul, 2, np.ones(2)), "0-D"),
         (partial(linalg.cross, np.ones(4), np.ones(4)), "2 or 3 elements"),
-        (partial(linalg.inv, np.eye(4)), "2 x 2 or 3 x 3"),
+        (partial(linalg.inv, np.eye(13)), "up to 12 rows"),
         (partial(linalg.solve, np.eye(2), np.ones(3)), "right side"),
         (partial(linalg.norm, np.ones(3), "fro"), "no order"),
         (partial(linalg.eigh, np.eye(2), "X"), "UPLO"),

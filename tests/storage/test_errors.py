@@ -102,7 +102,6 @@ def test_out_of_bounds_shows_the_origin_and_the_cell():
         (lambda: pt.Field((4, 4), "f4"), TypeError, "plait.field"),
         (lambda: pt.asfield([1, 2]), TypeError, "np.array"),
         (lambda: pt.asfield(np.ma.zeros(2)), TypeError, "mask"),
-        (lambda: pt.asfield(np.zeros(2, "i4,f4")), TypeError, "each member"),
         (lambda: pt.asfield(np.zeros(4), cell=2), ValueError, "from 0 to 1"),
         (lambda: pt.asfield(np.zeros(4), layout=pt.Layout(4, -1)), LayoutError, "offset=3"),
         (lambda: pt.asfield(np.zeros((4, 4)).T, layout=pt.Layout(16)), LayoutError, "flat buffer"),

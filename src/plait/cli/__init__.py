@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import plait
-from plait.cli import _cache, _info, _layout, _tree
+from plait.cli import _cache, _info, _layout, _show, _tree
 
 __all__ = ["main"]
 
@@ -18,6 +18,7 @@ _app = typer.Typer(
 )
 _app.command("layout", epilog=_layout.EXAMPLES)(_layout.run)
 _app.command("tree", epilog=_tree.EXAMPLES)(_tree.run)
+_app.command("show")(_show.run)
 _app.command("info")(_info.run)
 _app.command("cache")(_cache.run)
 

@@ -15,7 +15,8 @@ arrays, ufuncs, selections         whole-array statements: by element, reduced, 
 strides, products, complexes       reshapes, `@`, and complex numbers as pairs
 growing, returning                 lists that loops append to, and what a kernel gives back
 walks, array_loops                 Python's iteration over arrays, and which loops go over coordinates instead
-overloads                          the operators that a named tuple defines
+records, objects, generators       structured dtypes, the objects that a kernel makes, and functions that `yield`
+overloads                          the operators that a named tuple or such an object defines
 merging, settling                  values that meet after a branch, or round a loop
 reductions                         variables that meet across the iterations of a parallel loop
 builtins                           the table of the functions that a kernel may call

@@ -17,12 +17,15 @@ from plait.frontend import (
     limits,
     liveness,
     merging,
+    objects,
     overloads,
+    records,
     reductions,
     shapes,
     strides,
     ufuncs,
 )
+from plait.frontend.attributes import attribute
 from plait.frontend.branching import choose
 from plait.frontend.conversion import as_num, as_scalar_index, constant_int, describe
 from plait.frontend.diagnostics import Refusal, ValueRefusal, counted
@@ -35,7 +38,7 @@ from plait.frontend.places import Place, place
 from plait.frontend.selections import Gathered, Masked
 from plait.frontend.subscripts import needs_memory, note_index, subscript
 from plait.frontend.unpacking import unpack
-from plait.frontend.values import Complex, Growing, Num, Share, literal
+from plait.frontend.values import Complex, Growing, Instance, Num, Records, Share, literal
 from plait.frontend.views import Stored, View, loaded
 
 
@@ -83,13 +86,27 @@ def change(frame: Frame, target: ast.expr, operator: arithmetic.Operator | None,
     site = frame.here
     root, subscripts = liveness.subscripted(target)
     name = ast.unparse(root)
-    if isinstance(root, ast.Attribute) and not subscripts and operator is None:
-        if root.attr == "shape" and isinstance(root.value, ast.Name) and root.value.id in frame.locals:
-            _reshape(frame, root.value.id, operand())
+    owner: Any
+    if isinstance(root, ast.Attribute):
+        holder = evaluate(frame, root.value)
+        if isinstance(holder, Instance):
+            frame.at(root)
+            _change_member(frame, holder, root, subscripts, operator, operand)
             return
-        _refuse_outer(frame, root)
-    owner = frame.names[name] if isinstance(frame.names.get(name), Share) else evaluate(frame, root)
-    keys = [evaluate(frame, key) for key in subscripts]
+        if not (subscripts or operator or isinstance(holder, Records)):
+            if root.attr == "shape" and isinstance(root.value, ast.Name) and root.value.id in frame.locals:
+                _reshape(frame, root.value.id, operand())
+                return
+            _refuse_outer(frame, root)
+        frame.at(root)
+        if isinstance(holder, Records):
+            owner, keys = holder, [root.attr]
+        else:
+            owner, keys = attribute(frame, holder, root.attr), []
+            owner = owner.named(name) if isinstance(owner, FieldRef) else owner
+    else:
+        owner, keys = frame.names[name] if isinstance(frame.names.get(name), Share) else evaluate(frame, root), []
+    keys += (evaluate(frame, key) for key in subscripts)
 
     def evaluated() -> Any:
         value = operand()
@@ -97,7 +114,14 @@ def change(frame: Frame, target: ast.expr, operator: arithmetic.Operator | None,
         return value
 
     frame.at(target)
-    if reached := _place(frame, owner, keys, in_place=bool(operator)):
+    reached = _place(frame, owner, keys, in_place=bool(operator))
+    if isinstance(reached, Records):
+        if operator:
+            raise Refusal("records have no arithmetic", "Update each member.")
+        for part, value in records.assignments(frame.context.inputs, reached, evaluated()):
+            _store(frame, target, part, None, partial(_itself, value))
+        return
+    if reached:
         value = _store(frame, target, reached, operator, evaluated)
         if reached.is_view and keys:
             _retire(frame, target, value)
@@ -152,6 +176,39 @@ def change(frame: Frame, target: ast.expr, operator: arithmetic.Operator | None,
         current = frame.lookup(name)  # a call in the operand may have written it
         frame.names[name] = _changed(frame, current, keys, operator, value, name)
         _retire(frame, target, frame.names[name] if not keys else value)
+
+
+def _itself(value: Any) -> Any:
+    return value
+
+
+def _change_member(
+    frame: Frame,
+    owner: Instance,
+    root: ast.Attribute,
+    subscripts: Sequence[ast.expr],
+    operator: arithmetic.Operator | None,
+    operand: Callable[[], Any],
+) -> None:
+    """For the length of the statement, the member is a variable that is named by its text."""
+    member, variable, site = frame.definition.mangled(root.attr), ast.unparse(root), frame.here
+    if not (subscripts or operator):
+        objects.assign(frame, owner, member, operand())
+        return
+    target: ast.expr = ast.copy_location(ast.Name(variable, ast.Load()), root)
+    for key in subscripts:
+        target = ast.copy_location(ast.Subscript(target, key, ast.Store()), root)
+    own, old = frame.locals, attribute(frame, owner, root.attr)
+    if isinstance(old, list | Growing):
+        raise Refusal(f"cannot change the list `{variable}` in place", "Use an array, or assign a new list.")
+    frame.locals = own | {variable}
+    with frame.holding(variable, old):
+        change(frame, target, operator, operand)
+        new = frame.lookup(variable)
+    frame.locals = own
+    frame.resume(site)
+    if not subscripts:  # the elements of an array have already been shown to all its names
+        objects.assign(frame, owner, member, new)
 
 
 def _store(
@@ -252,11 +309,20 @@ def _refuse_outer(frame: Frame, root: ast.expr) -> None:
     )
 
 
-def _place(frame: Frame, owner: Any, keys: Sequence[Any], *, in_place: bool) -> Place | None:
-    """The elements of a field that the subscripts lead to, perhaps through a tuple or a dictionary of fields."""
+def _place(frame: Frame, owner: Any, keys: Sequence[Any], *, in_place: bool) -> Place | Records | None:
+    """The elements of a field that the subscripts lead to, perhaps through records, a tuple or a dictionary."""
     for position, key in enumerate(keys):
-        if isinstance(owner, Stored):
+        if isinstance(owner, Records) and not isinstance(
+            picked := records.subscript(frame.context.inputs, owner, key), Records
+        ):
+            found = records.writable(owner, picked)
+            if isinstance(picked, FieldRef) and keys[position + 1 :]:
+                return _place(frame, picked, keys[position + 1 :], in_place=in_place)
+        elif isinstance(owner, Stored):
             found = place(owner, key)
+        else:
+            found = None
+        if found:
             for further in keys[position + 1 :]:
                 if not isinstance(found.target, View):
                     raise Refusal(
@@ -272,6 +338,8 @@ def _place(frame: Frame, owner: Any, keys: Sequence[Any], *, in_place: bool) -> 
         if isinstance(owner, Num) and owner.chosen:
             homes.move(owner.place)
             raise Refusal("cannot store to an array that is chosen at run time", "Loop over the tuple of arrays.")
+    if isinstance(owner, Records):
+        return owner
     return Place(View.of(owner)) if isinstance(owner, Stored) and in_place else None
 
 

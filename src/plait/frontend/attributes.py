@@ -2,19 +2,35 @@
 
 import enum
 import inspect
+import sys
 import types
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from plait import _habits as habits
 from plait._language import Inlined
-from plait.frontend import builtins, calls, overloads, printing, properties
+from plait.frontend import builtins, calls, overloads, printing, properties, records
 from plait.frontend.conversion import describe, lifted
 from plait.frontend.diagnostics import Refusal, Restart
 from plait.frontend.emitter import emitter
 from plait.frontend.fieldref import FieldRef
 from plait.frontend.frame import Frame
 from plait.frontend.guards import Path
-from plait.frontend.values import Builtin, Closed, Complex, Growing, Host, Method, Num, Range, Super, Text
+from plait.frontend.values import (
+    Builtin,
+    Closed,
+    Complex,
+    Growing,
+    Host,
+    Instance,
+    Method,
+    Num,
+    Range,
+    Records,
+    Super,
+    Text,
+    rebuilt,
+)
 from plait.frontend.views import View
 
 
@@ -32,6 +48,12 @@ def attribute(frame: Frame, owner: Any, name: str) -> Any:
             return _of_host(frame, Host(owner, frame.context.inputs.members[id(owner)]), name)
         case Num() | Complex() | FieldRef() | View():
             return builtins.member(owner, name)
+        case Records():
+            return records.attribute(frame.context.inputs, owner, name)
+        case Instance():
+            return _of_instance(frame, owner, frame.definition.mangled(name))
+        case tuple() if name == "_replace" and hasattr(owner, "_fields"):
+            return Method(Builtin(name, _replaced), (owner,))
         case Range() | slice() if name in ("start", "stop", "step"):
             return getattr(owner, name)
         case str() | Text() if name == "format":
@@ -50,11 +72,16 @@ def attribute(frame: Frame, owner: Any, name: str) -> Any:
     try:
         return lifted(getattr(owner, name))
     except AttributeError:
-        raise Refusal(f"{describe(owner)} has no attribute `{name}`") from None
+        advice = habits.for_function(name) if owner is sys.modules["plait"] else None
+        raise Refusal(f"{describe(owner)} has no attribute `{name}`", advice or "") from None
 
 
 def _of_host(frame: Frame, owner: Host, name: str) -> Any:
     name = frame.definition.mangled(name)
+    if getattr(owner.object, "__name__", None) == "taichi" and isinstance(owner.object, types.ModuleType):
+        raise Refusal(
+            f"`ti.{name}` is Taichi's", habits.for_function(name) or "Write NumPy; the manual has a page on porting."
+        )
     try:
         member = inspect.getattr_static(type(owner.object), name, None)
         if isinstance(member, property) and isinstance(member.fget, types.FunctionType):
@@ -62,6 +89,20 @@ def _of_host(frame: Frame, owner: Host, name: str) -> Any:
         return frame.context.inputs.attribute(owner, name, name)
     except AttributeError as error:
         raise Refusal(str(error), "Set the attribute before the kernel is called.") from None
+
+
+def _of_instance(frame: Frame, owner: Instance, name: str) -> Any:
+    if name in owner.members:
+        return owner.members[name]
+    if inspect.ismemberdescriptor(inspect.getattr_static(owner.cls, name, None)):
+        raise Refusal(f"`{name}` is read before it is assigned")
+    return _of_class(frame, owner.cls.__mro__[:-1], owner, name)
+
+
+def _replaced(self: Any, /, **changes: Any) -> Any:
+    if unknown := changes.keys() - set(self._fields):
+        raise Refusal(f"{type(self).__name__} has no member `{min(unknown)}`")
+    return rebuilt(self, [changes.get(name, old) for name, old in zip(self._fields, self, strict=True)])
 
 
 def _property(frame: Frame, owner: Host, name: str, getter: types.FunctionType) -> Any:

@@ -1,29 +1,33 @@
 """Call something: inline a Python function, or translate one of the library's."""
 
 import ast
+import dataclasses
 import functools
 import inspect
 import os
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from plait._language import Inlined, const_parameters, prange
-from plait.frontend import aliasing, builtins, growing, homes, limits, merging, overloads, ufuncs
+from plait.algorithms.generator import Generator
+from plait.frontend import aliasing, builtins, growing, homes, limits, merging, objects, overloads, records, ufuncs
 from plait.frontend.branching import unless_left
-from plait.frontend.builtins import signatures
+from plait.frontend.builtins import folds, signatures
 from plait.frontend.conversion import constant, lifted
 from plait.frontend.definitions import Definition, definition_of
 from plait.frontend.diagnostics import Refusal, refusal_for
 from plait.frontend.emitter import emitter
 from plait.frontend.fieldref import FieldRef
-from plait.frontend.frame import ARGUMENT, FLAGS, RESULT, Closure, Context, End, Frame
+from plait.frontend.frame import ARGUMENT, FLAGS, RESULT, Closure, Consumer, Context, End, Frame
 from plait.frontend.guards import Path, Step
 from plait.frontend.source import capture
-from plait.frontend.values import Builtin, Host, Method, Num, Super, Unusable, rebuilt
+from plait.frontend.values import Builtin, Host, Instance, Method, Num, Records, Super, Suspended, Unusable, rebuilt
 from plait.frontend.views import View
 
 _Parameter = inspect.Parameter
+_NEW = "<new object>"
 
 
 def call(frame: Frame, function: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
@@ -35,7 +39,7 @@ def call(frame: Frame, function: Any, arguments: Sequence[Any], keywords: dict[s
             return _translate(frame, function.name, function.translate, arguments, keywords)
         case Closure():
             names = _bound(function.definition, arguments, keywords, function.defaults)
-            return inline(frame.context, function, function.definition, function.frame, names, frame)
+            return _enter(frame, function, function.definition, function.frame, names)
         case Host(object=types.FunctionType() as python) if _is_standard(python):
             builtins.refuse_call(python)
         case Host(object=types.FunctionType() as new) if "_tuple_new" in new.__globals__:
@@ -48,9 +52,10 @@ def call(frame: Frame, function: Any, arguments: Sequence[Any], keywords: dict[s
             return call(frame, prange, arguments, keywords)
         case Host(object=type() as cls) if issubclass(cls, tuple) and hasattr(cls, "_fields"):
             return call(frame, inputs.attribute(function, "__new__", cls.__name__), [function, *arguments], keywords)
-        case Host(object=type() as cls):
-            hint = "Make it outside and pass it in, or use a tuple or a NamedTuple."
-            raise Refusal(f"cannot make a {cls.__name__} object in a kernel", hint)
+        case Host(object=type()):
+            return _construct(frame, function, arguments, keywords)
+        case type() if function is Generator:
+            return _construct(frame, Host(Generator, Path.fixed(Generator)), arguments, keywords)
         case Host(object=object) if isinstance(
             inspect.getattr_static(type(object), "__call__", None), types.FunctionType
         ):
@@ -63,6 +68,13 @@ def call(frame: Frame, function: Any, arguments: Sequence[Any], keywords: dict[s
         return _super(frame, arguments)
     if found := overloads.of_function(function, arguments):
         overloads.refuse(found)
+    match arguments:
+        case [Suspended(), *_] if fold := folds.OF_GENERATORS.get(function):
+            return _call_python(frame, Host(fold, Path.fixed(fold)), arguments, keywords)
+        case [Records() as given] if function is len and given.ndim:
+            return records.shape_of(inputs, given)[0]
+        case [Records(), *_] if function in (enumerate, zip):
+            arguments = [records.iterated(inputs, each) if isinstance(each, Records) else each for each in arguments]
     name, translate = builtins.find(function)
     return _translate(frame, name, translate, arguments, keywords)
 
@@ -79,6 +91,8 @@ def _super(frame: Frame, arguments: Sequence[Any]) -> Super:
     match arguments:
         case Host(object=type() as cls), Host() as instance if isinstance(instance.object, cls):
             order = type(instance.object).__mro__
+        case Host(object=type() as cls), Instance() as instance if issubclass(instance.cls, cls):
+            order = instance.cls.__mro__
         case Host(object=type() as cls), Host(object=type() as made) as instance if frame.definition.name == "__new__":
             order = made.__mro__
         case _:
@@ -136,7 +150,60 @@ def _call_python(frame: Frame, function: Host, arguments: Sequence[Any], keyword
     for name in const_parameters(python) & names.keys():
         if all(isinstance(leaf, Num) for leaf in merging.leaves(names[name])):
             constant(names[name], f"the Const parameter `{name}`")
-    return inline(frame.context, python, found, function, names, frame)
+    return _enter(frame, python, found, function, names)
+
+
+def _enter(frame: Frame, function: Any, found: Definition, outer: Frame | Host, names: dict[str, Any]) -> Any:
+    if not found.is_generator:
+        return inline(frame.context, function, found, outer, names, frame)
+    if isinstance(outer, Frame):
+        raise Refusal("a generator cannot be defined inside a kernel", "Define it outside, and pass it what it reads.")
+    members = {name: homes.named(value, name) for name, value in names.items()}
+    return Suspended(function, found, outer, members, [emitter().depth])
+
+
+@contextmanager
+def suspended(context: Context, function: Any) -> Iterator[None]:
+    """While the body of a loop over a generator runs, which may call that generator's function again."""
+    calls = context.calls
+    context.calls = calls[: max(place for place, active in enumerate(calls) if active is function)]
+    yield
+    context.calls = calls
+
+
+def _construct(frame: Frame, cls: Host, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    made, initialiser, method = objects.new(cls.object), cls.object.__init__, "__init__"
+    if hasattr(cls.object, "__dataclass_fields__") and initialiser.__code__.co_filename == "<string>":
+        made, arguments = _with_fields(frame, cls, made, arguments, keywords)
+        method, keywords = "__post_init__", {}
+    if getattr(cls.object, method, object.__init__) is object.__init__ and (
+        method != "__init__" or not (arguments or keywords)
+    ):
+        return made
+    with frame.holding(_NEW, made):
+        call(frame, frame.context.inputs.attribute(cls, method, method), [made, *arguments], keywords)
+        return frame.names[_NEW]
+
+
+def _with_fields(
+    frame: Frame, cls: Host, made: Instance, arguments: Sequence[Any], keywords: dict[str, Any]
+) -> tuple[Instance, list[Any]]:
+    """The work of the `__init__` that `dataclass` writes, which has no source. Also gives its `InitVar` arguments."""
+    inputs, site, members = frame.context.inputs, frame.here, dict[str, Any]()
+    signature = inspect.signature(types.MethodType(cls.object.__init__, made))
+    given = _apply_signature(cls.object.__name__, signature, arguments, keywords)
+    declared = inputs.attribute(cls, "__dataclass_fields__", cls.object.__name__)
+    for field in dataclasses.fields(cls.object):
+        source = Host(field, declared.path.item(field.name))
+        if field.init and (value := given.pop(field.name)) is not signature.parameters[field.name].default:
+            members[field.name] = value
+        elif field.default_factory is not dataclasses.MISSING:
+            members[field.name] = call(frame, inputs.attribute(source, "default_factory", field.name), [], {})
+        elif field.default is not dataclasses.MISSING:
+            members[field.name] = inputs.attribute(source, "default", field.name)
+    frame.resume(site)
+    named = {name: homes.named(value, name) for name, value in members.items()}
+    return dataclasses.replace(made, members=named), [lifted(value) for value in given.values()]
 
 
 def _bound(
@@ -178,7 +245,13 @@ def _named_tuple(new: types.FunctionType, arguments: Sequence[Any], keywords: di
 
 
 def inline(
-    context: Context, function: Any, found: Definition, outer: Frame | Host, names: dict[str, Any], parent: Frame | None
+    context: Context,
+    function: Any,
+    found: Definition,
+    outer: Frame | Host,
+    names: dict[str, Any],
+    parent: Frame | None,
+    consumer: Consumer | None = None,
 ) -> Any:
     """Translate a function's body in place, and give what it returns."""
     if any(function is active for active in context.calls) and not (isinstance(outer, Host) and outer.path.is_plaits):
@@ -190,9 +263,13 @@ def inline(
     caller = emitter().site if parent else None
     if parent:
         names = {name: homes.named(value, name) for name, value in names.items()}
+    instances = list(objects.among([*names.values()]))
+    tokens = [instance.token for instance in instances]
     arrays = [leaf for leaf in merging.leaves([*names.values()]) if isinstance(leaf, Num) and leaf.is_array]
-    lent = {ARGUMENT.format(k): array for k, array in enumerate(arrays) if parent}
+    shared: list[Any] = [*(array for array in arrays if array not in tokens), *instances[::-1]]
+    lent = consumer.variables if consumer else {ARGUMENT.format(k): each for k, each in enumerate(shared) if parent}
     frame = Frame(context, found, outer, caller, found.locals, names | lent | FLAGS, set(names), frozenset(lent))
+    frame.consumer = consumer
 
     def fall_off_the_end() -> None:
         frame.names[RESULT] = None
@@ -213,8 +290,14 @@ def inline(
         result = None  # the function never returns
     if caller:
         frame.resume(caller)
+    if consumer:
+        consumer.variables = {name: frame.names[name] for name in lent}
+        return None
     for name, array in lent.items():
         if parent and frame.ends and frame.names[name] is not array:
+            if isinstance(array, Instance):
+                objects.hand_back(parent, array, frame.names[name])
+                continue
             if result is None:
                 aliasing.check_read_again(f"the argument of {found.name}()", array, parent.names)
             _hand_back(parent, found.name, array, frame.names[name])

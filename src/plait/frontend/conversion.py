@@ -21,10 +21,13 @@ from plait.frontend.values import (
     Grid,
     Growing,
     Host,
+    Instance,
     Lineage,
     Method,
     Num,
     Range,
+    Records,
+    Suspended,
     Text,
     constant_of,
     is_huge,
@@ -84,6 +87,12 @@ def describe(value: Any) -> str:
             return f"a {type(value).__name__.lower()}"
         case Method() | Builtin():
             return "a function"
+        case Instance():
+            return f"{'an' if value.cls.__name__[0] in 'AEIOaeio' else 'a'} {value.cls.__name__} object"
+        case Suspended():
+            return "a generator"
+        case Records():
+            return f"{'the records' if value.ndim else 'a record'} of `{value.name}`"
         case Host():
             return describe(value.object) if callable(value.object) else _instance(value.object)
         case None:
@@ -352,6 +361,8 @@ def truth(value: Any) -> Num:
             return nonzero(value.length)
         case Host(object=object) if hasattr(object, "__bool__") or hasattr(object, "__len__"):
             raise Refusal(f"cannot test the truth of {describe(value)}", "Write `is None`, or test an attribute.")
+        case Records():
+            raise Refusal(f"cannot test the truth of {describe(value)}", "Test a member.")
         case Range():
             return literal(bool(constant_range(value)))
         case Text():
@@ -386,7 +397,7 @@ def _unpinned(value: Any, what: str) -> frozenset[Any]:
             return NOTHING.union(*(_unpinned(item, what) for item in value))
         case slice():
             return _unpinned((value.start, value.stop, value.step), what)
-        case Host() | Method() | Builtin() | Grid():
+        case Host() | Method() | Builtin() | Grid() | Instance() | Suspended() | Records():
             raise Refusal(f"{what} cannot be {describe(value)}")
         case Num(depends=frozenset() as depends):
             return depends

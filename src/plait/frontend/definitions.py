@@ -24,6 +24,9 @@ class Definition:
             self.body: list[ast.stmt] = [ast.copy_location(ast.Return(node.body), node.body)]
         else:
             self.name, self.body = node.name, node.body
+        self.is_generator = liveness.yields(self.body)
+        if self.is_generator:
+            _Delegations().generic_visit(node)
         self.parameters = liveness.parameters(node.args)
         self.locals = frozenset(liveness.bound(self.body)) | {parameter.arg for parameter in self.parameters}
         self.liveness = liveness.Liveness(self.body)
@@ -31,6 +34,18 @@ class Definition:
     def mangled(self, attribute: str) -> str:
         is_private = self.owner and attribute.startswith("__") and not attribute.endswith("__")
         return f"_{self.owner.lstrip('_')}{attribute}" if is_private else attribute
+
+
+class _Delegations(ast.NodeTransformer):
+    """The statement `yield from items` becomes a loop that yields each."""
+
+    def visit_Expr(self, node: ast.Expr) -> ast.stmt:
+        if not isinstance(node.value, ast.YieldFrom):
+            return node
+        each = ast.Expr(ast.Yield(ast.Name("<item>", ast.Load())))
+        return ast.fix_missing_locations(
+            ast.copy_location(ast.For(ast.Name("<item>", ast.Store()), node.value.value, [each], []), node)
+        )
 
 
 @functools.lru_cache(maxsize=512)

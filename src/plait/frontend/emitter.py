@@ -76,6 +76,8 @@ class Emitter(Builder):
         self.pins, self.fastmath = pins, fastmath
         self.registers = registers
         """Gives the number of the machine's vector registers and their bytes, on which only speed may depend."""
+        self.clock: Callable[[int, bool], str] | None = None
+        """If loops are to be timed: what is called with a loop's line, as that starts and when it has ended."""
         self.has_heap = True
         """Whether arrays can be made in memory, as they cannot on a GPU."""
         self.homes: dict[object, Hashable] = {}
@@ -153,6 +155,11 @@ class Emitter(Builder):
     def depth_of(self, value: Value) -> int:
         """The depth of the innermost loop that may change the value, or 0."""
         return self._depths.get(value, 0)
+
+    @property
+    def depth(self) -> int:
+        """How many run-time loops are open."""
+        return self._depth
 
     @property
     def is_in_loop(self) -> bool:

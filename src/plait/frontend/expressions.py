@@ -7,9 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from plait.frontend import aliasing, calls, growing, limits, liveness, operators, overloads, printing, reductions, walks
+from plait.frontend import (
+    aliasing,
+    calls,
+    growing,
+    limits,
+    liveness,
+    objects,
+    operators,
+    overloads,
+    printing,
+    reductions,
+    walks,
+)
 from plait.frontend.attributes import attribute
-from plait.frontend.branching import choose
+from plait.frontend.branching import branch, choose
 from plait.frontend.conversion import as_index, constant, describe, lifted, truth
 from plait.frontend.decisions import in_this_call, resolved
 from plait.frontend.definitions import Definition
@@ -23,7 +35,21 @@ from plait.frontend.ranges import sequence_of, walk_of
 from plait.frontend.subscripts import subscript
 from plait.frontend.unpacking import unpack, values_of
 from plait.frontend.unsupported import refuse
-from plait.frontend.values import FALSE, NOTHING, TRUE, Growing, Host, Num, OneShot, Range, Share, Unusable, constant_of
+from plait.frontend.values import (
+    FALSE,
+    NOTHING,
+    TRUE,
+    Growing,
+    Host,
+    Instance,
+    Method,
+    Num,
+    OneShot,
+    Range,
+    Share,
+    Unusable,
+    constant_of,
+)
 from plait.frontend.views import View
 
 _FOLDS = (sum, math.prod, min, max, any, all)
@@ -81,7 +107,10 @@ def _evaluate(frame: Frame, node: ast.expr) -> Any:
         case ast.Attribute():
             owner = evaluate(frame, node.value)
             frame.at(node)
-            return _named(frame, attribute(frame, owner, node.attr), node)
+            found = attribute(frame, owner, node.attr)
+            if isinstance(found, Method) and isinstance(owner, Instance):
+                raise Refusal(f"the method `{node.attr}` of an object that a kernel has made can only be called")
+            return _named(frame, found, node)
         case ast.Call():
             return _call(frame, node)
         case ast.Tuple():
@@ -107,6 +136,8 @@ def _evaluate(frame: Frame, node: ast.expr) -> Any:
             test = condition(frame, node.test)
             frame.at(node)
             test = resolved(frame.context.inputs, test)
+            if _may_change_objects(frame, node):
+                return _by_branch(frame, test, lambda: evaluate(frame, node.body), lambda: evaluate(frame, node.orelse))
             return choose(test, lambda: _guarded(frame, node.body, test), lambda: _guarded(frame, node.orelse, test))
         case ast.ListComp() | ast.GeneratorExp():
             return _comprehension(frame, node)
@@ -147,8 +178,8 @@ def _chain(frame: Frame, node: ast.BinOp) -> Any:
     return value
 
 
-def _spread(frame: Frame, nodes: Sequence[ast.expr]) -> list[Any]:
-    items: list[Any] = []
+def _spread(frame: Frame, nodes: Sequence[ast.expr], earlier: Sequence[Any] = ()) -> list[Any]:
+    items = list(earlier)
     for node in nodes:
         items, value = _after(frame, items, node.value if isinstance(node, ast.Starred) else node)
         items += values_of(value) if isinstance(node, ast.Starred) else [value]
@@ -174,15 +205,24 @@ def _call(frame: Frame, node: ast.Call) -> Any:
                 frame.at(node)
                 frame.names[name], last = growing.popped(items)
                 return last
-    function = evaluate(frame, node.func)
+    if isinstance(node.func, ast.Attribute):
+        owner = evaluate(frame, node.func.value)
+        frame.at(node.func)
+        function = _named(frame, attribute(frame, owner, node.func.attr), node.func)
+    else:
+        function = evaluate(frame, node.func)
+    function = function.value() if isinstance(function, Place) else function
+    is_bound = isinstance(function, Method) and any(objects.among(function.arguments))
+    function, arguments = (function.function, [*function.arguments]) if is_bound else (function, [])
     match node.args:
         case [ast.GeneratorExp() as generator] if any(function is fold for fold in _FOLDS):
-            arguments = [_comprehension(frame, generator, is_folded=True)]
+            arguments = [_comprehension(frame, generator, is_folded=True, is_eager=function not in (any, all))]
         case _:
-            arguments = _spread(frame, node.args)
+            arguments = _spread(frame, node.args, arguments)
     keywords: dict[str, Any] = {}
     for keyword in node.keywords:
-        value = evaluate(frame, keyword.value)
+        (arguments, earlier), value = _after(frame, (arguments, [*keywords.values()]), keyword.value)
+        keywords = dict(zip(keywords, earlier, strict=True))
         if keyword.arg:
             value = {keyword.arg: value}
         elif isinstance(value, Host) and isinstance(value.object, dict):
@@ -200,6 +240,24 @@ def _call(frame: Frame, node: ast.Call) -> Any:
         if emitter().copied[field] != count:
             aliasing.retire_copies(frame.names, field)
     return result
+
+
+def _may_change_objects(frame: Frame, node: ast.expr) -> bool:
+    return liveness.has_call(node) and not set(objects.holders(frame.names)).isdisjoint(liveness.spelled(node)[1])
+
+
+def _by_branch(frame: Frame, test: Num, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+    """`choose`, for operands that may change variables."""
+    hidden = "<choice>"
+
+    def keep(action: Callable[[], Any]) -> None:
+        value = action()
+        frame.names[hidden] = value
+
+    branch(frame, test, lambda: keep(then), lambda: keep(otherwise), frozenset([*frame.names, hidden]))
+    if isinstance(value := frame.names.pop(hidden), Unusable):
+        raise Refusal(value.message.replace("`{}`", "this"), value.hint)
+    return value
 
 
 def _guarded(frame: Frame, node: ast.expr, test: Num, *, as_truth: bool = False) -> Any:
@@ -230,7 +288,7 @@ def _comparison(frame: Frame, node: ast.Compare, left: Any, link: int) -> Any:
 
 
 def _short_circuit(frame: Frame, node: ast.BoolOp, operands: Sequence[ast.expr], *, as_truth: bool) -> Any:
-    is_and = isinstance(node.op, ast.And)
+    is_and, has_effects = isinstance(node.op, ast.And), _may_change_objects(frame, node)
     value = condition(frame, operands[0]) if as_truth else evaluate(frame, operands[0])
     for operand in operands[1:]:
         frame.at(node)
@@ -239,16 +297,21 @@ def _short_circuit(frame: Frame, node: ast.BoolOp, operands: Sequence[ast.expr],
             value = Num.of(np.bool_(not is_and), value.element, NOTHING)
 
         def following(operand: ast.expr = operand, test: Num = test) -> Any:
+            if has_effects:
+                return condition(frame, operand) if as_truth else evaluate(frame, operand)
             return _guarded(frame, operand, test, as_truth=as_truth)
 
         def decided(value: Any = value) -> Any:
             return value
 
-        value = choose(test, following, decided) if is_and else choose(test, decided, following)
+        sides = (following, decided) if is_and else (decided, following)
+        value = _by_branch(frame, test, *sides) if has_effects else choose(test, *sides)
     return value
 
 
-def _comprehension(frame: Frame, node: ast.ListComp | ast.GeneratorExp, *, is_folded: bool = False) -> Any:
+def _comprehension(
+    frame: Frame, node: ast.ListComp | ast.GeneratorExp, *, is_folded: bool = False, is_eager: bool = False
+) -> Any:
     """One with a single `for` is a run-time loop where it is long, or where data decide its items. Others unroll."""
     own = frozenset(liveness.bound(generator.target for generator in node.generators))
     inner = Frame(frame.context, frame.definition, frame, frame.caller, own, {})
@@ -257,15 +320,24 @@ def _comprehension(frame: Frame, node: ast.ListComp | ast.GeneratorExp, *, is_fo
         generator, *rest = generators
         frame.at(generator.iter)
         items = sequence_of(source)
-        with emitter().unrolling(len(items)):
-            for item in items:
-                _bind(inner, generator.target, item)
+        hidden = f"<items {id(generator)}>"
+        with emitter().unrolling(len(items)), inner.holding(hidden, items if inner.shares else None):
+            for position in range(len(items)):
+                if isinstance(held := inner.names[hidden], Unusable):
+                    raise Refusal("this may change the objects that it goes through", "Write a `for` statement.")
+                _bind(inner, generator.target, (held or items)[position])
                 if all(constant(condition(inner, test), "the `if` of a comprehension") for test in generator.ifs):
                     yield from unroll(rest, evaluate(inner, rest[0].iter)) if rest else [evaluate(inner, node.elt)]
 
     first, *others = node.generators
     source = evaluate(frame, first.iter)
     kind = list if isinstance(node, ast.ListComp) else OneShot
+    if (is_eager or kind is list) and _may_change_objects(frame, node):
+        shared = {name: frame.names[name] for name in objects.holders(frame.names) if name not in own}
+        inner.names, inner.shares, inner.locals = dict(shared), frozenset(shared), own.union(shared)
+        results = kind(unroll(node.generators, source))
+        frame.names.update({name: inner.names[name] for name in shared})
+        return results
     if others or not (is_folded or kind is list) or not (walks.is_walked(source) or isinstance(source, Range)):
         return kind(unroll(node.generators, source))
     walk, tests = walk_of(source), ast.copy_location(ast.BoolOp(ast.And(), first.ifs), first.iter)

@@ -4,7 +4,7 @@ import ast
 import builtins
 import enum
 import types
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -56,6 +56,17 @@ class Context:
 
 
 @lightclass(frozen=False, eq=False)
+class Consumer:
+    """The loop that a generator runs for; see `generators`."""
+
+    variables: dict[str, Any]
+    """The loop's, under hidden names: as they are when the generator starts, and then when it has ended."""
+    hidden: Callable[[Callable[..., Iterable[str]]], list[str]]
+    """The hidden names of the variables that a function of `liveness` finds in the loop."""
+    resume: Callable[["Frame", ast.stmt, Any], None]
+
+
+@lightclass(frozen=False, eq=False)
 class Frame:
     context: Context
     definition: Definition
@@ -74,6 +85,13 @@ class Frame:
 
     raised: tuple[type[Exception], Any] | None = None
     """The class and the message of the last `raise`."""
+    consumer: Consumer | None = None
+    shares: Names = frozenset()
+    """For a comprehension: the variables of the frame around it that hold objects, which it hands back."""
+
+    def find(self, names: Callable[..., Iterable[str]], nodes: Sequence[ast.AST]) -> list[str]:
+        """Apply a function of `liveness` to some of its code, with what runs at the `yield`s in that."""
+        return [*names(nodes), *(self.consumer.hidden(names) if self.consumer and liveness.yields(nodes) else ())]
 
     def at(self, node: ast.AST) -> Site:
         """Attribute the operations and errors that follow to this node."""

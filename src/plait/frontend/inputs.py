@@ -16,10 +16,21 @@ from plait.frontend.emitter import emitter
 from plait.frontend.fieldref import Bound, FieldRef
 from plait.frontend.guards import Decision, Guard, Path, Step
 from plait.frontend.promotion import Element
-from plait.frontend.values import Complex, Host, Method, Num, Range, constant_of, is_huge, rebuilt, weak_element
+from plait.frontend.values import (
+    Complex,
+    Host,
+    Method,
+    Num,
+    Range,
+    Records,
+    constant_of,
+    is_huge,
+    rebuilt,
+    weak_element,
+)
 from plait.ir import Buffer, Fault, FieldParam, Region, Site, Type, Value
 from plait.layout import Layout, Swizzle, Tensor4DCoord, Tensor5DCoord
-from plait.storage import Field, Word, as_dtype, asfield
+from plait.storage import Field, RecordField, Word, as_dtype, asfield
 from plait.storage.complexes import is_complex, pairs_of
 from plait.storage.fieldtype import Digit, FieldType
 
@@ -105,6 +116,10 @@ class Inputs:
         self.guard(path, Step.TYPE, type(object))
         overloads.refuse_subclass(object, name)
         match object:
+            case np.ndarray() | np.void() | RecordField() if object.dtype.names:
+                self.guard(path.attribute("dtype"), Step.EQUAL, object.dtype)
+                self.guard(path.attribute("ndim"), Step.EQUAL, object.ndim)
+                return Records(Host(object, path), name, object.ndim)
             case complex() | np.complexfloating():
                 parts = (
                     self.read(getattr(object, part), path.attribute(part), name, pinned=pinned)

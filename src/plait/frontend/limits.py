@@ -20,6 +20,8 @@ SHORT_LIST = 64
 """A loop of up to so many iterations, each of which appends to a list, is unrolled."""
 SHORT_WALK = 32
 """A loop over a view of a constant length up to this is unrolled, like one over a vector."""
+SOLVED_ROWS = 6
+"""A matrix of up to so many rows is solved in registers, where there is a heap for the others."""
 UNROLLED_COPIES = 4096
 """Of one statement: the lengths of nested unrolled loops multiply."""
 INLINED_COPIES = 4096

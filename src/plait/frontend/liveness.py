@@ -75,6 +75,12 @@ def written(nodes: Sequence[ast.AST]) -> Iterator[str]:
             yield root.id
 
 
+def yields(nodes: Sequence[ast.AST]) -> bool:
+    return any(
+        isinstance(node, ast.Expr) and isinstance(node.value, ast.Yield | ast.YieldFrom) for node in _walk(nodes)
+    )
+
+
 def appended(nodes: Sequence[ast.AST]) -> set[str]:
     """The names whose methods `append` or `extend` the nodes call."""
     calls = (node.func for node in _walk(nodes) if isinstance(node, ast.Call))

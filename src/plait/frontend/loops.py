@@ -56,7 +56,7 @@ def unrolled(frame: Frame, node: ast.For, items: Sequence[Any], vector: Num | No
                 raise Refusal("this loop may change what it goes through, under another name", "Loop over a copy.")
             elif now is not held and arrays:
                 items = ranges.items_of(now[0])
-    _finish(frame, node)
+    finish(frame, node)
 
 
 def _is_mutable(value: Any) -> bool:
@@ -135,7 +135,7 @@ def over_range(frame: Frame, node: ast.For, axis: Range, item: Callable[[Num], A
     else:
         results = body.emit("for", [start, stop], [], [])
     body.leave(frame, results, derived(runs, False))
-    _finish(frame, node)
+    finish(frame, node)
 
 
 def while_loop(frame: Frame, node: ast.While) -> None:
@@ -144,16 +144,17 @@ def while_loop(frame: Frame, node: ast.While) -> None:
         before, holds = dict(frame.names), condition(frame, node.test)
         if any(frame.names[name] is not before[name] for name in before.keys() - liveness.bound([node.test])):
             frame.at(node.test)
-            raise Refusal("the test of a `while` loop cannot write to a vector", "Write `while True`, and `break`.")
+            raise Refusal(
+                "the test of a `while` loop cannot write to a vector or an object", "Write `while True`, and `break`."
+            )
         return holds
 
     with emitter().inside(emitter().region()):
         first = test()
     if first.is_constant and not first.data:
-        _finish(frame, node)
+        finish(frame, node)
         return
-    _widen_accumulators(frame, node)
-    _let_lists_grow(frame, node, None)
+    prepare_variables(frame, node)
     body = _settle(frame, node, lambda: frame.context.run(frame, node.body), counted=False)
     ends = frame.ends
     with emitter().looping(body.region):
@@ -167,7 +168,13 @@ def while_loop(frame: Frame, node: ast.While) -> None:
     results = body.emit("while", [runs.data], [again.data], [])
     frame.ends = ends
     body.leave(frame, results, runs, endless=runs.is_constant)
-    _finish(frame, node)
+    finish(frame, node)
+
+
+def prepare_variables(frame: Frame, node: Loop) -> None:
+    """For a loop that may run any number of times."""
+    _widen_accumulators(frame, node)
+    _let_lists_grow(frame, node, None)
 
 
 def _widen_accumulators(frame: Frame, node: Loop) -> None:
@@ -229,8 +236,8 @@ def _settle(
     """Translate the body until it gives each variable the form in which it took it. The frame is left at its end."""
     site, entry, live = emitter().site, frame.names, frame.definition.liveness
     nodes = [node.target, *node.body] if isinstance(node, ast.For) else node.body
-    kept, rebound = live.between[node] | live.after[node] | frame.lent, liveness.rebound(nodes)
-    changed = liveness.changed(nodes)
+    kept, rebound = live.between[node] | live.after[node] | frame.lent, {*frame.find(liveness.rebound, nodes)}
+    changed = frame.find(liveness.changed, nodes)
     changed += (name for name in entry if aliasing.Carried(node, name) in emitter().pins and name not in changed)
     steady = [name for name in entry if name in kept and name not in changed]
     before = entry | dict.fromkeys((name for name in changed if name in entry), DISCARDED)
@@ -239,7 +246,7 @@ def _settle(
     fresh = {name for name, value in initial.items() if isinstance(value, Unusable)}
     initial |= dict.fromkeys([*fresh, RESULT], IRRELEVANT) | {STOPPING: FALSE, RETURNING: FALSE}
     forms = initial | {name: merging.loosened(value) for name, value in initial.items() if name not in FLAGS}
-    recalled, counters = settling.recalled(frame, node), set(liveness.counted(node.body))
+    recalled, counters = settling.recalled(frame, node), set(frame.find(liveness.counted, node.body))
     forms |= {name: aliasing.loosened(forms[name]) for name in rebound & forms.keys()}
     forms |= {name: aliasing.as_held(form, forms.get(name)) for name, form in recalled.items()}
     shared, first_pass = set[Any](), True
@@ -332,7 +339,7 @@ def _end_iteration(frame: Frame) -> None:
         frame.names[SKIPPING] = frame.names[STOPPING]
 
 
-def _finish(frame: Frame, node: Loop) -> None:
+def finish(frame: Frame, node: Loop) -> None:
     """Run the `else` clause on the paths that did not stop, and let those that met `break` go on."""
     after = frame.definition.liveness.after[node]
 

@@ -27,11 +27,13 @@ from plait.frontend.values import (
     Depends,
     Growing,
     Host,
+    Instance,
     Lineage,
     Memory,
     Num,
     Perhaps,
     Share,
+    Suspended,
     is_huge,
     literal,
     rebuilt,
@@ -114,6 +116,15 @@ def transform(value: Any, change: Callable[[Any], Any]) -> Any:
             return Share(value.reduction, transform(value.value, change))
         case Complex():
             return Complex(change(value.real), change(value.imag))
+        case Instance() | Suspended():
+            members = {name: transform(member, change) for name, member in value.members.items()}
+            others = {"token": change(value.token)} if isinstance(value, Instance) else {}
+            is_same = all(map(operator.is_, members.values(), value.members.values()))
+            return (
+                value
+                if is_same and others.get("token") is getattr(value, "token", None)
+                else replace(value, members=members, **others)
+            )
         case Growing():
             return replace(value, array=transform(value.array, change), length=change(value.length))
         case Chosen():
@@ -162,6 +173,11 @@ def join(a: Any, b: Any, *, growing: bool = False, replacing: bool = False) -> A
         if len(a) != len(b):
             raise Mismatch(a, b)
         return rebuilt(a, [join(*pair, growing=growing, replacing=replacing) for pair in zip(a, b, strict=True)])
+    if isinstance(a, Instance) and isinstance(b, Instance) and (a.cls, {*a.members}) == (b.cls, {*b.members}):
+        members = {
+            name: join(own, b.members[name], growing=growing, replacing=replacing) for name, own in a.members.items()
+        }
+        return Instance(a.cls, members, join(a.token, b.token))
     if isinstance(a, Growing) and isinstance(b, Growing) and a.key == b.key:
         return replace(a, array=join(a.array, b.array), length=join(a.length, b.length))
     if isinstance(a, Complex) or isinstance(b, Complex):
@@ -294,6 +310,10 @@ def flatten(form: Any, value: Any) -> list[Vector]:
             return [strides.as_buffer(array, form.buffer.type), *flags]
         case Complex():
             return flatten([*form], [*_parts(value, form)])
+        case Instance():
+            return flatten([*form.members.values(), form.token], [*map(value.members.get, form.members), value.token])
+        case Suspended():
+            return flatten([*form.members.values()], [*value.members.values()])
         case Growing():
             return flatten([form.array, form.length], [value.array, value.length])
         case Slot():

@@ -6,7 +6,18 @@ from typing import Any
 
 from plait import ops
 from plait.algorithms import statistics
-from plait.frontend import arithmetic, comparisons, growing, limits, overloads, powers, products, shapes, ufuncs
+from plait.frontend import (
+    arithmetic,
+    comparisons,
+    growing,
+    limits,
+    objects,
+    overloads,
+    powers,
+    products,
+    shapes,
+    ufuncs,
+)
 from plait.frontend.arithmetic import Operator
 from plait.frontend.conversion import (
     constant_int,
@@ -25,7 +36,7 @@ from plait.frontend.inputs import Inputs
 from plait.frontend.printing import text
 from plait.frontend.promotion import WEAK_BOOL
 from plait.frontend.unpacking import values_of
-from plait.frontend.values import FALSE, TRUE, Complex, Growing, Host, Num, Range, Text, literal
+from plait.frontend.values import FALSE, TRUE, Complex, Growing, Host, Instance, Num, Range, Records, Text, literal
 from plait.frontend.views import Stored, View
 from plait.ir.operations import Allocate
 
@@ -136,6 +147,10 @@ def _identical(a: Any, b: Any) -> bool:
             return bool(a.data == b.data)
         case Host(), Host():
             return a.object is b.object
+        case Instance(), Instance():
+            return objects.are_same(a, b)
+        case Records(), Records():
+            raise Refusal("cannot compare records with `is`", "Compare their indices.")
     return a is b
 
 
@@ -160,8 +175,10 @@ def _equal(a: Any, b: Any) -> Num:
         return typed(every(flags.data), WEAK_BOOL, flags) if is_coord else flags
     if isinstance(a, Host) and isinstance(b, Host) and not _defines_equality(a):
         return literal(a.object is b.object)
+    if isinstance(a, Instance) and isinstance(b, Instance):
+        return literal(objects.are_same(a, b))
     for side in (a, b):
-        if isinstance(side, Text) or (isinstance(side, Host) and _defines_equality(side)):
+        if isinstance(side, Text | Records) or (isinstance(side, Host) and _defines_equality(side)):
             raise Refusal(f"cannot compare {describe(side)}", "Compare numbers, vectors, constant strings or dtypes.")
     if isinstance(a, Growing) or isinstance(b, Growing):
         raise Refusal("cannot compare a list that grows in a loop", "Test its len(), or compare np.array(...) of it.")

@@ -1,4 +1,6 @@
-"""The operators that a named tuple's class defines for itself. Any other tuple is a sequence, or a vector."""
+"""The operators that the class of a named tuple, or of an object that the kernel has made, defines.
+
+Any other tuple is a sequence, or a vector."""
 
 import ast
 from collections.abc import Iterator, Sequence
@@ -7,7 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from plait.frontend.diagnostics import Refusal
-from plait.frontend.values import Num
+from plait.frontend.values import Instance, Num
 from plait.frontend.views import Stored
 
 NAMES: dict[type[ast.AST], str] = {
@@ -40,6 +42,8 @@ Found = tuple[Any, str, Sequence[Any]]
 
 
 def defines(value: Any, name: str) -> bool:
+    if isinstance(value, Instance):
+        return any(f"__{name}__" in vars(cls) for cls in value.cls.__mro__[:-1])
     is_named = isinstance(value, tuple) and hasattr(value, "_fields")
     return is_named and any(f"__{name}__" in vars(cls) for cls in type(value).__mro__[:-2])
 
@@ -98,7 +102,7 @@ def forbid(value: Any, *names: str) -> None:
 
 def refuse(found: Found) -> NoReturn:
     raise Refusal(
-        f"a kernel cannot call the `{found[1]}` of {type(found[0]).__name__} in this way",
+        f"a kernel cannot call the `{found[1]}` of {getattr(found[0], 'cls', type(found[0])).__name__} in this way",
         "Write the operator itself on a variable, as in `v = v + w`, or work on the members.",
     )
 

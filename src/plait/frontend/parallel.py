@@ -14,7 +14,7 @@ from plait.frontend.assignment import assign
 from plait.frontend.diagnostics import Refusal, Restart, counted
 from plait.frontend.emitter import emitter
 from plait.frontend.fieldref import FieldRef
-from plait.frontend.frame import NORMALLY, Frame
+from plait.frontend.frame import NORMALLY, RESULT, RETURNING, STOPPING, Frame
 from plait.frontend.merging import Slot
 from plait.frontend.values import (
     UNASSIGNED,
@@ -45,21 +45,22 @@ def parallel_loop(frame: Frame, node: ast.For, source: FieldRef | Grid, counters
     box = axes or (ranges.make_range(1),)  # a field without axes has one cell
     bounds = [ranges.counter_bounds(axis) for axis in box]
 
-    rebound = liveness.bound([node.target, *node.body])
+    rebound = frame.find(liveness.bound, [node.target, *node.body])
     needed = (live.between[node] | live.after[node]).difference(liveness.bound([node.target]))
+    needed = needed.union(name for name in frame.lent if not name.endswith((STOPPING, RETURNING, RESULT)))
     shared = {
         name: entry[name]
-        for name in liveness.changed(node.body)
+        for name in frame.find(liveness.changed, node.body)
         if name in needed and name in entry and not isinstance(entry[name], Unusable | Perhaps)
     }
-    private = [name for name in rebound if name not in shared]
+    private = [name for name in rebound if name not in shared and not name.endswith((STOPPING, RETURNING, RESULT))]
     reduced = {
         name: value if isinstance(value, Share) else Share(Reduction(name, value), value)
         for name, value in shared.items()
         if isinstance(value, Num | Complex | Share)
     }
     arrays = {name: value for name, value in shared.items() if isinstance(value, Num) and value.is_array}
-    in_place = {name: array for name, array in arrays.items() if name not in liveness.rebound(node.body)}
+    in_place = {name: array for name, array in arrays.items() if name not in frame.find(liveness.rebound, node.body)}
     inside = dict(entry)
     if in_place:
         message = "`{}` shares elements with an array that this parallel loop reduces"

@@ -6,12 +6,12 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 
 from plait._lightclass import lightclass
-from plait.frontend import arrays, growing, homes, strides
+from plait.frontend import arrays, growing, homes, merging, strides
 from plait.frontend.conversion import as_num, describe, is_numeric
 from plait.frontend.diagnostics import Refusal
 from plait.frontend.emitter import emitter
 from plait.frontend.fieldref import FieldRef
-from plait.frontend.values import Complex, Growing, Num, rebuilt
+from plait.frontend.values import Complex, Growing, Instance, Num, rebuilt
 from plait.frontend.views import Stored, View
 from plait.ir import FieldParam
 from plait.ops import Vector
@@ -76,6 +76,20 @@ class InMemory:
         return from_pairs(array) if self.is_complex else array
 
 
+@lightclass
+class Made:
+    """An object that the kernel has made."""
+
+    cls: type
+    members: tuple[tuple[str, Any], ...]
+
+    def of(self, results: Sequence[Vector], sources: Sources) -> Any:
+        made: Any = object.__new__(self.cls)
+        for name, member in self.members:
+            object.__setattr__(made, name, merging.transform(member, lambda part: part and part.of(results, sources)))
+        return made
+
+
 def described(value: Any, results: list[Vector]) -> Any:
     """The value with one of the classes above for each part of it. What those need is added to the results."""
     slot = len(results)
@@ -84,6 +98,8 @@ def described(value: Any, results: list[Vector]) -> Any:
             return None
         case tuple() | list():
             return rebuilt(value, [described(item, results) for item in value])
+        case Instance():
+            return Made(value.cls, tuple((name, described(member, results)) for name, member in value.members.items()))
         case Complex():
             results += (part.data for part in value)
             return Parts(slot)

@@ -15,7 +15,7 @@ from plait.frontend.frame import Frame
 from plait.frontend.liveness import Loop
 from plait.frontend.merging import Slot
 from plait.frontend.promotion import WEAK_INT, Element, Origin, merged
-from plait.frontend.values import Closed, Host, Num, rebuilt
+from plait.frontend.values import Closed, Host, Instance, Num, rebuilt
 from plait.frontend.views import View
 from plait.ir import Value
 from plait.ir.operations import Composite, Elementwise
@@ -29,7 +29,11 @@ def recalled(frame: Frame, loop: Loop) -> dict[str, Any]:
     """
     names = sorted(frame.definition.liveness.mentioned(loop) & frame.names.keys())
     leaves = [(name, leaf) for name in names for leaf in merging.leaves(frame.names[name])]
-    if isinstance(frame.outer, Frame) or any(isinstance(leaf, Closed | dict | slice) for _, leaf in leaves):
+    if (
+        frame.consumer
+        or isinstance(frame.outer, Frame)
+        or any(isinstance(leaf, Closed | dict | slice) for _, leaf in leaves)
+    ):
         return {}  # it may read what these names do not show
     key = loop, frame.outer.path, bool(emitter().parallel_loops), *((name, _signature(leaf)) for name, leaf in leaves)
     return emitter().settled.setdefault(key, {})
@@ -63,6 +67,11 @@ def adjusted(form: Any, start: Any, taken: Any, given: Any) -> Any:
     """The form of a Python number that a loop replaces, from its start, and how the body has taken and given it."""
     if isinstance(form, tuple | list) and all(isinstance(part, tuple | list) for part in (start, taken, given)):
         return rebuilt(form, list(map(adjusted, form, start, taken, given)))
+    if all(isinstance(part, Instance) for part in (form, start, taken, given)):
+        parts = start.members, taken.members, given.members
+        return replace(
+            form, members={name: adjusted(own, *(each[name] for each in parts)) for name, own in form.members.items()}
+        )
     if not (isinstance(form, Slot) and isinstance(start, Num) and start.weak and not start.shape):
         return form
     if form.element.is_float:

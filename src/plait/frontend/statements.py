@@ -1,10 +1,11 @@
 """Run a block of statements. What follows an early exit is nested under the branch that did not take it."""
 
 import ast
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 
-from plait.frontend import aliasing, growing, homes, liveness, loops, printing, reductions, walks
+from plait.frontend import aliasing, generators, growing, homes, liveness, loops, printing, records, reductions, walks
 from plait.frontend.arithmetic import Operator
 from plait.frontend.assignment import assign, change, check_owned
 from plait.frontend.branching import branch, choose, unless_left
@@ -21,7 +22,8 @@ from plait.frontend.parallel import parallel_loop
 from plait.frontend.ranges import items_of
 from plait.frontend.unpacking import values_of
 from plait.frontend.unsupported import refuse
-from plait.frontend.values import FALSE, Grid, Growing, Host, Num, Range, Share
+from plait.frontend.values import FALSE, Grid, Growing, Host, Num, Range, Records, Share, Suspended
+from plait.ir.faults import users_site
 from plait.ops import kind
 
 
@@ -81,12 +83,13 @@ def _execute(frame: Frame, node: ast.stmt) -> None:
             _check_kept(frame, node, node.target)
         case ast.Expr(value=ast.Call() as call) if _grows_list(frame, call):
             pass
+        case ast.Expr(value=ast.Yield(value=item)) if frame.consumer:
+            frame.consumer.resume(frame, node, item and evaluate(frame, item))
         case ast.Expr():
             evaluate(frame, node.value)
-        case ast.For():
-            _for(frame, node)
-        case ast.While():
-            loops.while_loop(frame, node)
+        case ast.For() | ast.While():
+            with _timed(frame, node):
+                _for(frame, node) if isinstance(node, ast.For) else loops.while_loop(frame, node)
         case ast.Return():
             _check_exit(frame, node, End.RETURN)
             frame.names[RESULT] = node.value and evaluate(frame, node.value)
@@ -108,6 +111,20 @@ def _execute(frame: Frame, node: ast.stmt) -> None:
             refuse(frame, node)
 
 
+@contextmanager
+def _timed(frame: Frame, loop: ast.stmt) -> Iterator[None]:
+    """Read the clock around one of the user's outermost loops, if there is a clock."""
+    clock, site = emitter().clock, frame.at(loop)
+    if clock is None or emitter().is_in_loop or users_site(site) is not site:
+        yield
+        return
+    emitter().clock = None
+    emitter().emit("print", render=partial(clock, site.line, False))
+    yield
+    emitter().emit("print", render=partial(clock, site.line, True))
+    emitter().clock = clock
+
+
 def _check_kept(frame: Frame, node: ast.stmt, target: ast.expr) -> None:
     """Refuse a change to the copy of a cell that nothing reads."""
     root, live = liveness.subscripted(target)[0], frame.definition.liveness.after[node] | frame.lent
@@ -119,12 +136,15 @@ def _check_kept(frame: Frame, node: ast.stmt, target: ast.expr) -> None:
 def _for(frame: Frame, node: ast.For) -> None:
     source = evaluate(frame, node.iter)
     frame.at(node.iter)
+    source = records.iterated(frame.context.inputs, source) if isinstance(source, Records) else source
     if isinstance(source, Growing) and any(name in liveness.written(node.body) for name in liveness.sources(node)):
         raise Refusal("this loop changes the list that it goes through", "Loop over range(len(...)), or with `while`.")
     if isinstance(source, FieldRef) and source.is_array and source.ndim:
         _over_array(frame, node, source)
     elif isinstance(source, FieldRef | Grid):
         parallel_loop(frame, node, source)
+    elif isinstance(source, Suspended):
+        generators.over_generator(frame, node, source)
     elif isinstance(source, Range):
         loops.over_range(frame, node, source)
     elif walks.is_walked(source):

@@ -9,7 +9,7 @@ import numpy as np
 from plait import ops
 from plait.algorithms import arranging
 from plait.analysis.cost import MOST_UNROLLED
-from plait.frontend import growing, homes, lanes, limits, merging, shapes
+from plait.frontend import growing, homes, lanes, limits, merging, records, shapes
 from plait.frontend.branching import choose
 from plait.frontend.conversion import as_num, as_scalar_index, constant, constant_slice, describe, is_numeric, lifted
 from plait.frontend.decisions import blame, resolved
@@ -18,7 +18,7 @@ from plait.frontend.emitter import emitter, known
 from plait.frontend.fieldref import FieldRef
 from plait.frontend.inputs import Inputs
 from plait.frontend.places import Place, place
-from plait.frontend.values import Complex, Growing, Host, Lineage, Memory, Num, Range, literal, rebuilt
+from plait.frontend.values import Complex, Growing, Host, Lineage, Memory, Num, Range, Records, literal, rebuilt
 from plait.frontend.views import Stored, View
 from plait.layout import Layout
 
@@ -28,6 +28,8 @@ def subscript(inputs: Inputs, owner: Any, key: Any) -> Any:
     match owner:
         case FieldRef():
             return place(owner, key)
+        case Records():
+            return records.subscript(inputs, owner, key)
         case View():
             return _remembered(owner, key) or place(owner, key)
         case Place(target=View() as view) if view.axes and not (view.is_element and _has_vectors(key)):

@@ -57,12 +57,14 @@ def translate(
     history: History,
     fastmath: bool,
     registers: Callable[[], tuple[int, int]],
+    clock: Callable[[int, bool], str] | None = None,
 ) -> tuple[Translation, Operands]:
     """`arguments` has one item for each parameter. Also gives this call's operands. Raises `Fault`."""
     pins = history.constants
     first_error: Fault | None = None
     while True:
         emitter, inputs = Emitter(pins, registers, fastmath=fastmath), Inputs(history)
+        emitter.clock = clock
         context = Context(inputs, statements.run, function)
         emitter.inline = partial(calls.call_algorithm, context)
         try:

@@ -10,7 +10,7 @@ _OUTER = "Return the value, or store it in an array or a field."
 _IMPORT = "Import at the top of the file."
 _HANDLE = "Test the condition with `if`, or catch the exception around the call of the kernel."
 _MAPPING = "Use a tuple or a vector, or build it outside the kernel."
-_GENERATOR = "Return a tuple, or store each value in a field."
+_GENERATOR = "Write it as a statement of its own, in a function that a kernel loops over."
 _AWAIT = "Do that outside the kernel."
 
 _ADVICE: dict[type[ast.AST], tuple[str, str]] = {
@@ -29,8 +29,8 @@ _ADVICE: dict[type[ast.AST], tuple[str, str]] = {
     ast.DictComp: ("a dictionary", _MAPPING),
     ast.Set: ("a set", _MAPPING),
     ast.SetComp: ("a set", _MAPPING),
-    ast.Yield: ("`yield`", _GENERATOR),
-    ast.YieldFrom: ("`yield`", _GENERATOR),
+    ast.Yield: ("`yield` here", _GENERATOR),
+    ast.YieldFrom: ("`yield` here", _GENERATOR),
     ast.Await: ("`await`", _AWAIT),
     ast.AsyncFunctionDef: ("`async`", _AWAIT),
     ast.FunctionDef: ("a decorator on a nested function", "Define the function outside the kernel."),

@@ -223,6 +223,45 @@ class Closed:
 
 
 @lightclass(eq=False)
+class Instance:
+    """An object that the kernel has made; see `objects`."""
+
+    cls: type
+    members: dict[str, Any]
+    token: Any
+
+
+@lightclass(eq=False)
+class Suspended:
+    """A generator that has not started. Its `members` are its arguments."""
+
+    function: Any
+    definition: Any
+    outer: Any
+    members: dict[str, Any]
+    unused: list[int]
+    """How many loops were open when it was made; or nothing, once it has been looped over."""
+
+
+@lightclass(eq=False)
+class Records(Closed):
+    """An array or a field with a structured dtype, or what some subscripts pick of it."""
+
+    source: Host
+    name: str
+    ndim: int
+    keys: tuple[Any, ...] = ()
+
+    @property
+    def dtype(self) -> DType:
+        return self.source.object.dtype  # type: ignore[no-any-return]
+
+    @property
+    def is_array(self) -> bool:
+        return isinstance(self.source.object, np.ndarray | np.void)
+
+
+@lightclass(eq=False)
 class Method(Closed):
     """A callable with its first arguments, and perhaps some keywords, already given."""
 
@@ -236,7 +275,7 @@ class Super:
     """What `super()` gives: the classes in which to look for a method of an instance."""
 
     classes: tuple[type, ...]
-    instance: Host
+    instance: Host | Instance
 
 
 @lightclass(eq=False)

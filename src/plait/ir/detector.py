@@ -18,7 +18,7 @@ from plait import ops
 from plait._lightclass import lightclass
 from plait.ir.faults import Fault, report
 from plait.ir.nodes import Op, Value
-from plait.ir.operations import Access, If, Load, Parallel, Scatter, Shuffle, Store
+from plait.ir.operations import Access, Check, If, Load, Parallel, Scatter, Shuffle, Store
 from plait.ops import Vector
 from plait.storage import Field, Word, byte_strides, may_overlap
 
@@ -78,7 +78,7 @@ class Detector:
 
     def before(self, op: Op) -> None:
         """Raises `Fault` if an operation that is about to run races with an earlier one."""
-        if not op.is_pure:
+        if not (op.is_pure or (isinstance(op, Check) and op.is_passive)):
             self.use(op.operands)
         if isinstance(op, Store | Scatter) and op.buffer in self._watched:
             self._write(op)

@@ -32,6 +32,7 @@ from plait.ir.operations import (
     Store,
     Stretch,
     Topology,
+    Upkeep,
     While,
 )
 from plait.ops import Vector
@@ -103,6 +104,12 @@ class _Interpreter:
                 return [np.int64((field.shape if op.name == "extent" else field.origin)[op.axis])]
             case Access():
                 return self.access(op, *operands)
+            case Upkeep(name="clear"):
+                operands[0].clear()
+                return []
+            case Upkeep():
+                operands[0]._store.dilate(int(operands[1]), wrap=op.buffer.type.boundary == "wrap")
+                return []
             case Topology():
                 return self.topology(op, *operands)
             case Check():
@@ -226,7 +233,7 @@ class _Interpreter:
         starts = bounds[:rank]
         cells: Iterable[Index]
         if op.sparse:
-            cells = zip(*(axis.tolist() for axis in self.known[op.sparse].active()), strict=True)
+            cells = zip(*(axis.tolist() for axis in _active(self.known[op.sparse])), strict=True)
         else:
             cells = product(*map(range, starts, bounds[rank:]))
         leaves: list[dict[Index, Vector]] = [{} for _ in op.results]
@@ -236,6 +243,11 @@ class _Interpreter:
                 for tree, value in zip(leaves, self.iterate(op.body, map(np.int64, cell)), strict=True):
                     tree[tuple(i - start for i, start in zip(cell, starts, strict=True))] = value
         return _totals(op, leaves)
+
+
+def _active(field: Field) -> list[Vector]:
+    """`Field.active` may run a kernel itself."""
+    return [axis + low for axis, low in zip(field._store.active(), field.origin, strict=True)]
 
 
 def _takes_arrays(op: Op) -> bool:

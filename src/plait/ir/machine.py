@@ -370,7 +370,7 @@ class Grid(Op, names="grid", effect=Effect.WRITE, stages=_GPU):
     aligned: Mapping[Buffer, Aligned]
 
 
-class Request(Print, names="request", effect=Effect.WRITE, stages=Stage.MACHINE):
+class Request(Print, names="request", effect=Effect.WRITE, stages=Stage.LOWERED):
     """As `print`, but `render` stands for something that Python does for the code, such as launching a grid."""
 
 

@@ -229,6 +229,10 @@ class Append(Topology, names="append"):
     """Adds a cell of background to the list that holds the index, and gives its coordinate along the list."""
 
 
+class Upkeep(Topology, names="clear dilate"):
+    """Acts on a whole tree, outside parallel loops. In place of an index, `dilate` has its number of cells."""
+
+
 # Messages
 
 
@@ -244,6 +248,8 @@ class Check(Op, names="check", effect=Effect.OTHER, stages=Stage.ANY):
     """Whether, like the check of an index, it leaves a `range` loop free to run in lanes."""
     is_bound: bool = False
     """Whether the condition is `0 <= index < extent`, and those two are the values."""
+    is_passive: bool = False
+    """Whether it only watches values, which so do not count as used when races are looked for."""
 
 
 class Print(Op, names="print", effect=Effect.OTHER, stages=Stage.ANY):

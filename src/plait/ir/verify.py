@@ -113,6 +113,8 @@ def _has_right_types(op: Op) -> bool:
             type, shape = op.buffer.type, op.mask.shape
             index, each = [Type(INT64, shape)] * type.rank, [Type(type.dtype, shape)] * len(op.shifts)
             return (given[2:], results) == ((index, each) if isinstance(op, m.Loads) else (index + each, []))
+        case o.Upkeep():
+            return given[1:] == [_INDEX] * (op.name == "dilate")
         case o.Topology():
             return given[1:] == [_INDEX] * op.buffer.type.ndim
         case m.Addressed():

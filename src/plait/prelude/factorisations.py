@@ -1,4 +1,4 @@
-"""Elimination, singular values and eigenvalues of 2 x 2 and 3 x 3 matrices, with no branch on a value.
+"""Elimination, singular values and eigenvalues of small matrices, with no branch on a value.
 
 A matrix is a list of rows of entries, and an entry is a float32 or float64 scalar, or a batch of them.
 """
@@ -28,6 +28,9 @@ def identity(like: Matrix) -> Matrix:
 def determinant(a: Matrix) -> Vector:
     if len(a) == 2:
         return a[0][0] * a[1][1] - a[0][1] * a[1][0]
+    if len(a) != 3:
+        upper, sign = _triangular(a)
+        return reduce(ops.mul, (upper[k][k] for k in range(len(a))), sign)
     first, second, third = (a[0][j] * determinant([row[:j] + row[j + 1 :] for row in a[1:]]) for j in range(3))
     return first - second + third
 
@@ -35,18 +38,38 @@ def determinant(a: Matrix) -> Vector:
 @ops.composite(lambda a, b: [b])
 def eliminate(a: Matrix, b: Matrix) -> Matrix:
     """Solve `a @ x = b` by Gaussian elimination with partial pivoting."""
-    size, rows = len(a), [left + right for left, right in zip(a, b, strict=True)]
-    for k in range(size):
-        for i in range(k + 1, size):
-            rows[k], rows[i] = _swap(ops.absolute(rows[i][k]) > ops.absolute(rows[k][k]), rows[k], rows[i])
-        for i in range(k + 1, size):
-            rows[i] = _subtract(rows[i], rows[i][k] / rows[k][k], rows[k])
+    size, (rows, _) = len(a), _triangular([left + right for left, right in zip(a, b, strict=True)], is_exact=False)
     x = [row[size:] for row in rows]
     for k in reversed(range(size)):
         for j in range(k + 1, size):
             x[k] = _subtract(x[k], rows[k][j], x[j])
         x[k] = [entry / rows[k][k] for entry in x[k]]
     return x
+
+
+def _triangular(matrix: Matrix, *, is_exact: bool = True) -> tuple[Matrix, Vector]:
+    """The upper triangle, and the sign of the pivoting. If it `is_exact`, a column of zeros makes no NaN."""
+    rows, sign = list(matrix), matrix[0][0].dtype.type(1)
+    for k in range(len(rows)):
+        for i in range(k + 1, len(rows)):
+            is_larger = ops.absolute(rows[i][k]) > ops.absolute(rows[k][k])
+            pair = _swap(is_larger, rows[k][k:], rows[i][k:])
+            rows[k], rows[i], sign = rows[k][:k] + pair[0], rows[i][:k] + pair[1], ops.select(is_larger, -sign, sign)
+        pivot = ops.select(ops.eq(rows[k][k], 0), 1, rows[k][k]) if is_exact else rows[k][k]
+        for i in range(k + 1, len(rows)):
+            rows[i] = rows[i][: k + 1] + _subtract(rows[i][k + 1 :], rows[i][k] / pivot, rows[k][k + 1 :])
+    return rows, sign
+
+
+@ops.composite(lambda a: [a])
+def cholesky(a: Matrix) -> Matrix:
+    """From the lower triangle. Unless the matrix is positive definite, the last entry is NaN or 0."""
+    lower = [[np.zeros(entry.shape, entry.dtype) for entry in row] for row in a]
+    for i, row in enumerate(a):
+        for j in range(i + 1):
+            rest = reduce(lambda total, k: ops.fma(-lower[i][k], lower[j][k], total), range(j), row[j])
+            lower[i][j] = ops.sqrt(rest) if i == j else rest / lower[j][j]
+    return lower
 
 
 @ops.composite(lambda a: [a[:1], a])
@@ -83,6 +106,29 @@ def singular_values(a: Matrix) -> tuple[Matrix, Row, Matrix]:
     for k in range(1, len(sizes)):
         sizes[k] = floats.at_most(sizes[k], sizes[k - 1])  # rounding can disorder equal values
     return u, [size * unit for size in sizes], vh
+
+
+@ops.composite(lambda a: [a, a[:1], a])
+def signed_values(a: Matrix) -> tuple[Matrix, Row, Matrix]:
+    """`U, S, Vh`, where both factors are rotations, so the last of S has the sign of the determinant."""
+    u, values, vh = singular_values(a)
+    is_inverted = determinant(vh) < 0
+    *row, last = (ops.select(is_inverted, -entry, entry) for entry in (*vh[-1], values[-1]))
+    return u, [*values[:-1], last], [*vh[:-1], row]
+
+
+@ops.composite(lambda a: [a, a])
+def polar(a: Matrix) -> tuple[Matrix, Matrix]:
+    """The nearest rotation R, and the symmetric S with `a = R @ S`."""
+    if len(a) == 2:
+        _, ((p, q), (r, s)) = _normalised(a)
+        _, cosine, sine = _polar(p + s, r - q)
+        rotation = [[cosine, -sine], [sine, cosine]]
+    else:
+        u, _, vh = signed_values(a)
+        rotation = [[_dot(row, column) for column in _transposed(vh)] for row in u]
+    axes, columns, span = _transposed(rotation), _transposed(a), range(len(a))
+    return rotation, [[_dot(axes[min(i, j)], columns[max(i, j)]) for j in span] for i in span]
 
 
 def _signed_svd_2(matrix: Matrix) -> tuple[Matrix, Row, Matrix]:
@@ -171,7 +217,7 @@ def _rotate(cosine: Vector, sine: Vector, p: Row, q: Row) -> tuple[Row, Row]:
 
 
 def _dot(p: Row, q: Row) -> Vector:
-    return ops.fma(p[2], q[2], ops.fma(p[1], q[1], p[0] * q[0]))
+    return reduce(lambda total, k: ops.fma(p[k], q[k], total), range(1, len(p)), p[0] * q[0])
 
 
 def _subtract(row: Row, factor: Vector, other: Row) -> Row:

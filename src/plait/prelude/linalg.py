@@ -16,6 +16,9 @@ from plait.vector._operands import Integers, common_shape, constant_axes, consta
 from plait.vector._products import SHORT_DOT, chain, multiply
 from plait.vector._shapes import reshape
 
+LARGEST = 12
+"""The rows of a matrix that is solved in registers."""
+
 
 class SVDResult(NamedTuple):
     U: Vector
@@ -166,6 +169,12 @@ def _square(name: str, a: Vector) -> Matrix:
     return _entries(a)
 
 
+def _solvable(name: str, a: Vector) -> Matrix:
+    if a.ndim < 2 or not 1 <= a.shape[-1] == a.shape[-2] <= LARGEST:
+        raise ValueError(f"{name} takes a square matrix of up to {LARGEST} rows, not shape {a.shape}")
+    return _entries(a)
+
+
 def _matrix(rows: Matrix, dtype: ops.DType) -> Vector:
     return convert(ops.stack([ops.stack(row, -1) for row in rows], -2), dtype)
 
@@ -173,13 +182,13 @@ def _matrix(rows: Matrix, dtype: ops.DType) -> Vector:
 @np.errstate(all="ignore")
 def det(a: Vector, /) -> Vector:
     (a,) = unify("det", "f", a)
-    return convert(factorisations.determinant(_square("det", a)), a.dtype)[()]
+    return convert(factorisations.determinant(_solvable("det", a)), a.dtype)[()]
 
 
 @np.errstate(all="ignore")
 def inv(a: Vector, /) -> Vector:
     (a,) = unify("inv", "f", a)
-    rows = _square("inv", a)
+    rows = _solvable("inv", a)
     return _matrix(factorisations.eliminate(rows, factorisations.identity(rows)), a.dtype)
 
 
@@ -187,7 +196,7 @@ def inv(a: Vector, /) -> Vector:
 def solve(a: Vector, b: Vector, /) -> Vector:
     """The x of `a @ x = b`, by elimination with partial pivoting. `b` is a vector if it is 1-D, else matrices."""
     a, b = unify("solve", "f", a, b)
-    rows = _square("solve", a)
+    rows = _solvable("solve", a)
     if b.ndim == 0 or b.shape[-min(b.ndim, 2)] != len(rows):
         raise ValueError(f"solve cannot take a right side of shape {b.shape} for a matrix of shape {a.shape}")
     if b.ndim == 1:
@@ -200,10 +209,49 @@ def solve(a: Vector, b: Vector, /) -> Vector:
 def svd(a: Vector, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
     """`U, S, Vh` with S >= 0 descending and det U = +1. Both factors are orthogonal even for a singular matrix."""
     (a,) = unify("svd", "f", a)
+    if a.shape[-2:] in ((3, 2), (2, 3)):
+        return _oblong_svd(a, full_matrices, compute_uv)
     rows = _square("svd", a)
     u, s, vh = factorisations.singular_values(_symmetric(rows, "L") if hermitian else rows)
     values = convert(ops.stack(s, -1), a.dtype)
     return SVDResult(_matrix(u, a.dtype), values, _matrix(vh, a.dtype)) if compute_uv else values
+
+
+def _oblong_svd(a: Vector, full_matrices: bool, compute_uv: bool) -> Any:
+    """A third column of zeros takes part in no rotation, and stays last."""
+    is_tall = a.shape[-2] == 3
+    rows = _entries(a if is_tall else ops.rearrange(np.matrix_transpose, a))
+    u, s, vh = factorisations.singular_values([[*row, np.zeros(row[0].shape, row[0].dtype)] for row in rows])
+    values = convert(ops.stack(s[:2], -1), a.dtype)
+    left, right = (
+        _matrix([row[: 2 + full_matrices] for row in u], a.dtype),
+        _matrix([row[:2] for row in vh[:2]], a.dtype),
+    )
+    if not is_tall:
+        left, right = (ops.rearrange(np.matrix_transpose, each) for each in (right, left))
+    return SVDResult(left, values, right) if compute_uv else values
+
+
+@np.errstate(all="ignore")
+def cholesky(a: Vector, /) -> Vector:
+    (a,) = unify("cholesky", "f", a)
+    return _matrix(factorisations.cholesky(_solvable("cholesky", a)), a.dtype)
+
+
+@np.errstate(all="ignore")
+def signed_svd(m: Vector, /) -> tuple[Vector, Vector, Vector]:
+    """`U, s, Vh` of a 2 x 2 or 3 x 3 matrix. Both factors are rotations, so the last `s` may be negative."""
+    (m,) = unify("signed_svd", "f", m)
+    u, s, vh = factorisations.signed_values(_square("signed_svd", m))
+    return _matrix(u, m.dtype), convert(ops.stack(s, -1), m.dtype), _matrix(vh, m.dtype)
+
+
+@np.errstate(all="ignore")
+def polar(m: Vector, /) -> tuple[Vector, Vector]:
+    """`R, S` with `m = R @ S`, for a 2 x 2 or 3 x 3 matrix. R is the nearest rotation, and S is symmetric."""
+    (m,) = unify("polar", "f", m)
+    rotation, stretch = factorisations.polar(_square("polar", m))
+    return _matrix(rotation, m.dtype), _matrix(stretch, m.dtype)
 
 
 @np.errstate(all="ignore")

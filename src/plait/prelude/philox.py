@@ -39,15 +39,12 @@ def random(seed: Vector, *counters: Vector, dtype: DTypeLike = np.float32, shape
     result_type, extents = element_type(dtype), constant_shape(shape)
     if kind(result_type) != "f":
         raise TypeError(f"random gives floats, not {result_type}; scale and convert its result")
-    integers = [_integer(operand) for operand in (seed, *counters)]
-    batch, count = common_shape("random", *integers), math.prod(extents)
+    batch, count = common_shape("random", *map(_integer, (seed, *counters))), math.prod(extents)
     if count == 0:
         return np.zeros(batch + extents, result_type)
-    key, *others = ([convert(n, _WORD), convert(ops.shr(n, 32), _WORD)] for n in integers)
-    message = [np.uint32(len(counters)), *(word for words in others for word in words)]
-    words_each = 2 if result_type == FLOAT64 else 1
-    stream = _stream(key, message, count * words_each)
-    return fresh(reshape(_unit_interval(stream, result_type), batch + extents))
+    each = 2 if result_type == FLOAT64 else 1
+    stream = words((seed, *counters), count * each)
+    return fresh(reshape(unit_interval([stream[..., k::each] for k in range(each)], result_type), batch + extents))
 
 
 @ops.composite(lambda state, key: [state])
@@ -68,8 +65,10 @@ def _integer(operand: Vector) -> Vector:
     return convert(vector, UINT64)
 
 
-def _stream(key: Sequence[Vector], message: Sequence[Vector], length: int) -> Vector:
-    """The first words of the stream, along a new last axis."""
+def words(integers: Sequence[Vector], length: int) -> Vector:
+    """The first words of the stream for a seed and its counters, along a new last axis."""
+    key, *others = ([convert(n, _WORD), convert(ops.shr(n, 32), _WORD)] for n in map(_integer, integers))
+    message: list[Vector] = [np.uint32(len(others)), *(word for pair in others for word in pair)]
     blocks = np.arange(-(-length // 4), dtype=_WORD)
     key, message = [word[..., None] for word in key], [word[..., None] for word in message]
     message += [np.uint32(0)] * (3 - len(message) % 4) + [blocks]
@@ -79,13 +78,15 @@ def _stream(key: Sequence[Vector], message: Sequence[Vector], length: int) -> Ve
     return reshape(ops.stack(state, -1), (*state[0].shape[:-1], 4 * len(blocks)))[..., :length]
 
 
-def _unit_interval(words: Vector, dtype: DType) -> Vector:
+def unit_interval(words: Sequence[Vector], dtype: DType) -> Vector:
+    """From one word, or for float64 from two."""
+
     def fraction(bits: Vector, places: int, result: DType) -> Vector:
         return ops.cast(floats.signed(bits), to=result) * 2.0**-places
 
     if dtype == FLOAT64:
         # In two pieces that each fit an int32, which converts in one instruction.
-        high, low = words[..., 0::2], words[..., 1::2]
+        high, low = words
         return fraction(high >> 8, 24, dtype) + fraction(((high & 0xFF) << 21) | (low >> 11), 53, dtype)
     precision = floats.format_of(dtype.type(0)).mantissa + 1
-    return convert(fraction(words >> 32 - precision, precision, FLOAT32), dtype)
+    return convert(fraction(words[0] >> 32 - precision, precision, FLOAT32), dtype)

@@ -8,11 +8,12 @@ import types
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, overload
 
+from plait._clock import COMPILING
 from plait._floatmode import default_float_mode
 from plait.frontend import History, Inlined, Operands, capture, remember, translate
 from plait.ir import Fault, Outgrown
 from plait.races import Arrangement
-from plait.runtime import targets, transport
+from plait.runtime import targets, transport, watching
 from plait.runtime.inspection import Inspection
 from plait.runtime.specialisation import Specialisation, user_error
 from plait.storage.system import room_to_compile
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 
 _Call: TypeAlias = tuple[Any, ...]
 """A kind of call: its specialisation, and what else a guard program takes for granted."""
+
+_UNTIMED = contextlib.nullcontext()
 
 _KEPT = 256
 """A kernel forgets its least recently compiled specialisations beyond this many."""
@@ -52,14 +55,20 @@ class Kernel(Inlined):
         """The way of every call that no guard program fits."""
         __tracebackhide__ = True
         try:
-            with default_float_mode():
-                specialisation, (fields, values) = self._specialise(arguments := self._bind(*args, **kwargs))
+            with default_float_mode(), watching.timing(self._function) if watching.profiles else _UNTIMED:
+                mode = watching.mode_of(self._function)
+                specialisation, (fields, values) = self._specialise(arguments := self._bind(*args, **kwargs), mode)
                 arrangement = specialisation.translation.overlaps.check(fields, values)
-                target = targets.current()
+                is_doubtful = mode.is_debugged and (specialisation.may_race or arrangement)
+                target = targets.INTERPRETER if is_doubtful else targets.current()
                 run = specialisation.runners.get(target) or _compile(specialisation, target)
-                if target != targets.INTERPRETER:
+                if target != targets.INTERPRETER and not watching.is_watching():
                     self._note(specialisation, target, (len(args), tuple(kwargs)), (fields, values), arrangement)
-                return specialisation.launch(run, fields, values, self._function, arguments)
+                result = specialisation.launch(run, fields, values, self._function, arguments)
+                for gpu in {field._store.gpu for field in fields} if watching.profiles else ():
+                    if gpu:
+                        gpu.synchronize()
+                return result
         except Fault as fault:
             error = user_error(fault)
         if isinstance(error, Outgrown):
@@ -73,8 +82,13 @@ class Kernel(Inlined):
         """Replace a specialisation whose premise has failed by one that suits these arguments too."""
         with targets.compiling:
             self._specialisations = tuple(other for other in self._specialisations if other is not outgrown)
-            self._programs, self.__call__ = {}, self._call
+        self._leave_launcher()
         return self._call(*args, **kwargs)
+
+    def _leave_launcher(self) -> None:
+        """Until a kind of call comes again."""
+        with targets.compiling:
+            self._programs, self.__call__ = {}, self._call
 
     @default_float_mode()
     def inspect(self, /, *args: Any, target: str | None = None, **kwargs: Any) -> Inspection:
@@ -83,7 +97,7 @@ class Kernel(Inlined):
         `target` takes the values of PLAIT_TARGET, and the names of other machines such as "aarch64" and "sm_90".
         """
         try:
-            specialisation, _ = self._specialise(self._bind(*args, **kwargs))
+            specialisation, _ = self._specialise(self._bind(*args, **kwargs), watching.Mode())
         except Fault as fault:
             raise user_error(fault) from None
         with targets.compiling, room_to_compile():
@@ -122,19 +136,27 @@ class Kernel(Inlined):
             self._programs = dict([(call, program), *current[: _KEPT - 1]])
             if program:
                 self.__call__ = launcher([each for each in self._programs.values() if each], self._call)
+                watching.kernels.add(self)
 
-    def _specialise(self, arguments: tuple[Any, ...]) -> tuple[Specialisation, Operands]:
+    def _specialise(self, arguments: tuple[Any, ...], mode: watching.Mode) -> tuple[Specialisation, Operands]:
         for specialisation in (known := self._specialisations):
-            operands = specialisation.match(self._function, arguments)
+            operands = specialisation.mode == mode and specialisation.match(self._function, arguments)
             if operands and specialisation.translation.overlaps.suit(operands[0]):
                 return specialisation, operands
-        with targets.compiling, room_to_compile():
+        with targets.compiling, room_to_compile(), COMPILING.running():
             if known is not self._specialisations:
-                return self._specialise(arguments)
+                return self._specialise(arguments, mode)
+            clock = watching.clock_of(self._function) if mode.is_timed else None
+            fastmath = self._fastmath and not mode.is_debugged
             translation, operands = translate(
-                self._function, arguments, self._history, self._fastmath, targets.registers
+                self._function, arguments, self._history, fastmath, targets.registers, clock
             )
-            specialisation = Specialisation(translation)
+            specialisation = Specialisation(translation, mode)
+            if mode.is_debugged:
+                from plait.runtime import traps
+
+                specialisation.may_race = traps.may_race(translation.function)
+                traps.trap_nans(translation.function)
             self._specialisations = (specialisation, *known[: _KEPT - 1])
         return specialisation, operands
 
@@ -188,7 +210,7 @@ def _binder(function: types.FunctionType) -> Callable[..., tuple[Any, ...]]:
 
 
 def _compile(specialisation: Specialisation, target: str) -> targets.Runner:
-    with targets.compiling, room_to_compile():
+    with targets.compiling, room_to_compile(), COMPILING.running():
         if target not in specialisation.runners:
             translation = specialisation.translation
             specialisation.runners[target] = targets.runner(translation.function, target, translation.writes)

@@ -9,12 +9,15 @@ from typing import Any
 from plait.frontend import ARGUMENTS, FUNCTION, Operands, Path, Translation, bits
 from plait.ir import Fault, report
 from plait.runtime import targets
+from plait.runtime.watching import Mode
 from plait.storage import Field, asfield, note_write
 
 
 class Specialisation:
-    def __init__(self, translation: Translation) -> None:
-        self.translation = translation
+    def __init__(self, translation: Translation, mode: Mode) -> None:
+        self.translation, self.mode = translation, mode
+        self.may_race = False
+        """Whether it is debugged, and only the interpreter could tell."""
         self.runners: dict[str, targets.Runner] = {}
         self._sparse = any(field.type.sparse for field in translation.function.fields)
 

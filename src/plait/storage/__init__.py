@@ -9,5 +9,6 @@ from plait.storage.gpu import Gpu, find_gpu
 from plait.storage.gpu.views import View, empty, restrided
 from plait.storage.indexing import list_is_full
 from plait.storage.overlap import byte_strides, may_overlap, may_share_bytes, memory_of, span
+from plait.storage.records import RecordField
 from plait.storage.tensors import glance, is_tensor_type, note_write
 from plait.storage.trees import Tree, root

@@ -59,6 +59,19 @@ def dilated(
     return corners
 
 
+def covering(corners: Array, block: Shape, shape: Shape, sides: Shape, shift: Shape | int = 0) -> Array:
+    """The boxes of a grid with other `sides` that the blocks reach into, in row-major order, once they are shifted."""
+    lasts: Array = (np.minimum(corners + block, shape) + shift - 1) // sides
+    firsts: Array = (corners + shift) // sides
+    for axis in range(len(sides)):
+        counts = lasts[:, axis] + 1 - firsts[:, axis]
+        numbers = ranges(firsts[:, axis], counts)
+        firsts, lasts = np.repeat(firsts, counts, axis=0), np.repeat(lasts, counts, axis=0)
+        firsts[:, axis] = numbers
+    firsts = firsts[np.lexsort(firsts.T[::-1])]
+    return np.asarray(firsts[np.diff(firsts, axis=0, prepend=firsts[:1] - 1).any(axis=1)] * sides)
+
+
 def reordered(rows: Array, order: Array) -> Array:
     """`rows[..., order]`, which for most blocks is the order that they have, and then needs no copy."""
     return rows if (np.diff(order) == 1).all() else rows.take(order, axis=-1)

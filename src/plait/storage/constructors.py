@@ -1,20 +1,21 @@
 """`field` and `asfield`: a field in new memory, and one over memory that exists."""
 
 from math import gcd, prod
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from plait.layout import Layout, row_major
 from plait.storage.dense import allocate, extents_of, through
-from plait.storage.dtypes import as_cell_dtype, as_dtype
+from plait.storage.dtypes import as_cell_dtype, as_dtype, parse_dtype
 from plait.storage.fields import Field
 from plait.storage.fieldtype import Boundary
 from plait.storage.gpu.driver import as_device
 from plait.storage.host import Strided
 from plait.storage.interop import as_store, is_tensor
 from plait.storage.options import MAX_AXES, Options, as_integer, as_options, trimmed
+from plait.storage.records import RecordField, assembled, flattened
 from plait.storage.store import Store
 from plait.storage.system import ALIGNMENT
 from plait.storage.tensors import TensorField, anchored
@@ -33,28 +34,41 @@ def field(
     boundary: Boundary = "error",
     device: str = "cpu",
     aligned: bool = False,
+    planar: bool = False,
 ) -> Field:
     """A new field that holds `background`.
 
     `layout` is a shape, which is stored row-major, a `Layout` whose mode k is axis k, or a `Tree`; `shape` trims it.
     A dtype such as `(np.float32, 3)` gives each cell a vector. `origin` is the lowest coordinate. `boundary` says what
     a read outside the field gives: "error" (an IndexError), "constant" (the background), "clamp" or "wrap". `device`
-    is "cpu", "cuda" or "cuda:N". If a shape is `aligned`, its rows are padded so that each starts a cache line.
+    is "cpu", "cuda" or "cuda:N". If a shape is `aligned`, its rows are padded so that each starts a cache line. If a
+    field is `planar`, each element of its cell has a plane of its own, as each member of a structured dtype has.
     """
     if aligned and isinstance(layout, Tree | Layout):
         raise TypeError("aligned=True pads the rows of a shape; a Layout or a Tree already says where its cells lie")
+    shared: dict[str, Any] = {
+        "shape": shape,
+        "origin": origin,
+        "boundary": boundary,
+        "device": device,
+        "planar": planar,
+    }
     if isinstance(layout, Tree):
-        return layout.place(dtype, shape=shape, origin=origin, background=background, boundary=boundary, device=device)
+        return layout.place(dtype, background=background, **shared)
+    if (parsed := parse_dtype(dtype)).base.names:
+        parts = flattened(parsed, background)
+        members = (field(layout, own, background=value, aligned=aligned, **shared) for own, value in parts)
+        return cast(Field, assembled(parsed, members))
     gpu = as_device(device)
     layout = _as_layout(layout)
     extents = trimmed(shape, extents_of(layout))
     element, cell = as_cell_dtype(dtype)
     if aligned and len(extents) > 1:
         *others, length = extents_of(layout)
-        cells = ALIGNMENT // gcd(ALIGNMENT, prod(cell) * element.itemsize)
+        cells = ALIGNMENT // gcd(ALIGNMENT, (1 if planar else prod(cell)) * element.itemsize)
         layout = Layout(layout.shape, row_major((*others, -(-length // cells) * cells)).stride)
     options = as_options(extents, element, cell, origin, boundary, background)
-    return Field(allocate(layout, extents, element, cell, options.background, gpu), options)
+    return Field(allocate(layout, extents, element, cell, options.background, gpu, planar), options)
 
 
 def asfield(
@@ -75,10 +89,13 @@ def asfield(
     has_options = not layout is shape is cell is origin is background is boundary is None
     if not has_options:
         # Every call of a kernel comes through here.
-        if type(array) is np.ndarray:
+        if type(array) is np.ndarray and not array.dtype.names:
             return Field(Strided(array.view(), array.ndim), _DEFAULTS[array.ndim])
-        if isinstance(array, Field):
-            return array
+        if isinstance(array, Field | RecordField):
+            return cast(Field, array)
+    if isinstance(array, RecordField | np.ndarray) and array.dtype.names:
+        options = {"layout": layout, "shape": shape, "origin": origin, "boundary": boundary}
+        return cast(Field, _of_records(array, cell, background, options))
 
     anchor = None
     if isinstance(array, TensorField):
@@ -93,10 +110,22 @@ def asfield(
     return plain if anchor is None else TensorField(anchor, plain)
 
 
+def _of_records(array: Any, cell: int | None, background: Any, options: dict[str, Any]) -> RecordField:
+    if cell:
+        raise TypeError("a cell cannot be an array of records; give the shape to each member")
+    dtype, members = array.dtype, dict[str, Field | RecordField]()
+    for name in dtype.names:
+        value = None if background is None else np.array(background, dtype)[name]
+        members[name] = asfield(array[name], cell=dtype[name].ndim, background=value, **options)
+    return RecordField(members, dtype)
+
+
 def borrowed(array: Any) -> Field:
     """`asfield` for the length of one call, which is quicker for a tensor. A write to it needs `note_write(array)`."""
     if isinstance(array, Field):
         return array._now()[1] if isinstance(array, TensorField) else array
+    if isinstance(array, RecordField):
+        raise TypeError("this takes numbers, not records; pass each member on its own, as x['name']")
     return _with_defaults(as_store(array))
 
 

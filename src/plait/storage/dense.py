@@ -24,39 +24,53 @@ def extents_of(layout: Layout) -> Shape:
     return tuple(mode.size for mode in layout)
 
 
-def allocate(layout: Layout, shape: Shape, dtype: DType, cell: Shape, background: bytes, gpu: Gpu | None) -> Store:
-    """A store of `background`, trimmed to `shape`. The layout counts in cells, and a cell's elements lie together."""
+def allocate(
+    layout: Layout, shape: Shape, dtype: DType, cell: Shape, background: bytes, gpu: Gpu | None, planar: bool = False
+) -> Dense:
+    """A store of `background`, trimmed to `shape`.
+
+    The layout counts in cells. A cell's elements lie together or, if it is `planar`, each in a copy of the layout.
+    """
     low, high = _reach(layout)
-    step = prod(cell) * dtype.itemsize
-    size = (high - low) * step
-    first, geometry = _arranged(layout, shape, dtype, cell, range(low, high), step)
+    count = high - low
+    planar = planar and count > 1 and prod(cell) > 1
+    planes = prod(cell) if planar else 1
+    step = prod(cell) // planes * dtype.itemsize
+    size = planes * count * step
+    first, geometry = _arranged(layout, shape, dtype, cell, range(low, high), step, planar)
+    patterns = [background[plane * step : (plane + 1) * step] for plane in range(planes)]
     if gpu is not None:
         memory = gpu.allocate(size)
-        repeat(gpu, memory.address, size, background or bytes(1))
+        for plane, pattern in enumerate(patterns):
+            repeat(gpu, memory.address + plane * count * step, count * step, pattern or bytes(1))
         return OnGpu(gpu, memory, memory.address + (first - low) * step, geometry)
     if size > physical_memory():
         raise MemoryError(
             f"a {dtype} field with the layout {layout} takes {size:,} bytes, more than this machine has; "
             "use a smaller one, or a tree with pointers"
         )
-    cells = Buffer(size).bytes.view(dtype).reshape(high - low, *cell)
+    elements = Buffer(size).bytes.view(dtype)
     if background:
-        cells[...] = np.frombuffer(background, dtype).reshape(cell)
-    return starting_at(cells[first - low :], geometry)
+        width = step // dtype.itemsize
+        elements.reshape(planes, count, width)[...] = np.frombuffer(background, dtype).reshape(planes, 1, width)
+    return starting_at(elements[(first - low) * step // dtype.itemsize :], geometry)
 
 
-def laid_over(cells: Array, layout: Layout, shape: Shape) -> Dense:
-    """The store over a contiguous array that has a cell for each offset that the layout's memory must cover."""
+def laid_over(cells: Array, layout: Layout, shape: Shape, planar: bool) -> Dense:
+    """A new store, from an array that has a cell for each offset that the layout's memory must cover."""
     low, high = _reach(layout)
     if len(cells) != high - low:
         raise ValueError(f"the layout {layout} covers {high - low:,} cells, but there are {len(cells):,}")
-    first, geometry = _arranged(layout, shape, cells.dtype, cells.shape[1:], range(low, high), cells[:1].nbytes)
-    return starting_at(cells[first - low :], geometry)
+    store = allocate(layout, shape, cells.dtype, cells.shape[1:], b"", None, planar)
+    cells_in(store.image().view(cells.dtype), layout, cells.shape[1:], planar)[...] = cells
+    return store
 
 
-def cells_in(flat: Array, layout: Layout, cell: Shape) -> Array:
+def cells_in(flat: Array, layout: Layout, cell: Shape, planar: bool) -> Array:
     """The inverse, for the memory of a tiled store. That has gaps if `through` was given a buffer with a stride."""
     low, high = _reach(layout)
+    if planar:
+        return np.moveaxis(flat.reshape(*cell, -1), -1, 0)
     return flat.reshape(-1, *cell) if cell or len(flat) == 1 else flat[:: (len(flat) - 1) // (high - low - 1)]
 
 
@@ -90,14 +104,16 @@ def moved(store: Store, gpu: Gpu | None) -> Store:
     return over(store.image(), store.geometry.alone()) if gpu is None else uploaded(store, gpu)
 
 
-def _arranged(layout: Layout, shape: Shape, dtype: DType, cell: Shape, reach: range, step: int) -> tuple[int, Geometry]:
+def _arranged(
+    layout: Layout, shape: Shape, dtype: DType, cell: Shape, reach: range, step: int, planar: bool = False
+) -> tuple[int, Geometry]:
     """The geometry of a layout whose offsets lie `step` bytes apart, after the offset that is at its address."""
     extents, itemsize, count = shape + cell, dtype.itemsize, reach.stop - reach.start
     if not all(shape):
         return reach.start, Strides(dtype, extents, len(shape), 0, (0,) * len(extents), layout)
-    digits = _digits(layout, shape)
+    digits, apart = _digits(layout, shape), count if planar else 1
     if layout.swizzle is None and len(digits) == len(shape):
-        strides = tuple((digit.stride or 0) * step for digit in digits) + row_major_strides(cell, itemsize)
+        strides = tuple((digit.stride or 0) * step for digit in digits) + row_major_strides(cell, apart * itemsize)
         return layout.offset, Strides(dtype, extents, len(shape), count * prod(cell) * itemsize, strides, layout)
 
     pitch, rest = divmod(step, itemsize) if count > 1 else (prod(cell), 0)
@@ -106,13 +122,15 @@ def _arranged(layout: Layout, shape: Shape, dtype: DType, cell: Shape, reach: ra
     scale = 1 if layout.swizzle else pitch
     digits = [Digit(digit.axis, digit.divisor, digit.size, (digit.stride or 0) * scale) for digit in digits]
     digits.sort(key=lambda digit: (shape[digit.axis] == 1, abs(digit.stride or 0), -digit.axis))
-    inner = [Digit(len(shape) + k, 1, None, prod(cell[k + 1 :])) for k in reversed(range(len(cell)))]
+    inner = [Digit(len(shape) + k, 1, None, apart * prod(cell[k + 1 :])) for k in reversed(range(len(cell)))]
     form = FieldType(
         dtype=as_dtype(dtype),
         ndim=len(shape),
         extents=extents,
         origin=(0,) * len(extents),
-        block=Stage((*inner, *digits), (count - 1) * pitch + prod(cell)),
+        block=Stage(
+            (*digits, *inner) if planar else (*inner, *digits), (count - 1) * pitch + (prod(cell) - 1) * apart + 1
+        ),
         unit=itemsize,
         offset=(layout.offset - reach.start) * scale,
         swizzle=layout.swizzle,

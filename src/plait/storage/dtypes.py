@@ -31,7 +31,7 @@ def is_supported(dtype: DType) -> bool:
 
 def as_dtype(spelling: Any, *, with_complex: bool = False) -> DType:
     """The supported dtype that `spelling` names, or a TypeError."""
-    dtype = _parse(spelling)
+    dtype = parse_dtype(spelling)
     if with_complex and dtype in _COMPLEX:
         return dtype
     if is_supported(dtype):
@@ -47,7 +47,7 @@ def as_dtype(spelling: Any, *, with_complex: bool = False) -> DType:
 
 def as_cell_dtype(spelling: Any) -> tuple[DType, tuple[int, ...]]:
     """The element's dtype and the cell's shape, which NumPy's sub-array spelling `(np.float32, 3)` gives."""
-    dtype = _parse(spelling)
+    dtype = parse_dtype(spelling)
     cell: tuple[int, ...] = ()
     while dtype.subdtype:
         dtype, inner = dtype.subdtype
@@ -57,7 +57,7 @@ def as_cell_dtype(spelling: Any) -> tuple[DType, tuple[int, ...]]:
     return as_dtype(dtype), cell
 
 
-def _parse(spelling: Any) -> DType:
+def parse_dtype(spelling: Any) -> DType:
     if isinstance(spelling, str | tuple) and "bfloat16" in str(spelling):
         importlib.import_module("ml_dtypes")
     try:

@@ -3,13 +3,15 @@
 import copy
 import sys
 from collections.abc import Mapping
+from importlib import import_module
 from math import prod
 from types import MappingProxyType
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from plait import _habits as habits
 from plait.storage import exports, interop
 from plait.storage.addressing import Positions, whole
 from plait.storage.dense import moved
@@ -26,7 +28,7 @@ class Field:
     Make one with `plait.field`, `plait.asfield` or `Tree.place`. It can be pickled.
     """
 
-    __slots__ = ("__weakref__", "_nodes", "_options", "_store", "_type", "_words")
+    __slots__ = ("__weakref__", "_attrs", "_nodes", "_options", "_store", "_type", "_words")
 
     _cut_from: Mapping[int, int] = MappingProxyType({})
     """For a chunk of a Dask array, the axes along which it differs from the array, and the array's extents there."""
@@ -79,10 +81,25 @@ class Field:
         """The memory in use now. Fields that were placed together each count a share of the tree's tables."""
         return self._store.nbytes
 
+    @property
+    def attrs(self) -> dict[str, Any]:
+        """Numbers, strings and small arrays by name, which are saved and pickled with the field."""
+        if not hasattr(self, "_attrs"):
+            self._attrs: dict[str, Any] = {}
+        return self._attrs
+
+    @attrs.setter
+    def attrs(self, attrs: Mapping[str, Any]) -> None:
+        self._attrs = dict(attrs)
+
     def to(self, device: str) -> "Field":
         """A copy on `device` with the same layout and options; the field itself, if it is there already."""
         gpu = as_device(device, is_sparse=self._type.sparse)
-        return self if gpu is self._store.gpu else Field(moved(self._store, gpu), self._options)
+        if gpu is self._store.gpu:
+            return self
+        result = Field(moved(self._store, gpu), self._options)
+        result.attrs = self.attrs
+        return result
 
     def to_numpy(self) -> Array:
         """A new row-major array of all cells, with the cell's axes last."""
@@ -95,7 +112,13 @@ class Field:
 
     def active(self) -> tuple[Array, ...]:
         """The coordinates of the active cells in row-major order, an array for each axis."""
+        if self._store.is_worth_compiling():
+            return tuple(_compiled().active(self))
         return tuple(axis + low if low else axis for axis, low in zip(self._store.active(), self.origin, strict=True))
+
+    def blocks(self) -> Array:
+        """The lowest coordinate of each active node of the last level, as an N x ndim array in row-major order."""
+        return self._store.blocks() + np.array(self.origin, np.int64)
 
     def is_active(self, p: Any, level: int | None = None) -> Any:
         """Whether the node of `level` that holds the cell `p` is active. Index arrays give an array of answers."""
@@ -143,7 +166,10 @@ class Field:
         """Activate the box of `2 * cells + 1` a side around each active cell, cut off at the edge or wrapped."""
         if (cells := as_integer(cells, "cells")) < 0:
             raise ValueError(f"cannot dilate by {cells} cells; give 0 or more")
-        self._store.dilate(cells, wrap=self._type.boundary == "wrap")
+        if self._store.is_worth_compiling(cells) and not self._type.wraps_within_a_block:
+            _compiled().dilate(self, cells)
+        else:
+            self._store.dilate(cells, wrap=self._type.boundary == "wrap")
 
     def clear(self) -> None:
         """Deactivate every cell, also in the fields placed with this one. A dense field gets its background."""
@@ -182,6 +208,11 @@ class Field:
                 values = self._converted(value, shape)
                 if values.size:
                     self._store.set(at, values)
+
+    if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
+
+        def __getattr__(self, name: str) -> NoReturn:
+            raise AttributeError(f"a field has no attribute {name!r}. {habits.ATTRIBUTES.get(name, '')}".rstrip())
 
     def __iter__(self) -> NoReturn:
         raise TypeError("only a kernel can loop over a field; in Python, use zip(*x.active()) or x.to_numpy()")
@@ -316,6 +347,11 @@ class Field:
 
 def out_of_bounds(name: str, index: tuple[int, ...], field: Field) -> IndexError:
     return field._bounds.error(name, index)
+
+
+def _compiled() -> Any:
+    """The kernels that serve a large field. They are written in the language, which is built on this package."""
+    return import_module("plait.library.topology")
 
 
 def _gpu_store(value: Any) -> Store | None:

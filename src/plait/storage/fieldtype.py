@@ -10,8 +10,8 @@ There is one addressing scheme. With `p` a coordinate less the origin, cell axes
     address = data + offset * unit
 
 A dense field has no hops. Slot 0 of every pool below the root is a read-only node: of zeros in a table, of the
-background in the data. So a read needs no branch. An inactive cell in an active block holds the background too, so a
-read never looks at a mask or a length.
+background in the data. So a read needs no branch. An inactive cell in an active block holds its value too, which is the
+background unless the tree has tiles, so a read never looks at a mask or a length.
 """
 
 from enum import IntEnum
@@ -76,8 +76,8 @@ class Gate:
     """What decides whether a node of one level is active. A dense level has the gate of the sparse one above it.
 
     none      always
-    slot      the slot after `depth` hops is not 0
-    mask      the cell's byte is 1, in a pool that lies like a scalar field's; `depth` is all the hops
+    slot      the slot after `depth` hops is at least `Header.INACTIVE`
+    mask      the cell's bit is 1, as in `storage/masks.py`; `depth` is all the hops
     length    the position on `axis` is below the list's int64 length. Hop number `depth` has that axis as its
               fastest, and the lengths lie as its entries would without it
     """
@@ -116,6 +116,8 @@ class FieldType:
     """For each level of a sparse field's tree."""
     device: str = "cpu"
     """Or the name of the GPU, in whose memory the addresses then are."""
+    is_bits: bool = False
+    """Whether offsets count bits, as they do in a tree's masks."""
 
     @property
     def rank(self) -> int:
@@ -173,6 +175,12 @@ class FieldType:
         return (self.block.size or 1) // prod(self.cell)
 
     @property
+    def wraps_within_a_block(self) -> bool:
+        """Whether a sparse field wraps at an edge that is not that of its blocks."""
+        pairs = zip(self.extents, self.block_shape, strict=False)
+        return self.boundary == "wrap" and any((extent or 0) % side for extent, side in pairs)
+
+    @property
     def list_entries(self) -> int:
         """A list's entries in its first table."""
         hop, axis = self.hops[self.gate().depth], self.gate().axis
@@ -221,6 +229,16 @@ class Word(IntEnum):
 AXIS_WORDS = Word.EXTENT, Word.ORIGIN, Word.STRIDE
 
 
+class Tiling(IntEnum):
+    """What a bitmasked tree may have of `storage/tiles.py`."""
+
+    NONE = 0
+    INACTIVE = 1
+    """Inactive tiles and cells that do not hold the background. So a block is kept when it loses its last mark."""
+    ACTIVE = 2
+    """Active tiles too. They get blocks before anything lists or deactivates cells."""
+
+
 class Header(IntEnum):
     """Positions in the int64 words that the fields of one tree share, and that compiled code changes.
 
@@ -236,7 +254,7 @@ class Header(IntEnum):
     FILLS = 2
     """As `MEMBERS`, for the fields whose background is not zero bytes. A new block of one is a copy of its block 0."""
     MEMBERS = 3
-    """The address of int64 triples (data address, bytes a block, item size) for each field and the mask, then a 0."""
+    """The address of int64 triples (data address, bytes a block, item size) for each field, then a 0."""
     STATE = 4
     """The address of the masks or the lengths."""
     LOOPS = 5
@@ -261,12 +279,21 @@ class Header(IntEnum):
     STAMPS = 14
     """The address of an int64 for each node: the value of `LOOPS` when a loop last asked to deactivate it, or less."""
     SUMMARY = 15
-    """The address of a byte for each `STRETCH` entries of the hop's tables, which is 0 only if all those are empty. It
+    """The address of a byte for each `STRETCH` entries of the hop's tables, which is 0 only if all those are shared. It
     has 32 to spare. There is none, and this is 0, unless a node has `SUMMARISED` entries."""
     BACKED = 16
     """The nodes that have memory. None beyond them may be touched."""
     GROUP = 17
     """A Python object, whose `grow(count)` tries to find memory for so many nodes, and gives the new `BACKED`."""
+    SHARED = 18
+    """The slots below this are read-only, and any number of entries may lead to each: slot 0, then the nodes of
+    inactive tiles, and then those of active ones. Activation gives an entry a copy of its node."""
+    INACTIVE = 19
+    """Where the nodes of active tiles start. Like `SHARED`, this never changes once the tree is made."""
+    NODE = 20
+    """The bytes of one node of the hop's tables."""
+    TILING = 21
+    """A `Tiling`. Only that of the first hop counts."""
 
     def of(self, hop: int) -> int:
         return self + 16 * hop

@@ -1,7 +1,7 @@
 """How a tree's levels are kept in memory: as dense and pointer levels, with at most a mask or lengths beside them.
 
 A bitmasked level means what a pointer does, so above the leaves it is kept as one. At the leaves it is a dense level
-and a mask with a byte for each cell. A list is a length, and pointers to its chunks.
+and a mask with a bit for each cell. A list is a length, and pointers to its chunks.
 """
 
 from dataclasses import replace
@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from plait.storage.fieldtype import Gate
 from plait.storage.levels import Level, hops_through, letters_of, runs_of, shape_of
+from plait.storage.masks import mask_bytes
 
 _SLOT, _LENGTH = 4, 8
 """The bytes of a table's entry, and of a list's length."""
@@ -59,8 +60,8 @@ def level_bytes(levels: tuple[Level, ...], itemsize: int) -> list[int]:
         if gate.test == "length":
             sizes.append(_LENGTH + _SLOT * runs_of(plan_of(levels).levels)[gate.depth][-1].sizes[0])
         else:
-            each = {"slot": _SLOT, "mask": sizes[-1] + 1}[gate.test] if gate.is_own else sizes[-1]
-            sizes.append(prod(level.sizes) * each)
+            children, own = prod(level.sizes), gate.test if gate.is_own else "none"
+            sizes.append(children * (_SLOT if own == "slot" else sizes[-1]) + mask_bytes(children) * (own == "mask"))
     return sizes[:0:-1]
 
 
@@ -70,7 +71,8 @@ def total_bytes(levels: tuple[Level, ...], itemsize: int) -> tuple[int, int]:
     runs, empty, full, nodes = runs_of(kept), 0, 0, 1
     for depth, run in enumerate(runs):
         children = prod(size for level in run for size in level.sizes)
-        size = children * (itemsize + (gates[-1].test == "mask") if run is runs[-1] else _SLOT)
+        size = children * (itemsize if run is runs[-1] else _SLOT)
+        size += mask_bytes(children) * (run is runs[-1] and gates[-1].test == "mask")
         if gates[-1].test == "length" and depth == gates[-1].depth:
             size += children // run[-1].sizes[0] * _LENGTH
         empty, full, nodes = empty + size, full + size * (nodes + (depth > 0)), nodes * children

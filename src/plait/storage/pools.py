@@ -4,8 +4,6 @@ import weakref
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from plait.storage.dtypes import Array, DType
 from plait.storage.reservations import Isolated, Overcommitted, Reservation, Small, kind_of_reservation
 from plait.storage.system import HUGE_PAGE, MAPPED, address_limit, array_at, can_reserve, physical_memory
@@ -17,9 +15,6 @@ _KEPT = 32 << 20
 
 _KEPT_SCATTERED = 1 << 20
 """The same for a table, most of whose pages may never have been touched."""
-
-_LEAST_STALE = 1 << 21
-"""In cells."""
 
 _FIRST_STEP, _LARGEST_STEP = 16 << 10, 64 << 20
 """Where memory costs before it is touched, a pool starts with so many bytes, and doubles by at most so many."""
@@ -131,15 +126,6 @@ class PoolGroup:
         for pool in self.pools:
             pool.resize(count)
         self.backed = count
-
-
-def are_mostly_unmarked(masks: Pool, count: int) -> bool:
-    """Whether the first so many blocks are many, and zeroing the marked cells is much less work than zeroing all."""
-    if masks.node.size % 64 or count * masks.node.size < _LEAST_STALE:
-        return False
-    eights = masks.nodes[:count].view(np.uint64).reshape(-1)
-    sample = eights[:: len(eights) // 1000 | 1]
-    return bool(np.count_nonzero(sample) < len(sample) // 6)
 
 
 def reserve(wanted: Sequence[tuple[int, Sequence[NodeType]]]) -> list[PoolGroup]:

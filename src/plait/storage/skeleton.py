@@ -15,6 +15,7 @@ from plait.storage.addressing import DigitSum
 from plait.storage.dtypes import Array, DType
 from plait.storage.fieldtype import NARROW_LIMIT, Header
 from plait.storage.levels import Level, letters_of, runs_of, shape_of, stages_of
+from plait.storage.masks import mask_bytes
 from plait.storage.options import Shape
 from plait.storage.plans import plan_of
 from plait.storage.pools import NodeType, Pool, PoolGroup, reserve
@@ -70,10 +71,12 @@ class Skeleton:
         self._entries = [DigitSum(hop.digits) for hop in self.hops]
         self._resident = 0
         """The blocks whose pages the last `clear` has kept."""
+        self.cells_visited = 0
+        """By the operations that could have been compiled."""
         self._reserve()
         self._fill_first_blocks()
         self._write_header()
-        _living.add(self)
+        _living[address_of(self.header)] = self
 
     @property
     def narrow(self) -> bool:
@@ -99,6 +102,18 @@ class Skeleton:
         """Those that have not been released."""
         return self._held(len(self.hops) - 1)
 
+    @property
+    def tiling(self) -> int:
+        return self._words[Header.TILING]
+
+    def node_shape(self, depth: int) -> Shape:
+        """The cells below a node that so many hops lead to."""
+        levels = [level for run in self._runs for level in run]
+        return shape_of([level for run in self._runs[depth:] for level in run], letters_of(levels))
+
+    def shared(self, hop: int) -> int:
+        return self._words[Header.SHARED.of(hop)]
+
     def held_slots(self) -> Array | slice:
         """An index for the active blocks in a member's pool."""
         used, free = self.blocks_used, self._free(len(self.hops) - 1)
@@ -114,12 +129,16 @@ class Skeleton:
         blocks = [NodeType(member.dtype, prod(self.block_shape + member.cell)) for member in self.members]
         contents, leaf = [*tables, blocks], self.gates[-1]
         if leaf.test == "mask":
-            blocks.append(NodeType(np.dtype(bool), self.block_cells))
+            blocks.append(NodeType(np.dtype(np.uint8), mask_bytes(self.block_cells)))
         elif leaf.test == "length":
             tables[leaf.depth].append(NodeType(_WORD, self._fanouts[leaf.depth] // self.list_entries, scattered=True))
         records = [[], *[[NodeType(_SLOT, 1), NodeType(_WORD, 1)] for _ in self.hops]]
         indices = [*map(summary_types, self._fanouts), [NodeType(_WORD, len(self.shape))]]
         counts = [1, *(1 + prod(self._fanouts[: hop + 1]) for hop in range(len(self.hops)))]
+        if (
+            leaf.test == "mask"
+        ):  # room for the nodes that tiles share; a tree with tiles is too vast to fill with blocks
+            counts[1:-1] = [2 * count for count in counts[1:-1]]
         groups = reserve([(n, a + b + c) for n, a, b, c in zip(counts, contents, records, indices, strict=True)])
         self._root = groups[0].pools[: len(contents[0])]
         self._children = [
@@ -148,7 +167,7 @@ class Skeleton:
     def _write_header(self) -> None:
         fills, members = (
             [word for pool in pools for word in (pool.address, pool.node.nbytes, pool.flat.itemsize)]
-            for pools in (self._filled, self._children[-1].contents)
+            for pools in (self._filled, self.pools)
         )
         length, lists = Header.TABLE.of(len(self.hops)), [*fills, 0, *members, 0]
         self.header: Array = Buffer((length + len(lists)) * _WORD.itemsize).bytes.view(_WORD)
@@ -162,7 +181,8 @@ class Skeleton:
         for hop, (table, children) in enumerate(zip(self._tables, self._children, strict=True)):
             words[Header.TABLE.of(hop)] = table.address
             words[Header.SUMMARY.of(hop)] = self._summaries[hop].address
-            words[Header.USED.of(hop)] = 1
+            words[Header.USED.of(hop)] = words[Header.SHARED.of(hop)] = words[Header.INACTIVE.of(hop)] = 1
+            words[Header.NODE.of(hop)] = table.node.nbytes
             words[Header.CAPACITY.of(hop)] = children.free.capacity
             words[Header.FREE.of(hop)] = children.free.address
             words[Header.STAMPS.of(hop)] = children.stamps.address
@@ -192,12 +212,17 @@ class Skeleton:
         )
 
 
-_living: "weakref.WeakSet[Skeleton]" = weakref.WeakSet()
+_living: "weakref.WeakValueDictionary[int, Skeleton]" = weakref.WeakValueDictionary()
+"""By the addresses of their headers."""
+
+
+def tree_at(header: int) -> Skeleton:
+    return _living[header]
 
 
 def _release_locks() -> None:
     """In a forked child, the threads that held locks or were listing blocks are gone."""
-    for nodes in _living:
+    for nodes in _living.values():
         nodes.lock = threading.RLock()
         nodes.header[[Header.LOCK.of(hop) for hop in range(len(nodes.hops))]] = 0
         nodes.header[[Header.LISTED, Header.WIPED]] = -1, 0

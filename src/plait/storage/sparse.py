@@ -19,7 +19,8 @@ from plait.storage.addressing import (
     whole,
 )
 from plait.storage.dtypes import Array
-from plait.storage.fieldtype import NARROW_LIMIT, Digit, FieldType, Gate, Stage
+from plait.storage.fieldtype import NARROW_LIMIT, Digit, FieldType, Gate, Header, Stage
+from plait.storage.levels import letters_of, shape_of
 from plait.storage.nodes import Nodes
 from plait.storage.options import Options, Shape
 from plait.storage.pictures import blocks_picture
@@ -118,7 +119,7 @@ class Sparse(Store):
     def read(self, box: Box) -> Array:
         with self.nodes.lock:
             cells = prod(map(len, box[: self.ndim]))
-            if cells > max(PIECE, 8 * self.nodes.blocks_used * prod(self.nodes.block_shape)):
+            if not self.nodes.tiling and cells > max(PIECE, 8 * self.nodes.blocks_used * prod(self.nodes.block_shape)):
                 return self._read_mostly_empty(box)
             return super().read(box)
 
@@ -146,9 +147,16 @@ class Sparse(Store):
     def corners(self) -> Array:
         """The lowest cell of each active block, as a row."""
         with self.nodes.lock:
+            self.nodes.expand_tiles()
             _, corners = self.nodes.blocks()
         inside: Array = corners[(corners < self.extents[: self.ndim]).all(axis=1)]
         return inside
+
+    def blocks(self) -> Array:
+        """The last level may be smaller than a block, or have been cut into several."""
+        shape, levels = self.extents[: self.ndim], self.nodes.levels
+        sides = shape_of(levels[-1:], letters_of(levels))
+        return blocks.covering(self.corners(), self.nodes.block_shape, shape, sides)
 
     def is_active_one(self, position: tuple[int, ...]) -> bool:
         with self.nodes.lock:
@@ -191,7 +199,9 @@ class Sparse(Store):
 
     def _passes(self, at: Positions, gate: Gate) -> Array:
         """Whether cells pass a gate, in a shape that broadcasts to theirs."""
-        return np.asarray(gate.test == "none" or self.nodes.find(at, gate.depth) != 0)
+        if gate.test == "none":
+            return np.array(True)
+        return np.asarray(self.nodes.find(at, gate.depth) >= self.nodes.header[Header.INACTIVE.of(gate.depth - 1)])
 
     def _open(self, at: Positions) -> Array:
         """Activate cells, and give the slots of their blocks."""

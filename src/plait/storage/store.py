@@ -11,7 +11,7 @@ from plait.layout import Layout
 from plait.storage.addressing import Box, Positions, common_shape, pieces, whole
 from plait.storage.dtypes import Array, DType
 from plait.storage.fieldtype import FieldType, Gate
-from plait.storage.geometry import Geometry
+from plait.storage.geometry import Geometry, Tiles
 from plait.storage.gpu.driver import Gpu
 from plait.storage.nodes import Nodes
 from plait.storage.options import Options, Shape
@@ -106,6 +106,14 @@ class Store(ABC):
         shape = self.extents[: self.ndim]
         return list(np.indices(shape, np.int64).reshape(self.ndim, prod(shape)))
 
+    @abstractmethod
+    def blocks(self) -> Array:
+        """The lowest cell of each active node of the last level, as a row, in row-major order."""
+
+    def is_worth_compiling(self, reach: int = 0) -> bool:
+        """Whether a kernel should list the active cells, or dilate them so far."""
+        return False
+
     def is_active_one(self, position: tuple[int, ...]) -> bool:
         return True
 
@@ -153,3 +161,12 @@ class Dense(Store):
     @property
     def nbytes(self) -> int:
         return self.geometry.nbytes
+
+    def blocks(self) -> Array:
+        """Its tiles. Strides make one block of all cells."""
+        shape, geometry = self.extents[: self.ndim], self.geometry
+        digits = geometry.form.block.digits if isinstance(geometry, Tiles) else ()
+        lowest = {digit.axis: digit.size for digit in digits if digit.divisor == 1}
+        sides = [lowest.get(axis) or max(extent, 1) for axis, extent in enumerate(shape)]
+        counts = [-(-extent // side) for extent, side in zip(shape, sides, strict=True)]
+        return np.indices(counts, np.int64).reshape(self.ndim, prod(counts)).T * np.array(sides, np.int64)

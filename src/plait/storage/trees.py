@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from plait.errors import LayoutError
 from plait.layout import Layout
 from plait.storage.dense import allocate
-from plait.storage.dtypes import as_cell_dtype
+from plait.storage.dtypes import as_cell_dtype, parse_dtype
 from plait.storage.fields import Field
 from plait.storage.fieldtype import COORDINATE_LIMIT, Boundary
 from plait.storage.gpu.driver import Gpu, as_device
@@ -21,6 +21,7 @@ from plait.storage.masked import Masked
 from plait.storage.nodes import Nodes
 from plait.storage.options import Shape, as_integer, as_options, trimmed
 from plait.storage.pictures import tree_picture
+from plait.storage.records import assembled, flattened
 from plait.storage.refinement import LevelRow, StepRow, Table, refinement_of, table_of
 from plait.storage.skeleton import Member
 from plait.storage.sparse import Sparse
@@ -35,6 +36,7 @@ class _FieldOptions(TypedDict, total=False):
     background: ArrayLike
     boundary: Boundary
     device: str
+    planar: bool
 
 
 @dataclass(frozen=True, repr=False)
@@ -116,11 +118,13 @@ class Tree:
             )
         gpu = as_device(options.get("device", "cpu"), is_sparse=not is_dense(self._levels))
         shape = trimmed(options.get("shape"), self.shape)
-        given = options.get("origin"), options.get("boundary", "error"), options.get("background")
-        cells = [as_cell_dtype(dtype) for dtype in dtypes]
-        checked = [as_options(shape, dtype, cell, *given) for dtype, cell in cells]
+        given, parsed = (options.get("origin"), options.get("boundary", "error")), list(map(parse_dtype, dtypes))
+        parts = [part for dtype in parsed for part in flattened(dtype, options.get("background"))]
+        cells = [as_cell_dtype(dtype) for dtype, _ in parts]
+        checked = [as_options(shape, *cell, *given, part[1]) for cell, part in zip(cells, parts, strict=True)]
         members = [Member(*cell, each.background) for cell, each in zip(cells, checked, strict=True)]
-        fields = tuple(map(Field, self._stores(members, shape, gpu), checked))
+        leaves = map(Field, self._stores(members, shape, gpu, options.get("planar", False)), checked)
+        fields = tuple(assembled(dtype, leaves) for dtype in parsed)
         return fields if len(fields) > 1 else fields[0]
 
     def __repr__(self) -> str:
@@ -129,9 +133,10 @@ class Tree:
     def _repr_svg_(self) -> str:
         return tree_picture(self._levels)
 
-    def _stores(self, members: Sequence[Member], shape: Shape, gpu: Gpu | None) -> list[Store]:
+    def _stores(self, members: Sequence[Member], shape: Shape, gpu: Gpu | None, planar: bool) -> list[Store]:
+        """A sparse field's blocks are always planar."""
         if is_dense(self._levels):
-            return [allocate(self.layout, shape, *member, gpu) for member in members]
+            return [allocate(self.layout, shape, *member, gpu, planar) for member in members]
         nodes = Nodes(self._levels, members)
         return [sparse_store(nodes, n, shape) for n in range(len(members))]
 

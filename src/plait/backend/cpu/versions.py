@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from plait._clock import COMPILING
 from plait.backend.cpu import jit
 from plait.backend.cpu.calls import ENTRY, FIRST_SITE, SLOTS, Compiled, Message
 from plait.backend.cpu.pool import ready_pool
@@ -52,7 +53,7 @@ class _Stub:
         self._code: Code | None = None
 
     def __call__(self) -> int:
-        with lock, room_to_compile():
+        with lock, room_to_compile(), COMPILING.running():
             if self._code is None:
                 self._code = Code(self._compiler(self._version), self._messages, self._compiler)
                 self._version = None

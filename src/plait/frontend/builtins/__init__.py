@@ -17,6 +17,7 @@ from plait.frontend.builtins import (
     layouts,
     members,
     python,
+    simulation,
     whole,
 )
 from plait.frontend.builtins.members import member
@@ -31,6 +32,7 @@ _TABLE: dict[Any, Translate] = {
     **elementwise.TABLE,
     **members.TABLE,
     **python.TABLE,
+    **simulation.TABLE,
     **whole.TABLE,
     _language.grid: ranges.make_grid,
     _language.prange: ranges.make_prange,
@@ -44,9 +46,10 @@ EXTREMES = (
 )
 """The functions by which a parallel loop can reduce."""
 
+_RANDOM = "Use pt.Generator(seed, *counters) or pt.random(seed, *counters), which give the same bits on any threads."
 _ADVICE = {
-    "numpy.random": "Use pt.random(seed, *counters), which gives the same bits on any number of threads.",
-    "random": "Use pt.random(seed, *counters), which gives the same bits on any number of threads.",
+    "numpy.random": _RANDOM,
+    "random": _RANDOM,
     "builtins": "Do that outside the kernel, or write it with loops and arithmetic.",
     "plait": "Call it outside the kernel, or write the loop: a parallel loop can reduce with +=, min and max.",
     "": "Call it outside the kernel and pass the result in, or write it with loops and the supported functions.",

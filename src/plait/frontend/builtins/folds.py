@@ -1,10 +1,10 @@
-"""`sum`, `min` and their like over an array of run-time length, as plain Python that is inlined."""
+"""`sum`, `min` and their like over a generator or an array of run-time length, as plain Python that is inlined."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 
-def total(items: Iterable[Any], start: Any) -> Any:
+def total(items: Iterable[Any], start: Any = 0) -> Any:
     result = +start
     for item in items:
         result += item
@@ -29,3 +29,19 @@ def contains(items: Iterable[Any], truth: bool) -> bool:
         if (not item) != truth:
             return True
     return False
+
+
+def listed(items: Iterable[Any]) -> list[Any]:
+    result = []
+    for item in items:
+        result.append(item)
+    return result
+
+
+def numbered(items: Iterable[Any], start: int = 0) -> Iterator[tuple[int, Any]]:
+    for item in items:
+        yield start, item
+        start += 1
+
+
+OF_GENERATORS: dict[Any, Callable[..., Any]] = {list: listed, enumerate: numbered, sum: total}

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from plait import ops, vector
-from plait.frontend import arithmetic, homes, merging, strides
+from plait.frontend import arithmetic, homes, limits, merging, strides
 from plait.frontend.conversion import (
     as_num,
     as_operand,
@@ -20,10 +20,12 @@ from plait.frontend.conversion import (
     converted,
     derived,
     describe,
+    every,
     stacked,
     to_element,
 )
-from plait.frontend.diagnostics import Refusal, traced
+from plait.frontend.diagnostics import NotAVector, Refusal, traced
+from plait.frontend.emitter import emitter
 from plait.frontend.fieldref import FieldRef
 from plait.frontend.promotion import Element, Origin, accumulating, floating, promote
 from plait.frontend.values import Num, Range
@@ -139,13 +141,43 @@ def _distance(p: Any, q: Any, /) -> Num:
     return replace(length, origin=Origin.PYTHON)  # type: ignore[no-any-return]
 
 
+def _raising(function: Callable[..., Any], message: str, smallest: int) -> Callable[..., Any]:
+    """As NumPy does for finite matrices, from some size on. A large one goes to memory, as its code would be long."""
+
+    @functools.wraps(function)
+    def translate(*arguments: Any) -> Any:
+        operands = [as_operand(each) for each in arguments]
+        size = operands[0].shape[-1] if operands[0].shape else 0
+        if size > limits.SOLVED_ROWS and len(operands[0].shape) == 2 and emitter().has_heap:
+            raise NotAVector("this matrix is solved in memory")
+        result = bridged(function)(*arguments)
+        if message and size >= smallest:
+            is_fine = _is_finite(result.data)
+            is_fine = ops.and_(is_fine, every(result.data[..., -1, -1] > 0)) if function is linalg.cholesky else is_fine
+            for operand in operands:
+                is_fine = ops.or_(is_fine, ops.not_(_is_finite(operand.data)))
+            emitter().check_value(is_fine, functools.partial(np.linalg.LinAlgError, message))
+        return result
+
+    return translate
+
+
+def _is_finite(values: Any) -> Any:
+    return every(ops.lt(ops.absolute(values), values.dtype.type(np.inf))) if ops.kind(values.dtype) == "f" else np.True_
+
+
 TABLE: dict[Any, Callable[..., Any]] = {
     **{function: bridged(function) for function in (getattr(vector, name) for name in vector.__all__)},
     **{getattr(np, name): bridged(getattr(linalg, name)) for name in ("dot", "outer", "cross", "trace")},
     **{
         getattr(np.linalg, name): bridged(getattr(linalg, name))
-        for name in ("norm", "det", "inv", "solve", "svd", "eigh", "matmul", "outer", "cross")
+        for name in ("norm", "svd", "eigh", "matmul", "outer", "cross")
     },
+    np.linalg.det: _raising(linalg.det, "", 0),
+    np.linalg.inv: _raising(linalg.inv, "Singular matrix", 4),
+    np.linalg.solve: _raising(linalg.solve, "Singular matrix", 4),
+    np.linalg.cholesky: _raising(linalg.cholesky, "Matrix is not positive definite", 1),
+    **{function: bridged(function) for function in (linalg.polar, linalg.signed_svd)},
     np.linalg.eigvalsh: lambda a, UPLO="L": bridged(linalg.eigh)(a, UPLO)[0],
     np.linalg.svdvals: lambda x: bridged(linalg.svd)(x)[1],
     np.inner: _inner,

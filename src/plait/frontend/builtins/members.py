@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from plait import _habits as habits
 from plait import vector
 from plait.algorithms import sorting
 from plait.frontend import arithmetic, arrays, growing, homes, integers, lanes, places, shapes, strides
@@ -141,6 +142,8 @@ def member(owner: Num | Complex | Stored, name: str) -> Any:
     if isinstance(owner, FieldRef) and name in _FIELD_PROPERTIES:
         return _FIELD_PROPERTIES[name](owner)
     methods = _METHODS | topology.METHODS if isinstance(owner, FieldRef) else _METHODS
+    if isinstance(owner, FieldRef) and not (owner.is_array or owner.is_complex):
+        methods |= topology.OF_FIELDS
     if isinstance(owner, Num) and owner.coord:
         members: tuple[str, ...] = owner.coord._fields  # type: ignore[attr-defined]
         if name in members:
@@ -152,8 +155,8 @@ def member(owner: Num | Complex | Stored, name: str) -> Any:
         return Method(Builtin(name, methods[name]), (owner,))
     if isinstance(owner, FieldRef) and hasattr(Field, name):
         hint = "Use it outside the kernel, or loop over the field."
-    elif name in ("x", "y", "z", "w"):
-        hint = "Index it, as in v[0]."
+    elif name in habits.ATTRIBUTES:
+        hint = habits.ATTRIBUTES[name]
     else:
         hint = "Write NumPy, such as v.sum(), v.T, v.astype(...) or v / np.linalg.norm(v)."
     raise Refusal(f"{describe(owner)} has no attribute `{name}` in a kernel", hint)

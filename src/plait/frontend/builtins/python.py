@@ -37,9 +37,11 @@ from plait.frontend.values import (
     Complex,
     Growing,
     Host,
+    Instance,
     Num,
     OneShot,
     Range,
+    Records,
     constant_of,
     is_huge,
     literal,
@@ -258,6 +260,10 @@ def _isinstance(value: Any, classes: Any, /) -> Num:
             kinds = [complex if value.real.element.is_python else value.dtype.type]
         case Growing():
             kinds = [list]
+        case Instance():
+            kinds = [value.cls]
+        case Records():
+            raise Refusal("cannot ask for the class of records")
         case View():
             kinds = [np.ndarray]
         case FieldRef():

@@ -1,18 +1,23 @@
 """The methods of a field that ask and change which of its cells are active."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial, reduce
 from typing import Any
 
+import numpy as np
+
 from plait import ops
+from plait.algorithms import fields
 from plait.frontend.conversion import as_scalar_index, constant_int, stored
 from plait.frontend.diagnostics import Refusal, counted
 from plait.frontend.emitter import emitter
 from plait.frontend.fieldref import FieldRef
+from plait.frontend.guards import Path
 from plait.frontend.places import place, spliced
 from plait.frontend.promotion import INDEX, WEAK_BOOL
-from plait.frontend.values import Num
+from plait.frontend.values import Host, Num
 from plait.ir import Type, Value
 
 
@@ -98,6 +103,39 @@ def _append(self: FieldRef, prefix: Any, value: Any) -> Num:
     ops.store(self, place(self, tuple(index)).elements()[0], True, cell)
     return index[axis]
 
+
+def _in_serial_code(field: FieldRef, method: str) -> None:
+    if emitter().parallel_loops:
+        raise Refusal(f"cannot call {field.name}.{method}() in a parallel loop", "Call it before or after the loop.")
+
+
+def _fill(self: FieldRef, value: Any, *, apply: Callable[..., Any]) -> None:
+    cell = Num(stored(value, self.dtype, self.cell, self.name))
+    apply(Host(fields.fill, Path.fixed(fields.fill)), self, cell)
+
+
+def _clear(self: FieldRef, *, apply: Callable[..., Any]) -> None:
+    _in_serial_code(self, "clear")
+    type = self.buffer.type
+    if type.sparse:
+        _emit("clear", self, [])
+    else:
+        background = np.frombuffer(type.background or bytes(math.prod(type.cell) * type.dtype.itemsize), type.dtype)
+        _fill(self, Num(background.reshape(type.cell)[()]), apply=apply)
+
+
+def _dilate(self: FieldRef, cells: Any = 1) -> None:
+    _in_serial_code(self, "dilate")
+    count = as_scalar_index(cells, "the number of cells")
+    emitter().check(
+        ops.le(0, count.data), lambda n: ValueError(f"cannot dilate by {n} cells; give 0 or more"), count.data
+    )
+    if self.buffer.type.sparse:
+        _emit("dilate", self, [count])
+
+
+OF_FIELDS: dict[str, Callable[..., Any]] = {"fill": _fill, "clear": _clear, "dilate": _dilate}
+"""Those that an array lacks, or has with another meaning."""
 
 METHODS: dict[str, Callable[..., Any]] = {
     "is_active": _is_active,

@@ -13,7 +13,7 @@ import numpy as np
 
 from plait.ir.mlir.elements import apply
 from plait.ir.mlir.writer import Ssa, Writer, listed, quoted, type_text
-from plait.ir.operations import Access, Atomic, Load, Scatter, Store, Topology
+from plait.ir.operations import Access, Atomic, Load, Scatter, Store, Topology, Upkeep
 from plait.ops import BOOL, INT64, kind
 from plait.storage.fieldtype import Digit, FieldType
 
@@ -68,7 +68,9 @@ class Memref:
 
     def _external(self, op: Topology) -> str:
         level = op.level
-        return f"@{self.name}.{op.name}.{'leaf' if level is None else f'level{level}'}"
+        return f"@{self.name}.{op.name}" + f".{'leaf' if level is None else f'level{level}'}" * (
+            not isinstance(op, Upkeep)
+        )
 
     def origin_name(self, axis: int) -> str:
         return f"%{self.name}.origin{axis}"

@@ -14,6 +14,7 @@ from plait.ops import BOOL, INT32, INT64, DType
 from plait.passes.core.folder import Folder
 from plait.storage import FieldType
 from plait.storage.fieldtype import Digit, Header, Stage
+from plait.storage.masks import mask_bytes
 
 
 def has_state(field: Buffer | None) -> bool:
@@ -34,7 +35,8 @@ def state_of(b: Folder, field: Buffer, *, writing: bool) -> Buffer:
     type, gate = field.type, field.type.gate()
     if gate.test == "mask":
         digits = tuple(digit for digit in type.block.digits if digit.axis < type.ndim)
-        return _part(b, field, Header.STATE, BOOL, gate.depth, Stage(digits, type.block_cells), writing)
+        block = Stage(digits, 8 * mask_bytes(type.block_cells))
+        return _part(b, field, Header.STATE, BOOL, gate.depth, block, writing)
     hop, entries = type.hops[gate.depth], type.list_entries
     digits = tuple(replace(d, stride=(d.stride or 0) // entries) for d in hop.digits if d.axis != gate.axis)
     return _part(b, field, Header.STATE, INT64, gate.depth, Stage(digits, (hop.size or 1) // entries), writing)
@@ -62,9 +64,15 @@ def _part(b: Folder, field: Buffer, word: int, dtype: DType, depth: int, block: 
         unit=dtype.itemsize,
         hops=hops,
         boundary="error" if writing and own.boundary != "wrap" else own.boundary,
-        narrow=own.narrow,
+        narrow=own.narrow and (dtype != BOOL or block.size == own.block_cells),
+        is_bits=dtype == BOOL,
     )
     return b.derive("part", [field], type, word=int(word))
+
+
+def node_bytes(part: Buffer) -> int:
+    size = part.type.block.size or 1
+    return size // 8 if part.type.is_bits else size * part.type.unit
 
 
 def any_marked(b: Folder, masks: Buffer, index: Sequence[Value]) -> Value:

@@ -23,6 +23,7 @@ from plait.passes.core.options import Machine, Report
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.memory.addressing import bounds_of
 from plait.passes.memory.arms import Arm, arms_of
+from plait.passes.memory.bits import ANY, BitTransfer
 from plait.passes.memory.neighbours import Neighbours
 from plait.passes.memory.transfer import Transfer
 from plait.passes.memory.updates import update
@@ -92,6 +93,8 @@ class Lowering(Rewriter):
             return self.access(op.on(operands))
         if isinstance(op, Bundle):
             return self.bundle(op.on(operands))
+        if op.name == "any":
+            return [self.b.remember((ANY, operands[0]), lambda: self.copy(op, operands)[0])]
         if isinstance(op, Launch):
             self.growing = op.growing
             self.copy(op, operands)
@@ -205,6 +208,8 @@ class Lowering(Rewriter):
     def move(self, op: Access, positions: list[Value], mask: Value, *, safe: bool) -> list[Value]:
         field, active = op.buffer, op.active
         fixed = self.growing is not None and field.tree not in self.growing
+        if field.type.is_bits:
+            return BitTransfer(self.b, field, positions, mask, self.machine.register_bits, fixed=fixed).move(op, safe)
         transfer = Transfer(self.b, field, positions, mask, self.machine.register_bits, fixed=fixed)
         if isinstance(op, Hint):
             if transfer.covers and field.type.is_strided:

@@ -183,7 +183,7 @@ def _bundles(ops: Sequence[Op]) -> Iterator[list[_Member]]:
     for op in ops:
         for within in [] if op.is_pure else [within for within in pending if _separates(op, within)]:
             yield from filter(_is_worthwhile, pending.pop(within).values())
-        if isinstance(op, (Load, Scatter)) and op.mask.shape and op.index:
+        if isinstance(op, (Load, Scatter)) and op.mask.shape and op.index and not op.buffer.type.is_bits:
             field = op.buffer
             commons, shift = zip(*(_split(op, axis) for axis in range(field.type.rank)), strict=True)
             kind = op.name, field, op.mask, op.clip, op.attrs.get("reducer"), op.attrs.get("strict"), op.active

@@ -1,4 +1,4 @@
-"""The routine that gives nodes to empty entries of a tree's tables. Any number of threads may run it at once."""
+"""The routine that gives entries of a tree's tables nodes of their own. Any number of threads may run it at once."""
 
 from collections.abc import Sequence
 from functools import cache, partial
@@ -7,12 +7,13 @@ import numpy as np
 
 from plait import ops
 from plait.ir import Function, Type, Value
-from plait.ops import INT32, INT64, UINT64, Vector
+from plait.ops import INT32, INT64, Vector
 from plait.passes.core.buffers import fetch, put
 from plait.passes.core.folder import Folder
 from plait.passes.routines.building import build
 from plait.passes.routines.header import BYTE, HeaderView
-from plait.storage.fieldtype import CACHE_LINE, STRETCH, Header
+from plait.storage.fieldtype import STRETCH, Header
+from plait.storage.masks import mask_bytes
 from plait.storage.system import HUGE_PAGE
 
 _LARGE_POOL = 8 * HUGE_PAGE
@@ -44,11 +45,12 @@ class _Activator(HeaderView):
 
         def lane(number: Value, _: Value) -> list[Vector]:
             index = fetch(b, entries, number, Type(INT64))
-            is_missing = (index >= 0) & ops.eq(self.child(self.hop, ops.maximum(index, 0), fixed=False), 0)
-            (succeeded,) = b.when(is_missing, partial(self.link, index, has_blocks), lambda: [True])
+            old = self.child(self.hop, ops.maximum(index, 0), fixed=False)
+            link = partial(self.link, index, old, has_blocks, mask_bytes(masked_cells))
+            (succeeded,) = b.when((index >= 0) & self.is_shared(self.hop, old), link, lambda: [True])
             return [succeeded & (number + 1 < count), number + 1, succeeded]
 
-        if masked_cells and masked_cells % CACHE_LINE == 0:  # `Nodes.clear` leaves no other blocks stale
+        if masked_cells and masked_cells % 64 == 0:  # `Nodes.clear` leaves no other blocks stale
             _Wiper(b, self.header, masked_cells).run()
         b.emit("lock", [self.header + Header.LOCK.of(self.hop) * INT64.itemsize])
         before = self.own(Header.USED)
@@ -58,17 +60,26 @@ class _Activator(HeaderView):
         b.when(has_blocks, lambda: self.each_member(partial(self.touch_ahead, before, after, backed)))
         return [ops.cast(succeeded, to=INT64)]
 
-    def link(self, index: Value, has_blocks: Value) -> list[Value]:
-        """Give an empty entry a node, and say whether there was one. Other threads read the table without the lock."""
+    def link(self, index: Value, old: Value, has_blocks: Value, mask_size: int) -> list[Value]:
+        """Give an entry a copy of its shared node, if there is room. Other threads read the table without the lock."""
         b, slot = self.b, self.take_slot()
 
-        def copy_background(data: Value, size: Value, _: Value) -> None:
-            self.fill(data + slot * size, size, lambda offset, shape: fetch(b, data, offset, Type(BYTE, shape)))
+        def copy_block() -> None:
+            pools = ops.select(old > 0, b.value(int(Header.MEMBERS)), int(Header.FILLS))
+            self.each_member(lambda data, size, _: self.copy_node(data, size, old, slot), pools)
+            b.when(
+                mask_size > 0 and old > 0,
+                lambda: self.copy_node(self.word(Header.STATE, fixed=True), mask_size, old, slot),
+            )
+
+        def copy_table() -> None:
+            size = self.word(Header.NODE.of(self.hop + 1), fixed=False)
+            self.copy_node(self.word(Header.TABLE.of(self.hop + 1), fixed=False), size, old, slot)
 
         def publish() -> None:
             summary = self.own(Header.SUMMARY)
             b.when(ops.ne(summary, 0), lambda: put(b, summary, index // STRETCH, BYTE.type(1)))
-            b.when(has_blocks, lambda: self.each_member(copy_background, Header.FILLS))
+            b.when(has_blocks, copy_block, lambda: b.when(mask_size > 0 and old > 0, copy_table))
             # All threads read this cache line, so it is written only when it changes.
             b.when(self.word(Header.LISTED, fixed=False) >= 0, lambda: self.set_word(Header.LISTED, -1))
             put(b, self.table(self.hop), index, ops.cast(slot, to=INT32), ordered=True)
@@ -148,22 +159,22 @@ class _Wiper(HeaderView):
     def wipe_block(self, slot: Value) -> None:
         def stretch(number: Value) -> None:
             first = number * (8 * _EIGHTS)
-            masks = self.word(Header.STATE, fixed=True) + slot * self.cells + first
+            masks = self.word(Header.STATE, fixed=True) + slot * (self.cells // 8) + number * _EIGHTS
             marked = self.marked_eights(masks, ops.minimum(self.cells - first, 8 * _EIGHTS))
             self.each_member(partial(self.wipe_eights, slot, first, marked))
 
         self.b.count(0, -(-self.cells // (8 * _EIGHTS)), (), stretch)
 
     def marked_eights(self, masks: Value, cells: Value) -> Value:
-        """A bit for each eight cells, which says whether one of them is marked."""
+        """A bit for each eight cells, which says whether one of them was marked. Their marks are wiped."""
         b, lanes = self.b, np.arange(8)
 
-        def line(number: Value, marked: Value, bits: Value) -> list[Vector]:
-            b.emit("prefetch", [masks, number + 32], unit=CACHE_LINE)
-            eights = fetch(b, masks, number * 8, Type(UINT64, (8,)))
-            return [marked | ops.select(ops.ne(eights, np.uint64(0)), bits, 0), bits << 8]
+        def word(number: Value, marked: Value, bits: Value) -> list[Vector]:
+            eights = fetch(b, masks, number * 8, Type(BYTE, (8,)))
+            put(b, masks, number, 0)
+            return [marked | ops.select(ops.ne(eights, np.uint8(0)), bits, 0), bits << 8]
 
-        marked, _ = b.count(0, cells // CACHE_LINE, [np.zeros(8, INT64), 1 << lanes], line)
+        marked, _ = b.count(0, cells // 64, [np.zeros(8, INT64), 1 << lanes], word)
         for distance in (4, 2, 1):
             marked |= ops.shuffle([marked], lanes ^ distance)
         first: Value = marked[0]

@@ -34,7 +34,11 @@ class HeaderView:
         slot: Value = ops.cast(fetch(self.b, self.table(hop), index, Type(INT32), fixed=fixed, forward=True), to=INT64)
         return slot
 
-    def each_member(self, action: Callable[[Value, Value, Value], object], listed: Header = Header.MEMBERS) -> None:
+    def is_shared(self, hop: Vector, slot: Value) -> Value:
+        """Whether an entry of a hop's tables has no node of its own."""
+        return self.b.value(slot < self.b.assume(self.word(Header.SHARED.of(hop), fixed=True), 1, 2**31 - 1))
+
+    def each_member(self, action: Callable[[Value, Value, Value], object], listed: Vector = Header.MEMBERS) -> None:
         """Run `action(data, bytes a block, item size)` for each pool in a list: `MEMBERS` or `FILLS`."""
         b, first = self.b, self.word(listed, fixed=True)
 
@@ -47,6 +51,10 @@ class HeaderView:
             return [exists(following), following]
 
         b.repeat(exists(first), [first], member)
+
+    def copy_node(self, pool: Value, size: Vector, source: Value, target: Value) -> None:
+        b, start = self.b, pool + source * size
+        self.fill(pool + target * size, b.value(size), lambda offset, shape: fetch(b, start, offset, Type(BYTE, shape)))
 
     def fill(self, address: Value, size: Value, source: Callable[[Value, Shape], Vector]) -> None:
         """Write so many bytes. `source(offset, shape)` gives a register of them, or one."""

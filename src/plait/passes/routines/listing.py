@@ -49,7 +49,7 @@ class _Lister(HeaderView):
             below = list(numbers)
             for digit in stage.digits:
                 below[digit.axis] += stage.value_of(digit, entry) * (digit.divisor // self.block[digit.axis])
-            is_listed = (slot > 0) & (slot < self.used) if hop == len(self.hops) - 1 else slot > 0
+            is_listed = ~self.is_shared(hop, slot) & (hop < len(self.hops) - 1 or slot < self.used)
             return self.b.when(is_listed, lambda: self.visit(hop + 1, slot, below, count), lambda: [count])
 
         return self.scan(hop, node, count, child)

@@ -12,7 +12,7 @@ import numpy as np
 
 from plait import ops
 from plait.ir import Function, Type, Value
-from plait.ops import BOOL, INT32, INT64, DType, Vector
+from plait.ops import BOOL, INT32, INT64, UINT32, UINT64, DType, Vector
 from plait.passes.core.buffers import fetch, put
 from plait.passes.core.folder import Folder
 from plait.passes.core.options import ANY_MACHINE
@@ -20,6 +20,7 @@ from plait.passes.routines.building import build
 from plait.passes.routines.header import BYTE, REGISTER, HeaderView
 from plait.storage import FieldType, Gate, Header
 from plait.storage.addressing import DigitSum
+from plait.storage.masks import mask_bytes
 
 _LANES = 16
 
@@ -33,7 +34,7 @@ def releaser(type: FieldType, gate: Gate) -> Function:
 
 @lru_cache(maxsize=64)
 def doomed_releasers(type: FieldType) -> tuple[Function, Function]:
-    """Two of `routine(doomed, header, *position)`, for a block's cells that have a byte set in a copy of the masks.
+    """Two of `routine(doomed, header, *position)`, for a block's cells that have a bit set in a copy of the masks.
 
     The first resets those cells, on any thread, and leaves in the block's first byte whether that has emptied it.
     The second then releases such a block.
@@ -42,7 +43,7 @@ def doomed_releasers(type: FieldType) -> tuple[Function, Function]:
     def routine(name: str, step: Callable[[_Path, Value], None]) -> Function:
         def body(b: Folder, doomed: Value, *words: Value) -> None:
             path = _Path(b, type, type.gate(), *words)
-            step(path, doomed + path.slots[-1] * type.block_cells)
+            step(path, doomed + path.slots[-1] * mask_bytes(type.block_cells))
 
         return build(name, 2 + type.ndim, body, ANY_MACHINE)
 
@@ -79,20 +80,32 @@ class _Path(HeaderView):
             self.drop(self.last, self.index(self.last))
             self.prune(self.last)
 
-        self.b.when(ops.ne(self.slots[-1], 0), run)
+        self.b.when(~self.is_shared(self.last, self.slots[-1]), run)
+
+    @property
+    def masks(self) -> Value:
+        return self.b.value(self.state + self.slots[-1] * mask_bytes(self.type.block_cells))
+
+    def is_unmarked(self, masks: Value) -> Value:
+        return self.is_empty(masks, UINT64, mask_bytes(self.type.block_cells) // 8, self.b.value(0))
+
+    def is_spent(self) -> Value:
+        """Whether the block holds nothing but the background."""
+        return self.b.value(self.is_unmarked(self.masks) & ops.eq(self.word(Header.TILING, fixed=False), 0))
 
     def release_cell(self) -> None:
-        b, cells = self.b, self.type.block_cells
-        masks = self.state + self.slots[-1] * cells
+        b, bit = self.b, ops.cast(1 << self.offset % 8, to=BYTE)
+        marks = fetch(b, self.masks, self.offset // 8, Type(BYTE))
 
         def element(block: Value, background: Value, dtype: DType) -> None:
             put(b, block, self.offset, fetch(b, background, self.offset, Type(dtype)))
 
         def run() -> None:
             self.each_run(element)
-            b.when(self.is_empty(masks, BYTE, cells, self.offset), self.release_reset_block)
+            put(b, self.masks, self.offset // 8, marks ^ bit)
+            b.when(self.is_spent(), self.release_reset_block)
 
-        b.when(fetch(b, masks, self.offset, Type(BOOL)), run)
+        b.when(ops.ne(marks & bit, np.uint8(0)), run)
 
     def reset_doomed(self, doomed: Value) -> None:
         b, cells = self.b, self.type.block_cells
@@ -100,25 +113,30 @@ class _Path(HeaderView):
 
         def blend(block: Value, background: Value, dtype: DType) -> None:
             type, fill = Type(dtype, (width,) * (width > 1)), fetch(b, background, 0, Type(dtype))
+            bits = (1 << np.arange(width, dtype=UINT32)).reshape(type.shape)
 
             def some(number: Value) -> None:
-                is_doomed = fetch(b, doomed, number * width, Type(BOOL, type.shape))
+                marks = fetch(b, doomed, number * width // 32, Type(UINT32)) >> ops.cast(number * width % 32, to=UINT32)
                 (old,) = b.emit("fence", [fetch(b, block, number * width, type)], [type])  # or it is a masked store
-                put(b, block, number * width, ops.select(is_doomed, fill, old))
+                put(b, block, number * width, ops.select(ops.ne(marks & bits, np.uint32(0)), fill, old))
 
             b.count(0, cells // width, (), some)
 
+        def unmark(word: Value) -> None:
+            put(b, self.masks, word, fetch(b, self.masks, word, Type(UINT64)) & ~fetch(b, doomed, word, Type(UINT64)))
+
         def reset() -> None:
             self.each_run(blend)
-            put(b, doomed, 0, self.is_empty(self.state + self.slots[-1] * cells, BYTE, cells, b.value(0)))
+            b.count(0, mask_bytes(cells) // 8, (), unmark)
+            put(b, doomed, 0, self.is_spent())
 
-        b.when(self.is_empty(doomed, BYTE, cells, b.value(0)), tuple, reset)
+        b.when(self.is_unmarked(doomed), tuple, reset)
 
     def release_if_emptied(self, doomed: Value) -> None:
         self.b.when(fetch(self.b, doomed, 0, Type(BOOL)), self.release_reset_block)
 
     def each_run(self, action: Callable[[Value, Value, DType], None]) -> None:
-        """Run `action(address, that of the background, dtype)` for each element of each member's cell, and the mask."""
+        """Run `action(address, that of the background, dtype)` for each element of each member's cell."""
         b, cells = self.b, self.type.block_cells
 
         def member(data: Value, size: Value, itemsize: Value) -> None:
@@ -168,7 +186,13 @@ class _Path(HeaderView):
 
     def drop_all(self, hop: int, first: Value, count: int) -> None:
         def child(index: Value) -> None:
-            self.b.when(ops.ne(self.child(hop, index, fixed=False), 0), partial(self.drop, hop, index))
+            slot, forget = (
+                self.child(hop, index, fixed=False),
+                partial(put, self.b, self.table(hop), index, np.int32(0)),
+            )
+            self.b.when(
+                self.is_shared(hop, slot), lambda: self.b.when(slot > 0, forget), partial(self.drop, hop, index)
+            )
 
         self.b.count(first, first + count, (), child)
 
@@ -179,6 +203,8 @@ class _Path(HeaderView):
         put(b, self.table(hop), index, np.int32(0))
         if hop == len(self.hops) - 1 and not is_reset:
             self.each_member(lambda data, size, _: self.zero(data + slot * size, size))
+            size = mask_bytes(type.block_cells) * (type.gate().test == "mask")
+            self.zero(self.state + slot * size, b.value(size))
         elif type.gate().test == "length" and hop == type.gate().depth - 1:
             size = self.size(hop + 1) // type.list_entries * INT64.itemsize
             self.zero(self.state + slot * size, b.value(size))

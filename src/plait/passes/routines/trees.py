@@ -36,7 +36,7 @@ class Tree(HeaderView):
         for hop, entry in enumerate(entries):
             index = self._index(hop, slot, entry)
             slot = self.child(hop, index, fixed=False)
-            missing = ops.eq(slot, 0) & mask if index.shape else ops.eq(slot, 0)
+            missing = self.is_shared(hop, slot) & (mask if index.shape else True)
             found = partial(lambda value: [value], slot)
             (slot,) = self.b.when(self.b.any(missing), partial(self._grow, hop, index, missing), found, likely=False)
         return slot
@@ -62,7 +62,7 @@ class Tree(HeaderView):
         call(self.b, releaser(self.field.type, gate), self.header, *position)
 
     def release_doomed(self, doomed: Value) -> None:
-        """The same for the cells of a masked field that have a byte set at `doomed`, which lies like the masks."""
+        """The same for the cells of a masked field that have a bit set at `doomed`, which lies like the masks."""
         b, type = self.b, self.field.type
         reset, release = doomed_releasers(type)
 
@@ -93,11 +93,12 @@ class Tree(HeaderView):
         size = used * (self.field.type.ndim * INT64.itemsize)
         return with_scratch(self.b, size, lambda address: body(address, self.write_list(address, used)))
 
-    def block_number(self, blocks: Value, block: Vector, axis: int) -> Value:
-        """Which block along an axis an entry of a list is."""
+    def block_number(self, blocks: Value, block: Vector, axis: int, *, is_inside: bool = True) -> Value:
+        """Which block along an axis an entry of a list is. A trimmed view's tree may have blocks beyond it."""
         type = self.field.type
         number = fetch(self.b, blocks, block * type.ndim + axis, Type(INT64))
-        return self.b.assume(number, 0, max((type.extents[axis] or 1) - 1, 0) // type.block_shape[axis])
+        last = max((type.extents[axis] or 1) - 1, 0) // type.block_shape[axis]
+        return self.b.assume(number, 0, last) if is_inside else number
 
     def used(self) -> Value:
         return self.word(Header.USED.of(len(self.hops) - 1), fixed=False)

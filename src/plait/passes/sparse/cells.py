@@ -4,17 +4,15 @@ from collections.abc import Sequence
 from functools import partial, reduce
 from typing import Any
 
-import numpy as np
-
 from plait import ops
 from plait.ir import Buffer, Type, Value
-from plait.ops import INT64, Vector
+from plait.ops import INT32, INT64, Vector
 from plait.passes.core.folder import Folder
 from plait.passes.core.parts import slots_of, stamps_of, state_of
 from plait.passes.memory.addressing import bounds_of
 from plait.passes.routines.trees import Tree
 from plait.passes.sparse.deferral import Log
-from plait.storage import Gate, list_is_full
+from plait.storage import Gate, Header, list_is_full
 
 
 class Cell:
@@ -30,7 +28,8 @@ class Cell:
         if gate.test == "mask":
             result = self._load(state_of(self.b, self.field, writing=writing))
         elif gate.test == "slot":
-            result = ops.ne(self._load(slots_of(self.b, self.field, gate.depth, writing=writing)), np.int32(0))
+            first = Tree(self.b, self.field).word(Header.INACTIVE.of(gate.depth - 1), fixed=True)
+            result = self._load(slots_of(self.b, self.field, gate.depth, writing=writing)) >= ops.cast(first, to=INT32)
         elif gate.test == "length":
             result = self.position(gate.axis) < self._load(state_of(self.b, self.field, writing=writing))
             result &= self._exists()

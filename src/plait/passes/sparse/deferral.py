@@ -12,6 +12,7 @@ from plait.ir import Buffer, Type, Value
 from plait.ops import INT64, Vector
 from plait.passes.core.buffers import address_of, allocate, fetch, put, replica, store, view
 from plait.passes.core.folder import Folder
+from plait.passes.core.parts import node_bytes
 from plait.passes.routines.trees import Tree
 from plait.storage import Gate
 from plait.storage.fieldtype import CACHE_LINE, Header
@@ -30,7 +31,7 @@ def with_snapshot(
     If the tree `is_shared`, other threads may be adding nodes; there is room for those, which hold anything.
     """
     tree, hop = Tree(b, state.owner), len(state.type.hops) - 1
-    size = (state.type.block.size or 1) * state.type.unit
+    size = node_bytes(state)
     used = tree.word(Header.USED.of(hop), fixed=False) if hop >= 0 else b.value(1)
     room = tree.word(Header.CAPACITY.of(hop), fixed=True) if hop >= 0 and is_shared else used
     width = gcd(size, 64)
@@ -49,7 +50,7 @@ def with_doomed(b: Folder, state: Buffer, body: Callable[[Buffer], Sequence[Vect
 
     The marks lie like some masks, whose tree must not grow. The cost follows the tree's size, not that of the change.
     """
-    lines = (Tree(b, state.owner).used() * (state.type.block.size or 1) + (CACHE_LINE - 1)) // CACHE_LINE
+    lines = (Tree(b, state.owner).used() * node_bytes(state) + (CACHE_LINE - 1)) // CACHE_LINE
 
     def run(memory: Buffer) -> Sequence[Vector]:
         address = address_of(b, memory)

@@ -16,7 +16,7 @@ import numpy as np
 from plait import ops
 from plait.analysis.cost import saturated_product
 from plait.ir import Buffer, Function, Op, Region, Value, types_of
-from plait.ir.operations import Access, Activate, Append, Atomic, Deactivate, Parallel, Scatter, Store, Topology
+from plait.ir.operations import Access, Activate, Append, Atomic, Deactivate, Parallel, Scatter, Store, Topology, Upkeep
 from plait.ops import Vector
 from plait.passes.core.buffers import load
 from plait.passes.core.parts import has_state, is_own_cell, state_of, uses_topology
@@ -26,6 +26,7 @@ from plait.passes.routines.trees import Tree
 from plait.passes.schedule.tasks import identities, once_each
 from plait.passes.sparse.cells import Cell
 from plait.passes.sparse.deferral import Log, with_doomed, with_log, with_snapshot
+from plait.passes.sparse.upkeep import expand_tiles, keep_up
 from plait.storage import Gate
 
 _WRITES = (Store, Scatter, Atomic)
@@ -55,6 +56,11 @@ class _Lowering(Rewriter):
         self.logs: dict[_Key, Log] = {}
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
+        if isinstance(op, Parallel | Deactivate | Upkeep) and not self.loops:
+            expand_tiles(self.b, op)
+        if isinstance(op, Upkeep):
+            keep_up(self.b, op.on(operands))
+            return []
         if isinstance(op, Parallel):
             self.loops.append(op)
             results = self.logged(op, operands) if len(self.loops) == 1 else self.loop(op, operands)

@@ -6,7 +6,11 @@ members     for each field, its "dtype", a cell of "background", and its "blocks
 masks       which cells of the blocks are active, if the leaves are bitmasked; or else None
 lengths     that of the list which each block is part of, if the leaves are lists; or else None
 branches    pairs of a level above the blocks and the corners of its active nodes, since these may have no block
+tiles       None if all inactive cells hold the background. Or else groups of tiles, each as the hops that lead to one,
+            their corners, whether each is active, and for each member a cell for each
 """
+
+from math import prod
 
 import numpy as np
 
@@ -14,10 +18,11 @@ from plait.storage.blocks import reordered
 from plait.storage.checkpoints.plain import Record, plain_array, plain_levels, typed_array, typed_levels
 from plait.storage.dtypes import Array, as_dtype
 from plait.storage.fieldtype import Gate
+from plait.storage.masks import packed, unpacked
 from plait.storage.nodes import Nodes
 from plait.storage.options import Shape, as_options
-from plait.storage.pools import Pool
 from plait.storage.skeleton import Member
+from plait.storage.tiles import Tiles, plant, tiles_of
 
 
 def describe_nodes(nodes: Nodes) -> Record:
@@ -25,18 +30,20 @@ def describe_nodes(nodes: Nodes) -> Record:
     with nodes.lock:
         slots, corners = nodes.blocks()
         members = [
-            describe_member(member, _read(nodes, pool, slots, member.cell))
+            describe_member(member, _as_blocks(nodes, pool.nodes[slots], member.cell))
             for member, pool in zip(nodes.members, nodes.pools, strict=True)
         ]
         branches = branch_levels(nodes.gates, len(nodes.hops))
+        tiles = [(*group[:3], list(map(plain_array, group.values))) for group in tiles_of(nodes)]
         return {
             "kind": "nodes",
             "levels": plain_levels(nodes.levels),
             "corners": corners,
             "members": members,
-            "masks": _read(nodes, nodes.state, slots, ()) if leaf == "mask" else None,
+            "masks": _masks(nodes, slots) if leaf == "mask" else None,
             "lengths": nodes.state.flat[_rows(nodes, corners)] if leaf == "length" else None,
             "branches": [(level, nodes.blocks(depth)[1]) for level, depth in branches],
+            "tiles": tiles if nodes.tiling else None,
         }
 
 
@@ -60,13 +67,20 @@ def restore_nodes(record: Record) -> Nodes:
 
 def fill_nodes(nodes: Nodes, record: Record) -> None:
     """Give a new tree the contents of a record."""
+    if (tiles := record.get("tiles")) is not None:
+        dtypes = [member.dtype for member in nodes.members]
+        plant(
+            nodes,
+            [Tiles(depth, at, active, list(map(typed_array, values, dtypes))) for depth, at, active, values in tiles],
+        )
     for level, corners in record["branches"]:
         _activate(nodes, corners, nodes.gates[level].depth)
     slots = _activate(nodes, record["corners"], len(nodes.hops))
     for member, pool, stored in zip(nodes.members, nodes.pools, record["members"], strict=True):
-        _write(nodes, pool, slots, typed_array(stored["blocks"], member.dtype))
+        runs = _as_runs(nodes, typed_array(stored["blocks"], member.dtype), prod(member.cell))
+        pool.nodes.reshape(-1, *runs.shape[1:])[slots] = runs
     if record["masks"] is not None:
-        _write(nodes, nodes.state, slots, record["masks"])
+        nodes.state.nodes[slots] = packed(_as_runs(nodes, record["masks"], 1)[:, 0])
     if record["lengths"] is not None:
         nodes.state.flat[_rows(nodes, record["corners"])] = record["lengths"]
 
@@ -80,6 +94,8 @@ def _activate(nodes: Nodes, corners: Array, depth: int) -> Array:
     """Gives the slots of the nodes."""
     if not len(corners):
         return np.zeros(0, np.int64)
+    if not ((corners >= 0) & (corners < nodes.shape)).all():
+        raise ValueError("this stored field is damaged: it has a block outside its tree")
     return np.broadcast_to(nodes.find(list(corners.T), depth, activate=True), len(corners))
 
 
@@ -87,13 +103,16 @@ def _rows(nodes: Nodes, corners: Array) -> Array:
     return np.broadcast_to(nodes.list_rows(list(corners.T)), len(corners))
 
 
-def _read(nodes: Nodes, pool: Pool, slots: Array, cell: Shape) -> Array:
+def _masks(nodes: Nodes, slots: Array) -> Array:
+    return _as_blocks(nodes, unpacked(nodes.state.nodes[slots], nodes.block_cells), ())
+
+
+def _as_blocks(nodes: Nodes, rows: Array, cell: Shape) -> Array:
     """In a pool, each element of the cell has a run of its own, in the order of the tree's last levels."""
-    runs = pool.nodes[slots].reshape(len(slots), pool.node.size // nodes.block_cells, nodes.block_cells)
-    return reordered(runs, nodes.places()).swapaxes(1, 2).reshape(len(slots), *nodes.block_shape, *cell)
+    runs = rows.reshape(len(rows), prod(cell), nodes.block_cells)
+    return reordered(runs, nodes.places()).swapaxes(1, 2).reshape(len(rows), *nodes.block_shape, *cell)
 
 
-def _write(nodes: Nodes, pool: Pool, slots: Array, blocks: Array) -> None:
-    cells = blocks.reshape(len(slots), nodes.block_cells, pool.node.size // nodes.block_cells)
-    runs = reordered(cells.swapaxes(1, 2), np.argsort(nodes.places()))
-    pool.nodes.reshape(-1, *runs.shape[1:])[slots] = runs
+def _as_runs(nodes: Nodes, blocks: Array, elements: int) -> Array:
+    cells = blocks.reshape(len(blocks), nodes.block_cells, elements)
+    return reordered(cells.swapaxes(1, 2), np.argsort(nodes.places()))

@@ -2,20 +2,21 @@
 
 A record is a dict of numbers, strings, tuples, lists, dicts and NumPy arrays, whose "kind" is one of these:
 
-    field      "store", "origin", "boundary", and "background", which is one cell
+    field      "store", "origin", "boundary", a cell of "background", and "attrs"
+    records    a field of records: its "members" by name, and "attrs"
     strided    a store: "dtype", "device", "ndim", the "values" with the cell's axes last, the "strides" in bytes that
                they get in memory, and the "layout" that the field was made from, or None
     tiled      a store: "dtype", "device", "ndim", "layout", the "shape" that this is trimmed to, and the "memory", with
-               an item for each offset from the lowest, or from 0 under a swizzle
+               an item for each offset from the lowest, or from 0 under a swizzle; and whether it is "planar"
     member     a store: the "index" of a field among those of "nodes", its "shape", and whether it is "partial"
     nodes      the contents of a sparse tree; see `blocks.py`
     tree       the "levels" of a `Tree`, each as (kind, axes, sizes)
 
-"store" and "nodes" hold other parts, which have records of their own. Whoever stores records stores each part once, as
-`pickle` does, so that views still share their memory and siblings their tree.
+"store", "members" and "nodes" hold other parts, which have records of their own. Whoever stores records stores each
+part once, as `pickle` does, so that views still share their memory and siblings their tree.
 
 Users keep these records, so what a version means never changes. A new meaning takes a new `VERSION`, and `restore`
-goes on reading the older ones.
+goes on reading the older ones. Version 1 lacks records, "attrs", "planar" and the "tiles" of nodes.
 """
 
 from typing import Any, TypeAlias
@@ -32,30 +33,33 @@ from plait.storage.checkpoints.plain import (
     typed_layout,
     typed_levels,
 )
-from plait.storage.dense import cells_in, laid_over
+from plait.storage.dense import cells_in, extents_of, laid_over
 from plait.storage.dtypes import as_dtype
 from plait.storage.fields import Field
 from plait.storage.gpu.driver import find_gpu
 from plait.storage.gpu.store import OnGpu, uploaded
 from plait.storage.host import Strided, Tiled, over
 from plait.storage.nodes import Nodes
-from plait.storage.options import as_options
+from plait.storage.options import as_options, trimmed
+from plait.storage.records import RecordField
 from plait.storage.sparse import Sparse
 from plait.storage.store import Dense, Store
 from plait.storage.system import Buffer
 from plait.storage.trees import Tree, sparse_store
 
-VERSION = 1
+VERSION = 2
 
-Part: TypeAlias = Field | Store | Nodes | Tree
+Part: TypeAlias = Field | RecordField | Store | Nodes | Tree
 
 
 def describe(part: Part) -> Record:
     """The arrays of a dense store's record may be views of its memory."""
     match part:
         case Field():
-            options = {"origin": part.origin, "boundary": part._options.boundary}
+            options = {"origin": part.origin, "boundary": part._options.boundary, "attrs": part.attrs}
             return {"kind": "field", "store": part._store, **options, "background": plain_array(part._background)}
+        case RecordField():
+            return {"kind": "records", "members": part._members, "attrs": part.attrs}
         case OnGpu():
             return describe(over(part.image(), part.geometry)) | {"device": part.gpu.name}
         case Strided() | Tiled():
@@ -78,13 +82,16 @@ def restore(version: int, record: Record) -> Any:
             "upgrade Plait to open it"
         )
     match record["kind"]:
-        case "field":
-            return _restore_field(record)
+        case "field" | "records" as kind:
+            field = _restore_field(record) if kind == "field" else RecordField(record["members"])
+            field.attrs = record.get("attrs", {})
+            return field
         case "strided" | "tiled" as kind:
             store = _restore_strided(record) if kind == "strided" else _restore_tiled(record)
             return store if record["device"] == "cpu" else uploaded(store, find_gpu(record["device"]))
         case "member":
-            return sparse_store(record["nodes"], record["index"], tuple(record["shape"]), record["partial"])
+            shape = trimmed(record["shape"], record["nodes"].shape)
+            return sparse_store(record["nodes"], record["index"], shape, record["partial"])
         case "nodes":
             return restore_nodes(record)
         case "tree":
@@ -134,13 +141,13 @@ def _restore_strided(record: Record) -> Dense:
 def _describe_tiled(store: Tiled) -> Record:
     layout = store.geometry.given
     shape, cell = store.extents[: layout.rank], store.extents[layout.rank :]
-    memory = cells_in(store._flat, layout, cell)
-    return {"kind": "tiled", "layout": plain_layout(layout), "shape": shape, "memory": plain_array(memory)}
+    planar = bool(cell) and store.geometry.form.block.digits[0].axis < layout.rank
+    memory = plain_array(cells_in(store._flat, layout, cell, planar))
+    return {"kind": "tiled", "layout": plain_layout(layout), "shape": shape, "memory": memory, "planar": planar}
 
 
 def _restore_tiled(record: Record) -> Dense:
     memory = typed_array(record["memory"], as_dtype(record["dtype"]))
-    cells = Buffer(memory.nbytes).bytes.view(as_dtype(record["dtype"])).reshape(memory.shape)
-    cells[...] = memory
-    store = laid_over(cells, typed_layout(record["layout"]), tuple(record["shape"]))
+    layout = typed_layout(record["layout"])
+    store = laid_over(memory, layout, trimmed(record["shape"], extents_of(layout)), record.get("planar", False))
     return store.narrowed(store.extents, record["ndim"])  # type: ignore[return-value]
