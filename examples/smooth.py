@@ -101,22 +101,60 @@ def generated(side=256):
 
 
 def loaded(path):
-    """The volume in a .npy file as float32, or a ValueError that says what is wrong with the file."""
+    """The volume in a file as float32, less its background, or a ValueError that says what is wrong with the file."""
     try:
-        array = np.lib.format.open_memmap(path, mode="r")
+        array = {".vdb": from_fields, ".npz": from_archive}.get(path.suffix.lower(), from_npy)(path)
     except OSError as error:
         raise ValueError(f"cannot read {path}: {error.strerror or error}") from None
-    except Exception as error:  # a damaged header makes NumPy raise errors of many kinds
-        raise ValueError(f"{path} is not a whole .npy file of numbers ({error}); write it with np.save") from None
+    array = array[..., 0] if array.ndim == 4 and array.shape[3] == 1 else array
     if array.ndim != 3 or array.size == 0:
         raise ValueError(f"{path} holds an array of shape {array.shape}; a volume has three axes, none of them empty")
     if array.dtype.kind not in "biuf":
         raise ValueError(f"{path} holds {array.dtype}; a volume holds real numbers")
     with np.errstate(over="ignore"):
         volume = np.array(array, np.float32, order="C")
-    if not np.isfinite(volume).all():
-        raise ValueError(f"{path} has values that are NaN or too large for float32; replace them with np.nan_to_num")
-    return volume
+    if np.isinf(volume).any():
+        raise ValueError(f"{path} has values that are infinite or too large for float32; clip them first")
+    # A scan's background, such as the -1000 of air, is the commonest value at its corners. NaN is background too.
+    values, counts = np.unique(volume[np.ix_(*[[0, -1]] * 3)], return_counts=True)
+    background = values[counts.argmax()] if counts.max() > 2 else 0
+    return np.nan_to_num(volume - background if background and not np.isnan(background) else volume)
+
+
+def from_npy(path):
+    try:
+        return np.lib.format.open_memmap(path, mode="r")
+    except OSError:
+        raise
+    except Exception as error:  # a damaged header makes NumPy raise errors of many kinds
+        raise ValueError(f"{path} is not a whole .npy file of numbers ({error}); write it with np.save") from None
+
+
+def from_archive(path):
+    """The largest array of one from `np.savez`, or the first volume of one from `pt.save`."""
+    try:
+        with np.load(path) as archive:
+            arrays = None if "plait" in archive else list(archive.values())
+    except OSError:
+        raise
+    except Exception as error:
+        raise ValueError(f"{path} is not a whole .npz file of numbers ({error})") from None
+    return from_fields(path) if arrays is None else max(arrays, key=np.size, default=np.zeros(0))
+
+
+def from_fields(path):
+    """The box around the active cells of the first field that has three axes. A vector gives its length."""
+    fields = [x for x in pt.load(path).values() if x.ndim == 3 and not x.dtype.names and len(x.blocks())]
+    if not fields:
+        raise ValueError(f"{path} has no field with three axes and active cells")
+    x, cells = fields[0], fields[0].active()
+    values = x[
+        tuple(
+            slice(axis.min(initial=low + n - 1), axis.max(initial=low) + 1)
+            for axis, low, n in zip(cells, x.origin, x.shape, strict=True)
+        )
+    ]
+    return np.linalg.norm(values.reshape(*values.shape[:3], -1), axis=3) if x.cell not in ((), (1,)) else values
 
 
 def draw(plane, path):
@@ -139,7 +177,7 @@ def report(runs):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("volume", nargs="?", type=Path, help="a 3-D array in a .npy file; by default one is generated")
+    parser.add_argument("volume", nargs="?", type=Path, help="a .npy, .npz or .vdb file; by default one is generated")
     parser.add_argument("--steps", type=int, default=16, help="how many times to apply the kernel")
     parser.add_argument("--output", type=Path, default=Path("smooth.png"), help="where to write the picture")
     args = parser.parse_args()
@@ -151,7 +189,7 @@ def main():
         sys.exit(f"error: {error}")
 
     filled = np.count_nonzero(volume, axis=(1, 2))
-    plane = int(filled.argmax())
+    plane = int(np.argmax([each.std(dtype=np.float64) for each in volume]))  # the one with the most to see
     size = " x ".join(map(str, volume.shape))
     print(f"{size} cells, {filled.sum() / volume.size:.1%} filled; {args.steps} steps on {pt.get_threads()} threads")
 

@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import plait as pt
+
 pytestmark = pytest.mark.slow
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -47,6 +49,46 @@ def test_smooth_on_a_file_gives_numpys_bits(tmp_path):
         along_i = x[:-2, mid, mid] + x[2:, mid, mid]
         x = (along_i + x[mid, :-2, mid] + x[mid, 2:, mid] + x[mid, mid, :-2] + x[mid, mid, 2:]) / 6
     assert done.stdout.count(hashlib.sha256(x).hexdigest()[:16]) == 3
+
+
+@pytest.mark.parametrize(("name", "air"), [("scan.npy", np.nan), ("scan.npz", -1000), ("scan.vdb", -1000)])
+def test_smooth_draws_a_slice_through_the_body_of_a_scan(tmp_path, name, air):
+    scan = np.full((20, 16, 16, 1), air, np.float32)
+    scan[11:14, 4:12, 5:9] = 40
+    scan[12, 6, 6] = 900
+    {"npy": np.save, "npz": np.savez, "vdb": lambda path, x: pt.save(path, x=x[..., 0])}[name[-3:]](
+        tmp_path / name, scan
+    )
+    done = run("smooth.py", name, "--steps", "1", folder=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert "slice i = 12" in done.stdout and "1.9% filled" in done.stdout
+
+
+def test_a_level_set_is_smoothed_and_shown(tmp_path):
+    done = run("volume.py", "--steps", "9", folder=tmp_path)
+    assert done.returncode == 0, done.stderr
+    with Image.open(tmp_path / "volume.png") as picture:
+        rough, smooth = (
+            np.abs(np.diff(half[130:250, 130:250])).mean() for half in np.hsplit(np.asarray(picture, float), 2)
+        )
+    assert 0 < smooth < 0.9 * rough
+    command = [sys.executable, "-m", "plait", "show", "smoothed.vdb", "--png", "shown.png"]
+    shown = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
+    assert shown.startswith("surface: Field(") and "level set" in shown
+    with Image.open(tmp_path / "shown.png") as picture:
+        assert len(np.unique(picture)) > 30
+
+
+def test_the_dams_front_runs_along_the_floor(tmp_path):
+    done = run("dam_break.py", "--side", "12", "--frames", "9", folder=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert 0.7 < float(done.stdout.partition("front is at ")[2].split()[0]) < 1.4
+
+
+def test_smoke_rises(tmp_path):
+    done = run("smoke.py", "--size", "64", "--steps", "150", folder=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert int(done.stdout.partition("through ")[2].partition("%")[0]) > 35
 
 
 BAD_FILES = {
