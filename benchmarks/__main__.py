@@ -30,6 +30,7 @@ from benchmarks import (
     scatters,
     time_steps,
     topology,
+    volumes,
     whole_arrays,
 )
 from benchmarks.harness import Failure, measure
@@ -53,6 +54,7 @@ WORKLOADS = {
     **{f"pipeline-{name}": comparisons for name, comparisons in pipelines.SPEED.items()},
     "time-steps": time_steps.SPEED,
     **{f"ordering-{name}": comparisons for name, comparisons in ordering.SPEED.items()},
+    "neighbours": volumes.NEIGHBOURS,
     "sums": reductions.SUMS,
     "band-sum": reductions.BAND,
     "softmax": reductions.SOFTMAX,
@@ -80,6 +82,7 @@ SUITES = {"loop-*": (2.0, 0.9), "fastmath-*": (1.7, 0.7), "pipeline-*": (1.0, 0.
 TABLES = {
     "first-call": "benchmarks.latency",
     "simulations": "benchmarks.simulations",
+    "volumes": "benchmarks.volumes",
     "scaling": "benchmarks.scaling",
     "growth": "benchmarks.growth",
     "permutations": "benchmarks.relayout",
@@ -88,7 +91,7 @@ TABLES = {
 }
 """Modules whose `main()` prints a table of its own."""
 
-AGAINST_PEERS = ("first-call", "layouts", "permutations", "scaling", "simulations")
+AGAINST_PEERS = ("first-call", "layouts", "permutations", "scaling", "simulations", "volumes")
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -24,7 +24,7 @@ def scene() -> tuple[np.ndarray, ...]:
 
 def plait_side() -> Simulation:
     f, solid = scene()
-    pair = [f, f.copy()]
+    pair = [pt.copy(f, pt.field((NX, NY), (np.float32, 9), planar=True)) for _ in range(2)]
 
     @pt.kernel
     def advance(old, new):
@@ -42,7 +42,7 @@ def plait_side() -> Simulation:
         advance(*pair)
         pair.reverse()
 
-    return Simulation(step, lambda: pair[0].copy())
+    return Simulation(step, lambda: pair[0].to_numpy())
 
 
 def taichi_side() -> Simulation:

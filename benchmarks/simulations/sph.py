@@ -1,4 +1,4 @@
-"""Weakly compressible SPH in 3-D. Particles are binned into cells each step, and look through 27 cells."""
+"""Weakly compressible SPH in 3-D. Each step, Plait builds a `pt.neighbours`, and Taichi bins the particles by hand."""
 
 import numpy as np
 
@@ -23,52 +23,29 @@ def scene() -> np.ndarray:
 def plait_side() -> Simulation:
     x = scene()
     v, acc, rho = np.zeros_like(x), np.zeros_like(x), np.zeros(COUNT, np.float32)
-    count, members = np.zeros((CELLS,) * 3, np.int32), np.zeros((CELLS,) * 3 + (ROOM,), np.int32)
 
     @pt.kernel
-    def bin_particles():
-        for c in count:
-            count[c] = 0
+    def advance(index):
         for p in rho:
-            c = (x[p] * CELLS).astype(np.int32)
-            members[c, pt.atomic_add(count, c, 1)] = p
-
-    @pt.kernel
-    def density():
-        for p in rho:
-            home, total = (x[p] * CELLS).astype(np.int32), 0.0
-            for o in range(27):
-                c = home + (o // 9 - 1, o // 3 % 3 - 1, o % 3 - 1)
-                for n in range(count[c]):
-                    d = x[p] - x[members[c, n]]
-                    if d @ d < H * H:
-                        total += (H * H - d @ d) ** 3
+            total = 0.0
+            for q in index.around(x[p]):
+                d = x[p] - x[q]
+                total += (H * H - d @ d) ** 3
             rho[p] = MASS * POLY * total
-
-    @pt.kernel
-    def forces():
         for p in rho:
-            home, a = (x[p] * CELLS).astype(np.int32), np.zeros(3)
-            for o in range(27):
-                c = home + (o // 9 - 1, o // 3 % 3 - 1, o % 3 - 1)
-                for n in range(count[c]):
-                    q = members[c, n]
+            a = np.zeros(3)
+            for q in index.around(x[p]):
+                if q != p:
                     d = x[p] - x[q]
-                    if q != p and d @ d < H * H:
-                        r = np.sqrt(d @ d)
-                        push = 0.5 * STIFF * (max(rho[p] - 1, 0) + max(rho[q] - 1, 0))
-                        a += (H - r) / rho[q] * (push * (H - r) / r * d + VISCOUS * (v[q] - v[p]))
+                    r = np.sqrt(d @ d)
+                    push = 0.5 * STIFF * (max(rho[p] - 1, 0) + max(rho[q] - 1, 0))
+                    a += (H - r) / rho[q] * (push * (H - r) / r * d + VISCOUS * (v[q] - v[p]))
             acc[p] = MASS * SPIKE * a / rho[p] - (0, 9.8, 0)
         for p in rho:
             v[p] += DT * acc[p]
             x[p] = np.clip(x[p] + DT * v[p], 1.5 * H, 1 - 1.5 * H)
 
-    def step():
-        bin_particles()
-        density()
-        forces()
-
-    return Simulation(step, v.copy)
+    return Simulation(lambda: advance(pt.neighbours(x, H)), v.copy)
 
 
 def taichi_side() -> Simulation:
