@@ -18,6 +18,9 @@ BARS = [
     ("ray marcher, 640 x 360", "Numba"),
     ("MPM step", "Taichi"),
     ("MPM step", "Numba, expanded by hand"),
+    ("path tracer with a BVH: a step", "Taichi"),
+    ("`harris`, 2560 x 1536", "Halide"),
+    ("24 steps of heat on 256^3, in NumPy", "C, tiled in time"),
     ("sum of 256K", "NumPy"),
     ("sum of 64M", "PyTorch"),
     ("transpose, 4096 x 4096 float32", "torch"),
@@ -65,7 +68,7 @@ def chart(page: str) -> str:
         parts.append(text(x, TOP - 10, f"{ratio:g}x", ' text-anchor="middle" font-size="11"'))
     for number, ((workload, peer), ratio) in enumerate(zip(BARS, speeds, strict=True)):
         y, (start, end), colour = TOP + ROW * number, sorted((even, place(ratio))), FASTER if ratio >= 1 else SLOWER
-        parts += text(0, y + 15, workload.replace("^3", "³")), text(PEERS, y + 15, peer)
+        parts += text(0, y + 15, workload.replace("^3", "³").replace("`", "")), text(PEERS, y + 15, peer)
         parts.append(f'<rect x="{start}" y="{y + 3}" width="{end - start}" height="16" fill="{colour}"/>')
         parts.append(text(end + 5, y + 15, f"{ratio:.{0 if ratio >= 10 else 1 if ratio >= 2 else 2}f}x", bold))
     size = f'width="{WIDTH}" height="{bottom}" viewBox="0 0 {WIDTH} {bottom}"'
