@@ -111,8 +111,9 @@ def test_kernels_are_redefined_and_interrupted_in_jupyter(tmp_path, monkeypatch)
 def test_the_examples_pass_mypy_as_user_code(tmp_path):
     pytest.importorskip("mypy", reason="needs the `dev` extra")
     examples = Path(__file__).parents[1] / "examples"
-    # Dask is slow to check, and is not ours.
-    settings = "[mypy]\ncheck_untyped_defs = True\n[mypy-dask.*,distributed.*]\nfollow_imports = skip\n"
+    # These are slow to check, may be missing, and are not ours.
+    others = "[mypy-dask.*,distributed.*,matplotlib.*,scipy.*,torch.*]\nfollow_imports = skip\n"
+    settings = f"[mypy]\ncheck_untyped_defs = True\n{others}ignore_missing_imports = True\n"
     (tmp_path / "mypy.ini").write_text(settings)
     (tmp_path / "typo.py").write_text("import plait as pt\npt.layout.coalesce, pt.vector.fma\npt.kernal\n")
     command = [sys.executable, "-m", "mypy", examples, "typo.py"]
