@@ -9,7 +9,7 @@ from plait.errors import CompileError, LayoutError, PlaitError
 if _typing.TYPE_CHECKING:
     from plait import layout as layout
     from plait import vector as vector
-    from plait._language import sample
+    from plait._language import custom_vjp, detach, grad, sample, value_and_grad, vjp
     from plait.algorithms.generator import Generator
     from plait.files import load, save
     from plait.layout import Layout, Tensor4DCoord, Tensor5DCoord
@@ -56,9 +56,12 @@ __all__ = [
     "atomic_min",
     "conv",
     "copy",
+    "custom_vjp",
     "debug",
+    "detach",
     "field",
     "get_threads",
+    "grad",
     "grid",
     "kernel",
     "load",
@@ -77,11 +80,13 @@ __all__ = [
     "set_threads",
     "signed_svd",
     "sum",
+    "value_and_grad",
+    "vjp",
 ]
 
 # Names load on first use, so that the layout calculator starts without NumPy or LLVM.
 _HOMES = {
-    "_language": ("sample",),
+    "_language": ("custom_vjp", "detach", "grad", "sample", "value_and_grad", "vjp"),
     "algorithms.generator": ("Generator",),
     "files": ("load", "save"),
     "layout": ("Layout", "Tensor4DCoord", "Tensor5DCoord"),

@@ -1,10 +1,11 @@
-"""The names that have a meaning of their own in a kernel: `grid`, `prange`, `Const`, `sample` and the atomics."""
+"""The names that have a meaning of their own in a kernel: `grid`, `Const`, `sample`, `grad`, the atomics and so on."""
 
+import copy
 import itertools
 import re
 import sys
 import types
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib import import_module
 from typing import Annotated, Any, NoReturn, SupportsIndex, TypeAlias, TypeVar
 
@@ -22,7 +23,7 @@ Const: TypeAlias = Annotated[_T, _COMPILED_IN]
 class Inlined:
     """A wrapper, such as a kernel, that other kernels call by inlining its function."""
 
-    def __init__(self, function: types.FunctionType) -> None:
+    def __init__(self, function: Any) -> None:
         self._function = function
 
 
@@ -77,6 +78,73 @@ def sample(x: Any, position: Any) -> Any:
     A neighbour of weight 0 is never out of bounds. In Python, `position` may also be an N x ndim array.
     """
     return import_module("plait.library.sampling").sample_at(x, position)
+
+
+def grad(f: Callable[..., Any], argnums: int | Sequence[int] = 0, *, memory: int | None = None) -> Callable[..., Any]:
+    """The function that runs `f`, which gives a float, and returns its gradient by some arguments.
+
+    A gradient is by the argument's value on entry, and has its type and layout. `memory` is a budget in bytes for saved
+    states, beyond which they are computed again.
+    """
+    return _derivatives().Gradient(f, argnums, memory, with_value=False)  # type: ignore[no-any-return]
+
+
+def value_and_grad(
+    f: Callable[..., Any], argnums: int | Sequence[int] = 0, *, memory: int | None = None
+) -> Callable[..., Any]:
+    """As `grad`, but the function returns the value of `f` and then the gradient."""
+    return _derivatives().Gradient(f, argnums, memory, with_value=True)  # type: ignore[no-any-return]
+
+
+def vjp(f: Callable[..., Any], /, *args: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
+    """`f(*args)` and its pullback, which takes a cotangent like the result and gives one for each argument."""
+    return _derivatives().vjp(f, args)  # type: ignore[no-any-return]
+
+
+def custom_vjp(f: Callable[..., Any], backward: Callable[..., Any]) -> Callable[..., Any]:
+    """`f`, with `backward(cotangent, *args)` as its rule. That gives a tuple with an entry for each argument."""
+    return _derivatives().CustomRule(f, backward)  # type: ignore[no-any-return]
+
+
+def detach(v: _T) -> _T:
+    """A copy of a value, which has no derivative."""
+    return copy.deepcopy(v)
+
+
+def positions_in(argnums: Any, count: int) -> list[int]:
+    """Those that `argnums` names, among so many positional arguments."""
+    given = argnums if isinstance(argnums, tuple | list) else [argnums]
+    if not given or not all(isinstance(each, int | np.integer) and not isinstance(each, bool) for each in given):
+        raise TypeError(f"argnums must be an integer or a tuple of them, not {argnums!r}")
+    if not all(-count <= each < count for each in given):
+        raise TypeError(f"argnums={argnums!r} names an argument that is missing: the call has {count} by position")
+    if len({each % count for each in given}) < len(given):
+        raise ValueError(f"argnums={argnums!r} names an argument twice")
+    return [int(each) % count for each in given]
+
+
+def _derivatives() -> Any:
+    return import_module("plait.library.derivatives")
+
+
+def differentiate(f: Any, argnums: Any, memory: Any, args: Any, kwargs: Any) -> Any:
+    """For Plait's own algorithms: the value of a call, and the gradient."""
+    _only_in_kernels("grad")
+
+
+def differentiate_into(outputs: Any, cotangents: Any, f: Any, argnums: Any, memory: Any, args: Any) -> Any:
+    """The same for a whole kernel. It fills an output for each leaf of those arguments that holds floats."""
+    _only_in_kernels("grad")
+
+
+def call_as_kernel(f: Any, args: Any) -> Any:
+    """For Plait's own algorithms: the call that is all of a kernel."""
+    _only_in_kernels("vjp")
+
+
+def with_rule(f: Any, backward: Any, args: Any) -> Any:
+    """For Plait's own algorithms: a call of what `custom_vjp` gives."""
+    _only_in_kernels("custom_vjp")
 
 
 def new_array(shape: Any, dtype: Any) -> Any:

@@ -11,3 +11,7 @@ class CompileError(PlaitError):
 
 class LayoutError(PlaitError, ValueError):
     """A layout or tree cannot be built, or an operation on layouts has no result."""
+
+
+class CompileValueError(CompileError, ValueError):
+    """For what is both, such as shapes that are known not to agree before the kernel runs."""

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import plait as pt
+from plait.analysis.cuts import smallest_cut, words_of
 from plait.ir import Builder, Type
 from plait.ops import INT32, INT64
 from plait.passes.core.tuning import Cpu
-from plait.passes.reductions.cuts import smallest_cut, words_of
 from tests.passes.orders import assert_same_bits, even_odd, spread, threads
 
 F = np.float32

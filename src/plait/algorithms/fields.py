@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from plait.prelude.arithmetic import closed_lerp, lerp
+
 
 def fill(x: Any, cell: Any) -> None:
     for p in x:
@@ -25,17 +27,12 @@ def sample(x: Any, position: Any, real: Any, integer: Any, steps: Any, is_strict
     values = [
         x[tuple([low + int(k) for low, k in zip(lows, corner, strict=True)])].astype(real) for corner in _corners(steps)
     ]
+    between = closed_lerp if is_strict else lerp
     for weight, step in zip(weights[::-1], steps[::-1], strict=True):
         if step:
-            values = [_between(a, b, weight, is_strict) for a, b in zip(values[::2], values[1::2], strict=True)]
+            values = [between(a, b, weight) for a, b in zip(values[::2], values[1::2], strict=True)]
     return values[0]
 
 
 def _corners(steps: Any) -> Any:
     return np.ndindex(*[step + 1 for step in steps])
-
-
-def _between(a: Any, b: Any, weight: Any, may_reach_b: bool) -> Any:
-    """An end of weight 0 does not count, even if it is NaN or infinite."""
-    value = np.where(weight == 0, a, a + weight * (b - a))
-    return np.where(weight == 1, b, value) if may_reach_b else value

@@ -99,7 +99,8 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any
     below = np.minimum(np.maximum(searchsorted(xp, x, "right") - 1, 0), len(xp) - 1)
     above = np.minimum(below + 1, len(xp) - 1)
     start, low = np.float64(xp[below]), np.float64(fp[below])
-    inside = np.where((x == start) | (above == below), low, (fp[above] - low) / (xp[above] - start) * (x - start) + low)
+    line = (fp[above] - low) / (xp[above] - start) * (x - start) + low
+    inside = np.where((x == start) & (line != low) | (above == below), low, line)
     first, last = fp[0] if left is None else left, fp[-1] if right is None else right
     return np.where(
         x < xp[0], np.float64(first), np.where(x > xp[-1], np.float64(last), np.where(x != x, np.nan, inside))

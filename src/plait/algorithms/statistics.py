@@ -9,6 +9,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from plait._language import new_array, prange
 from plait.algorithms.indices import ceiling
 from plait.algorithms.sorting import searchsorted
+from plait.prelude.arithmetic import length
 
 
 def _count(a: Any, axis: Any) -> Any:
@@ -99,10 +100,10 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
     values = _as_floats(x)
     axes = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
     if len(axes) == 1 and ord in (None, 2) and x.dtype.kind != "c":
-        lengths = np.sqrt(np.vecdot(values, values, axis=axes[0]))  # type: ignore[call-overload]
+        lengths = length(np.vecdot(values, values, axis=axes[0]))  # type: ignore[call-overload]
         return np.expand_dims(lengths, axes) if keepdims else lengths
     if (ord is None and (axis is None or len(axes) <= 2)) or (len(axes), ord) in ((1, 2), (2, "fro")):
-        return np.sqrt(np.sum(_squared(values), axes, keepdims=keepdims))
+        return length(np.sum(_squared(values), axes, keepdims=keepdims))
     sizes = np.abs(values)
     if len(axes) == 2 and ord in (1, -1, np.inf, -np.inf):
         sums = np.sum(sizes, axes[0] if abs(ord) == 1 else axes[1], keepdims=True)
@@ -156,8 +157,8 @@ def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Any:
         raise ValueError("bincount takes no negative numbers")
     if weights is not None and weights.shape != x.shape:
         raise ValueError("the weights and the list do not have the same length")
-    length = max(int(np.max(x)) + 1 if len(x) else 0, minlength)
-    counts = new_array(length, np.int64 if weights is None else np.float64)
+    bins = max(int(np.max(x)) + 1 if len(x) else 0, minlength)
+    counts = new_array(bins, np.int64 if weights is None else np.float64)
     counts[:] = 0
     for i in prange(len(x)):
         counts[np.int64(x[i])] += 1 if weights is None else weights[i]

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from plait.ir import Buffer, FieldParam, Function, Op, Value
-from plait.ir.operations import Allocate, Loop, Restride
+from plait.ir.operations import Allocate, If, Loop, Restride, Stash, Unstash
 
 
 class Aliases:
@@ -17,7 +17,7 @@ class Aliases:
         for number, op in enumerate(function.body.walk(), 1):
             if isinstance(op, Allocate):
                 self._numbers[op.array] = number
-            for target, source in _flows(op):
+            for target, source in flows(op):
                 if isinstance(target, Buffer) and isinstance(source, Buffer):
                     self._numbers[target] = number
                     self._sources[target].append(source)
@@ -33,7 +33,7 @@ class Aliases:
 
     def may_overlap(self, a: Buffer, b: Buffer) -> bool:
         """For two buffers that are in use at once, one of which is written."""
-        older, newer = sorted((_base(a), _base(b)), key=lambda buffer: self._numbers.get(buffer, 0))
+        older, newer = sorted((base_of(a), base_of(b)), key=lambda buffer: self._numbers.get(buffer, 0))
         if older is not newer and isinstance(newer.op, Allocate):
             return False  # even if the older one was made at the same place, in an earlier iteration
         first, second = self.origins(a), self.origins(b)
@@ -41,19 +41,24 @@ class Aliases:
         return not first.isdisjoint(second) or (are_given and not self._is_disjoint)
 
 
-def _flows(op: Op) -> Iterator[tuple[Value, Value]]:
+def flows(op: Op) -> Iterator[tuple[Value, Value]]:
     """The values that an operation defines as others, each with one that it may be."""
     if isinstance(op, Restride):
         yield op.array, op.memory
+    elif isinstance(op, Stash):
+        yield op.slot, op.array
+    elif isinstance(op, Unstash):
+        yield op.results[0], op.slot
     elif isinstance(op, Loop):
         for targets in (op.carried, op.results):
             yield from zip(targets * 2, (*op.state, *op.following), strict=True)
-    else:
+    elif isinstance(op, If):
         for region in op.regions:
-            yield from zip(op.results, region.results, strict=False)
+            yield from zip(op.results, region.results, strict=True)
 
 
-def _base(buffer: Buffer) -> Buffer:
+def base_of(buffer: Buffer) -> Buffer:
+    """The array that it is a view of, or itself."""
     while isinstance(buffer.op, Restride):
         buffer = buffer.op.memory
     return buffer

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 
 from plait.analysis.magnitudes import is_wide
 from plait.ir import Op, Region, Value
-from plait.ir.operations import For, Loop, Parallel, While
+from plait.ir.operations import For, Loop, Parallel, Rule, While
 
 WHOLE = 65
 """More bits than a value has: the number itself is needed."""
@@ -56,7 +56,7 @@ def _at_most(most: int) -> Callable[[int], int]:
 
 def _flows(op: Op) -> Iterator[tuple[Value, Flow]]:
     """For each value that an operation defines, those that it comes from."""
-    if op.regions:
+    if op.regions and not isinstance(op, Rule):
         for slot, result in enumerate(op.results, -len(op.results)):
             ends = [region.results[slot] for region in op.regions]
             if isinstance(op, Loop):
@@ -91,4 +91,6 @@ def _used_whole(op: Op) -> tuple[Value, ...]:
     """The operands that decide control flow or have effects."""
     if isinstance(op, While):
         return op.operands[0], op.body.results[0]
+    if isinstance(op, Rule):
+        return *op.operands, *op.body.results
     return op.operands[:2] if isinstance(op, For) else op.operands

@@ -16,7 +16,7 @@ import numpy as np
 from plait.analysis.conditions import implied, source_of
 from plait.analysis.polynomials import ONE, ZERO, Coefficient, Polynomial
 from plait.ir import FieldParam, Op, Region, Value
-from plait.ir.operations import Bound, Const, For, If, Parallel, While
+from plait.ir.operations import Bound, Const, For, If, Parallel, Rule, While
 from plait.ops import FLOAT64, INT64, UINT64, DType
 from plait.storage.fieldtype import COORDINATE_LIMIT, NARROW_LIMIT
 
@@ -128,6 +128,8 @@ class Magnitudes:
                         self._bounds[result] = self._known(a) | self._known(b)
             elif isinstance(op, Parallel):
                 self._parallel(op)
+            elif isinstance(op, Rule):
+                self._visit(op.body)
             elif op.regions:
                 self._serial(op)
             elif op.results and is_wide(result := op.results[0]) and not isinstance(op, Const):

@@ -145,7 +145,7 @@ class Nest:
 
     def _coordinates(self, vector: Value) -> Coordinate | None:
         """A tile has up to a thousand elements, so only its first is looked at closely."""
-        if (offsets := _offsets(vector)) is None:
+        if (offsets := offsets_of(vector)) is None:
             return None
         low, high = int(offsets.min()), int(offsets.max())
         return Coordinate(self.numbering.form(self.numbering.of(vector)).shifted(low), high - low)
@@ -196,14 +196,14 @@ def _ranges_of(op: Op) -> dict[Value, Range]:
     return {counter: Range(start, stop, not op.sparse) for counter, start, stop in bounds}
 
 
-def _offsets(vector: Value, depth: int = 8) -> Any:
+def offsets_of(vector: Value, depth: int = 8) -> Any:
     """Each element less the first, as an array of one axis, if those are constants."""
     op = vector.op
     if vector.constant is not None or not vector.shape:
         return np.zeros(1, int) if vector.constant is None else vector.constant.ravel() - vector.constant.flat[0]
     if not (op and depth and op.name in ("add", "sub", "shuffle")):
         return None
-    parts = [_offsets(operand, depth - 1) for operand in op.operands]
+    parts = [offsets_of(operand, depth - 1) for operand in op.operands]
     if any(part is None for part in parts):
         return None
     if isinstance(op, Shuffle):

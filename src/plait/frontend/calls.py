@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from plait._language import Inlined, const_parameters, prange
+from plait.algorithms import derivatives
 from plait.algorithms.generator import Generator
 from plait.frontend import aliasing, builtins, growing, homes, limits, merging, objects, overloads, records, ufuncs
 from plait.frontend.branching import unless_left
@@ -107,11 +108,11 @@ def _translate(
     if "apply" in signature.parameters:  # it calls a function that it is given, as `map` does
         site = frame.here
 
-        def apply(function: Any, *arguments: Any) -> Any:
+        def apply(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
             frame.resume(site)
-            return call(frame, function, arguments, {})
+            return call(frame, function, arguments, keywords)
 
-        keywords = keywords | {"apply": apply}
+        keywords = keywords | {"apply": apply} | ({"frame": frame} if "frame" in signature.parameters else {})
     out = keywords.pop("out") if "out" in keywords and "out" not in signature.parameters else None
     if refusal := signatures.mismatch(name, translate, arguments, keywords):
         raise refusal
@@ -254,7 +255,8 @@ def inline(
     consumer: Consumer | None = None,
 ) -> Any:
     """Translate a function's body in place, and give what it returns."""
-    if any(function is active for active in context.calls) and not (isinstance(outer, Host) and outer.path.is_plaits):
+    is_plaits = isinstance(outer, Host) and (outer.path.is_plaits or outer.object.__module__ == derivatives.__name__)
+    if any(function is active for active in context.calls) and not is_plaits:
         raise Refusal(f"`{found.name}` calls itself, but functions are inlined and cannot recurse", "Write a loop.")
     if len(context.calls) > 64:
         raise Refusal("calls are nested more than 64 deep", "Functions are inlined and cannot recurse: write a loop.")

@@ -124,10 +124,13 @@ def log(z: Any) -> Complex:
 def sqrt(z: Any) -> Complex:
     """The root with a positive real part. Its larger part comes from a sum without cancellation."""
     real, imag = z = as_complex(z)
-    larger = _real(ops.sqrt, add(multiply(arithmetic.absolute(real), 0.5), multiply(magnitude(z), 0.5)))
+    is_left = comparisons.less(real, 0)
+    # Unlike `abs`, these have a slope on the axes, where the root is smooth.
+    width, height = where(is_left, negative(real), real), _real(vector.copysign, imag, conversion.as_num(1.0))
+    larger = _real(ops.sqrt, add(multiply(width, 0.5), multiply(magnitude(z), 0.5)))
     is_finite = _real(prelude.isfinite, imag)
-    smaller = where(is_finite, divide(arithmetic.absolute(imag), multiply(larger, 2.0)), larger)
-    smaller, is_left = where(comparisons.equal(larger, 0), larger, smaller), comparisons.less(real, 0)
+    smaller = where(is_finite, divide(height, multiply(larger, 2.0)), larger)
+    smaller = where(comparisons.equal(larger, 0), larger, smaller)
     return Complex(where(is_left, smaller, larger), _real(vector.copysign, where(is_left, larger, smaller), imag))
 
 

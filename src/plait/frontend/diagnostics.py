@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from plait.errors import CompileError
+from plait.errors import CompileError, CompileValueError
 from plait.ir import Site
 
 
@@ -21,12 +21,8 @@ class Refusal(Exception):
         self.site = site
 
 
-class CompileValueError(CompileError, ValueError):
-    """NumPy's error for shapes that do not agree, where that shows before the kernel runs."""
-
-
 class CompileAxisError(CompileError, np.exceptions.AxisError):
-    """The same for an axis that an array does not have."""
+    """NumPy's error for an axis that an array does not have, where that shows before the kernel runs."""
 
 
 class ValueRefusal(Refusal):

@@ -80,6 +80,8 @@ class Emitter(Builder):
         """If loops are to be timed: what is called with a loop's line, as that starts and when it has ended."""
         self.has_heap = True
         """Whether arrays can be made in memory, as they cannot on a GPU."""
+        self.is_differentiating = False
+        """Whether what is being translated is to be differentiated."""
         self.homes: dict[object, Hashable] = {}
         """For the root of each vector that has a name, the pin that would put it in memory."""
         self.broadcasts: dict[Value, frozenset[Value]] = {}
@@ -146,6 +148,16 @@ class Emitter(Builder):
             yield
         finally:
             self._copies = outer
+
+    @contextmanager
+    def differentiating(self, is_on: bool) -> Iterator[list[Op]]:
+        """Gives a list, which in the end holds the operations that have been emitted."""
+        outer, self.is_differentiating, start, emitted = self.is_differentiating, is_on, len(self.here.ops), list[Op]()
+        try:
+            yield emitted
+        finally:
+            self.is_differentiating = outer
+        emitted += self.here.ops[start:]
 
     def insist_on_constant(self, index: Vector) -> None:
         """If unrolling a loop over a range might make this a constant, start again with that loop unrolled."""

@@ -69,7 +69,7 @@ class FieldRef(TracedField):
     ) -> "FieldRef":
         return cls(buffer, name, None, is_array, extents=tuple(shape), home=emitter().here, **others)
 
-    def alike(self, dtype: DType) -> "FieldRef":
+    def alike(self, dtype: DType, background: bytes | None = None) -> "FieldRef":
         """A new field with this one's coordinates, layout and boundary. Its cells are not specified."""
         own, axes = self.buffer.type, range(self.rank)
         if own.sparse or dtype.kind == "c":
@@ -80,7 +80,8 @@ class FieldRef(TracedField):
         if block.size is None:
             strides = packed_strides(extents, order := [digit.axis for digit in block.digits])
             block = strided_type(dtype, own.extents, [*map(number_of, strides)], order).block
-        background = np.frombuffer(own.background, own.dtype).astype(dtype).tobytes()
+        if background is None:
+            background = np.frombuffer(own.background, own.dtype).astype(dtype).tobytes()
         type = replace(own, dtype=dtype, unit=dtype.itemsize, block=block, background=background)
         words = extents, [self.origin(axis).data for axis in axes], strides
         return FieldRef.over(make(emitter(), "allocate", (), type, words, self.name), self.name, shape, is_array=False)

@@ -255,7 +255,8 @@ def _settle(
         emitter().inlined = inlined.copy()  # only the last pass is kept
         region = emitter().region(*[Type(INT64)] * counted, *(slot.type for slot in merging.slots([*forms.values()])))
         body = _Body(region, before, forms, [], [], fresh)
-        taken = body.names_with(region.args[counted:])
+        with emitter().inside(region):
+            taken = body.names_with(region.args[counted:])
         frame.names = taken | FLAGS | {name: before.get(name, UNASSIGNED) for name in fresh}
         frame.ends = NORMALLY
         with frame.in_loop(node), emitter().looping(region, pin):

@@ -1,7 +1,6 @@
 """`base ** exponent`. The common exponents are plain arithmetic."""
 
 import operator
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,13 +14,6 @@ from plait.frontend.promotion import WEAK_FLOAT, counting
 from plait.ops import Vector
 from plait.prelude import arithmetic as prelude
 
-_EXACT_POWERS: dict[float, Callable[[Vector], Vector]] = {
-    2: lambda x: ops.mul(x, x),
-    3: lambda x: ops.mul(ops.mul(x, x), x),
-    1: lambda x: x,
-    -1: lambda x: ops.div(1, x),
-    0.5: ops.sqrt,
-}
 _MOST_FACTORS = 16
 """With `fastmath`, a power up to this is a product."""
 
@@ -41,15 +33,12 @@ def power(left: Any, right: Any) -> Any:
 
 def _float_power(base: Vector, exponent: Vector) -> Vector:
     """One exponent for all elements. The common ones are plain arithmetic, whenever they come to be known."""
-    if (folded := known(exponent)) is not None and float(folded) in _EXACT_POWERS:
-        return _EXACT_POWERS[float(folded)](base)
+    if (folded := known(exponent)) is not None and float(folded) in prelude.EXACT_POWERS:
+        return prelude.EXACT_POWERS[float(folded)](base)
     if emitter().fastmath and folded is not None and 0 < abs(folded) <= _MOST_FACTORS and folded % 0.5 == 0:
         return _multiplied(base, float(folded))
-    result = vector.pow(base, ops.broadcast(exponent, base.shape))
-    if folded is None:
-        for special, compute in _EXACT_POWERS.items():
-            result = ops.select(ops.eq(exponent, special), compute(base), result)
-    return result
+    general = prelude.float_power if folded is None else vector.pow
+    return general(base, ops.broadcast(exponent, base.shape))
 
 
 def _multiplied(base: Vector, exponent: float) -> Vector:

@@ -5,9 +5,9 @@ from functools import partial
 from typing import Any
 
 from plait import ops
-from plait.algorithms import products
+from plait.algorithms import derivatives, products
 from plait.algorithms.blocking import has_chains, tiling_of
-from plait.frontend import arithmetic, arrays, complexes, shapes, strides
+from plait.frontend import arithmetic, arrays, complexes, rules, shapes, strides
 from plait.frontend.branching import choose
 from plait.frontend.diagnostics import ValueRefusal
 from plait.frontend.emitter import emitter
@@ -30,7 +30,11 @@ def matmul(a: Any, b: Any) -> Any:
         raise ValueRefusal("matmul does not take a 0-D operand; write * to scale")
     shapes.check_equal(left[-1:], right[-2:][:1], _MISMATCH, [left, right])
     if len(left) > 1 and len(right) > 1:
-        return _of_matrices(arrays.in_memory(a), arrays.in_memory(b))
+        operands = arrays.in_memory(a), arrays.in_memory(b)
+        if not emitter().is_differentiating or ops.kind(arrays.result_dtype(a, b)) != "f":
+            return _of_matrices(*operands)
+        backward = partial(emitter().inline, derivatives.of_matmul)
+        return rules.call(_of_matrices, backward, [strides.plain(each) for each in operands])
     return along(a, b if len(right) == 1 else _swapped(View.of(arrays.in_memory(b))))
 
 

@@ -78,7 +78,7 @@ def as_buffer(array: Stored, type: FieldType) -> Buffer:
         return array.buffer
     origin = [corner.data for corner in view.corner] if isinstance(array, FieldRef) else [0] * view.ndim
     axes = [extent.data for extent in view.shape], origin, _strides(view)
-    return make(emitter(), "restride", [view.field.buffer, _offset(view)], type, axes, view.name)
+    return make(emitter(), "restride", [view.field.buffer, _offset(view)], type, axes, view.name, **_marks(view))
 
 
 def plain(array: Stored) -> FieldRef:
@@ -86,10 +86,31 @@ def plain(array: Stored) -> FieldRef:
     if isinstance(array, FieldRef) and array.is_array:
         return array
     view = View.of(array)
-    if (type := type_of(view)) is None:
+    if (type := type_of(view)) is None or (emitter().is_differentiating and _may_repeat(view)):
         return arrays.copied(view)  # type: ignore[no-any-return]
     own = view.field
     return FieldRef.over(as_buffer(view, type), view.name, view.shape, is_complex=own.is_complex, is_copy=own.is_copy)
+
+
+def detached(array: FieldRef) -> FieldRef:
+    """The same cells as a buffer that has no derivative in common with the array."""
+    axes, buffer = range(array.buffer.type.rank), array.buffer
+    rows = [array.extent(k).data for k in axes], [array.origin(k).data for k in axes], [*map(array.stride, axes)]
+    alias = make(emitter(), "restride", [buffer, 0], buffer.type, rows, array.name, is_detached=True)
+    shape = [*map(array.extent, range(array.rank))]
+    return replace(array, buffer=alias, example=None, extents=tuple(shape), home=emitter().here)
+
+
+def _may_repeat(view: View) -> bool:
+    """Whether it may be broadcast."""
+    steps = [0 if axis.source is None else known(axis.step.data) for axis in view.axes]
+    return view.field.is_copy is not None and any(
+        not step and view.known_extent(k) != 1 for k, step in enumerate(steps)
+    )
+
+
+def _marks(view: View) -> dict[str, bool]:
+    return {"repeats": True} if _may_repeat(view) else {}
 
 
 def reinterpreted(view: View, dtype: DType) -> FieldRef:
@@ -138,6 +159,8 @@ def is_contiguous(array: Stored) -> Vector:
 def reshaped(array: Stored, wanted: Extents, *, only_if_contiguous: bool = False) -> Stored:
     """A view where NumPy's is one, and otherwise a copy that cannot be written. `ravel` is `only_if_contiguous`."""
     view = View.of(array)
+    if emitter().is_differentiating and _may_repeat(view):
+        view = View.of(replace(plain(view), is_copy=np.True_))
     shape = _completed(wanted, shapes.shape_of(view))
     if type_of(view) is None:
         hint = "Loop over its cells, or pass an array."
@@ -234,5 +257,7 @@ def _over(view: View, shape: Extents, strides: Sequence[Vector], is_copy: Vector
     type = strided_type(own.dtype, [*map(number_of, extents)], [*map(number_of, strides)], range(len(extents))[::-1])
     type = replace(type, unit=own.unit, device=own.device)
     leading = view.field.buffer, _offset(view.with_parts_axis())
-    buffer = make(emitter(), "restride", leading, type, [extents, [0] * len(extents), strides], view.name)
+    buffer = make(
+        emitter(), "restride", leading, type, [extents, [0] * len(extents), strides], view.name, **_marks(view)
+    )
     return FieldRef.over(buffer, view.name, shape, is_complex=is_complex, is_copy=is_copy)

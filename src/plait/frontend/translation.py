@@ -22,7 +22,7 @@ from plait.frontend.properties import check_snapshots
 from plait.frontend.values import Host
 from plait.frontend.views import BY_REFERENCE
 from plait.ir import Fault, FieldParam, Function, Region, Site, report
-from plait.ir.operations import Atomic, Parallel, Scatter, Store
+from plait.ir.operations import Access, Atomic, Gradient, Parallel, Scatter, Store
 from plait.ops import Vector
 from plait.races import Overlaps, Race, are_disjoint, classify_accesses
 from plait.storage import Field
@@ -143,7 +143,20 @@ def _translate(context: Context, emitter: Emitter, arguments: Sequence[Any]) -> 
         tuple(inputs.fields),
         tuple(inputs.numbers),
         writes,
-        Overlaps(compiled, minded),
+        Overlaps(compiled, minded, _differentiated_writes(region, aliases)),
         returned,
         tuple(inputs.sources),
     )
+
+
+def _differentiated_writes(body: Region, aliases: Aliases) -> dict[int, Access]:
+    """One for the position of each field that has any."""
+    found: dict[int, Access] = {}
+    for region in body.all_regions():
+        for end, gradient in enumerate(region.ops):
+            if isinstance(gradient, Gradient) and (mark := gradient.token.op):
+                writes = (op for op in Region((), region.ops[region.ops.index(mark) : end]).find(Access) if op.writes)
+                found |= {
+                    x.position: op for op in writes for x in aliases.origins(op.buffer) if isinstance(x, FieldParam)
+                }
+    return found

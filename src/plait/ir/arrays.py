@@ -47,8 +47,16 @@ def allocate(b: Builder, dtype: DType, extents: Sequence[Vector], label: str, or
 
 
 def make(
-    b: Builder, name: str, leading: Sequence[Vector], type: FieldType, axes: Sequence[Sequence[Vector]], label: str
+    b: Builder,
+    name: str,
+    leading: Sequence[Vector],
+    type: FieldType,
+    axes: Sequence[Sequence[Vector]],
+    label: str,
+    **attrs: bool,
 ) -> Buffer:
     """An `allocate` or a `restride`. `axes` has all the extents, all the origins and all the strides."""
     words = {word.of(axis): value for word, row in zip(AXIS_WORDS, axes, strict=True) for axis, value in enumerate(row)}
-    return cast(Buffer, b.emit(name, [*leading, *(words[at] for at in type.open_words)], [type], label=label)[0])
+    return cast(
+        Buffer, b.emit(name, [*leading, *(words[at] for at in type.open_words)], [type], label=label, **attrs)[0]
+    )

@@ -50,6 +50,16 @@ class Builder:
         self._open[-1].ops.append(op)
         return op.results
 
+    def append(self, op: Op) -> tuple[Value, ...]:
+        """One that was made elsewhere."""
+        self._open[-1].ops.append(op)
+        return op.results
+
+    @property
+    def last(self) -> Op:
+        """The operation that was just emitted."""
+        return self._open[-1].ops[-1]
+
     def _make(
         self,
         name: str,

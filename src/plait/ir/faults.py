@@ -30,7 +30,7 @@ def report(message: str, site: Site | None, hint: str = "") -> str:
         lines.append(f"  {lead}{_shortened(site.file)}:{site.line}, in {site.function}")
         lines.append(f"    {text}")
         lines.append(f"    {' ' * (site.start - indent)}{'^' * max(site.end - site.start, 1)}")
-        site, lead = site.caller, "called from "
+        site, lead = _users_caller(site), "called from "
     if hint:
         lines.append(f"  {hint}")
     return "\n".join(lines)
@@ -41,6 +41,13 @@ def users_site(site: Site | None) -> Site | None:
     while site and site.caller and site.file.startswith(_ALGORITHMS):
         site = site.caller
     return site
+
+
+def _users_caller(site: Site) -> Site | None:
+    caller = site.caller
+    while caller and caller.file.startswith(_ALGORITHMS):
+        caller = caller.caller
+    return caller
 
 
 def _shortened(file: str) -> str:

@@ -2,13 +2,14 @@
 
 import sys
 from collections.abc import Iterable, Sequence
-from itertools import product
+from itertools import count, product
 
 import numpy as np
 
 from plait import ops
 from plait.ir.detector import Detector
 from plait.ir.faults import Fault
+from plait.ir.machine import Assume, WordOf
 from plait.ir.nodes import Function, Op, Region, Value
 from plait.ir.operations import (
     Access,
@@ -29,9 +30,11 @@ from plait.ir.operations import (
     Scatter,
     Share,
     Shuffle,
+    Stash,
     Store,
     Stretch,
     Topology,
+    Unstash,
     Upkeep,
     While,
 )
@@ -56,6 +59,8 @@ class _Interpreter:
         """That of the outermost parallel loop, while one runs."""
         self.deferred: list[tuple[Field, Index, int | None]] = []
         """What that loop has deactivated."""
+        self.stashed: dict[int, Field] = {}
+        self.keys = count()
 
     def run(self, region: Region, args: Iterable[Vector] = ()) -> list[Vector]:
         self.known.update(zip(region.args, args, strict=True))
@@ -92,6 +97,15 @@ class _Interpreter:
                 return [np.int64(byte_strides(operands[0])[op.axis] // op.buffer.type.unit)]
             case Stretch():
                 return [np.where(operands[1], 0, operands[0])[()]]
+            case Stash():
+                self.stashed[key := next(self.keys)] = operands[0]
+                return [np.int64(key)] * len(op.results)
+            case Unstash():
+                return [self.stashed.pop(int(operands[0]))]
+            case WordOf():
+                return [np.int64(operands[0]._words[op.position])]
+            case Assume():
+                return operands
             case Share():
                 return [np.int64(1)]
             case Making():

@@ -103,6 +103,24 @@ class Restride(Making, names="restride"):
 
     memory: Buffer = operand(0)
     offset: Value = operand(1)
+    repeats: bool = False
+    """Whether several of its elements may be one of the other's."""
+    is_detached: bool = False
+    """Whether no derivative passes between the two. It then has the other's type, which may be that of tiles."""
+
+
+class Stash(Op, names="stash", effect=Effect.OTHER, stages=Stage.SOURCE | Stage.LOOPS):
+    """Gives words that stand for an array and keep it alive, so that they can be stored."""
+
+    array: Buffer = operand(0)
+    slot: Buffer
+    """Stands for all the arrays that can reach one `unstash`."""
+
+
+class Unstash(Op, names="unstash", effect=Effect.OTHER, stages=Stage.SOURCE | Stage.LOOPS):
+    """Gives the array back. The words of a `stash` are used once."""
+
+    slot: Buffer
 
 
 # Memory
@@ -176,6 +194,8 @@ class Store(Access, names="store"):
     """Whether the statement around it gives every element of a new array its first value here, at its own index."""
     exclusive: bool = False
     """Whether no other iteration writes the cells of its loop's box."""
+    is_saving: bool = False
+    """Whether it only saves a value for a gradient, which must not change how its loop is cut up."""
 
     @property
     def streams(self) -> Value | None:
@@ -256,6 +276,55 @@ class Print(Op, names="print", effect=Effect.OTHER, stages=Stage.ANY):
     """Writes the string `render(*operands)` to `sys.stdout`."""
 
     render: Any
+
+
+# Derivatives. `plait.passes.derivatives` replaces these
+
+
+class Mark(Op, names="mark", effect=Effect.INERT, stages=Stage.SOURCE):
+    """Starts what a `gradient` differentiates. Gives a token for that, and then its operands as new values."""
+
+
+class Gradient(Op, names="gradient", effect=Effect.WRITE, stages=Stage.SOURCE):
+    """Differentiates the operations since its mark, in the same region. Gives a slope for each value of the mark."""
+
+    token: Value = operand(0)
+    loss: Value = operand(1)
+    memory: Value = operand(2)
+    """The budget for saved states in bytes, or -1."""
+    arrays: int
+
+    @property
+    def outputs(self) -> dict[Buffer, Buffer]:
+        """For each of so many arrays, the zeros that become its gradient. A sparse field's go by `numberings`."""
+        pairs: Any = self.operands[3 : 3 + 2 * self.arrays]
+        return dict(zip(pairs[::2], pairs[1::2], strict=True))
+
+    @property
+    def numberings(self) -> dict[Buffer, tuple[Buffer, Value]]:
+        """For sparse fields: one that holds the number of each active cell and else -1, and the count of those."""
+        rest: Any = self.operands[3 + 2 * self.arrays :]
+        return dict(zip(rest[::3], zip(rest[1::3], rest[2::3], strict=True), strict=True))
+
+
+class Detach(Op, names="detach", effect=Effect.PURE, stages=Stage.SOURCE):
+    """Its operand, without a derivative."""
+
+
+class Rule(Op, names="rule", effect=Effect.OTHER, stages=Stage.SOURCE):
+    """Gives some outputs, which were computed without derivatives, those that its body says.
+
+    The body runs only in reverse, from the cotangents of the outputs to those of the inputs. The results are the
+    outputs that are no arrays.
+    """
+
+    @property
+    def outputs(self) -> Values:
+        return self.operands[: len(self.body.args)]
+
+    @property
+    def inputs(self) -> Values:
+        return self.operands[len(self.body.args) :]
 
 
 # Control flow

@@ -77,7 +77,7 @@ def _has_right_types(op: Op) -> bool:
             return (given, results) == tuple(given[:1] * count for count in counts)
         case o.Shuffle():
             return {Type(type.dtype, op.picks.shape) for type in given} == set(results)
-        case m.Assume() | m.Fence() | m.Swap():
+        case m.Assume() | m.Fence() | m.Swap() | o.Detach():
             return given == results
         case m.Quotient():
             return given == results * 2
@@ -94,6 +94,17 @@ def _has_right_types(op: Op) -> bool:
             return isinstance(array := op.results[0], Buffer) and given[leading:] == [_INDEX] * len(
                 array.type.open_words
             )
+        case o.Stash():
+            return results == [_INDEX] * (2 + len(op.array.type.open_words))
+        case o.Unstash():
+            return isinstance(array := op.results[0], Buffer) and given == [_INDEX] * (2 + len(array.type.open_words))
+        case o.Mark():
+            return results == [_INDEX, *given]
+        case o.Gradient():
+            return isinstance(mark := op.token.op, o.Mark) and results == types_of(mark.operands)
+        case o.Rule():
+            numbers = [value.type for value in op.outputs if not isinstance(value, Buffer)]
+            return (results, len(op.body.results)) == (numbers, len(op.inputs))
         case m.View() | m.Replica():
             return isinstance(op.memory, Buffer) and set(types_of([op.address, *op.strides])) == {_INDEX}
         case m.Part():

@@ -3,7 +3,19 @@
 from plait.ops.composites import CompositeFunction, composite
 from plait.ops.control import check, repeat, when
 from plait.ops.memory import load, locate, store
-from plait.ops.primitive import BOOL, FLOAT32, FLOAT64, INT32, INT64, PRIMITIVES, UINT32, UINT64, Primitive, kind
+from plait.ops.primitive import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    PRIMITIVES,
+    UINT32,
+    UINT64,
+    Primitive,
+    Pullback,
+    kind,
+)
 from plait.ops.reducers import even_odd, identity
 from plait.ops.structure import broadcast, rearrange, shuffle, stack
 from plait.ops.table import (
@@ -11,6 +23,7 @@ from plait.ops.table import (
     add,
     and_,
     bitcast,
+    by_slopes,
     cast,
     ceil,
     clz,
@@ -25,16 +38,19 @@ from plait.ops.table import (
     minimum,
     mod,
     mul,
+    mul_no_nan,
     ne,
     neg,
     not_,
     or_,
     popcount,
     rint,
+    scaled,
     select,
     shl,
     shr,
     sqrt,
+    stepwise,
     sub,
     trunc,
     xor,

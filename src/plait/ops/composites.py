@@ -1,4 +1,4 @@
-"""What a composite is: a name, a type rule, and a definition over the primitives.
+"""What a composite is: a name, a type rule, a definition over the primitives, and a pullback.
 
 Math functions and factorisations are composites. Called on NumPy values, a composite runs its definition, which is
 the reference. Traced, it is one operation, until a late pass replaces it by the same definition. So the earlier
@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from plait.ops.primitive import Pullback
 from plait.ops.structure import broadcast
 from plait.ops.tracing import Shape, Vector, tracer_of
 
@@ -27,9 +28,9 @@ _DECLARED: dict[tuple[str, str], "CompositeFunction"] = {}
 class CompositeFunction:
     """A pure and total function. All entries, of its arguments and of its results, have one dtype and one shape."""
 
-    def __init__(self, definition: Callable[..., Any], rule: Rule) -> None:
+    def __init__(self, definition: Callable[..., Any], rule: Rule, pullback: Pullback | None) -> None:
         update_wrapper(self, definition)
-        self.definition, self.rule = definition, rule
+        self.definition, self.rule, self.pullback = definition, rule, pullback
         self.name = definition.__name__.lstrip("_")
         _DECLARED[definition.__module__, self.name] = self
 
@@ -45,7 +46,10 @@ class CompositeFunction:
             return self.definition(*arguments)
         sizes, shape = tuple(map(_size, arguments)), np.broadcast_shapes(*(entry.shape for entry in entries))
         operands = [broadcast(entry, shape) for entry in entries]
-        results = _grouped(tracer.compose(self, sizes, operands), self.rule(*sizes))
+        return self._results(sizes, tracer.compose(self, sizes, operands))
+
+    def _results(self, sizes: Sequence[Shape], entries: Sequence[Vector]) -> Any:
+        results = _grouped(entries, self.rule(*sizes))
         return results[0] if len(results) == 1 else tuple(results)
 
     def count(self, sizes: Sequence[Shape]) -> int:
@@ -57,10 +61,21 @@ class CompositeFunction:
         with np.errstate(all="ignore"):
             return _entries(self.definition(*_grouped(entries, sizes)))
 
+    def pull_back(
+        self, sizes: Sequence[Shape], cotangents: Sequence[Vector], results: Sequence[Vector], entries: Sequence[Vector]
+    ) -> list[Vector]:
+        """The cotangent of each entry of the arguments, or None, from those of the results."""
+        assert self.pullback
+        with np.errstate(all="ignore"):
+            g, y = self._results(sizes, cotangents), self._results(sizes, results)
+            return _entries(self.pullback(g, y, *_grouped(entries, sizes)))
 
-def composite(rule: Rule = lambda *sizes: [()]) -> Callable[[Callable[..., Any]], CompositeFunction]:
-    """Declare a composite by its definition. Without a rule, it gives one entry."""
-    return lambda definition: CompositeFunction(definition, rule)
+
+def composite(
+    rule: Rule = lambda *sizes: [()], *, pullback: Pullback | None = None
+) -> Callable[[Callable[..., Any]], CompositeFunction]:
+    """Declare a composite by its definition. Without a rule, it gives one entry. One of floats needs a pullback."""
+    return lambda definition: CompositeFunction(definition, rule, pullback)
 
 
 def _declared_in(module: str, name: str) -> CompositeFunction:

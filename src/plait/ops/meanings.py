@@ -144,3 +144,8 @@ def _fma_scaled(a: Array, b: Array, c: Array) -> Array:
     product = a_digits * b_digits
     exact_product = ~np.isfinite(product) | (product == 0)
     return np.where(exact_product, product + c, np.where(addend_wins, c, result))
+
+
+def mul_no_nan(a: Any, b: Any) -> Any:
+    """The product, but `b` wherever that is 0, even beside an infinity or a NaN."""
+    return np.where(b == 0, b, a * b)

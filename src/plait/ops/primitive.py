@@ -1,7 +1,7 @@
-"""What an element-wise primitive is: a name, a type rule and a meaning in NumPy."""
+"""What an element-wise primitive is: a name, a type rule, a meaning in NumPy and, for floats, a pullback."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -20,6 +20,9 @@ FLOAT64 = np.dtype(np.float64)
 
 PRIMITIVES: dict[str, "Primitive"] = {}
 """Every element-wise primitive by name, filled by `plait.ops.table`."""
+
+Pullback: TypeAlias = Callable[..., Sequence[Any]]
+"""`pullback(g, y, *operands)` gives the cotangent of each operand, or None, from the result y and its cotangent g."""
 
 _VECTORS = (Traced, np.ndarray)
 
@@ -41,6 +44,7 @@ class Primitive:
     rule: Literal["same", "compare", "select", "convert"] = "same"
     """Operands share one dtype, which is the result's, except that `compare` gives bool, `select` takes a bool
     first, and `convert` is told its result."""
+    pullback: Pullback | None = None
 
     def __post_init__(self) -> None:
         PRIMITIVES[self.name] = OPERATORS[self.name] = self

@@ -13,6 +13,7 @@ from plait.passes.arrays.transpose import transpose_arrays
 from plait.passes.core.options import Machine, Report
 from plait.passes.core.outline import outline_rare_loops, outline_versions
 from plait.passes.core.parts import uses_topology
+from plait.passes.derivatives import expand_gradients
 from plait.passes.loops.expand import expand_loops
 from plait.passes.loops.partition import partition
 from plait.passes.loops.scalar_loops import tighten_scalar_loops
@@ -52,6 +53,7 @@ def stages(function: Function, machine: Machine, report: Report) -> Iterator[tup
     loops, tasks, lowered = Stage.LOOPS, Stage.TASKS, Stage.MACHINE
     start = function.stage if isinstance(function, Version) else Stage.SOURCE
     if start is Stage.SOURCE:
+        yield start, (function := expand_gradients(function, report))  # to reverse sweeps
         yield start, (function := fuse(function, report))  # temporaries into the statements that read them
         yield start, (function := run_in_strips(function, report))  # the others into a few rows at a time
         yield start, (function := tile_in_time(function, report))  # several steps at once on what is in the cache

@@ -1,7 +1,7 @@
 """NumPy's functions by element that are neither primitives nor part of `plait.vector`."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from plait.vector._coefficients import THIRD
 from plait.vector._erf import erfc as erfc
 from plait.vector._exact import check_divisor
 from plait.vector._exponential import exp_of_pair
-from plait.vector._logarithm import log_of_pair, precise_log
+from plait.vector._logarithm import log_of_pair, precise_log, slopes_of_power
 from plait.vector._operands import broadcast_together, elementwise, fresh, real, unify
 from plait.vector._pairs import Pair
 
@@ -39,6 +39,11 @@ def remainder(a: Vector, b: Vector, /) -> Vector:
     if kind(a.dtype) != "f":
         check_divisor(b)
         return a % b
+    return _floored_remainder(a, b)
+
+
+@real(lambda rest, a, b: [floats.like(a, 1), -ops.rint((a - rest) / b)])
+def _floored_remainder(a: Vector, b: Vector) -> Vector:
     rest = vector.fmod(a, b)
     return ops.select(ops.eq(rest, 0), vector.copysign(0, b), ops.select(_overshoots(rest, b), rest + b, rest))
 
@@ -63,6 +68,24 @@ def power(base: Vector, exponent: Vector, /) -> Vector:
 
     base, exponent = broadcast_together("power", base, exponent)
     return ops.repeat(np.True_, [np.ones(base.shape, base.dtype), base, exponent], step)[0]
+
+
+EXACT_POWERS: dict[float, Callable[[Vector], Vector]] = {
+    2: lambda x: ops.mul(x, x),
+    3: lambda x: ops.mul(ops.mul(x, x), x),
+    1: lambda x: x,
+    -1: lambda x: ops.div(1, x),
+    0.5: ops.sqrt,
+}
+
+
+@ops.composite(pullback=ops.by_slopes(slopes_of_power))
+def float_power(base: Vector, exponent: Vector) -> Vector:
+    """`vector.pow`, but for the exponents that are plain arithmetic."""
+    result = vector.pow(base, exponent)
+    for special, compute in EXACT_POWERS.items():
+        result = ops.select(ops.eq(exponent, special), compute(base), result)
+    return result
 
 
 def _negative_power() -> Exception:
@@ -103,7 +126,7 @@ def signbit(x: Vector, /) -> Vector:
     return np.zeros(x.shape, BOOL)[()] if kind(x.dtype) in "bu" else floats.has_sign(x)
 
 
-@real
+@real(lambda length, *sides: [ops.select(ops.eq(length, 0), 0, side / length) for side in sides])
 def hypot(x: Vector, y: Vector, /) -> Vector:
     """`sqrt(x * x + y * y)`, which overflows and underflows only if the result does."""
     a, b = ops.absolute(x), ops.absolute(y)
@@ -114,25 +137,66 @@ def hypot(x: Vector, y: Vector, /) -> Vector:
     return ops.select(ops.eq(a, math.inf) | ops.eq(b, math.inf), math.inf, length * unit)
 
 
-@real
+@elementwise("f")
+@ops.composite(pullback=ops.by_slopes(lambda y, square: [ops.select(ops.eq(y, 0), 0, 0.5 / y)]))
+def length(square: Vector, /) -> Vector:
+    """The root of a sum of squares, whose slope is 0 at 0."""
+    return ops.sqrt(square)
+
+
+def _shares(total: Vector, a: Vector, b: Vector) -> list[Vector]:
+    return [1 / (1 + vector.exp(gap)) for gap in (b - a, a - b)]
+
+
+@elementwise("f")
+@ops.composite(pullback=ops.by_slopes(_shares))
+def logaddexp(a: Vector, b: Vector, /) -> Vector:
+    distance = ops.select(ops.eq(a, b), 0, ops.absolute(a - b))
+    return ops.maximum(a, b) + vector.log1p(vector.exp(-distance))
+
+
+def _between(a: Vector, b: Vector, weight: Vector) -> Vector:
+    return ops.select(ops.eq(weight, 0), a, a + weight * (b - a))
+
+
+def _of_line(g: Vector, y: Vector, a: Vector, b: Vector, weight: Vector) -> Sequence[Vector]:
+    share = ops.scaled(g, weight)
+    return g - share, share, ops.scaled(g, b - a)
+
+
+@elementwise("f")
+@ops.composite(pullback=_of_line)
+def lerp(a: Vector, b: Vector, weight: Vector, /) -> Vector:
+    """For a weight below 1. At 0, `b` does not count, even if it is NaN or infinite."""
+    return _between(a, b, weight)
+
+
+@elementwise("f")
+@ops.composite(pullback=_of_line)
+def closed_lerp(a: Vector, b: Vector, weight: Vector, /) -> Vector:
+    """The same for a weight up to 1, at which `a` does not count."""
+    return ops.select(ops.eq(weight, 1), b, _between(a, b, weight))
+
+
+@real(lambda y, x: [1 / (3 * y * y)])
 def cbrt(x: Vector, /) -> Vector:
     """The cube root."""
     third = pairs.multiply(precise_log(ops.absolute(x)), pairs.constant(THIRD, x))
     return floats.with_sign(exp_of_pair(third), x)
 
 
-@real
+@real(lambda y, x: [1 / hypot(x, 1)])
 def arcsinh(x: Vector, /) -> Vector:
     a = ops.absolute(x)
     return floats.with_sign(ops.select(a < _negligible(a), a, _log_of_hyperbola(a, 1)), x)
 
 
-@real
+@real(lambda y, x: [1 / (ops.sqrt(x - 1) * ops.sqrt(x + 1))])
 def arccosh(x: Vector, /) -> Vector:
     return ops.select(x < 1, math.nan, _log_of_hyperbola(x, -1))
 
 
-@real
+@real(lambda y, x: [1 / ((1 - x) * (1 + x))])
 def arctanh(x: Vector, /) -> Vector:
     a = ops.absolute(x)
     ratio = pairs.divide(pairs.ordered_sum(1, a), pairs.ordered_sum(1, -a))

@@ -4,17 +4,16 @@ A matrix is a list of rows of entries, and an entry is a float32 or float64 scal
 """
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from itertools import combinations
 
 import numpy as np
 
 from plait import ops
 from plait.ops import Vector
+from plait.prelude import pullbacks
+from plait.prelude.pullbacks import Matrix, Row, transposed
 from plait.vector import _floats as floats
-
-Row = list[Vector]
-Matrix = list[Row]
 
 _SWEEPS = {32: 4, 64: 5}
 """Jacobi's method converges quadratically, and on a 3 x 3 matrix has reached rounding error after this many."""
@@ -35,7 +34,7 @@ def determinant(a: Matrix) -> Vector:
     return first - second + third
 
 
-@ops.composite(lambda a, b: [b])
+@ops.composite(lambda a, b: [b], pullback=lambda g, x, a, b: pullbacks.of_solution(eliminate, g, x, a))
 def eliminate(a: Matrix, b: Matrix) -> Matrix:
     """Solve `a @ x = b` by Gaussian elimination with partial pivoting."""
     size, (rows, _) = len(a), _triangular([left + right for left, right in zip(a, b, strict=True)], is_exact=False)
@@ -61,7 +60,7 @@ def _triangular(matrix: Matrix, *, is_exact: bool = True) -> tuple[Matrix, Vecto
     return rows, sign
 
 
-@ops.composite(lambda a: [a])
+@ops.composite(lambda a: [a], pullback=lambda g, lower, a: pullbacks.of_cholesky(eliminate, g, lower))
 def cholesky(a: Matrix) -> Matrix:
     """From the lower triangle. Unless the matrix is positive definite, the last entry is NaN or 0."""
     lower = [[np.zeros(entry.shape, entry.dtype) for entry in row] for row in a]
@@ -72,7 +71,7 @@ def cholesky(a: Matrix) -> Matrix:
     return lower
 
 
-@ops.composite(lambda a: [a[:1], a])
+@ops.composite(lambda a: [a[:1], a], pullback=pullbacks.of_eigenvalues)
 def eigenvalues(a: Matrix) -> tuple[Row, Matrix]:
     """Of a symmetric matrix, ascending, and its eigenvectors as columns, by Jacobi's rotations."""
     size = len(a)
@@ -93,10 +92,10 @@ def eigenvalues(a: Matrix) -> tuple[Row, Matrix]:
     else:
         a, vectors = _iterate(sweep, a, vectors)
     rows = _sorted([[a[k][k], *vectors[k]] for k in range(size)])
-    return [row[0] * unit for row in rows], _transposed([row[1:] for row in rows])
+    return [row[0] * unit for row in rows], transposed([row[1:] for row in rows])
 
 
-@ops.composite(lambda a: [a, a[:1], a])
+@ops.composite(lambda a: [a, a[:1], a], pullback=pullbacks.of_singular_values)
 def singular_values(a: Matrix) -> tuple[Matrix, Row, Matrix]:
     """`U, S, Vh`, where U is a rotation and S descends."""
     unit, a = _normalised(a)
@@ -108,7 +107,7 @@ def singular_values(a: Matrix) -> tuple[Matrix, Row, Matrix]:
     return u, [size * unit for size in sizes], vh
 
 
-@ops.composite(lambda a: [a, a[:1], a])
+@ops.composite(lambda a: [a, a[:1], a], pullback=pullbacks.of_singular_values)
 def signed_values(a: Matrix) -> tuple[Matrix, Row, Matrix]:
     """`U, S, Vh`, where both factors are rotations, so the last of S has the sign of the determinant."""
     u, values, vh = singular_values(a)
@@ -117,7 +116,7 @@ def signed_values(a: Matrix) -> tuple[Matrix, Row, Matrix]:
     return u, [*values[:-1], last], [*vh[:-1], row]
 
 
-@ops.composite(lambda a: [a, a])
+@ops.composite(lambda a: [a, a], pullback=partial(pullbacks.of_polar, eliminate))
 def polar(a: Matrix) -> tuple[Matrix, Matrix]:
     """The nearest rotation R, and the symmetric S with `a = R @ S`."""
     if len(a) == 2:
@@ -126,9 +125,31 @@ def polar(a: Matrix) -> tuple[Matrix, Matrix]:
         rotation = [[cosine, -sine], [sine, cosine]]
     else:
         u, _, vh = signed_values(a)
-        rotation = [[_dot(row, column) for column in _transposed(vh)] for row in u]
-    axes, columns, span = _transposed(rotation), _transposed(a), range(len(a))
+        rotation = [[_dot(row, column) for column in transposed(vh)] for row in u]
+    axes, columns, span = transposed(rotation), transposed(a), range(len(a))
     return rotation, [[_dot(axes[min(i, j)], columns[max(i, j)]) for j in span] for i in span]
+
+
+@ops.composite(eigenvalues.rule, pullback=eigenvalues.pullback)
+def eigenvalues_apart(a: Matrix) -> tuple[Row, Matrix]:
+    values, vectors = eigenvalues(a)
+    return pullbacks.apart(values), vectors
+
+
+@ops.composite(singular_values.rule, pullback=singular_values.pullback)
+def singular_values_apart(a: Matrix) -> tuple[Matrix, Row, Matrix]:
+    u, values, vh = singular_values(a)
+    return u, pullbacks.apart(values[::-1])[::-1], vh
+
+
+@ops.composite(signed_values.rule, pullback=signed_values.pullback)
+def signed_values_apart(a: Matrix) -> tuple[Matrix, Row, Matrix]:
+    u, values, vh = signed_values(a)
+    return u, pullbacks.apart(values[::-1])[::-1], vh
+
+
+APART = {eigenvalues: eigenvalues_apart, singular_values: singular_values_apart, signed_values: signed_values_apart}
+"""What a reverse sweep takes in place of each, if the program uses both its values and its vectors."""
 
 
 def _signed_svd_2(matrix: Matrix) -> tuple[Matrix, Row, Matrix]:
@@ -161,13 +182,13 @@ def _signed_svd_3(a: Matrix) -> tuple[Matrix, Row, Matrix]:
             columns[p], columns[q] = _rotate(cosine, sine, left, right)
             vh[p], vh[q] = _rotate(cosine, sine, vh[p], vh[q])
 
-    columns, vh = _iterate(sweep, _transposed(a), identity(a))
+    columns, vh = _iterate(sweep, transposed(a), identity(a))
     ranked = _sorted([[-_dot(column, column), *column, *row] for column, row in zip(columns, vh, strict=True)])
-    rows = [left + right for left, right in zip(_transposed([row[1:4] for row in ranked]), identity(a), strict=True)]
+    rows = [left + right for left, right in zip(transposed([row[1:4] for row in ranked]), identity(a), strict=True)]
     for p, q in combinations(range(3), 2):
         _, cosine, sine = _polar(rows[p][p], rows[q][p])
         rows[p], rows[q] = _rotate(cosine, -sine, rows[p], rows[q])
-    return _transposed([row[3:] for row in rows]), [rows[k][k] for k in range(3)], [row[4:] for row in ranked]
+    return transposed([row[3:] for row in rows]), [rows[k][k] for k in range(3)], [row[4:] for row in ranked]
 
 
 def _normalised(a: Matrix) -> tuple[Vector, Matrix]:
@@ -234,7 +255,3 @@ def _sorted(rows: Matrix) -> Matrix:
     for p, q in combinations(range(len(rows)), 2):
         rows[p], rows[q] = _swap(rows[q][0] < rows[p][0], rows[p], rows[q])
     return rows
-
-
-def _transposed(a: Matrix) -> Matrix:
-    return [list(column) for column in zip(*a, strict=True)]

@@ -11,6 +11,7 @@ import numpy as np
 from plait import ops, vector
 from plait.ops import BOOL, INT64, UINT64, Vector, kind
 from plait.prelude import factorisations
+from plait.prelude.arithmetic import length
 from plait.prelude.factorisations import Matrix
 from plait.vector._operands import Integers, common_shape, constant_axes, constants, convert, unify, widened
 from plait.vector._products import SHORT_DOT, chain, multiply
@@ -129,7 +130,7 @@ def norm(x: Vector, ord: float | str | None = None, axis: Integers | None = None
         raise ValueError(f"a norm is taken over one axis or two, not {len(axes)}")
     v = ops.rearrange(lambda array: np.moveaxis(array, axes, range(len(axes))), widened(x))
     if ord is None or (len(axes), ord) in ((1, 2), (2, "fro")):
-        result = ops.sqrt(chain(v, v, np.zeros(v.shape[len(axes) :], v.dtype), len(axes)))
+        result = length(chain(v, v, np.zeros(v.shape[len(axes) :], v.dtype), len(axes)))
     else:
         result = _vector_norm(v, ord) if len(axes) == 1 else _matrix_norm(v, ord)
     if keepdims:

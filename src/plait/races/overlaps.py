@@ -3,7 +3,7 @@
 Such fields are rare, so the usual call only compares the ranges of addresses that its fields lie in.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate
 from operator import mul
@@ -37,9 +37,12 @@ class _Loop(NamedTuple):
 
 
 class Overlaps:
-    def __init__(self, function: Function, minded: Collection[int] = ()) -> None:
-        """If the fields at the `minded` positions overlap any other, the function is not `is_disjoint`."""
-        self._function, self._minded = function, minded
+    def __init__(self, function: Function, minded: Collection[int] = (), exclusive: Mapping[int, Access] = {}) -> None:
+        """If the fields at the `minded` positions overlap any other, the function is not `is_disjoint`.
+
+        The `exclusive` ones may overlap none, since each comes with a write to it that is differentiated.
+        """
+        self._function, self._minded, self._exclusive = function, minded, exclusive
         self._harmless: set[Arrangement] = set()
         self._relevant: set[int] = set()
         """The run-time values that proofs have looked at."""
@@ -59,6 +62,7 @@ class Overlaps:
         """The positions of the fields that could make a race, or that the function takes to be apart."""
         groups = [(written, used) for _, written, used in self._loops]
         groups += [(set(self._minded), set(range(len(self._function.fields))))] * self._function.is_disjoint
+        groups += [(set(self._exclusive), set(range(len(self._function.fields))))]
         return sorted({(min(a, b), max(a, b)) for written, used in groups for a in written for b in used - {a}})
 
     def suit(self, fields: Sequence[Field]) -> bool:
@@ -67,7 +71,8 @@ class Overlaps:
 
     def check(self, fields: Sequence[Field], values: Sequence[Any]) -> Arrangement | None:
         """Raises `Fault`. Gives None if all pairs are apart, and else what another call must have to pass too."""
-        if not (pairs := [(a, b) for a, b in _meeting(fields) if self._loops_with(a, b)] if self._loops else []):
+        meeting = _meeting(fields) if self._loops or self._exclusive else ()
+        if not (pairs := [(a, b) for a, b in meeting if self._loops_with(a, b) or self._exclusive.keys() & {a, b}]):
             return None
         gaps = tuple((a, b, fields[b]._words[Word.DATA] - fields[a]._words[Word.DATA]) for a, b in pairs)
         words = tuple(field._words[Word.EXTENT :] for field in fields)
@@ -78,11 +83,17 @@ class Overlaps:
         if arrangement() not in self._harmless:
             for a, b in pairs:
                 if may_share_bytes(fields[a], fields[b]):
+                    self._refuse_exclusive(a, b)
                     self._prove(a, b, fields, values)
             if len(self._harmless) >= _KEPT:
                 self._harmless.clear()
             self._harmless.add(arrangement())
         return arrangement()
+
+    def _refuse_exclusive(self, a: int, b: int) -> None:
+        if write := self._exclusive.get(a) or self._exclusive.get(b):
+            message = f"cannot differentiate this write, since `{write.label}` overlaps another array; pass a copy"
+            raise Fault(ValueError(message), write.site)
 
     def _loops_with(self, a: int, b: int) -> list[Scope]:
         return [scope for scope, written, used in self._loops if {a, b} <= used and {a, b} & written]

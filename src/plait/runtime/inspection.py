@@ -20,7 +20,7 @@ class Inspection:
         """The kernel in logical coordinates, before it is vectorised."""
         from plait.ir.mlir import to_mlir
 
-        return to_mlir(self._function)
+        return to_mlir(targets.without_gradients(self._function))
 
     @property
     def llvm(self) -> str:

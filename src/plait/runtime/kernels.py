@@ -61,7 +61,7 @@ class Kernel(Inlined):
                 arrangement = specialisation.translation.overlaps.check(fields, values)
                 is_doubtful = mode.is_debugged and (specialisation.may_race or arrangement)
                 target = targets.INTERPRETER if is_doubtful else targets.current()
-                run = specialisation.runners.get(target) or _compile(specialisation, target)
+                run = specialisation.runners.get(target) or runner_for(specialisation, target)
                 if target != targets.INTERPRETER and not watching.is_watching():
                     self._note(specialisation, target, (len(args), tuple(kwargs)), (fields, values), arrangement)
                 result = specialisation.launch(run, fields, values, self._function, arguments)
@@ -80,10 +80,13 @@ class Kernel(Inlined):
 
     def _retry(self, outgrown: Specialisation, /, *args: Any, **kwargs: Any) -> Any:
         """Replace a specialisation whose premise has failed by one that suits these arguments too."""
+        self._forget(outgrown)
+        return self._call(*args, **kwargs)
+
+    def _forget(self, outgrown: Specialisation) -> None:
         with targets.compiling:
             self._specialisations = tuple(other for other in self._specialisations if other is not outgrown)
         self._leave_launcher()
-        return self._call(*args, **kwargs)
 
     def _leave_launcher(self) -> None:
         """Until a kind of call comes again."""
@@ -209,7 +212,9 @@ def _binder(function: types.FunctionType) -> Callable[..., tuple[Any, ...]]:
     return bind  # type: ignore[no-any-return]
 
 
-def _compile(specialisation: Specialisation, target: str) -> targets.Runner:
+def runner_for(specialisation: Specialisation, target: str = "") -> targets.Runner:
+    """By default, for the current target."""
+    target = target or targets.current()
     with targets.compiling, room_to_compile(), COMPILING.running():
         if target not in specialisation.runners:
             translation = specialisation.translation

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from plait import ir
 from plait.backend import GPU_TARGETS
+from plait.ir.operations import Gradient
 from plait.storage import Field
 from plait.storage.system import before_fork
 
@@ -40,7 +41,7 @@ def device_of(function: ir.Function) -> str:
 def runner(function: ir.Function, target: str, written: Container[int]) -> Runner:
     """`written` has the positions of the fields that the function writes."""
     if target == INTERPRETER:
-        return partial(ir.interpret, function)
+        return partial(ir.interpret, without_gradients(function))
     if (device := device_of(function)) != CPU:
         from plait.runtime.devices import OnGpu
 
@@ -48,6 +49,16 @@ def runner(function: ir.Function, target: str, written: Container[int]) -> Runne
     from plait.backend import cpu
 
     return cpu.load(function, target)
+
+
+def without_gradients(function: ir.Function) -> ir.Function:
+    """For what takes the front end's IR as it is. Each gradient has become its reverse sweep."""
+    if not function.body.find(Gradient):
+        return function
+    from plait.passes.core.options import Report
+    from plait.passes.derivatives import expand_gradients
+
+    return expand_gradients(function, Report(is_read=False))
 
 
 def machine_code(function: ir.Function, target: str | None) -> Any:

@@ -1,8 +1,10 @@
 """The dense fields that a kernel makes or chooses, from their types and their `open_words`."""
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
+from dataclasses import replace
 from math import prod
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,8 +13,8 @@ from plait.storage.fieldtype import AXIS_WORDS, FieldType, Word
 from plait.storage.geometry import Geometry, Strides, Tiles
 from plait.storage.host import Tiled, starting_at
 from plait.storage.options import Options
-from plait.storage.overlap import span
-from plait.storage.system import Array, array_at
+from plait.storage.overlap import memory_of, span
+from plait.storage.system import Array, Buffer, array_at
 
 Words = Mapping[int, int]
 
@@ -78,3 +80,25 @@ def laid_out_as(field: Field, others: Sequence[Field]) -> Field:
         return field
     layout = next(other.layout for other in others if other._type == field._type)
     return Field(Tiled(store._flat, Tiles(field._type, layout)), field._options)
+
+
+def zeros_like(field: Field, background: bytes = b"") -> Field:
+    """A dense field in new memory, with the same type and strides apart from the background."""
+    (low, high), type = span(field), replace(field._type, background=background)
+    memory = Buffer(max(high - low, type.dtype.itemsize)).bytes
+    made = field_at(memory.ctypes.data + field._words[Word.DATA] - low, memory, type, dict(enumerate(field._words)))
+    return (
+        Field(Tiled(made._store._flat, Tiles(type, field.layout)), made._options)
+        if isinstance(made._store, Tiled)
+        else made
+    )
+
+
+def exact_copies(fields: Sequence[Field]) -> list[Field]:
+    """With the very types of the originals. Sparse ones that share a tree get one again."""
+    sparse = iter(deepcopy([field for field in fields if field._type.sparse]))
+    copies = [next(sparse) if x._type.sparse else zeros_like(x, x._type.background) for x in fields]
+    for field, copy in zip(fields, copies, strict=True):
+        if not field._type.sparse:
+            np.copyto(cast(Array, memory_of(copy)), cast(Array, memory_of(field)))
+    return copies

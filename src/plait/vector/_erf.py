@@ -1,18 +1,20 @@
 """The error function and its complement."""
 
+import math
+
 from plait import ops
 from plait.ops import Vector
 from plait.vector import _floats as floats
 from plait.vector import _pairs as pairs
 from plait.vector._coefficients import ERF, ERFC
-from plait.vector._exponential import scale, split_exp, split_exp_of_pair
+from plait.vector._exponential import exp, scale, split_exp, split_exp_of_pair
 from plait.vector._operands import real
 
 _UNDERFLOW = {32: 10.1, 64: 27.3}
 """From here on, erfc rounds to zero."""
 
 
-@real
+@real(lambda y, x: [_bell(x)])
 def erf(x: Vector, /) -> Vector:
     """The error function."""
     a = floats.at_most(ops.absolute(x), 6)
@@ -25,7 +27,7 @@ def erf(x: Vector, /) -> Vector:
     return floats.with_sign(floats.patch(a > 1, far, _near_zero(a)), x)
 
 
-@real
+@real(lambda y, x: [-_bell(x)])
 def erfc(x: Vector, /) -> Vector:
     """`1 - erf(x)`, accurate for large x."""
     a = floats.at_most(ops.absolute(x), _UNDERFLOW[floats.format_of(x).width])
@@ -42,3 +44,7 @@ def _near_zero(x: Vector) -> Vector:
 def _excess(a: Vector) -> Vector:
     """By how much erfc(a) exceeds `exp(-a * a) / (1 + 2 * a)`, as a fraction of that."""
     return floats.polynomial((a - 3) / (a + 3), ERFC)
+
+
+def _bell(x: Vector) -> Vector:
+    return exp(-x * x) * (2 / math.sqrt(math.pi))

@@ -49,7 +49,12 @@ def _without_nan(a: Vector, b: Vector) -> tuple[Vector, Vector]:
     return ops.select(floats.is_nan(a), b, a), ops.select(floats.is_nan(b), a, b)
 
 
+def _of_copysign(g: Vector, y: Vector, magnitude: Vector, sign: Vector) -> Sequence[Vector]:
+    return ops.select(floats.has_sign(magnitude) ^ floats.has_sign(sign), -g, g), None
+
+
 @elementwise("f")
+@ops.composite(pullback=_of_copysign)
 def copysign(magnitude: Vector, sign: Vector, /) -> Vector:
     """The first operand with the sign bit of the second."""
     return floats.with_sign(ops.absolute(magnitude), sign)
@@ -98,7 +103,7 @@ def round(x: Vector, /) -> Vector:
         return fresh(x)
     # Adding a full half would carry the float just below 0.5 up to 1.
     almost_half = np.nextafter(floats.like(x, 0.5), floats.like(x, 0))
-    return ops.trunc(x + floats.with_sign(almost_half, x))
+    return ops.trunc(x + copysign(almost_half, x))
 
 
 def ldexp(x: Vector, exponent: Vector, /) -> Vector:
@@ -115,7 +120,7 @@ def ldexp(x: Vector, exponent: Vector, /) -> Vector:
         return _ldexp(x, floats.small_float(exponent, x.dtype))
 
 
-@ops.composite()
+@ops.composite(pullback=lambda g, y, x, n: [_ldexp(g, n), None])
 def _ldexp(x: Vector, n: Vector) -> Vector:
     """The exponent is a whole float."""
     format = floats.format_of(x)
@@ -150,7 +155,7 @@ def _division_by_zero() -> Exception:
     return ZeroDivisionError("integer division by zero")
 
 
-@real
+@real(lambda rest, x, y: [floats.like(x, 1), -ops.rint((x - rest) / y)])
 def _fmod(x: Vector, y: Vector) -> Vector:
     a, b = ops.absolute(x), ops.absolute(y)
     long = a / b >= 2.0 ** floats.format_of(a).mantissa

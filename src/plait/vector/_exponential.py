@@ -11,25 +11,25 @@ from plait.vector._operands import real
 from plait.vector._pairs import Pair
 
 
-@real
+@real(lambda y, x: [y])
 def exp(x: Vector, /) -> Vector:
     """e to the power x."""
     return scale(*split_exp(x))
 
 
-@real
+@real(lambda y, x: [y * math.log(2)])
 def exp2(x: Vector, /) -> Vector:
     """2 to the power x."""
     return exp_of_pair(pairs.scale(pairs.constant(LN2, x), x))
 
 
-@real
+@real(lambda y, x: [y * math.log(10)])
 def exp10(x: Vector, /) -> Vector:
     """10 to the power x."""
     return exp_of_pair(pairs.scale(pairs.constant(LN10, x), x))
 
 
-@real
+@real(lambda y, x: [exp(x)])
 def expm1(x: Vector, /) -> Vector:
     """`exp(x) - 1`, accurate near zero."""
     # Beyond this, the 1 or the exponential is lost in rounding.

@@ -11,20 +11,20 @@ from plait.vector._operands import real
 from plait.vector._pairs import Pair
 
 
-@real
+@real(lambda y, x: [cosh(x)])
 def sinh(x: Vector, /) -> Vector:
     """The hyperbolic sine."""
     a = ops.absolute(x)
     return floats.with_sign(ops.select(a < 1, _odd_series(a, SINH), _mean_of_exponentials(a, -1)), x)
 
 
-@real
+@real(lambda y, x: [sinh(x)])
 def cosh(x: Vector, /) -> Vector:
     """The hyperbolic cosine."""
     return _mean_of_exponentials(ops.absolute(x), 1)
 
 
-@real
+@real(lambda y, x: [(1 - y) * (1 + y)])
 def tanh(x: Vector, /) -> Vector:
     """The hyperbolic tangent."""
     a = floats.at_most(ops.absolute(x), 20)

@@ -12,7 +12,7 @@ from plait.vector._operands import real
 from plait.vector._pairs import Pair
 
 
-@real
+@real(lambda y, x: [1 / x])
 def log(x: Vector, /) -> Vector:
     """The natural logarithm."""
     f, n = _split(x)
@@ -22,25 +22,30 @@ def log(x: Vector, /) -> Vector:
     return ops.fma(n, math.log(2), ops.fma(f * f, floats.by_horner(f, floats.parts(LOG, f)), f))
 
 
-@real
+@real(lambda y, x: [1 / (1 + x)])
 def log1p(x: Vector, /) -> Vector:
     """`log(1 + x)`, accurate near zero."""
     return ops.select(ops.eq(x, 0), x, log_of_pair(pairs.exact_sum(x, 1)))
 
 
-@real
+@real(lambda y, x: [math.log2(math.e) / x])
 def log2(x: Vector, /) -> Vector:
     """The logarithm to base 2."""
     return _log_to_base(x, LOG2_E)
 
 
-@real
+@real(lambda y, x: [math.log10(math.e) / x])
 def log10(x: Vector, /) -> Vector:
     """The logarithm to base 10."""
     return _log_to_base(x, LOG10_E)
 
 
-@real
+def slopes_of_power(power: Vector, x: Vector, y: Vector) -> tuple[Vector, Vector]:
+    """`x ** 0` and `0 ** y` are constant."""
+    return ops.scaled(y, pow(x, y - 1)), ops.scaled(power, log(ops.select(ops.eq(x, 0), 1, x)))
+
+
+@real(slopes_of_power)
 def pow(x: Vector, y: Vector, /) -> Vector:
     """x to the power y, with C's special values."""
     base = ops.absolute(x)

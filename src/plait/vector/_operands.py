@@ -171,6 +171,10 @@ def elementwise(kinds: str, *, widen: bool = False) -> Callable[[Function], Func
     return decorate
 
 
-def real(definition: Function) -> Function:
-    """Declare a composite of real numbers, whose definition is written for float32 and float64."""
-    return cast(Function, elementwise("f", widen=True)(ops.composite()(definition)))
+def real(slopes: Callable[..., Sequence[Vector]]) -> Callable[[Function], Function]:
+    """Declare a composite of real numbers, whose definition is written for float32 and float64.
+
+    `slopes(result, *operands)` gives its partial derivatives.
+    """
+    declare = ops.composite(pullback=ops.by_slopes(slopes))
+    return lambda definition: cast(Function, elementwise("f", widen=True)(declare(definition)))

@@ -16,14 +16,14 @@ _HUGE_EXPONENT = {32: 16, 64: 30}
 """For angles from this power of two on, pi as the sum of three floats is not precise enough."""
 
 
-@real
+@real(lambda y, x: [cos(x)])
 def sin(x: Vector, /) -> Vector:
     """The sine of an angle in radians."""
     value, sign = _sine(ops.absolute(x), 0)
     return floats.flip_sign(value, sign ^ floats.unsigned(x))
 
 
-@real
+@real(lambda y, x: [-sin(x)])
 def cos(x: Vector, /) -> Vector:
     """The cosine of an angle in radians."""
     return floats.flip_sign(*_sine(ops.absolute(x), 1))
@@ -38,7 +38,7 @@ def _sine(angle: Vector, quarter_turns: int) -> tuple[Vector, Vector]:
     return ops.select(floats.has_sign(quadrant << width - 1), cosine, sine), quadrant << width - 2
 
 
-@real
+@real(lambda y, x: [1 + y * y])
 def tan(x: Vector, /) -> Vector:
     """The tangent of an angle in radians."""
     n, (rest, error) = _reduce_precisely(ops.absolute(x))
@@ -53,7 +53,7 @@ def tan(x: Vector, /) -> Vector:
     return floats.flip_sign(ratio, sign ^ floats.unsigned(x))
 
 
-@real
+@real(lambda y, x: [1 / ops.sqrt((1 - x) * (1 + x))])
 def asin(x: Vector, /) -> Vector:
     """The angle in [-pi / 2, pi / 2] whose sine is x."""
     steep, angle = _arcsine(ops.absolute(x))
@@ -61,7 +61,7 @@ def asin(x: Vector, /) -> Vector:
     return floats.with_sign(_turn(ops.cast(steep, to=x.dtype), angle.times(factor)), x)
 
 
-@real
+@real(lambda y, x: [-1 / ops.sqrt((1 - x) * (1 + x))])
 def acos(x: Vector, /) -> Vector:
     """The angle in [0, pi] whose cosine is x."""
     steep, angle = _arcsine(ops.absolute(x))
@@ -77,7 +77,7 @@ def _arcsine(a: Vector) -> tuple[Vector, Pair]:
     return steep, Pair(sine, ops.fma(sine * square, floats.polynomial(square, ASIN), error))
 
 
-@real
+@real(lambda y, x: [1 / (1 + x * x)])
 def atan(x: Vector, /) -> Vector:
     """The angle in [-pi / 2, pi / 2] whose tangent is x."""
     a = ops.absolute(x)
@@ -86,7 +86,14 @@ def atan(x: Vector, /) -> Vector:
     return floats.with_sign(_turn(ops.cast(steep, to=x.dtype), angle), x)
 
 
-@real
+def _slopes_of_angle(angle: Vector, y: Vector, x: Vector) -> tuple[Vector, Vector]:
+    _, inverse = floats.unit_of(ops.maximum(ops.absolute(x), ops.absolute(y)))
+    x, y = x * inverse, y * inverse
+    square = x * x + y * y
+    return x / square * inverse, -y / square * inverse
+
+
+@real(_slopes_of_angle)
 def atan2(y: Vector, x: Vector, /) -> Vector:
     """The angle in [-pi, pi] of the point (x, y), with C's special values."""
     rise, run = ops.absolute(y), ops.absolute(x)

@@ -13,6 +13,7 @@ from plait.frontend import arithmetic, limits, ranges, reductions
 from plait.frontend.builtins import (
     atomics,
     creation,
+    derivatives,
     elementwise,
     layouts,
     members,
@@ -29,6 +30,7 @@ from plait.layout import Layout, Swizzle
 _TABLE: dict[Any, Translate] = {
     **atomics.TABLE,
     **creation.TABLE,
+    **derivatives.TABLE,
     **elementwise.TABLE,
     **members.TABLE,
     **python.TABLE,

@@ -126,13 +126,6 @@ def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> Any:
     return arithmetic.bitwise_or(arithmetic.bitwise_and(near, real(prelude.isfinite, b)), comparisons.equal(a, b))
 
 
-def _logaddexp(x1: Any, x2: Any, /) -> Any:
-    distance = arithmetic.where(comparisons.equal(x1, x2), 0, arithmetic.absolute(real(ops.sub, x1, x2)))
-    return arithmetic.add(
-        arithmetic.maximum(x1, x2), real(vector.log1p, real(vector.exp, arithmetic.negative(distance)))
-    )
-
-
 def _nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     if not (value := as_numpy(x)).element.is_float:
         return value
@@ -239,7 +232,7 @@ _ROWS: list[tuple[Callable[..., Any], str, str, str]] = [
     (lambda x: arithmetic.multiply(x, x), "square", "", ""),
     (_reciprocal, "reciprocal", "", ""),
     (lambda z: real(vector.atan2, 0.0, z), "angle", "", ""),
-    (_logaddexp, "logaddexp", "", ""),
+    (_two(real, prelude.logaddexp), "logaddexp", "", ""),
     (_nan_to_num, "nan_to_num", "", ""),
     (lambda x: arithmetic.multiply(x, math.pi / 180), "radians deg2rad", "radians", ""),
     (lambda x: arithmetic.multiply(x, 180 / math.pi), "degrees rad2deg", "degrees", ""),
@@ -311,6 +304,11 @@ def _conjugate(x: Any, /) -> Any:
     return ufuncs.apply(as_numpy, x, on_complex=complexes.conjugate)
 
 
+def _of_helper(function: Callable[..., Vector]) -> Translate:
+    """For Plait's own algorithms."""
+    return lambda *operands: ufuncs.apply(_as_numpys(lambda *numbers: real(function, *numbers)), *operands)
+
+
 def _of_math(name: str, translate: Translate) -> Translate:
     return _as_pythons(translate)
 
@@ -327,6 +325,7 @@ TABLE: dict[Any, Translate] = {
 }
 TABLE |= {
     np.conj: _conjugate,
+    **{each: _of_helper(each) for each in (prelude.length, prelude.lerp, prelude.closed_lerp)},
     abs: TABLE[operator.abs],
     divmod: lambda x, y, /: (TABLE[operator.floordiv](x, y), TABLE[operator.mod](x, y)),
     np.divmod: lambda x1, x2, /: (TABLE[np.floor_divide](x1, x2), TABLE[np.remainder](x1, x2)),

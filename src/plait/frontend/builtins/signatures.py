@@ -18,7 +18,7 @@ def usage(signature: inspect.Signature) -> str:
     names = [
         stars.get(parameter.kind, "") + name + ("" if parameter.default is parameter.empty else "=...")
         for name, parameter in signature.parameters.items()
-        if name != "apply"
+        if name not in ("apply", "frame")
     ]
     return f"({', '.join(names)})"
 

@@ -50,6 +50,9 @@ def apply(w: Writer, name: str, *operands: Ssa, to: DType | None = None) -> Ssa:
             return _cast(w, a, np.dtype(to))
         case "bitcast":
             return _convert(w, "bitcast", a, np.dtype(to))
+        case "mul_no_nan":
+            b = operands[1]
+            return apply(w, "select", _plain(w, "ne", b, w.like(b, 0)), _plain(w, "mul", a, b), b)
         case "not":
             return _plain(w, "xor", a, w.like(a, ~a.dtype.type(0)))
         case "neg" if kind(a.dtype) != "f":

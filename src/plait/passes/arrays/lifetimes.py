@@ -16,9 +16,10 @@ from math import prod
 from typing import cast
 
 from plait import ops
+from plait.analysis.aliasing import base_of
 from plait.analysis.cost import saturated_product
 from plait.ir import Buffer, Function, Op, Region, Type, Value
-from plait.ir.operations import Access, Allocate, Bound, For, If, Loop, Parallel, Restride
+from plait.ir.operations import Access, Allocate, Bound, For, If, Loop, Parallel, Restride, Stash, Unstash
 from plait.ops import INT64, Vector
 from plait.passes.core.buffers import address_of, allocate, word
 from plait.passes.core.rewrite import Rewriter
@@ -44,16 +45,10 @@ def _may_be_small(op: Allocate) -> bool:
     return prod(extent or 1 for extent in type.extents) * type.unit <= Cpu.task_room
 
 
-def _owner(array: Buffer) -> Buffer:
-    while isinstance(array.op, Restride):
-        array = array.op.memory
-    return array
-
-
 def _used_inside(op: Op) -> set[Buffer]:
     inner = [value for region in op.regions for each in region.all_regions() for value in each.results]
     inner += (value for region in op.regions for each in region.walk() for value in each.operands)
-    return set(map(_owner, _arrays(inner)))
+    return set(map(base_of, _arrays(inner)))
 
 
 class _Manager(Rewriter):
@@ -81,10 +76,10 @@ class _Manager(Rewriter):
         for op in region.ops:
             last |= dict.fromkeys(_arrays(region.args), op) if op is region.ops[0] else {}
             if last:
-                last |= dict.fromkeys(last.keys() & {*map(_owner, _arrays(op.operands)), *_used_inside(op)}, op)
+                last |= dict.fromkeys(last.keys() & {*map(base_of, _arrays(op.operands)), *_used_inside(op)}, op)
             last |= dict.fromkeys(() if isinstance(op, Restride) else _arrays(op.results), op)
         last = dict.fromkeys(_arrays(region.args), region) | last
-        last |= dict.fromkeys((owner for owner in map(_owner, _arrays(region.results)) if owner in last), region)
+        last |= dict.fromkeys((owner for owner in map(base_of, _arrays(region.results)) if owner in last), region)
         for array, user in last.items():
             self.dying[user].append(array)
 
@@ -125,6 +120,10 @@ class _Manager(Rewriter):
                 self.blocks[op.array] = self.blocks[op.memory] if op.memory in self.blocks else b.value(0)
                 data = address_of(b, cast(Buffer, operands[0])) + operands[1] * op.array.type.unit
                 return [self.described(op.array, data, operands[2:])]
+            case Stash():
+                return self.handed(op.operands)
+            case Unstash():
+                return self.gathered(op.results, operands)
             case If() if _arrays(op.results):
                 bodies = (partial(self.inline, region) for region in op.regions)
                 return self.gathered(op.results, b.when(operands[0], *bodies, likely=op.likely))

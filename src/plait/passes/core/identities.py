@@ -54,6 +54,8 @@ def simplify(b: Folding, name: str, operands: tuple[Value, ...], type: Type, att
         scalars = [splat_of(operand) for operand in operands]
         if all(scalar is not None for scalar in scalars):
             return ops.broadcast(b.emit(name, scalars, [Type(type.dtype)], **attrs)[0], type.shape)
+    if name == "mul_no_nan" and (factor := operands[1].constant) is not None and factor.all() == factor.any():
+        return ops.mul(*operands) if factor.all() else operands[1]
     if primitive.rule in ("select", "convert"):
         return _select(b, *operands) if name == "select" else _convert(b, name, operands[0], type)
     match ops.kind(operands[0].dtype):

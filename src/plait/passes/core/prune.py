@@ -1,21 +1,34 @@
 """Remove what nothing needs: operations, the results of branches, and the state of loops."""
 
+from collections.abc import Callable
+from operator import attrgetter
+
 from plait.ir import Op, Region, Value
 
 _STATE = {"if": (1, 0, 0), "for": (2, 1, 0), "while": (1, 0, 1)}
 """Where the state starts among the operands, the region's arguments and the region's results."""
 
 
-def prune(body: Region) -> None:
+Test = Callable[[Op], bool]
+_has_effect: Test = attrgetter("has_effect")
+
+
+def prune(body: Region, is_needed: Test = _has_effect) -> None:
     """Works in place, so it is for IR that a pass has just made."""
-    marker = _Marker(body)
+    marker = _Marker(body, is_needed)
     _sweep(body, marker.ops, marker.values)
+
+
+def live_operations(body: Region, is_needed: Test) -> set[Op]:
+    """Those that `prune` would keep, and perhaps some from outside."""
+    return _Marker(body, is_needed).ops
 
 
 class _Marker:
     """Finds the live operations and values. What is live can only use values whose regions are live too."""
 
-    def __init__(self, body: Region) -> None:
+    def __init__(self, body: Region, is_needed: Test) -> None:
+        self.is_needed = is_needed
         self.ops: set[Op] = set()
         self.values: set[Value] = set()
         self.slots: dict[Value, tuple[Op, int]] = {}
@@ -44,7 +57,7 @@ class _Marker:
             if op.name in _STATE:
                 for state in (op.results, op.body.args[_STATE[op.name][1] :]):
                     self.slots.update((value, (op, slot)) for slot, value in enumerate(state))
-            if sum(map(self.survey, op.regions)) or op.has_effect:
+            if sum(map(self.survey, op.regions)) or self.is_needed(op):
                 self.keep(op)
                 has_effect = True
         return has_effect

@@ -223,3 +223,12 @@ class Gpu:
     """The fewest, so that filling and merging that copy cost little."""
     staged_bytes = 32768  # transpose
     """The most for the tiles that a transpose takes through shared memory."""
+
+
+class Derivatives:
+    default_memory = 768 << 20  # gradients
+    """The bytes of saved states, unless a budget is given. A third is for the first iterations of the loops."""
+    strip = 64  # gradients
+    """The parallel iterations whose tapes lie side by side."""
+    stencil_elements = 256  # gradients
+    """The most reads that are reversed as one gather."""

@@ -10,6 +10,7 @@ from plait.ir.operations import Parallel, Share
 from plait.passes.arrays.fuse import fuse
 from plait.passes.arrays.scalarise import scalarise
 from plait.passes.core.options import Machine, Report
+from plait.passes.derivatives import expand_gradients
 from plait.passes.gpu.accesses import lower_accesses
 from plait.passes.gpu.bins import copy_bins
 from plait.passes.gpu.composites import expand_composites
@@ -68,6 +69,7 @@ def _refuse_arrays(function: Function) -> None:
 def stages(function: Function, report: Report) -> Iterator[tuple[Stage, Function]]:
     """The function after each pass, with the stage that it has reached."""
     loops, grids, device = Stage.LOOPS, Stage.GRIDS, Stage.DEVICE
+    yield Stage.SOURCE, (function := expand_gradients(function, report))  # to reverse sweeps
     yield Stage.SOURCE, (function := fuse(function, report))  # temporaries into the statements that read them
     yield Stage.SOURCE, (function := scalarise(function, report))  # whole-array statements to ordinary loops
     _refuse_arrays(function)

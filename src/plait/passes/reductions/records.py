@@ -14,12 +14,12 @@ import numpy as np
 from plait import ops
 from plait._lightclass import lightclass
 from plait.analysis.affine import split_constant
+from plait.analysis.cuts import Cut, smallest_cut
 from plait.ir import Buffer, Op, Value
 from plait.ir.operations import Composite, Scatter
 from plait.ops import INT32, UINT32, UINT64, Vector
 from plait.passes.core.folder import Folder
 from plait.passes.memory.addressing import bounds_of
-from plait.passes.reductions.cuts import Cut, smallest_cut
 from plait.passes.reductions.scattering import Scattering, fields_of, is_shared
 
 BUCKETS = 64

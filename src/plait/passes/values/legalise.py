@@ -53,7 +53,7 @@ class _Legaliser(Peephole):
                 return "f" in (op.operands[0].dtype.kind, op.results[0].dtype.kind)
             case "and":
                 return op.operands[0].op is not None and op.operands[0].op.name == "le"
-        return op.name in ("shl", "shr")
+        return op.name in ("shl", "shr", "mul_no_nan")
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
         match op.name:
@@ -63,6 +63,8 @@ class _Legaliser(Peephole):
                 return self.copy(op, [self.truncated[operands[0]], operands[1]])
             case "shl" | "shr":
                 return [self.shift(op.name, *operands)]
+            case "mul_no_nan":
+                return [ops.select(ops.ne(operands[1], 0), ops.mul(*operands), operands[1])]
             case "cast":
                 return [self.cast(operands[0], op.results[0].dtype)]
             case "minimum" | "maximum" if operands[0].dtype.kind == "f" and not self.machine.has_ieee_minimum:

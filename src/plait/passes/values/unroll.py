@@ -34,8 +34,10 @@ from plait.ir.operations import (
     Parallel,
     Print,
     Shuffle,
+    Stash,
     Store,
     Topology,
+    Unstash,
     While,
 )
 from plait.ops import Shape, Vector
@@ -190,8 +192,8 @@ class _Unroller:
                 if self.width == 1 and not any(source.shape for source in sources):
                     return [[sources[pick] for pick in picks.ravel().tolist()]]
                 return [_pick(sources, [picks.ravel()[cut] for cut in _cuts(picks.shape, self.width)])]
-            case Bound() | WordOf() | Making():
-                return [b.emit(op.name, self.flat(op.operands), types_of(op.results), **op.attrs)]
+            case Bound() | WordOf() | Making() | Stash() | Unstash():
+                return [[each] for each in b.emit(op.name, self.flat(op.operands), types_of(op.results), **op.attrs)]
             case Check() | Print():
                 self.message(op)
                 return []

@@ -2,6 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
+from math import prod
 from typing import NamedTuple
 
 from plait.ir import Op, Value
@@ -24,7 +25,7 @@ class Cut(NamedTuple):
 
 def words_of(value: Value) -> int:
     """A word has 32 bits."""
-    return -(-value.dtype.itemsize // 4)
+    return -(-value.dtype.itemsize // 4) * prod(value.shape)
 
 
 def smallest_cut(wanted: Iterable[Value], is_free: Callable[[Value], bool], may_repeat: Callable[[Op], bool]) -> Cut:
