@@ -47,7 +47,8 @@ bench: $(VENV)/.with-bench
 
 fuzz: $(VENV)/.with-dev
 	FUZZ_KERNELS=$(KERNELS) FUZZ_SEED=$(SEED) $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 \
-		tests/fuzz/python tests/fuzz/test_kernels.py tests/fuzz/test_races.py tests/fuzz/test_nests.py
+		tests/fuzz/python tests/fuzz/test_kernels.py tests/fuzz/test_races.py tests/fuzz/test_nests.py \
+		tests/fuzz/test_gradients.py
 
 installs:
 	$(PYTHON) tools/installs.py $(PYTHONS)

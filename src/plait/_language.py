@@ -142,6 +142,11 @@ def call_as_kernel(f: Any, args: Any) -> Any:
     _only_in_kernels("vjp")
 
 
+def is_differentiated() -> bool:
+    """For Plait's own algorithms: whether the call is part of a function whose gradient is taken."""
+    return False
+
+
 def with_rule(f: Any, backward: Any, args: Any) -> Any:
     """For Plait's own algorithms: a call of what `custom_vjp` gives."""
     _only_in_kernels("custom_vjp")

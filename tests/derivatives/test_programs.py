@@ -148,6 +148,14 @@ def broadcast_reads(a, row, column):
     return total
 
 
+@program(N, N)
+def a_shared_cell_that_is_overwritten(x, y):
+    for i in pt.prange(len(x)):
+        y[i] *= np.sin(x[3] * x[i])
+    x[3] = 0
+    return weighed(y)
+
+
 @program((21, 3))
 def all_pairs(x):
     total = 0.0

@@ -1,4 +1,4 @@
-"""Methods of fields, and `pt.sample`."""
+"""Methods of fields, the reductions of sparse ones, and `pt.sample`."""
 
 from typing import Any
 
@@ -10,6 +10,48 @@ from plait.prelude.arithmetic import closed_lerp, lerp
 def fill(x: Any, cell: Any) -> None:
     for p in x:
         x[p] = cell
+
+
+def _term(cell: Any, dtype: Any) -> Any:
+    """In the type of NumPy's sums, but 16-bit floats accumulate in float32."""
+    term = np.sum(np.asarray(cell)[None], 0, dtype)
+    return (
+        term.astype(np.float32)
+        if term.dtype.itemsize == 2 and term.dtype.kind != "i" and term.dtype.kind != "u"
+        else term
+    )
+
+
+def sum_of_cells(x: Any, background: Any, dtype: Any) -> Any:
+    total = np.zeros_like(_term(background, dtype))
+    for p in x:
+        total += _term(x[p], dtype)
+    return total.astype(np.sum(np.asarray(background)[None], 0, dtype).dtype)
+
+
+def product_of_cells(x: Any, background: Any, dtype: Any) -> Any:
+    total = np.ones_like(_term(background, dtype))
+    for p in x:
+        total *= _term(x[p], dtype)
+    return total.astype(np.sum(np.asarray(background)[None], 0, dtype).dtype)
+
+
+def least_cell(x: Any, background: Any, dtype: Any) -> Any:
+    own = x.dtype if dtype is None else np.dtype(dtype)
+    least, count = np.full(x.cell, np.iinfo(own).max if own.kind in "iu" else np.inf, own), 0
+    for p in x:
+        least = np.minimum(least, x[p].astype(own))
+        count += 1
+    return least if count else background.astype(own)
+
+
+def greatest_cell(x: Any, background: Any, dtype: Any) -> Any:
+    own = x.dtype if dtype is None else np.dtype(dtype)
+    most, count = np.full(x.cell, np.iinfo(own).min if own.kind in "iu" else 0 if own.kind == "b" else -np.inf, own), 0
+    for p in x:
+        most = np.maximum(most, x[p].astype(own))
+        count += 1
+    return most if count else background.astype(own)
 
 
 def sample(x: Any, position: Any, real: Any, integer: Any, steps: Any, is_strict: bool) -> Any:

@@ -1,11 +1,12 @@
 """Functions of samples along an axis: padding, convolution, integrals and polynomials."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from plait._language import new_array, prange
-from plait.algorithms.indices import along
+from plait._language import grid, new_array, prange
+from plait.algorithms.indices import along, unravel
 
 
 def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Any:
@@ -50,6 +51,30 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Any:
             total += padded[i + k] * short[reach - k]
         result[i] = total
     return result
+
+
+def conv(x: Any, w: Any, *, stride: Any = 1, padding: Any = 0, dilation: Any = 1) -> Any:
+    """`pt.conv`, as the product of the filters with a row for each pixel of the result."""
+    rank = x.ndim - 2
+    if rank not in (2, 3) or w.ndim != x.ndim or x.shape[-1] != w.shape[-1]:
+        raise ValueError("conv takes (n,h,w,c) and (k,r,s,c), or (n,d,h,w,c) and (k,t,r,s,c)")
+    steps, pads, gaps = (np.array(each) + np.zeros(rank, np.int64) for each in (stride, padding, dilation))
+    sides = [
+        (x.shape[k + 1] + 2 * pads[k] - (w.shape[k + 1] - 1) * gaps[k] - 1) // max(steps[k], 1) + 1 for k in range(rank)
+    ]
+    if min(steps.min(), gaps.min(), pads.min() + 1, *sides, *w.shape[1:-1]) < 1:
+        raise ValueError(
+            "conv takes a stride and a dilation from 1, a padding from 0, and a filter that fits the input"
+        )
+    pixels, depth = math.prod(sides), math.prod(w.shape[1:])
+    rows = new_array((len(x), pixels, math.prod(w.shape[1:-1]), w.shape[-1]), x.dtype)
+    for n, pixel, tap in grid(rows.shape[:-1]):
+        corner, offset = unravel(pixel, sides), unravel(tap, w.shape[1:-1])
+        at = [corner[k] * steps[k] - pads[k] + offset[k] * gaps[k] for k in range(rank)]
+        is_inside = all([0 <= at[k] < x.shape[k + 1] for k in range(rank)])  # noqa: C419
+        for c in prange(x.shape[-1]):
+            rows[n, pixel, tap, c] = x[(n, *at, c)] if is_inside else 0
+    return (rows.reshape(len(x) * pixels, depth) @ w.reshape(len(w), depth).T).reshape(len(x), *sides, len(w))
 
 
 def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:

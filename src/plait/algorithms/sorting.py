@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from plait._language import new_array, prange
+from plait._language import detach, is_differentiated, new_array, prange
 from plait.algorithms.indices import unravel
 from plait.algorithms.radix import sort_line
 
@@ -27,7 +27,10 @@ def _copy(a: Any) -> Any:
 
 
 def sort_in_place(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> None:
-    _sort_lines(axis, a)
+    if is_differentiated() and a.dtype.kind in "fV":  # only a gather has to be reversed
+        a[...] = np.take_along_axis(a, argsort(detach(a), axis), axis)
+    else:
+        _sort_lines(axis, a)
 
 
 def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:

@@ -1,7 +1,7 @@
 """What a region costs: its size, which bounds how often a pass may copy it, and its work, which decides the tasks.
 
 The unit is one operation. A composite weighs as much as its definition. A constant is free, and so is an access to a
-tree's masks, so that a choice which follows from a cost is the same in every layout.
+tree's masks or a store for a gradient, so that a choice which follows from a cost is the same with and without these.
 """
 
 from collections.abc import Container, Iterator, Mapping, Sequence
@@ -39,6 +39,8 @@ def size(region: Region) -> int:
 
 
 def _counts(op: Op) -> bool:
+    if isinstance(op, Store) and op.is_saving:
+        return False
     return not (isinstance(op, (Const, Composite)) or (isinstance(op, Access) and isinstance(op.buffer.op, Part)))
 
 

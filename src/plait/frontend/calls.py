@@ -15,7 +15,7 @@ from plait.algorithms import derivatives
 from plait.algorithms.generator import Generator
 from plait.frontend import aliasing, builtins, growing, homes, limits, merging, objects, overloads, records, ufuncs
 from plait.frontend.branching import unless_left
-from plait.frontend.builtins import folds, signatures
+from plait.frontend.builtins import folds, own, signatures
 from plait.frontend.conversion import constant, lifted
 from plait.frontend.definitions import Definition, definition_of
 from plait.frontend.diagnostics import Refusal, refusal_for
@@ -43,6 +43,9 @@ def call(frame: Frame, function: Any, arguments: Sequence[Any], keywords: dict[s
             return _enter(frame, function, function.definition, function.frame, names)
         case Host(object=types.FunctionType() as python) if _is_standard(python):
             builtins.refuse_call(python)
+        case Host(object=python, path=path) if own.translation_of(python):
+            inputs.guard(path, Step.IS, python)
+            return call(frame, python, arguments, keywords)
         case Host(object=types.FunctionType() as new) if "_tuple_new" in new.__globals__:
             return _named_tuple(new, arguments, keywords)
         case Host(object=types.FunctionType()):

@@ -23,14 +23,14 @@ class Outgrown(Exception):
 def report(message: str, site: Site | None, hint: str = "") -> str:
     """The message, then the marked line, then each call that led to it, then what to do."""
     lines = [message]
-    lead, site = "", users_site(site)
+    lead, site = "", _outside_algorithms(site)
     while site:
         text = site.text.lstrip()
         indent = len(site.text) - len(text)
         lines.append(f"  {lead}{_shortened(site.file)}:{site.line}, in {site.function}")
         lines.append(f"    {text}")
         lines.append(f"    {' ' * (site.start - indent)}{'^' * max(site.end - site.start, 1)}")
-        site, lead = _users_caller(site), "called from "
+        site, lead = _outside_algorithms(site.caller), "called from "
     if hint:
         lines.append(f"  {hint}")
     return "\n".join(lines)
@@ -43,11 +43,9 @@ def users_site(site: Site | None) -> Site | None:
     return site
 
 
-def _users_caller(site: Site) -> Site | None:
-    caller = site.caller
-    while caller and caller.file.startswith(_ALGORITHMS):
-        caller = caller.caller
-    return caller
+def _outside_algorithms(site: Site | None) -> Site | None:
+    site = users_site(site)
+    return None if site and site.file.startswith(_ALGORITHMS) else site
 
 
 def _shortened(file: str) -> str:

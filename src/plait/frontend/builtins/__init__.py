@@ -17,6 +17,7 @@ from plait.frontend.builtins import (
     elementwise,
     layouts,
     members,
+    own,
     python,
     simulation,
     whole,
@@ -65,6 +66,8 @@ def find(function: Any) -> tuple[str, Translate]:
     name = getattr(function, "__name__", type(function).__name__)
     if function in _TABLE:
         return name, _TABLE[function]
+    if translate := own.translation_of(function):
+        return name, translate
     if isinstance(function, type) and issubclass(function, np.generic):
         return name, creation.constructor(constant_dtype(function))
     if isinstance(function, Layout):

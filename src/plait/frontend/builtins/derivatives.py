@@ -14,15 +14,17 @@ from plait.algorithms import derivatives
 from plait.frontend import arithmetic, arrays, merging, records, rules, shapes, strides
 from plait.frontend.builtins import creation
 from plait.frontend.conversion import as_num, as_scalar_index, constant, describe
+from plait.frontend.definitions import definition_of
 from plait.frontend.diagnostics import Refusal
 from plait.frontend.emitter import emitter
 from plait.frontend.fieldref import FieldRef
 from plait.frontend.frame import Frame
 from plait.frontend.guards import Path
 from plait.frontend.inputs import Inputs
-from plait.frontend.values import ZERO, Complex, Host, Method, Num, Records, rebuilt
+from plait.frontend.source import capture
+from plait.frontend.values import ZERO, Complex, Host, Method, Num, Records, literal, rebuilt
 from plait.frontend.views import Stored, View
-from plait.ir import Op, Region, Type, Value
+from plait.ir import Op, Region, Site, Type, Value
 from plait.ir.operations import Access, Parallel
 from plait.ops import INT64, Vector
 from plait.storage.numbering import numbered
@@ -74,7 +76,7 @@ class _Run:
         if isinstance(leaf, Complex) or (isinstance(leaf, Stored) and leaf.dtype.kind == "c"):
             raise Refusal("cannot differentiate by complex numbers", "Pass their real and imaginary parts.")
         if _holds_floats(leaf):
-            self.leaves.append(leaf := watch(replace(leaf) if isinstance(leaf, Num) else leaf))
+            self.leaves.append(leaf := replace(own) if isinstance(own := watch(leaf), Num) else own)
         return leaf
 
     def finish(self, loss: Any, memory: Any, outputs: Sequence[Any], numberings: Sequence[Vector] = ()) -> list[Any]:
@@ -113,8 +115,18 @@ def _loss(value: Any, f: Any) -> Num:
     number = as_num(value) if isinstance(value, Stored) and not View.of(value).ndim else value
     if not (isinstance(number, Num) and not number.shape and number.element.is_float):
         hint = "Sum it to one float, or use pt.vjp."
-        raise Refusal(f"a gradient is that of one float, but {_name_of(f)} returns {describe(value)}", hint)
+        raise Refusal(
+            f"a gradient is that of one float, but {_name_of(f)} returns {describe(value)}", hint, _site_of(f)
+        )
     return number
+
+
+def _site_of(f: Any) -> Site | None:
+    function = inspect.unwrap(f.object) if isinstance(f, Host) else None
+    if not isinstance(function, types.FunctionType):
+        return None
+    found = definition_of(function.__code__, capture(function))
+    return found.source.site(found.node, found.name, None)
 
 
 def _name_of(f: Any) -> str:
@@ -129,7 +141,7 @@ def _in_kernel(f: Any, argnums: Any, memory: Any, args: Any, kwargs: Any, *, app
 
     def watch(leaf: Any) -> Any:
         sources.append(leaf)
-        return rules.isolated(held) if isinstance(held := rules.held(leaf), FieldRef) else replace(held)
+        return rules.isolated(held) if isinstance(held := rules.held(leaf), FieldRef) else held
 
     run = _Run(frame, args, positions, watch)
     given = [run.watched.get(id(leaf), leaf) for leaf in run.leaves]
@@ -150,6 +162,11 @@ def _in_kernel(f: Any, argnums: Any, memory: Any, args: Any, kwargs: Any, *, app
     slopes = iter(run.finish(value, memory, outputs))
     for source, old, new in zip(sources, given, afterwards, strict=True):
         if isinstance(source, Num) and new is not old:
+            if (
+                sum(isinstance(x, Num) and x.is_array and x.place.may_meet(source.place) for x in merging.leaves(args))
+                > 1
+            ):
+                raise Refusal(f"{_name_of(f)} writes to a vector that it is given twice", "Pass a copy.")
             frame.publish(source, new)
     found = [
         _mapped(run.inputs, args[k], lambda leaf: next(slopes) if _holds_floats(leaf) else None) for k in positions
@@ -219,7 +236,8 @@ def _numberings(run: _Run, emitted: Sequence[Op]) -> list[Vector]:
     for path, field in list(inputs.fields.items()):
         if field.buffer in wanted and field.buffer.type.sparse:
             numbers, count = inputs.read(numbered(field.example), path.through(numbered), f"the cells of {field.name}")
-            operands += field.buffer, numbers.buffer, count.read([np.int64(0)], proved=frozenset({0})).data
+            with emitter().inside(inputs.prologue):
+                operands += field.buffer, numbers.buffer, count.read([np.int64(0)], proved=frozenset({0})).data
     return operands
 
 
@@ -244,6 +262,7 @@ TABLE: dict[Any, Callable[..., Any]] = {
     _language.vjp: _outside,
     _language.custom_vjp: lambda f, backward: Method(_own(derivatives.custom), (f, backward)),
     _language.detach: _detach,
+    _language.is_differentiated: lambda: literal(emitter().is_differentiating),
     _language.call_as_kernel: _forward,
     _language.differentiate: _in_kernel,
     _language.differentiate_into: _of_kernel,

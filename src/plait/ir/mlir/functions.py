@@ -5,10 +5,12 @@ Every value is a vector, a 0-D one included; scalars appear only where a dialect
 
 from collections.abc import Sequence
 from functools import partial
+from typing import cast
 
 from plait import ops
 from plait.ir import Function, Op, Region, Value
 from plait.ir.composites import definition
+from plait.ir.machine import Assume, WordOf
 from plait.ir.mlir.elements import apply
 from plait.ir.mlir.loops import Box
 from plait.ir.mlir.memory import Memref, identifier, memref_type
@@ -29,8 +31,10 @@ from plait.ir.operations import (
     Restride,
     Share,
     Shuffle,
+    Stash,
     Stretch,
     Topology,
+    Unstash,
     While,
 )
 from plait.ops import kind
@@ -114,9 +118,11 @@ class _Printer:
         self.w.statement([result], f"func.call {name}({listed(operands)}) : {signature}")
         return result
 
+    def array(self, buffer: Buffer) -> Ssa:
+        return Ssa(self.w.name(), buffer.type.dtype, None, memref_type(buffer.type))
+
     def made(self, op: Making, operands: list[Ssa]) -> Ssa:
-        w, type = self.w, op.array.type
-        array = Ssa(w.name(), type.dtype, None, memref_type(type))
+        w, type, array = self.w, op.array.type, self.array(op.array)
         if isinstance(op, Restride):
             return self.external("restride", operands, array)
         words = dict(zip(type.open_words, operands, strict=True))
@@ -140,6 +146,15 @@ class _Printer:
                 return [shuffle(w, operands, op.picks)] if op.picks.size else []
             case Making():
                 return [self.made(op, operands)]
+            case Stash():
+                key = self.external("stash", operands, Ssa(w.name(), ops.INT64, ()))
+                return [key] * len(op.results)
+            case Unstash():
+                return [self.external("unstash", operands[:1], self.array(cast(Buffer, op.results[0])))]
+            case WordOf():
+                return [self.external(f"word{op.position}", operands, Ssa(w.name(), ops.INT64, ()))]
+            case Assume():
+                return operands
             case Stretch():
                 return [apply(w, "select", operands[1], w.like(operands[0], 0), operands[0])]
             case Share():

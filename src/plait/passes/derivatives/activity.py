@@ -47,6 +47,8 @@ def _edges(op: Op) -> Iterator[tuple[Value, Value]]:
             yield from ((source, target) for source in op.inputs for target in targets)
         case Restride(is_detached=True):
             pass
+        case Restride() if op.array.type.dtype != op.memory.type.dtype:
+            yield op.memory, op.array
         case _:
             for target, source in flows(op):
                 yield from [(source, target), (target, source)][: 1 + isinstance(target, Buffer)]

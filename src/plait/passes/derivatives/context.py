@@ -39,12 +39,12 @@ class Context:
         return isinstance(self.family(buffer), _Shadow)
 
     def note_shadow(self, shadow: Buffer, of: Buffer) -> Buffer:
-        self.families[shadow] = _Shadow(self.family(of))
+        self.families[shadow], shadow.name = _Shadow(self.family(of)), f"adjoint of {of.name}"
         return shadow
 
     def note_alias(self, new: Value, old: Value) -> Value:
         if isinstance(new, Buffer) and isinstance(old, Buffer):
-            self.families[new] = self.family(old)
+            self.families[new], new.name = self.family(old), old.name
         return new
 
     def note_copies(self, copier: Copier) -> None:

@@ -39,10 +39,12 @@ class Cells(NamedTuple):
 
     def load(self, b: Builder, fill: Vector = None, **attrs: Any) -> Value:
         operands = self.operands(b, self.buffer.type.dtype.type(0) if fill is None else fill)
-        return b.emit("load", operands, [operands[2].type], proved=self.proved, **attrs)[0]
+        return b.emit(
+            "load", operands, [operands[2].type], **{"proved": self.proved, "label": self.buffer.name, **attrs}
+        )[0]
 
     def store(self, b: Builder, value: Vector, **attrs: Any) -> None:
-        b.emit("store", self.operands(b, value), proved=self.proved, **attrs)
+        b.emit("store", self.operands(b, value), **{"proved": self.proved, "label": self.buffer.name, **attrs})
 
     def operands(self, b: Builder, value: Vector) -> tuple[Value, ...]:
         vectors = b.values([self.mask, value, *self.at])
@@ -185,7 +187,8 @@ def locate(context: Context, buffer: Buffer, stand_in: Buffer, cells: Cells, *, 
     if not type.sparse:
         return Cells(stand_in, mask, cells.at, cells.proved)
     axes = frozenset(range(type.ndim))
-    number = Cells(context.numbering(buffer)[0], mask, cells.at[: type.ndim], cells.proved & axes).load(b, np.int64(-1))
+    numbers = Cells(context.numbering(buffer)[0], mask, cells.at[: type.ndim], cells.proved & axes)
+    number = numbers.load(b, np.int64(-1), strict=axes <= cells.proved)
     proved = frozenset({0, *(axis - type.ndim + 1 for axis in cells.proved - axes)})
     return Cells(stand_in, number >= 0, [ops.maximum(number, 0), *cells.at[type.ndim :]], proved)
 

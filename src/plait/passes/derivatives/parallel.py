@@ -57,6 +57,7 @@ def reverse_parallel(sweep: Sweep, loop: Parallel) -> None:
         return
     substitute(reverse, {value: sweep.primal(value) for value in outer_values(reverse)})
     bounds, reducers = [*map(sweep.primal, loop.bounds)], ("add",) * len(adjoints)
+    b.site = loop.site
     with b.inside(Region(())):
         b.emit("parallel", bounds, types_of(reverse.results), [reverse], field=loop.field, reducers=reducers)
         reversed_loop = b.last

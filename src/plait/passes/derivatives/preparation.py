@@ -24,7 +24,7 @@ def refuse_unsupported(run: Region, activity: Activity, aliases: Aliases) -> Non
         match op:
             case Elementwise(name="bitcast") if op.results[0] in active:
                 refuse("cannot differentiate through the bits of a float", op.site, _DETACH)
-            case Restride() if op.array in active and op.array.type.dtype != op.memory.type.dtype:
+            case Restride() if op.array.type.dtype != op.memory.type.dtype and _is_used_actively(op, run, activity):
                 refuse(f"cannot differentiate through `{op.label}`, a view of the bits of an array", op.site, _DETACH)
             case Restride(repeats=True) if op.array in active:
                 hint = "Write .copy() after np.broadcast_to(...)."
@@ -43,6 +43,12 @@ def refuse_unsupported(run: Region, activity: Activity, aliases: Aliases) -> Non
             case Rule():
                 _refuse_closure(op, activity)
     _refuse_aliases(run, activity, aliases)
+
+
+def _is_used_actively(view: Restride, run: Region, activity: Activity) -> bool:
+    aliases = activity.downstream([view.array], {value for value in run.own_values() if isinstance(value, Buffer)})
+    is_written = any(op.writes and op.buffer in aliases for op in run.find(Access))
+    return view.array in activity.active or (is_written and view.memory in activity.active)
 
 
 def _refuse_closure(op: Rule, activity: Activity) -> None:

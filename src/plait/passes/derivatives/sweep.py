@@ -281,7 +281,7 @@ class Sweep:
         if loop and self._is_invariant(load, loop):
             key = load.buffer, load.mask, load.clip, *load.index
             total = self._totals.setdefault(key, placeholder(self.b, g.type))
-            self.cells.setdefault(total, load)
+            self.cells.setdefault(total, load.on(load.operands))  # as it is now, before it may read a snapshot
             context.active.add(total)
             self.add(total, g)
             return

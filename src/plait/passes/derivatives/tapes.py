@@ -120,7 +120,7 @@ class Lanes:
         """What gives the cells of each value, for an iteration."""
         columns, rows, arrays = Columns(types), self.measure(loop), dict[DType, Buffer]()
         for dtype, width in columns.widths.items():
-            arrays[dtype] = Buffer(strided_type(dtype, [None] * 3, [None] * 3, range(3)))
+            arrays[dtype] = Buffer(strided_type(dtype, [None] * 3, [None] * 3, range(3)), name="a tape")
             self._arrays[arrays[dtype]] = dtype, rows, width
         return lambda row: [Cells.inside(arrays[dtype], [row, at, self._lane]) for dtype, at in columns.places]
 

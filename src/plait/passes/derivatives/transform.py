@@ -142,7 +142,7 @@ class _OuterShadows:
                     shadow = outputs[array]
                 else:
                     new = mirrors.congruent if array in self.whole else mirrors.mirror
-                    shadow = mirrors.zeroed(context.b, new(context, array, f"the adjoint of `{array.name}`"))
+                    shadow = mirrors.zeroed(context.b, new(context, array, "an adjoint"))
             self.made[array] = context.note_shadow(shadow, array)
         return self.made[array]
 

@@ -32,13 +32,16 @@ def settle(context: Context, loop: Parallel, depth: int, lanes: Lanes | None = N
             message = f"cannot differentiate this loop over `{loop.sparse.name}`: its iterations may write one cell"
             refuse(message, loop.site, "Let each write only its own cell, or add with +=.")
         _settle_inside(context, loop.body, depth)
+        b.site = loop.site
         if lanes:
             lanes.for_one_lane(loop.body)
         return serialise(b, loop, backwards=True)
 
     def at_once() -> Sequence[Value]:
+        b.site = loop.site
         afterwards = [plan.share(updates, way, depth) for updates, way in plan.shared]
         _settle_inside(context, loop.body, depth + 1)
+        b.site = loop.site
         results = lanes.emit(loop) if lanes else b.append(loop)
         for step in afterwards:
             step()
@@ -141,7 +144,14 @@ class _Plan:
             with inserting(b, region, region.ops.index(op), replaced=1):
                 cells = _cells(op)._replace(buffer=target).bounded(b, ["clamp", "constant"])
                 b.site = op.site
-                b.emit("scatter", cells.operands(b, op.value), reducer="add", proved=cells.proved, within=depth)
+                b.emit(
+                    "scatter",
+                    cells.operands(b, op.value),
+                    reducer="add",
+                    proved=cells.proved,
+                    label=target.name,
+                    within=depth,
+                )
 
         def add(at: Sequence[Value]) -> None:
             Cells.inside(shadow, at).add(b, Cells.inside(target, at).load(b))
