@@ -83,6 +83,7 @@ TABLES = {
     "first-call": "benchmarks.latency",
     "simulations": "benchmarks.simulations",
     "volumes": "benchmarks.volumes",
+    "gradients": "benchmarks.gradients",
     "scaling": "benchmarks.scaling",
     "growth": "benchmarks.growth",
     "permutations": "benchmarks.relayout",
@@ -91,7 +92,7 @@ TABLES = {
 }
 """Modules whose `main()` prints a table of its own."""
 
-AGAINST_PEERS = ("first-call", "layouts", "permutations", "scaling", "simulations", "volumes")
+AGAINST_PEERS = ("first-call", "gradients", "layouts", "permutations", "scaling", "simulations", "volumes")
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -9,6 +9,15 @@ import plait as pt
 SIDE, WAVE_STEPS = 256, 200
 
 
+def wave_inputs():
+    x, y = np.mgrid[:SIDE, :SIDE] / SIDE
+    speed = 0.5 + 0.1 * np.sin(9 * x) * np.cos(7 * y)  # in cells a step
+    swell = 0.01 * np.sin(np.pi * x) * np.sin(np.pi * y)  # keeps out subnormal numbers, which only some peers flush
+    pulse = np.pad((swell + np.exp(-((x - 0.4) ** 2 + (y - 0.5) ** 2) / 0.001))[1:-1, 1:-1], 1)
+    target = 0.1 * np.exp(-((np.hypot(x - 0.4, y - 0.5) - 0.38) ** 2) / 0.001)
+    return speed.astype(np.float32), pulse.astype(np.float32), target.astype(np.float32)
+
+
 @pt.kernel
 def wave_step(older, now, speed):
     for i, j in pt.grid(range(1, now.shape[0] - 1), range(1, now.shape[1] - 1)):
@@ -28,6 +37,13 @@ def wave(speed, pulse, target, steps=WAVE_STEPS):
 
 PARTICLES, NODES, MPM_STEPS = 4096, 64, 64
 DT, GRAVITY, MU, LAMBDA, FLOOR, LIGHT = 4e-4, 10.0, 100.0, 100.0, 3, 1e-4
+
+
+def mpm_inputs():
+    random = np.random.default_rng(0)
+    x = (0.3, 0.05) + 0.4 * random.random((PARTICLES, 2))
+    v = (0.5, -2.0) + 0.3 * np.sin(12 * x[:, ::-1])
+    return v.astype(np.float32), x.astype(np.float32), (x + (0.05, -0.02)).astype(np.float32)
 
 
 def neighbours(position):
@@ -76,6 +92,11 @@ def mpm(velocity, start, goal):
 ATOMS = 2048
 
 
+def pairs_inputs():
+    lattice = 1.12 * np.indices((8, 16, 16)).reshape(3, ATOMS).T
+    return ((lattice + np.random.default_rng(0).uniform(-0.08, 0.08, lattice.shape)).astype(np.float32),)
+
+
 def pairs(x):
     total = 0
     for i in pt.grid(len(x)):
@@ -90,6 +111,21 @@ def pairs(x):
 # march: rays cross a glowing fog and stop when little light gets through. The misfit of the image, by the densities.
 
 VOXELS, PIXELS, SAMPLES, CUTOFF = 64, 128, 96, 0.05
+
+
+def march_inputs():
+    x, y, z = np.mgrid[:VOXELS, :VOXELS, :VOXELS] / VOXELS - 0.5
+    ripple = 1 + 0.5 * np.sin(20 * x) * np.cos(17 * y + 9 * z)
+    density = 0.005 + 0.25 * np.exp(-(x * x + y * y + z * z) / 0.08) * ripple
+    a, b = (np.indices((PIXELS, PIXELS)).reshape(2, -1) + 0.5) / PIXELS - 0.5
+    start = np.stack([31.5 + 40 * a, 31.5 + 40 * b, np.full_like(a, 0.7)], 1)
+    stride = np.stack([20 * a, 20 * b, np.full_like(a, 61.0)], 1) / SAMPLES
+    return (
+        density.astype(np.float32),
+        start.astype(np.float32),
+        stride.astype(np.float32),
+        (0.3 + 0.2 * np.cos(9 * a * b)).astype(np.float32),
+    )
 
 
 def density_at(density, point):
