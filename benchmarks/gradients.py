@@ -95,9 +95,7 @@ def apart(function, *args):
 
 
 def main() -> None:
-    print(
-        "| loss and gradient | Plait | Taichi | JAX | ratio to the quicker | target | first call | that of the loss alone |"
-    )
+    print("| loss and gradient | Plait | Taichi | JAX | against the quicker | target | first call | the loss's own |")
     print("|---|--:|--:|--:|--:|---|--:|--:|")
     for name, (title, least) in WORKLOADS.items():
         loss, slopes = apart(reference, name)
@@ -106,7 +104,8 @@ def main() -> None:
         ours, *others = seconds = measure(sides, cores(), ROUNDS).values()
         gradient, forward = (min(apart(first_call, name, side) for _ in range(ROUNDS)) for side in (True, False))
         times, ratio = " | ".join(f"{each * 1e3:.1f} ms" for each in seconds), min(others) / ours
-        first = f"{gradient:.2f} s | {forward:.2f} s: {gradient / forward:.1f}x, at most 3x: {outcome(gradient <= 3 * forward)}"
+        cost = gradient / forward
+        first = f"{gradient:.2f} s | {forward:.2f} s: {cost:.1f}x, at most 3x: {outcome(cost <= 3)}"
         print(
             f"| {title} | {times} | {ratio:.1f}x | at least {least:g}x: {outcome(ratio >= least)} | {first} |",
             flush=True,

@@ -91,6 +91,21 @@ def test_smoke_rises(tmp_path):
     assert int(done.stdout.partition("through ")[2].partition("%")[0]) > 35
 
 
+def test_a_medium_is_recovered_from_its_waves(tmp_path):
+    pytest.importorskip("scipy", reason="needs the `examples` extra")
+    done = run("inversion.py", "--size", "64", "--iterations", "15", folder=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert int(done.stdout.partition("down to ")[2].partition("%")[0]) < 50
+
+
+def test_a_model_learns_through_a_kernel(tmp_path):
+    pytest.importorskip("torch", reason="needs PyTorch")
+    done = run("training.py", "--steps", "200", folder=tmp_path)
+    assert done.returncode == 0, done.stderr
+    first, *_, last = (float(line.split()[-2]) for line in done.stdout.splitlines())
+    assert last < first / 10
+
+
 BAD_FILES = {
     "missing": (None, "cannot read volume.npy"),
     "empty file": (b"", "not a whole .npy file"),

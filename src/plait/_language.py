@@ -24,7 +24,7 @@ class Inlined:
     """A wrapper, such as a kernel, that other kernels call by inlining its function."""
 
     def __init__(self, function: Any) -> None:
-        self._function = function
+        self._function: Any = function
 
 
 def const_parameters(function: types.FunctionType) -> frozenset[str]:

@@ -28,7 +28,9 @@ def function(f: Callable[..., Any]) -> Callable[..., Any]:
             raise TypeError("pass tensors by position, not by keyword")
         leaves, nesting = tree_flatten(args)
         shapes: list[Any] = []
-        results = _Call.apply(functools.partial(f, **kwargs) if kwargs else f, nesting, shapes, *leaves)
+        results = _Call.apply(
+            functools.partial(f, **kwargs) if kwargs else f, nesting, shapes, torch.is_grad_enabled(), *leaves
+        )
         return tree_unflatten(results, shapes[0])
 
     return differentiable
@@ -45,13 +47,16 @@ def _to_tensor(leaf: Any) -> Any:
 
 class _Call(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(context: Any, f: Any, nesting: Any, shapes: list[Any], *leaves: Any) -> tuple[Any, ...]:
+    def forward(
+        context: Any, f: Any, nesting: Any, shapes: list[Any], is_tracked: bool, *leaves: Any
+    ) -> tuple[Any, ...]:
         """`shapes` gets the nesting of the results."""
         args = tree_unflatten([*map(_copied, leaves)], nesting)
-        wanted = tree_unflatten([*context.needs_input_grad[3:]], nesting)
+        wanted = tree_unflatten([*context.needs_input_grad[4:]], nesting)
         context.positions = [position for position, own in enumerate(wanted) if any(tree_flatten(own)[0])]
         context.sizes = [len(tree_flatten(own)[0]) for own in wanted]
-        result, context.pullback = vjp(f, args, context.positions) if context.positions else (call(f, args), None)
+        with torch.set_grad_enabled(is_tracked):  # so a tracked tensor that is no argument is refused, not left out
+            result, context.pullback = vjp(f, args, context.positions) if context.positions else (call(f, args), None)
         results, context.shape = tree_flatten(tree_map(_to_tensor, result))
         shapes.append(context.shape)
         context.mark_non_differentiable(*(x for x in results if x is not None and not x.is_floating_point()))
@@ -62,7 +67,7 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
     def backward(context: Any, *cotangents: Any) -> tuple[Any, ...]:
         slopes = dict(zip(context.positions, context.pullback(tree_unflatten(cotangents, context.shape)), strict=True))
         parts = [tree_flatten(slopes[k])[0] if k in slopes else [None] * size for k, size in enumerate(context.sizes)]
-        flat = [None] * 3 + [slope for part in parts for slope in part]
+        flat = [None] * 4 + [slope for part in parts for slope in part]
         return tuple(
             slope if is_needed else None for slope, is_needed in zip(flat, context.needs_input_grad, strict=True)
         )

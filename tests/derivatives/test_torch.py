@@ -54,3 +54,9 @@ def test_a_second_derivative_raises():
     (slope,) = torch.autograd.grad(function(lambda x: (x**3).sum())(x), x, create_graph=True)
     with pytest.raises(RuntimeError):
         slope.sum().backward()
+
+
+def test_a_parameter_must_be_an_argument():
+    weights = tensor(3, requires_grad=True)
+    with pytest.raises(BufferError, match="requires grad"):
+        function(lambda x: (x * weights).sum())(tensor(3, requires_grad=True))

@@ -19,6 +19,7 @@ import numpy as np
 
 import plait as pt
 from plait.backend.cpu import pool
+from plait.ops import Traced
 from tests.fuzz.python.arrays import Writer as ArrayWriter
 from tests.passes.watching import verifying
 
@@ -280,10 +281,13 @@ def running_on(target):
         stack.callback(pool.set_grain, pool.GRAIN)
         pool.set_grain(1)
         for name in ("sin", "cos", "tanh", "log") if target == "interpreter" else ():
-            stack.enter_context(
-                mock.patch.object(getattr(pt.vector, name).__wrapped__, "definition", getattr(np, name))
-            )
+            composite = getattr(pt.vector, name).__wrapped__
+            stack.enter_context(mock.patch.object(composite, "definition", quickly(name, composite.definition)))
         yield
+
+
+def quickly(name, definition):
+    return lambda x: definition(x) if isinstance(x, Traced) else getattr(np, name)(x)
 
 
 if __name__ == "__main__":

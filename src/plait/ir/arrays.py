@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import cast
+from typing import Any, cast
 
 from plait.ir.builder import Builder
 from plait.ir.nodes import Buffer, Value
@@ -53,7 +53,7 @@ def make(
     type: FieldType,
     axes: Sequence[Sequence[Vector]],
     label: str,
-    **attrs: bool,
+    **attrs: Any,
 ) -> Buffer:
     """An `allocate` or a `restride`. `axes` has all the extents, all the origins and all the strides."""
     words = {word.of(axis): value for word, row in zip(AXIS_WORDS, axes, strict=True) for axis, value in enumerate(row)}

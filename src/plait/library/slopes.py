@@ -69,7 +69,7 @@ class Slopes:
         if _repeats(field):
             copy = np.array(field, order="K")
             copy.flags.writeable = False
-            options = {
+            options: dict[str, Any] = {
                 "cell": len(field.cell),
                 "origin": field.origin,
                 "boundary": field._type.boundary,

@@ -39,7 +39,7 @@ def _of_quotient(g: Vector, y: Vector, a: Vector, b: Vector) -> Sequence[Vector]
 add = Primitive("add", 2, "iuf", np.add, pullback=lambda g, y, a, b: (g, g))
 sub = Primitive("sub", 2, "iuf", np.subtract, pullback=lambda g, y, a, b: (g, neg(g)))
 mul = Primitive("mul", 2, "iuf", np.multiply, pullback=by_slopes(lambda y, a, b: (b, a)))
-neg = Primitive("neg", 1, "iuf", np.negative, pullback=lambda g, y, x: [neg(g)])
+neg: Primitive = Primitive("neg", 1, "iuf", np.negative, pullback=lambda g, y, x: [neg(g)])
 absolute = Primitive(
     "abs", 1, "iuf", np.absolute, pullback=lambda g, y, x: [select(eq(x, 0), 0, select(lt(x, 0), neg(g), g))]
 )
@@ -68,11 +68,13 @@ or_ = Primitive("or", 2, "biu", np.bitwise_or)
 xor = Primitive("xor", 2, "biu", np.bitwise_xor)
 not_ = Primitive("not", 1, "biu", np.invert)
 
-eq = Primitive("eq", 2, "biuf", np.equal, "compare")
-ne = Primitive("ne", 2, "biuf", np.not_equal, "compare")
-lt = Primitive("lt", 2, "iuf", np.less, "compare")
-le = Primitive("le", 2, "iuf", np.less_equal, "compare")
+eq: Primitive = Primitive("eq", 2, "biuf", np.equal, "compare")
+ne: Primitive = Primitive("ne", 2, "biuf", np.not_equal, "compare")
+lt: Primitive = Primitive("lt", 2, "iuf", np.less, "compare")
+le: Primitive = Primitive("le", 2, "iuf", np.less_equal, "compare")
 
-select = Primitive("select", 3, "biuf", np.where, "select", lambda g, y, test, a, b: (None, *_either(g, test)))
-cast = Primitive("cast", 1, "biuf", meanings.cast, "convert", lambda g, y, x: [cast(g, to=x.dtype)])
+select: Primitive = Primitive(
+    "select", 3, "biuf", np.where, "select", lambda g, y, test, a, b: (None, *_either(g, test))
+)
+cast: Primitive = Primitive("cast", 1, "biuf", meanings.cast, "convert", lambda g, y, x: [cast(g, to=x.dtype)])
 bitcast = Primitive("bitcast", 1, "iuf", meanings.bitcast, "convert")  # a derivative that would need it is refused

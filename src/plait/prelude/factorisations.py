@@ -34,7 +34,11 @@ def determinant(a: Matrix) -> Vector:
     return first - second + third
 
 
-@ops.composite(lambda a, b: [b], pullback=lambda g, x, a, b: pullbacks.of_solution(eliminate, g, x, a))
+def _of_solution(g: Matrix, x: Matrix, a: Matrix, b: Matrix) -> Sequence[Matrix]:
+    return pullbacks.of_solution(eliminate, g, x, a)
+
+
+@ops.composite(lambda a, b: [b], pullback=_of_solution)
 def eliminate(a: Matrix, b: Matrix) -> Matrix:
     """Solve `a @ x = b` by Gaussian elimination with partial pivoting."""
     size, (rows, _) = len(a), _triangular([left + right for left, right in zip(a, b, strict=True)], is_exact=False)

@@ -172,7 +172,7 @@ class Kernel(Inlined):
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         if transport.is_importable(self):
-            return self._function.__qualname__
+            return str(self._function.__qualname__)
         return Kernel, (transport.Packed(self._function), self._fastmath)
 
     def __copy__(self) -> Self:

@@ -45,7 +45,7 @@ def _detached(tensor: Any) -> Any:
     if sys.modules["torch"].is_grad_enabled():
         raise BufferError(
             "this tensor requires grad, and autograd cannot follow Plait; "
-            "use it under torch.no_grad(), or pass tensor.detach()"
+            "pass it to plait.torch.function(f), use it under torch.no_grad(), or pass tensor.detach()"
         )
     return tensor.detach()
 

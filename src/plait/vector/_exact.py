@@ -120,7 +120,11 @@ def ldexp(x: Vector, exponent: Vector, /) -> Vector:
         return _ldexp(x, floats.small_float(exponent, x.dtype))
 
 
-@ops.composite(pullback=lambda g, y, x, n: [_ldexp(g, n), None])
+def _of_ldexp(g: Vector, y: Vector, x: Vector, n: Vector) -> Sequence[Vector]:
+    return _ldexp(g, n), None
+
+
+@ops.composite(pullback=_of_ldexp)
 def _ldexp(x: Vector, n: Vector) -> Vector:
     """The exponent is a whole float."""
     format = floats.format_of(x)

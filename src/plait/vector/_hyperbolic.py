@@ -11,7 +11,11 @@ from plait.vector._operands import real
 from plait.vector._pairs import Pair
 
 
-@real(lambda y, x: [cosh(x)])
+def _slope_of_sinh(y: Vector, x: Vector) -> list[Vector]:
+    return [cosh(x)]
+
+
+@real(_slope_of_sinh)
 def sinh(x: Vector, /) -> Vector:
     """The hyperbolic sine."""
     a = ops.absolute(x)

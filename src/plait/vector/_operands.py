@@ -176,5 +176,8 @@ def real(slopes: Callable[..., Sequence[Vector]]) -> Callable[[Function], Functi
 
     `slopes(result, *operands)` gives its partial derivatives.
     """
-    declare = ops.composite(pullback=ops.by_slopes(slopes))
-    return lambda definition: cast(Function, elementwise("f", widen=True)(declare(definition)))
+
+    def declare(definition: Function) -> Function:
+        return cast(Function, elementwise("f", widen=True)(ops.composite(pullback=ops.by_slopes(slopes))(definition)))
+
+    return declare

@@ -16,7 +16,11 @@ _HUGE_EXPONENT = {32: 16, 64: 30}
 """For angles from this power of two on, pi as the sum of three floats is not precise enough."""
 
 
-@real(lambda y, x: [cos(x)])
+def _slope_of_sine(y: Vector, x: Vector) -> list[Vector]:
+    return [cos(x)]
+
+
+@real(_slope_of_sine)
 def sin(x: Vector, /) -> Vector:
     """The sine of an angle in radians."""
     value, sign = _sine(ops.absolute(x), 0)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from plait import ops
-from plait.ir import Buffer, Type, Value, types_of
+from plait.ir import Buffer, Builder, Type, Value, types_of
 from plait.ir.machine import BYTES, Replica
 from plait.ir.operations import Access
 from plait.ops import INT64, DType, Vector
@@ -29,7 +29,7 @@ def with_scratch(b: Folder, size: Vector, body: Callable[[Value], Sequence[Vecto
     return allocate(b, size, lambda memory: body(address_of(b, memory)))
 
 
-def word(b: Folder, buffer: Buffer, position: int) -> Value:
+def word(b: Builder, buffer: Buffer, position: int) -> Value:
     return b.emit("word", [buffer], [Type(INT64)], position=int(position))[0]
 
 

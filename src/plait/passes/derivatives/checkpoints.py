@@ -41,8 +41,11 @@ class Checkpoints:
     def __init__(self, sweep: Sweep, scope: Scope, saved: dict[Value, Value]) -> None:
         """For a loop that has nothing of its own tape yet. `saved` has what goes on that, and may get more."""
         assert isinstance(scope.loop, Loop) and scope.is_recording is not None
-        self.sweep, self.context, self.b, self.is_recording = sweep, sweep.context, sweep.b, scope.is_recording
-        self.loop, self.carried, self.ends = (loop := scope.loop), loop.carried, loop.results
+        self.sweep, self.context, self.b = sweep, sweep.context, sweep.b
+        self.loop: Loop = scope.loop
+        self.is_recording: Value = scope.is_recording
+        loop = self.loop
+        self.carried, self.ends = loop.carried, loop.results
         self.around = [each.is_recording for each in sweep.scopes if each.is_recording is not None]
         family = self.context.family
         self.fresh = {family(op.array) for op in loop.body.find(Allocate)}

@@ -1,5 +1,7 @@
 """Reverse a `rule` by its own body."""
 
+from collections.abc import Sequence
+
 from plait.ir import Buffer, Region, Value
 from plait.ir.operations import Check, Loop, Parallel, Print, Rule
 from plait.passes.core.prune import live_operations, prune
@@ -42,7 +44,7 @@ def _add_array(sweep: Sweep, shadow: Buffer, slopes: Buffer) -> None:
     """These are indexed from 0."""
     origins = [origin for origin, _ in mirrors.ranges_of(sweep.b, shadow)]
 
-    def one(at: list[Value]) -> None:
+    def one(at: Sequence[Value]) -> None:
         slope = Cells.inside(slopes, [index - origin for index, origin in zip(at, origins, strict=True)]).load(sweep.b)
         sweep.update(Cells.inside(shadow, at), slope)
 

@@ -130,8 +130,8 @@ def mirror(context: Context, buffer: Buffer, label: str, window: Mapping[int, Ra
         order = [*dict.fromkeys([*(digit.axis for digit in own.block.digits), *range(own.rank)])]
         strides = packed_strides(extents, order := sorted(order, key=window.__contains__))
         packed = strided_type(own.dtype, [*map(number_of, extents)], [*map(number_of, strides)], order)
-        options = {"ndim": own.ndim, "boundary": own.boundary, "background": own.background, "device": own.device}
-        type = replace(packed, origin=tuple(map(number_of, origins)), narrow=own.narrow, **options)
+        layout: dict[str, Any] = {"unit": packed.unit, "block": packed.block, "swizzle": None, "pitch": 1, "offset": 0}
+        type = replace(own, extents=packed.extents, origin=tuple(map(number_of, origins)), **layout)
     return make(b, "allocate", (), type, [extents, origins, strides], label)
 
 

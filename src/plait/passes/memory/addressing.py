@@ -14,7 +14,7 @@ import numpy as np
 
 from plait import ops
 from plait.analysis.affine import ZERO, Form, Terms, wrap
-from plait.ir import Buffer, Type, Value
+from plait.ir import Buffer, Builder, Type, Value
 from plait.ops import INT64, Vector
 from plait.passes.core.buffers import word
 from plait.passes.core.folder import Folder
@@ -57,7 +57,7 @@ class _Choice:
         self.constants = [own[-1].constant for own in shares]
 
 
-def bounds_of(b: Folder, field: Buffer) -> list[tuple[Value, Value]]:
+def bounds_of(b: Builder, field: Buffer) -> list[tuple[Value, Value]]:
     """The origin and extent of every axis."""
 
     def get(name: str, axis: int, known: int | None) -> Value:
@@ -67,7 +67,7 @@ def bounds_of(b: Folder, field: Buffer) -> list[tuple[Value, Value]]:
     return [(get("origin", axis, origin), get("extent", axis, extent)) for axis, (origin, extent) in pairs]
 
 
-def stride_of(b: Folder, field: Buffer, digit: Digit) -> Value:
+def stride_of(b: Builder, field: Buffer, digit: Digit) -> Value:
     return word(b, field, Word.STRIDE.of(digit.axis)) if digit.stride is None else b.value(digit.stride)
 
 

@@ -6,7 +6,7 @@ from itertools import takewhile
 from math import prod
 
 from plait import ops
-from plait.ir import Buffer, Region, Value
+from plait.ir import Buffer, Builder, Region, Value
 from plait.ir.operations import Access
 from plait.passes.core.buffers import word
 from plait.passes.core.folder import Folder
@@ -60,7 +60,7 @@ def _comb_of(b: Folder, field: Buffer) -> tuple[Value, Value] | None:
     return width, ops.select(is_regular, period, 0)
 
 
-def span_of(b: Folder, field: Buffer) -> tuple[Value, Value]:
+def span_of(b: Builder, field: Buffer) -> tuple[Value, Value]:
     """The addresses between which a dense field lies."""
     type, bounds, data = field.type, bounds_of(b, field), word(b, field, Word.DATA)
     if type.block.size is not None:
