@@ -18,11 +18,15 @@ import numpy as np
 import pytest
 
 from plait.storage.gpu import driver as plait_driver
+from tests.gpu.ptx import Module
+from tests.gpu.ptx.memory import lazy_zeros
 
 NEW, FREED = 0xCD, 0xDD
 """The bytes that memory holds when it is allocated, and after it is freed."""
 
 _DEFAULT_STREAMS = (0, 1)
+_MARKED = 1 << 18
+"""How many bytes at the start of managed memory get `NEW` and `FREED`. The rest is left untouched."""
 
 
 class Misuse(AssertionError):
@@ -35,10 +39,11 @@ class _Refusal(Exception):
 
 @dataclass
 class Block:
-    """An allocation. `device` is None for pinned memory."""
+    """An allocation. `device` is None for pinned and managed memory, which the CPU and every GPU reach."""
 
     bytes: np.ndarray
     device: int | None
+    is_managed: bool = False
 
 
 def _entry(results=0, *, needs_context=True):
@@ -70,6 +75,11 @@ def _require(condition, status="INVALID_VALUE"):
         raise _Refusal(status)
 
 
+def _aligned(room, size):
+    """A part that starts at a multiple of 256, with a gap on each side."""
+    return room[256 - room.ctypes.data % 256 :][:size]
+
+
 class Driver:
     """A machine with `count` GPUs of `memory` bytes each.
 
@@ -77,7 +87,7 @@ class Driver:
     a name and its arguments, and `failures[name]` the statuses that the next calls of that name are to give.
     """
 
-    def __init__(self, count=2, memory=1 << 31, architecture=90, processors=4, pools=True):
+    def __init__(self, count=2, memory=1 << 31, architecture=90, processors=4, pools=True, pages_on_demand=True):
         self._real = pytest.importorskip("cuda.bindings.driver", reason="the cuda extra is not installed")
         self.count, self.memory = count, memory
         self.calls, self.failures = deque(maxlen=10_000), {}
@@ -86,6 +96,7 @@ class Driver:
             "COMPUTE_CAPABILITY_MAJOR": architecture // 10,
             "COMPUTE_CAPABILITY_MINOR": architecture % 10,
             "MULTIPROCESSOR_COUNT": processors,
+            "CONCURRENT_MANAGED_ACCESS": int(pages_on_demand),
         }
         self._functions, self._pools, self._freed = {}, {}, deque(maxlen=16)
         self._handles, self._thread, self._lock = itertools.count(0x1000), threading.local(), threading.RLock()
@@ -191,6 +202,18 @@ class Driver:
         return self.CUdeviceptr(self._allocate(bytesize, self.context - 1))
 
     @_entry(1)
+    def cuMemAllocManaged(self, bytesize, flags):
+        _require(operator.index(bytesize) > 0 and flags == self.CUmemAttach_flags.CU_MEM_ATTACH_GLOBAL)
+        try:
+            room = lazy_zeros(bytesize + 512)
+        except (OSError, OverflowError, MemoryError):
+            raise _Refusal("OUT_OF_MEMORY") from None
+        block = Block(_aligned(room, bytesize), None, is_managed=True)
+        block.bytes[:_MARKED] = NEW
+        self.blocks[block.bytes.ctypes.data] = block
+        return self.CUdeviceptr(block.bytes.ctypes.data)
+
+    @_entry(1)
     def cuMemHostAlloc(self, bytesize, Flags):
         _require(Flags & self.CU_MEMHOSTALLOC_DEVICEMAP)
         return self._allocate(bytesize, None)
@@ -202,7 +225,12 @@ class Driver:
 
     @_entry()
     def cuMemFree(self, dptr):
-        self._free(dptr, self.context - 1)
+        if dptr in self.blocks and self.blocks[dptr].is_managed:
+            self._check_idle("managed memory was freed")
+            self._freed.append(block := self.blocks.pop(dptr))
+            block.bytes[:_MARKED] = FREED
+        else:
+            self._free(dptr, self.context - 1)
 
     @_entry()
     def cuMemFreeHost(self, p):
@@ -269,8 +297,6 @@ class Driver:
 
     @_entry(1)
     def cuModuleLoadDataEx(self, image, numOptions, options, optionValues):
-        from tests.gpu.ptx import Module
-
         _require(numOptions == len(options) == len(optionValues))
         if not image.endswith(b"\0"):
             raise Misuse("PTX must end in a zero byte")
@@ -333,13 +359,12 @@ class Driver:
     def _allocate(self, size, device):
         _require(operator.index(size) > 0)
         _require(device is None or self.used(device) + size <= self.memory, "OUT_OF_MEMORY")
-        room = np.full(size + 512, NEW, np.uint8)
-        start = 256 - room.ctypes.data % 256
-        self.blocks[address := room.ctypes.data + start] = Block(room[start : start + size], device)
+        block = Block(_aligned(np.full(size + 512, NEW, np.uint8), size), device)
+        self.blocks[address := block.bytes.ctypes.data] = block
         return address
 
     def _free(self, address, device):
-        if address not in self.blocks or self.blocks[address].device != device:
+        if address not in self.blocks or self.blocks[address].device != device or self.blocks[address].is_managed:
             raise Misuse(f"{address:#x} is no allocation of this kind and context, or was freed before")
         block = self.blocks.pop(address)
         block.bytes[:] = FREED

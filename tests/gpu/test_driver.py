@@ -1,6 +1,7 @@
 """The driver is called as `cuda-bindings` documents it, and its failures explain themselves."""
 
 import ast
+import ctypes
 import functools
 import gc
 import inspect
@@ -18,7 +19,7 @@ import pytest
 import plait as pt
 from plait.storage import find_gpu
 from plait.storage.gpu import driver as source
-from tests.gpu.driver import Driver, Misuse, emulated, why_no_hardware
+from tests.gpu.driver import NEW, Driver, Misuse, emulated, why_no_hardware
 
 STORE = """
 .version 7.0
@@ -73,6 +74,7 @@ def every_call():
             gpu.zero(memory.address, 4)
             gpu.copy(memory.address + 8, memory.address, 8)
             gpu.download(pinned.bytes, memory.address)
+            gpu.managed(8)
             gpu.order(1, 2)
             gpu.drain()
             gpu.is_idle()
@@ -159,6 +161,53 @@ def test_a_kernel_writes_to_pinned_memory_from_a_new_thread(gpu):
     del module
     assert gpu.is_idle()
     assert words.tolist() == [7, 7, 7, 0]
+
+
+def test_kernels_copies_and_the_cpu_reach_managed_memory(gpu):
+    gpu = find_gpu(gpu)
+    if not gpu.pages_on_demand:
+        pytest.skip("this GPU backs all of its managed memory at once")
+    memory, module = gpu.managed(1 << 30), gpu.load(STORE)
+    assert (memory.address % 256, memory.nbytes) == (0, 1 << 30)
+    last = memory.address + memory.nbytes - 16
+    gpu.upload(memory.address, np.uint32([1, 2, 3, 4]))
+    gpu.copy(last, memory.address, 16)
+    store(gpu, module, last, 7, blocks=2)
+    gpu.zero(last, 4)
+    gpu.download(found := np.empty(4, "u4"), last)
+    assert found.tolist() == list((ctypes.c_uint32 * 4).from_address(last)) == [0, 7, 3, 4]
+    gpu.zero(gpu.managed(0).address, 0)
+
+
+@pytest.mark.parametrize("pages_on_demand", [True, False])
+def test_a_gpu_says_whether_it_pages_on_demand(pages_on_demand):
+    with emulated(pages_on_demand=pages_on_demand):
+        assert find_gpu("cuda").pages_on_demand is pages_on_demand
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems may not map more memory than they have")
+def test_managed_memory_costs_only_what_is_touched_and_is_freed_after_the_work_in_flight():
+    def resident():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+    with emulated(memory=1 << 20) as driver:
+        gpu, before = find_gpu("cuda"), resident()
+        module = gpu.load(STORE.replace("ret;", "ld.global.nc.u32 %r1, [%rd3+4]; ret;"))
+        huge = [gpu.managed(1 << 32) for _ in range(50)]
+        assert ctypes.string_at(huge[0].address, 4) == bytes([NEW] * 4)
+        for index in range(50):
+            store(gpu, module, huge[index].address + (1 << 31), 1)
+        assert driver.used() == 0
+        del huge
+        assert not driver.blocks and resident() - before < 1 << 27
+
+
+def test_managed_memory_runs_out(driver):
+    gpu = find_gpu("cuda")
+    driver.failures["cuMemAllocManaged"] = ["OUT_OF_MEMORY"] * 2
+    for nbytes in (8, 1 << 62, 1 << 70):
+        with pytest.raises(MemoryError, match=f"cuda has no room for {nbytes:,} bytes"):
+            gpu.managed(nbytes)
 
 
 def test_faults_of_kernels_are_explained(gpu):

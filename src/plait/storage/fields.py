@@ -94,7 +94,7 @@ class Field:
 
     def to(self, device: str) -> "Field":
         """A copy on `device` with the same layout and options; the field itself, if it is there already."""
-        gpu = as_device(device, is_sparse=self._type.sparse)
+        gpu = as_device(device)
         if gpu is self._store.gpu:
             return self
         result = Field(moved(self._store, gpu), self._options)

@@ -116,7 +116,7 @@ class Tree:
             raise TypeError(
                 f"place() has no option {unknown[0]!r}; it takes {', '.join(_FieldOptions.__annotations__)}"
             )
-        gpu = as_device(options.get("device", "cpu"), is_sparse=not is_dense(self._levels))
+        gpu = as_device(options.get("device", "cpu"))
         shape = trimmed(options.get("shape"), self.shape)
         given, parsed = (options.get("origin"), options.get("boundary", "error")), list(map(parse_dtype, dtypes))
         parts = [part for dtype in parsed for part in flattened(dtype, options.get("background"))]

@@ -4,6 +4,9 @@ A global address is an address of this process. The variables of the other space
 beyond one does not land in the next, and a generic address has the number of their space in its top byte.
 """
 
+import contextlib
+import mmap
+import sys
 from bisect import bisect_right
 from types import SimpleNamespace
 
@@ -18,6 +21,18 @@ SPACES = ["global", "shared", "local", "param"]
 WINDOW = 56
 _GAP = 1 << 20
 _TRAFFIC = {"read": "loads", "write": "stores", "atomic read": "loads", "atomic write": "atomics"}
+_NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
+
+
+def lazy_zeros(size):
+    """Bytes that cost nothing until they are touched, even if there are more than the machine has."""
+    if size <= 1 << 20 or sys.platform == "win32":
+        return np.zeros(size, U8)
+    pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE | _NO_RESERVE)
+    if hasattr(mmap, "MADV_NOHUGEPAGE"):
+        with contextlib.suppress(OSError):  # A system without huge pages refuses the advice.
+            pages.madvise(mmap.MADV_NOHUGEPAGE)
+    return np.frombuffer(pages, U8)
 
 
 class Regions:
@@ -94,7 +109,7 @@ class Global(_Space):
         span = {"data": (self.base, False), "shape": ((regions.ends[-1] + 15 & -16) - self.base,), "typestr": "u1"}
         super().__init__(regions, np.asarray(SimpleNamespace(__array_interface__=span)) if regions.size else None)
         # A flag for each byte that `ld.global.nc` read, and one for each that was written.
-        self.marks = np.zeros((2, regions.size), U8) if watch_cached else None
+        self.marks = lazy_zeros(2 * regions.size).reshape(2, regions.size) if watch_cached else None
 
     def locate(self, kind, lanes, addresses, size):
         shift = self.regions.check("global", lanes, addresses, size)

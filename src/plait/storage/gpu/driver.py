@@ -34,12 +34,8 @@ _gpus: dict[int, "Gpu"] = {}
 _lock = threading.RLock()
 
 
-def as_device(name: object, *, is_sparse: bool = False) -> "Gpu | None":
+def as_device(name: object) -> "Gpu | None":
     """The GPU of this name for a field to live on, or None for the CPU."""
-    if is_sparse and str(name).startswith("cuda"):
-        raise ValueError(
-            "a sparse field cannot live on a GPU yet; keep it on 'cpu', or use a tree whose levels are all dense"
-        )
     return None if str(name) == "cpu" else find_gpu(name)
 
 
@@ -78,15 +74,18 @@ class Gpu:
         self.model: str = self._checked(cuda.cuDeviceGetName(256, device)).partition(b"\0")[0].decode()
         self.memory: int = self._checked(cuda.cuDeviceTotalMem(device))
         attributes = cuda.CUdevice_attribute
-        major, minor, processors = (
+        major, minor, processors, pages_on_demand = (
             int(self._checked(cuda.cuDeviceGetAttribute(attribute, device)))
             for attribute in (
                 attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
                 attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
                 attributes.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
+                attributes.CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS,
             )
         )
         self.architecture, self.processors = 10 * major + minor, processors
+        self.pages_on_demand = bool(pages_on_demand)
+        """Whether a page of managed memory costs nothing until it is touched, and the CPU may touch it at any time."""
         self._context = self._checked(cuda.cuDevicePrimaryCtxRetain(device))
         self._context_address = int(self._context)
         self._stream = cuda.CUstream(LEGACY_STREAM)
@@ -118,7 +117,7 @@ class Gpu:
 
     def allocate(self, nbytes: int) -> "Allocation":
         """Device memory that is aligned to 256 bytes and holds anything."""
-        size = -(-nbytes // 4) * 4 or _SMALLEST  # an atomic update of a byte takes the whole word around it
+        size = _padded(nbytes)
         if size > self.memory:
             raise self._no_room(size)
         if self._pool is None:
@@ -126,6 +125,17 @@ class Gpu:
         else:
             result = self._with_room(size, self._cuda.cuMemAllocFromPoolAsync, size, self._pool, self._stream)
         return Allocation(self, int(self._checked(result)), nbytes)
+
+    def managed(self, nbytes: int) -> "Managed":
+        """Memory that the GPU and the CPU reach at one address. It is aligned to 256 bytes and holds anything.
+
+        With `pages_on_demand`, it may be larger than the memory of both.
+        """
+        size, flags = _padded(nbytes), int(self._cuda.CUmemAttach_flags.CU_MEM_ATTACH_GLOBAL)
+        if size > sys.maxsize:
+            raise self._no_room(size)
+        result = self._with_room(size, self._cuda.cuMemAllocManaged, size, flags)
+        return Managed(self, int(self._checked(result)), nbytes)
 
     def pinned(self, nbytes: int) -> "Pinned":
         """Zero bytes of the CPU's memory that the GPU reaches at the same address."""
@@ -270,6 +280,17 @@ class Allocation:
             gpu._release(gpu._cuda.cuMemFreeAsync, self.address, gpu._stream)
 
 
+class Managed(Allocation):
+    """Memory whose pages move between a GPU and the CPU. When this is dropped, it is freed after the work in flight."""
+
+    __slots__ = ()
+
+    def __del__(self) -> None:
+        gpu = self._gpu
+        gpu.drain()
+        gpu._release(gpu._cuda.cuMemFree, self.address)
+
+
 class Pinned:
     """Host memory that a GPU can reach. It lives as long as this or any view of `bytes` does."""
 
@@ -303,6 +324,11 @@ class Module:
         gpu = self._gpu
         gpu._release(gpu._cuda.cuStreamSynchronize, gpu._stream)
         gpu._release(gpu._cuda.cuModuleUnload, self._handle)
+
+
+def _padded(nbytes: int) -> int:
+    """In whole words, since an atomic update of a byte takes the word around it."""
+    return -(-nbytes // 4) * 4 or _SMALLEST
 
 
 def _bindings() -> Any:
