@@ -5,8 +5,14 @@ import itertools
 import numpy as np
 import pytest
 
-from tests.gpu.ptx import Module, PtxError, counting, schedule
+from tests.gpu.ptx import Module, PtxError, counting, schedule, scheduled
 from tests.gpu.ptx.samples import DTYPES, INTEGERS, compiled, launch, per_thread, written
+
+
+@pytest.fixture(params=[None, 1, 2])
+def any_schedule(request):
+    with scheduled(request.param):
+        yield
 
 
 @pytest.mark.parametrize("t", DTYPES)
@@ -49,7 +55,7 @@ def test_parameters_and_tables():
     assert out[0] == 106
 
 
-def test_divergent_loops_switches_calls_and_exits():
+def test_divergent_loops_switches_calls_and_exits(any_schedule):
     module = compiled(
         """%own = getelementptr i32, ptr %out, i32 %i
         %start = add i32 %i, 1
@@ -99,7 +105,7 @@ ATOMICS |= {"min": np.minimum, "max": np.maximum, "umin": np.minimum, "umax": np
 
 
 @pytest.mark.parametrize(("op", "t"), [*itertools.product(ATOMICS, INTEGERS), ("fadd", "float"), ("fadd", "double")])
-def test_atomics_happen_one_after_another(op, t):
+def test_atomics_happen_one_after_another(op, t, any_schedule):
     module = compiled(
         f"""%where = getelementptr i32, ptr %indices, i32 %i
         %index = load i32, ptr %where
@@ -132,18 +138,60 @@ def test_only_global_atomic_addition_flushes_subnormals(threads):
 
 
 @pytest.mark.parametrize("take", ["atom.global.cas.b32 %r0, [%a], 0, 1", "atom.global.exch.b32 %r0, [%a], 1"])
-def test_threads_that_spin_on_a_lock_all_get_it(take):
+def test_threads_that_spin_on_a_lock_all_get_it(take, any_schedule):
     module = written(f"""spin: {take}; setp.ne.s32 %p0, %r0, 0; @%p0 bra spin;
         ld.volatile.global.b32 %r1, [%a+4]; add.s32 %r1, %r1, 1; st.volatile.global.b32 [%a+4], %r1;
         membar.gl; st.volatile.global.b32 [%a], 0;""")
     assert launch(module, 5, 100, np.zeros(2, "i4")).tolist() == [0, 500]
 
 
-def test_threads_that_queue_for_a_ticket_lock_all_get_it():
+def test_threads_that_queue_for_a_ticket_lock_all_get_it(any_schedule):
     body = """atom.global.add.u32 %r0, [%a], 1;
         wait: ld.acquire.gpu.global.b32 %r1, [%a+4]; setp.ne.s32 %p0, %r0, %r1; @%p0 bra wait;
         red.release.gpu.global.add.u32 [%a+4], 1;"""
     assert launch(written(body), 2, 100, np.zeros(2, "i4")).tolist() == [200, 200]
+
+
+@pytest.mark.parametrize("cpu", ["sm_80", "sm_90", "sm_100"])
+@pytest.mark.parametrize("t", ["i32", "i64"])
+@pytest.mark.parametrize(
+    "take",
+    [
+        "%pair = cmpxchg ptr %lock, {t} 0, {t} 1 {scope} acq_rel acquire  %old = extractvalue {{{t}, i1}} %pair, 0",
+        "%old = atomicrmw xchg ptr %lock, {t} 1 {scope} acquire",
+    ],
+)
+def test_a_lock_of_ordered_accesses_guards_a_call(take, t, cpu, any_schedule):
+    scope = 'syncscope("device")'
+    module = compiled(
+        f"""br label %wait
+        wait: %held = load atomic {t}, ptr %lock {scope} acquire, align 8
+        %free = icmp eq {t} %held, 0
+        br i1 %free, label %try, label %wait
+        try: {take.format(t=t, scope=scope)}
+        %won = icmp eq {t} %old, 0
+        br i1 %won, label %inside, label %wait
+        inside: fence {scope} seq_cst
+        call void @bump(ptr %count)
+        fence {scope} acq_rel
+        call void @llvm.nvvm.membar.gl()
+        store atomic {t} 0, ptr %lock {scope} release, align 8""",
+        "count lock",
+        f"""define internal void @bump(ptr %count) noinline {{
+        %n = load atomic {t}, ptr %count {scope} monotonic, align 8
+        %more = add {t} %n, 1
+        store atomic {t} %more, ptr %count {scope} monotonic, align 8
+        ret void }}""",
+        cpu,
+    )
+    assert launch(module, 2, 40, np.zeros(1, "i8"), np.zeros(1, "i8")).tolist() == [80]
+
+
+@pytest.mark.parametrize("ordering", ["relaxed", "acquire", "release", "acq_rel"])
+def test_atomics_take_any_ordering(ordering):
+    body = f"""atom.{ordering}.gpu.global.exch.b32 %r1, [%own], %t; atom.{ordering}.gpu.add.u32 %r1, [%own], 2;
+        atom.{ordering}.sys.cas.b32 %r0, [%own], 0, 0;"""
+    assert per_thread(body).tolist() == list(range(2, 34))
 
 
 def test_contended_compare_and_swap_takes_a_few_turns_for_each_thread(monkeypatch):
@@ -154,7 +202,7 @@ def test_contended_compare_and_swap_takes_a_few_turns_for_each_thread(monkeypatc
     assert counts.atomics.bytes / 4 < 16 * 512
 
 
-def test_threads_wait_for_a_flag_that_one_of_their_warp_sets():
+def test_threads_wait_for_a_flag_that_one_of_their_warp_sets(any_schedule):
     body = """setp.eq.s32 %p0, %t, 5; @%p0 bra set;
         wait: ld.relaxed.gpu.global.b32 %r0, [%a+20]; setp.eq.s32 %p1, %r0, 0; @%p1 bra wait; bra done;
         set: mov.b32 %r0, 9; done:"""
@@ -166,11 +214,11 @@ SWAP = """mov.u32 %r1, s; mad.lo.s32 %r2, %t, 4, %r1; xor.b32 %r3, %t, {partner}
 
 
 @pytest.mark.parametrize(("partner", "barrier"), [(33, "bar.sync 0;"), (1, "bar.warp.sync -1;"), (0, "")])
-def test_a_barrier_orders_shared_memory(partner, barrier):
+def test_a_barrier_orders_shared_memory(partner, barrier, any_schedule):
     assert per_thread(SWAP.format(partner=partner, barrier=barrier), 64).tolist() == [t ^ partner for t in range(64)]
 
 
-def test_blocks_sum_rows_through_shuffles_and_shared_memory():
+def test_blocks_sum_rows_through_shuffles_and_shared_memory(any_schedule):
     fold = "".join(
         f"""%other{n} = call i32 @llvm.nvvm.shfl.sync.bfly.i32(i32 -1, i32 %sum{n}, i32 {1 << n}, i32 31)
         %sum{n + 1} = add i32 %sum{n}, %other{n}
@@ -212,7 +260,7 @@ def test_blocks_sum_rows_through_shuffles_and_shared_memory():
     np.testing.assert_array_equal(launch(module, 70, 64, np.zeros(1000, "i4"), rows), rows.sum(axis=1))
 
 
-def test_threads_that_exit_count_as_arrived():
+def test_threads_that_exit_count_as_arrived(any_schedule):
     body = """setp.lt.s32 %p0, %t, 40; @!%p0 bra leave;
         bar.red.popc.u32 %r1, 0, %p0; vote.sync.ballot.b32 %r2, %p0, -1; popc.b32 %r2, %r2;
         mad.lo.s32 %r0, %r1, 100, %r2; bra done; leave: exit; done:"""
@@ -240,7 +288,7 @@ def test_threads_that_exit_count_as_arrived():
         ("mov.u32 %r0, %lanemask_lt;", lambda t: 2 ** (t % 32) - 1),
     ],
 )
-def test_warps(body, expected):
+def test_warps(body, expected, any_schedule):
     assert per_thread(body, 64).tolist() == [expected(t) for t in range(64)]
 
 

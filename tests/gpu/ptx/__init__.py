@@ -8,3 +8,4 @@ fence does not show, and it never fuses a `mul` and an `add`, as ptxas may when 
 from tests.gpu.ptx.counters import Counts, counting
 from tests.gpu.ptx.errors import PtxError
 from tests.gpu.ptx.module import Module
+from tests.gpu.ptx.seeded import scheduled

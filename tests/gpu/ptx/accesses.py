@@ -52,7 +52,7 @@ def store(space, kind, dtype, count):
 
 
 def atomic(space, operation, dtype):
-    def run(batch, lanes, addresses, *operands):
+    def apply(batch, lanes, addresses, *operands):
         addresses, found = spread(addresses, len(lanes)), np.empty(len(lanes), dtype)
         for name, who, part in [(space, slice(None), addresses)] if space else route(addresses):
             memory = batch.spaces[name]
@@ -62,6 +62,13 @@ def atomic(space, operation, dtype):
             found[who] = atomics.apply(
                 atomics.add_flushing if flushing else operation, memory.cells(dtype, 1), indices, values
             )
+        return found
+
+    def run(batch, lanes, *operands):
+        if batch.rng is None:
+            return (apply(batch, lanes, *operands),)
+        order, found = batch.rng.permutation(len(lanes)), np.empty(len(lanes), dtype)
+        found[order] = apply(batch, lanes[order], *(spread(x, len(lanes))[order] for x in operands))
         return (found,)
 
     return run

@@ -1,7 +1,7 @@
 """Apply the atomic operations of many threads as if one after another.
 
 The highest thread goes first. Hardware promises no order, and the ascending one would hide a dependence on it by
-agreeing with a sequential loop.
+agreeing with a sequential loop. A seeded schedule shuffles the threads first.
 """
 
 import numpy as np

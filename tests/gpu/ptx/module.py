@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.gpu.ptx import counters
+from tests.gpu.ptx import counters, seeded
 from tests.gpu.ptx.errors import PtxError
 from tests.gpu.ptx.memory import Global, Parameters
 from tests.gpu.ptx.program import Program
@@ -61,8 +61,12 @@ class Module:
         memory = 1 + program.regions["shared"].size + width * program.regions["local"].size
         step = max(1, min(_BATCH_THREADS // width, _BATCH_BYTES // memory))
         with np.errstate(all="ignore"):
-            for first in range(0, blocks, step):
-                Batch(program, spaces, blocks, threads, range(first, min(first + step, blocks))).run()
+            if (rng := seeded.generators[-1]) is None:
+                for first in range(0, blocks, step):
+                    Batch(program, spaces, blocks, threads, np.arange(first, min(first + step, blocks))).run()
+            else:
+                for numbers in seeded.batches(rng, blocks, step):
+                    seeded.SeededBatch(rng, program, spaces, blocks, threads, numbers).run()
 
     def _check(self, kernel, blocks, threads, parameters):
         name, most = kernel.name, min(_MOST_THREADS, kernel.directives.get("maxntid", _MOST_THREADS))

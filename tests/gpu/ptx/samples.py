@@ -39,7 +39,7 @@ def compiled(body, pointers, extra="", cpu="sm_80"):
       {body}
       ret void
     }}"""
-    machine = llvm.Target.from_triple("nvptx64-nvidia-cuda").create_target_machine(cpu, "+ptx80", opt=2)
+    machine = llvm.Target.from_triple("nvptx64-nvidia-cuda").create_target_machine(cpu, "+ptx86", opt=2)
     return Module(machine.emit_assembly(parsed(text)))
 
 

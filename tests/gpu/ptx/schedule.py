@@ -24,7 +24,7 @@ PATIENCE = 2_000_000
 SPECIAL_REGISTERS = {
     "%tid.x": lambda batch, lanes: lanes % batch.width,
     "%ntid.x": lambda batch, lanes: batch.threads,
-    "%ctaid.x": lambda batch, lanes: batch.first + lanes // batch.width,
+    "%ctaid.x": lambda batch, lanes: batch.blocks[lanes // batch.width],
     "%nctaid.x": lambda batch, lanes: batch.grid,
     **{f"%{name}.{axis}": lambda batch, lanes: 0 for name in ("tid", "ctaid") for axis in "yz"},
     **{f"%{name}.{axis}": lambda batch, lanes: 1 for name in ("ntid", "nctaid") for axis in "yz"},
@@ -49,9 +49,12 @@ class _Registers(dict):
 
 
 class Batch:
+    rng = None
+    """What draws the order of atomic operations, if that is random."""
+
     def __init__(self, program, spaces, grid, threads, blocks):
-        """`blocks` is the range of the grid that it runs, and `spaces` the memory that the whole grid shares."""
-        self.program, self.grid, self.threads, self.first = program, grid, threads, blocks.start
+        """`blocks` has the numbers of the blocks that it runs, and `spaces` the memory that the whole grid shares."""
+        self.program, self.grid, self.threads, self.blocks = program, grid, threads, blocks
         self.width = threads + 31 & -32
         self.size = len(blocks) * self.width
         self.spaces = spaces | {
@@ -83,30 +86,41 @@ class Batch:
             if not ready and not self._wake():
                 return
             block = blocks[min(ready)]
-            lanes = ready.pop(block.rank)
-            if block.meeting:
-                _join(self.waiting, block.rank, lanes)
-                lanes = self._release(block)
-            if block.yields and len(lanes) < self.living:
-                _join(self.yielded, block.rank, lanes)
-            elif len(lanes):
-                self._execute(block, lanes)
+            self._advance(block, lanes := ready.pop(block.rank))
         raise self._error(f"still running after {PATIENCE:,} basic blocks", block.last, lanes[0])
+
+    def _advance(self, block, lanes):
+        if block.meeting:
+            join(self.waiting, block.rank, lanes)
+            lanes = self._release(block)
+        if block.yields and len(lanes) < self.living:
+            join(self.yielded, block.rank, lanes)
+        elif len(lanes):
+            self._execute(block, lanes)
 
     def _wake(self):
         """Nothing is ready. Exits may have completed a meeting, and those who yielded have their turn again."""
+        if self._complete_meeting():
+            return bool(self.ready) or self._wake()
+        self._resume()
+        if self.waiting and not self.ready:
+            raise self._deadlock()
+        return bool(self.ready)
+
+    def _complete_meeting(self):
         blocks = self.program.blocks
         for rank in sorted(self.waiting):
             if len(lanes := self._release(blocks[rank])):
                 self._execute(blocks[rank], lanes)
-                return bool(self.ready) or self._wake()
+                return True
+        return False
+
+    def _resume(self):
+        blocks = self.program.blocks
         for rank in {*self.yielded, *self.queues}:
             lanes = self.yielded.pop(rank, _NOBODY)
             if len(lanes := self._admit(rank, lanes) if blocks[rank].retries else lanes):
-                _join(self.ready, blocks[rank].targets[0].rank, lanes)
-        if self.waiting and not self.ready:
-            raise self._deadlock()
-        return bool(self.ready)
+                join(self.ready, blocks[rank].targets[0].rank, lanes)
 
     def _admit(self, rank, failed):
         """Let fewer threads try again while only a few get through, or a contended lock would take quadratic time."""
@@ -157,7 +171,7 @@ class Batch:
         if block.selector is not None:
             self._branch(block, lanes, values[block.selector])
         elif block.targets:
-            _join(self.ready, block.targets[0].rank, lanes)
+            join(self.ready, block.targets[0].rank, lanes)
         else:
             self.alive[where] = False
             self.living -= len(lanes)
@@ -166,16 +180,16 @@ class Batch:
         if choice.dtype == PRED:
             taken = np.count_nonzero(choice)
             if taken in (0, len(choice)):
-                _join(self.ready, block.targets[bool(taken)].rank, lanes)
+                join(self.ready, block.targets[bool(taken)].rank, lanes)
             else:
-                _join(self.ready, block.targets[0].rank, lanes[~choice])
-                _join(self.ready, block.targets[1].rank, lanes[choice])
+                join(self.ready, block.targets[0].rank, lanes[~choice])
+                join(self.ready, block.targets[1].rank, lanes[choice])
             return
         choice = spread(choice.view(U32), len(lanes))
         if choice.max() >= len(block.targets):
             raise self._error("the index is beyond the list of targets", block.last, lanes[choice.argmax()])
         for index in np.unique(choice):
-            _join(self.ready, block.targets[index].rank, lanes[choice == index])
+            join(self.ready, block.targets[index].rank, lanes[choice == index])
 
     def _deadlock(self):
         lane = min(lanes[0] for lanes in self.waiting.values())
@@ -189,11 +203,11 @@ class Batch:
 
     def _error(self, message, instruction, lane):
         block, thread = divmod(int(lane), self.width)
-        who = f"thread {thread} of block {self.first + block} in {self.program.kernel.name}"
+        who = f"thread {thread} of block {self.blocks[block]} in {self.program.kernel.name}"
         return PtxError(f"{message}\n  {instruction}\n  {who}")
 
 
-def _join(groups, rank, lanes):
+def join(groups, rank, lanes):
     if rank in groups:
         lanes = np.concatenate([groups[rank], lanes])
         lanes.sort(kind="stable")
