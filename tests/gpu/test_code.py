@@ -3,8 +3,6 @@
 import importlib
 import re
 import runpy
-import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -21,30 +19,15 @@ from plait.passes.gpu import pipeline
 from plait.runtime import targets
 from tests.fuzz.inputs import Inputs
 from tests.fuzz.kernels import FAMILIES, generate
+from tests.gpu.driver import emulated
 from tests.gpu.ptx import counting
-from tests.gpu.support import LAYOUTS, on, random
+from tests.gpu.ptx.ptxas import TARGETS, assemble, needs_ptxas
+from tests.gpu.support import LAYOUTS, check, on, random
 from tests.gpu.test_loops import axpy, smooth, softmax, transpose
 
 pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[2]
-TARGETS = ("sm_80", "sm_90")
-needs_ptxas = pytest.mark.skipif(not shutil.which("ptxas"), reason="ptxas, of the CUDA toolkit, is not on the PATH")
-
-
-def assemble(ptx, target, folder):
-    """What ptxas says of the kernels' resources."""
-    assert not re.search(r"\.(approx|ftz|full)\b|\bmad(\.r\w+)?\.f(32|64)|\b(add|sub|mul)\.f(32|64)", _plain(ptx))
-    (path := folder / "kernel.ptx").write_text(ptx)
-    command = ["ptxas", "--verbose", f"--gpu-name={target}", path, "--output-file", folder / "kernel.cubin"]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stderr
-
-
-def _plain(ptx):
-    """Without the atomic additions, which name no rounding and cannot be fused."""
-    return re.sub(r"\b(atom|red)\.\S+", "", ptx)
 
 
 def dense_functions(monkeypatch, run):
@@ -100,12 +83,12 @@ def test_ptxas_takes_random_kernels_and_each_pass_leaves_them_well_formed(family
         case = runpy.run_path(path)
         arguments = next(iter(case["calls"](Inputs())))
         if not any(isinstance(x, pt.Field) and x._type.sparse for x in arguments):
-            target = TARGETS[assembled % 2]
+            target = TARGETS[assembled]
             code = pt.kernel(case["kernel"]).inspect(*arguments, target=target)
             assemble(code.asm, target, tmp_path)
             for stage, function in pipeline.stages(code._function, Report()):
                 verify(function, stage)
-            if (assembled := assembled + 1) == 2:
+            if (assembled := assembled + 1) == len(TARGETS):
                 return
     pytest.fail("no case has only dense fields")
 
@@ -188,3 +171,11 @@ def test_the_report_says_how_a_loop_runs():
 
 def test_inspect_follows_the_fields_to_their_gpu(driver):
     assert ".target sm_90" in axpy.inspect(*on("cuda", random(9), random(9)), 2.0).asm
+
+
+@pytest.mark.parametrize(("architecture", "target"), [(80, 80), (89, 80), (90, 90), (100, 100), (120, 100)])
+def test_a_gpu_gets_the_newest_target_that_it_can_run(architecture, target):
+    kernel = pt.kernel(axpy)  # A new one, since what a kernel has loaded belongs to one machine.
+    with emulated(architecture=architecture):
+        there = check(kernel, "cuda", random(99), random(99, seed=1), 2.0)
+        assert f".target sm_{target}\n" in kernel.inspect(*there).asm

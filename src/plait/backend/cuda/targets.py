@@ -9,7 +9,9 @@ PARAMETER_BYTES = 32764
 
 
 def find_target(name: str) -> Processor:
-    return Processor(name, "nvptx64-nvidia-cuda", name, frozenset({"ptx81"}))
+    # An older version of PTX suits more drivers, but sm_100 came with 8.6.
+    version = "ptx86" if GPU_TARGETS[name] >= 100 else "ptx81"
+    return Processor(name, "nvptx64-nvidia-cuda", name, frozenset({version}))
 
 
 def target_of(gpu: Gpu) -> Processor:
