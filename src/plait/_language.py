@@ -147,7 +147,7 @@ def is_differentiated() -> bool:
     return False
 
 
-def with_rule(f: Any, backward: Any, args: Any) -> Any:
+def with_rule(f: Any, backward: Any, args: Any, kwargs: Any = None) -> Any:
     """For Plait's own algorithms: a call of what `custom_vjp` gives."""
     _only_in_kernels("custom_vjp")
 

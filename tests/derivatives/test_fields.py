@@ -218,3 +218,59 @@ def test_the_bits_do_not_depend_on_the_threads():
     finally:
         pt.set_threads(before)
     assert len(found) == 1
+
+
+def test_the_neighbours_of_particles():
+    def energy(x, index):
+        total = 0.0
+        for p in pt.prange(len(x)):
+            for q in index.around(x[p]):
+                total += ((x[p] - x[q]) ** 2).sum()
+        return total
+
+    x = numbers(200, 2)
+    apart = x[:, None] - x
+    expected = 4 * (apart * ((apart**2).sum(axis=2) <= 0.25**2)[..., None]).sum(axis=1)
+    np.testing.assert_allclose(pt.grad(energy)(x, pt.neighbours(x, 0.25)), expected, atol=1e-12)
+
+
+def test_lists_read_up_to_their_lengths():
+    def squares(u):
+        total = 0.0
+        for i in pt.prange(3):
+            for j in range(u.length(i)):
+                total += u[i, j] ** 2
+        return total
+
+    u = pt.root.dense("i", 3).dynamic("j", 100).place(np.float64)
+    for k in range(8):
+        u.append(k % 2, 1.0 + k)
+    np.testing.assert_array_equal(pt.grad(squares)(u).to_numpy(), 2 * u.to_numpy())
+
+
+@pytest.mark.parametrize("boundary", ["clamp", "wrap"])
+def test_an_empty_field_has_an_empty_gradient(boundary):
+    def neighbours(u):
+        total = 0.0
+        for i in u:
+            total += u[i + 1] * u[i - 1] * u[3]
+        return total
+
+    assert pt.grad(neighbours)(pt.field(0, np.float64, boundary=boundary)).shape == (0,)
+
+
+def test_a_rule_reads_zeros_beyond_its_cotangent():
+    def shifted(u):
+        v = u.copy()
+        for i in u:
+            v[i] = 2 * u[i - 1]
+        return v
+
+    def backward(g, u):
+        v = u.copy()
+        for i in u:
+            v[i] = 2 * g[i + 1]
+        return (v,)
+
+    ruled, u = pt.custom_vjp(shifted, backward), pt.field(6, np.float64, boundary="constant", background=7)
+    assert pt.grad(lambda u: ruled(u).sum())(u).to_numpy().tolist() == [2, 2, 2, 2, 2, 0]

@@ -343,3 +343,31 @@ def test_an_error_of_the_function_is_its_own():
 
     with pytest.raises(IndexError, match=r"(?s)x\[40\] is out of bounds.*return x\[n\]"):
         pt.grad(f)(numbers(40), 40)
+
+
+def test_detach_reaches_into_a_dict_and_refuses_records():
+    def product(p):
+        return np.sum(pt.detach(p)["a"] * p["a"])
+
+    assert pt.grad(product)({"a": 2.0}) == {"a": 2.0}
+    with pytest.raises(pt.CompileError, match="cannot take the records"):
+        pt.grad(product)(np.ones(6, [("a", "f8")]))
+
+
+def test_a_rule_for_an_object():
+    class Box:
+        def __init__(self, a):
+            self.a = a
+
+    doubled = pt.custom_vjp(lambda box: box.a * 2, lambda g, box: (Box(g * 5),))
+    assert pt.grad(lambda s: doubled(Box(s)))(2.0) == 5
+
+
+def test_the_slope_by_a_half_float_is_summed_in_float32():
+    def total(x, s):
+        t = np.float32(0)
+        for i in range(len(x)):
+            t += np.float32(x[i] * s)
+        return t
+
+    assert pt.grad(total, 1)(np.ones(5000, np.float16), np.float16(1)) == 5000

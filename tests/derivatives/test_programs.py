@@ -406,6 +406,29 @@ def broadcast_views(x):
     return weighed(rows * rows.T[0, 0]) / 40 + weighed(rows.reshape(-1)) / 40
 
 
+@program(N)
+def lanes_that_leave_a_loop_at_different_times(x):
+    total = 0.0
+    for p in pt.prange(len(x)):
+        r = x[p]
+        for q in range(p):
+            if x[q] > 1.4:
+                break
+            r *= x[q]
+        total += r * r
+    return total
+
+
+@program(N)
+def an_index_that_is_wild_where_it_is_not_used(x):
+    total = 0.0
+    for p in pt.prange(len(x)):
+        q = p // 2 if x[p] > 1 else 10**11
+        if q < len(x):
+            total += x[q] * x[q] * x[p]
+    return total
+
+
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_a_gradient_is_that_of_plain_python(name):
     f, args = PROGRAMS[name]

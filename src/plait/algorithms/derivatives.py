@@ -16,8 +16,8 @@ def value_and_gradient(f: Any, argnums: Any, memory: Any, /, *args: Any, **kwarg
     return differentiate(f, argnums, memory, args, kwargs)
 
 
-def custom(f: Any, backward: Any, /, *args: Any) -> Any:
-    return with_rule(f, backward, args)
+def custom(f: Any, backward: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return with_rule(f, backward, args, kwargs)
 
 
 def backward(outputs: Any, cotangents: Any, f: Any, argnums: Const[Any], memory: Any, args: Any) -> Any:

@@ -14,7 +14,7 @@ from plait.frontend.conversion import as_num, cast, describe
 from plait.frontend.diagnostics import Refusal, counted
 from plait.frontend.emitter import emitter
 from plait.frontend.fieldref import FieldRef
-from plait.frontend.values import Complex, Num
+from plait.frontend.values import Complex, Host, Instance, Num, Records
 from plait.frontend.views import Stored, View
 from plait.ir import Buffer, Function, Op, Region, Value
 from plait.ir.operations import Access
@@ -60,6 +60,9 @@ def call(forward: Callable[..., Any], backward: Callable[..., Any], args: Sequen
     if not emitter().is_differentiating:
         return forward(*args)
     site, args = emitter().site, merging.transform(tuple(args), held)
+    for leaf in merging.leaves(args):
+        if isinstance(leaf, Records | dict) or (isinstance(leaf, Host) and isinstance(leaf.object, dict)):
+            raise Refusal(f"a function with a custom rule cannot take {describe(leaf)}", "Pass its items one by one.")
     inputs = [leaf for leaf in merging.leaves(args) if _is_input(leaf)]
     plain = merging.transform(args, lambda leaf: isolated(leaf) if _is_input(leaf) else leaf)
     with emitter().differentiating(False) as emitted, frame.holding(_HELD, plain) if frame else nullcontext():
@@ -74,7 +77,7 @@ def call(forward: Callable[..., Any], backward: Callable[..., Any], args: Sequen
             "a function with a custom rule cannot write to its arguments or to other arrays", "Return a new array."
         )
     outputs = [leaf for leaf in merging.leaves(result) if _is_input(leaf)]
-    body = emitter().region(*(_value(output).type for output in outputs))
+    body = emitter().region(*map(_cotangent_type, outputs))
     with emitter().inside(body), emitter().differentiating(False) as emitted:
         cotangents = iter(body.args)
         slopes = backward(
@@ -97,6 +100,11 @@ def _is_input(leaf: Any) -> bool:
 
 def _value(leaf: Num | FieldRef) -> Any:
     return leaf.buffer if isinstance(leaf, FieldRef) else emitter().value(leaf.data)
+
+
+def _cotangent_type(output: Num | FieldRef) -> Any:
+    type = _value(output).type
+    return replace(type, background=b"") if isinstance(output, FieldRef) else type
 
 
 def _like(leaf: Num | FieldRef, value: Any) -> Any:
@@ -124,6 +132,11 @@ def _slopes(argument: Any, slope: Any, what: str) -> list[Any]:
                 f"{what} must be a tuple of {counted(len(argument), 'entry', 'entries')}, not {describe(slope)}", hint
             )
         return [each for pair in zip(argument, slope, strict=True) for each in _slopes(*pair, "an entry for a tuple")]
+    if isinstance(argument, Instance) and slope is not None:
+        if not isinstance(slope, Instance) or slope.members.keys() != argument.members.keys():
+            raise Refusal(f"{what} must be an object with the members of the argument, or None", "Or pass its members.")
+        members = argument.members.items()
+        return [each for name, member in members for each in _slopes(member, slope.members[name], f"`{name}`")]
     if slope is None:
         return [_slope(leaf, Num(np.float32(0)), is_zero=True) for leaf in merging.leaves(argument) if _is_input(leaf)]
     if isinstance(argument, Complex):

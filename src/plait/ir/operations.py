@@ -138,9 +138,9 @@ class Access(Op, effect=Effect.WRITE, stages=Stage.LOGICAL):
     tile: bool = False
     """As in `ops.load`."""
     proved: frozenset[int] = frozenset()
-    """The axes on which the index is known to be in bounds."""
+    """The axes on which the index is known to be in bounds; in lanes, also in those that are off, unless `at_edge`."""
     at_edge: bool = False
-    """Whether it is likely not to be on the others."""
+    """Whether it is likely not to be on the others, or in lanes that are off."""
     active: bool = False
     """Whether the cell is known to be active."""
     ahead: tuple[int, ...] = ()

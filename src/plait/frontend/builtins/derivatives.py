@@ -241,8 +241,14 @@ def _numberings(run: _Run, emitted: Sequence[Op]) -> list[Vector]:
     return operands
 
 
-def _detach(v: Any) -> Any:
+def _detach(v: Any, *, apply: Any, frame: Frame) -> Any:
     def leaf(value: Any) -> Any:
+        if isinstance(value, Host) and isinstance(value.object, dict):
+            value = frame.context.inputs.items(value, "the argument")
+        if isinstance(value, dict):
+            return {key: merging.transform(item, leaf) for key, item in value.items()}
+        if isinstance(value, Records | Host):
+            raise Refusal(f"`pt.detach` cannot take {describe(value)}", "Detach its members.")
         if isinstance(value, FieldRef) and not value.is_array:
             return creation.copy(rules.isolated(value))
         if shapes.is_large(value):
@@ -250,6 +256,12 @@ def _detach(v: Any) -> Any:
         return rules.isolated(creation.copy(value)) if isinstance(value, Num | Stored) else value
 
     return merging.transform(v, leaf)
+
+
+def _with_rule(f: Any, backward: Any, args: Any, kwargs: Any = None, *, apply: Any, frame: Frame) -> Any:
+    if kwargs:
+        raise Refusal("a function with a custom rule takes no keywords", "Pass its arguments by position.")
+    return rules.call(partial(apply, f), partial(apply, backward), args, frame)
 
 
 def _outside(*arguments: Any) -> Any:
@@ -266,7 +278,5 @@ TABLE: dict[Any, Callable[..., Any]] = {
     _language.call_as_kernel: _forward,
     _language.differentiate: _in_kernel,
     _language.differentiate_into: _of_kernel,
-    _language.with_rule: lambda f, backward, args, *, apply, frame: rules.call(
-        partial(apply, f), partial(apply, backward), args, frame
-    ),
+    _language.with_rule: _with_rule,
 }

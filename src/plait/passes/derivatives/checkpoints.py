@@ -215,9 +215,8 @@ class Checkpoints:
         ideal = ops.sqrt(reduce(ops.mul, map(_real, (left, size))) / _real(each))  # which takes the least memory
         stretch = ops.maximum(ops.minimum(ops.cast(ideal, to=INT64) + 1, (free - 2 * size) // 2 // each), 1)
         room = (free - stretch * each) // size - 1
-        self.b.check(
-            ops.or_(ops.not_(self._is_strict()), room > 0), _too_little, self.context.gradient.memory, each, size
-        )
+        is_enough, memory = ops.or_(ops.not_(self._is_strict()), room > 0), self.context.gradient.memory
+        self.b.check(is_enough, _too_little, memory, self.context.allowance, each, size)
         return stretch, ops.select(self._is_strict(), room, ops.maximum(room, 64 - ops.clz(left)))
 
 
@@ -236,8 +235,11 @@ def _arrays(values: Sequence[Value]) -> list[Buffer | None]:
     return [value if isinstance(value, Buffer) else None for value in values]
 
 
-def _too_little(memory: int, each: int, size: int) -> Exception:
+def _too_little(memory: int, allowance: int, each: int, size: int) -> Exception:
+    loops = int(memory // allowance) if allowance else 1
     return ValueError(
         f"memory={memory:,} is too small for the gradient of this loop: an iteration saves {each:,} bytes and a "
-        f"checkpoint takes {size:,}, so it needs about {3 * (each + size):,}"
+        f"checkpoint takes {size:,}, so it needs about {3 * (each + size) * loops:,}"
+        + f", since {loops} loops share it"
+        * (loops > 1)
     )

@@ -1,6 +1,7 @@
 """Reverse a `rule` by its own body."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from plait.ir import Buffer, Region, Value
 from plait.ir.operations import Check, Loop, Parallel, Print, Rule
@@ -16,6 +17,7 @@ def reverse_rule(sweep: Sweep, op: Rule) -> None:
     b, context, adjoints = sweep.b, sweep.context, iter(sweep.take(op.results))
     cotangents = [sweep.shadow(x) if isinstance(x, Buffer) else _or_zeros(next(adjoints), x) for x in op.outputs]
     body = Copier(b).region(op.body)
+    cotangents = [_as_given(sweep, *pair) for pair in zip(cotangents, body.args, strict=True)]
     inputs = [(given, slope) for given, slope in zip(op.inputs, body.results, strict=True) if given in context.active]
     body.results = tuple(slope for _, slope in inputs)
     _drop_unwanted(body)
@@ -26,6 +28,15 @@ def reverse_rule(sweep: Sweep, op: Rule) -> None:
             _add_array(sweep, sweep.shadow(given), mirrors.buffer_of([slope]))
         else:
             sweep.add(given, slope)
+
+
+def _as_given(sweep: Sweep, cotangent: Any, parameter: Value) -> Any:
+    """A shadow has its field's background, where a rule must read zeros."""
+    if not isinstance(cotangent, Buffer) or not cotangent.type.background:
+        return cotangent
+    words = [mirrors.word(sweep.b, cotangent, position) for position in parameter.type.open_words]
+    copy = mirrors.buffer_of(sweep.b.emit("allocate", words, [parameter.type], label=cotangent.name))
+    return mirrors.copy_into(sweep.context, copy, cotangent)
 
 
 def _or_zeros(adjoint: Value | None, value: Value) -> object:

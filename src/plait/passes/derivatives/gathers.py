@@ -126,7 +126,8 @@ class Stencil:
             return None
 
         if self.shadow.type.boundary in ("clamp", "wrap"):
-            b.count(0, 2 * loop.rank, (), beyond)
+            has_cells = reduce(ops.and_, (ops.lt(0, extent) for _, extent in ranges))
+            b.count(0, ops.select(has_cells, 2 * loop.rank, 0), (), beyond)
 
 
 def _by_side(side: Value, axis: int, inside: Vector, below: Vector, above: Vector, whole: Vector) -> Vector:

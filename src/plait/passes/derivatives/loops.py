@@ -40,8 +40,10 @@ def reverse_loop(sweep: Sweep, loop: Loop) -> None:
     adjoints = sweep.reverse(scope, [*zip(following, reverse.args, strict=True)])
     with b.inside(reverse):
         nexts = b.values([adjoints.pop(value, zeros(value.type)) for value in carried])
-        totals = [placeholder(b, value.type) for value in adjoints]
-        sums = [total + adjoint for total, adjoint in zip(totals, adjoints.values(), strict=True)]
+        totals = [placeholder(b, _wide(value.type)) for value in adjoints]
+        sums = [
+            total + ops.cast(adjoint, to=total.dtype) for total, adjoint in zip(totals, adjoints.values(), strict=True)
+        ]
     finals = dict(zip(reverse.args, b.values(starts), strict=True))
     changing = {arg: value for arg, value in zip(reverse.args, nexts, strict=True) if value is not arg}
     reverse.results = (*changing.values(), *sums)
@@ -54,7 +56,13 @@ def reverse_loop(sweep: Sweep, loop: Loop) -> None:
     finals.update(zip(changing, lasts, strict=False))
     for value, adjoint in zip(state, finals.values(), strict=True):
         sweep.add(value, adjoint)
-    sweep.add_totals(dict(zip(adjoints, lasts[len(changing) :], strict=True)))
+    found = zip(adjoints, lasts[len(changing) :], strict=True)
+    sweep.add_totals({value: b.value(ops.cast(total, to=value.dtype)) for value, total in found})
+
+
+def _wide(type: Type) -> Type:
+    """A running sum of 16-bit floats would soon stop growing."""
+    return type._replace(dtype=ops.FLOAT32) if type.dtype.itemsize < 4 else type
 
 
 def _columns(rows: Sequence[Sequence[Value]]) -> list[list[Value]]:

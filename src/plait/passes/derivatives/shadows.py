@@ -8,17 +8,17 @@ from collections.abc import Callable
 from typing import cast
 
 from plait.ir import Buffer, Op, Region, Value
-from plait.ir.operations import Access, Allocate, Bound, If, Loop, Restride, Rule
+from plait.ir.operations import Access, Allocate, Bound, If, Loop, Restride, Rule, Topology
 from plait.passes.derivatives import mirrors
 from plait.passes.derivatives.context import Context
 from plait.passes.derivatives.editing import add_result, add_state, homes_in, inserting
 
 
 def passed_on(run: Region) -> set[Value]:
-    """The arrays of which more is used than their cells and their bounds."""
+    """The arrays of which more is used than their cells, their bounds and which cells are active."""
     found = {value for region in run.all_regions() for value in region.results}
     for op in run.walk():
-        is_plain = isinstance(op, Access | Bound | Rule) or op.name == "word"
+        is_plain = isinstance(op, Access | Bound | Rule | Topology) or op.name == "word"
         found.update(() if is_plain or (isinstance(op, Restride) and op.is_detached) else op.operands)
     return found
 

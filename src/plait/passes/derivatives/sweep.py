@@ -7,6 +7,7 @@ possible, and else the forward sweep is made to save them.
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import field
+from functools import reduce
 from math import prod
 from typing import TYPE_CHECKING, Any, cast
 
@@ -263,7 +264,9 @@ class Sweep:
         shadow, mask, index = self.shadow(access.buffer), self.primal(access.mask), map(self.primal, access.index)
         bounded = access.buffer if access.buffer.type.sparse else shadow
         cells = Cells(bounded, mask, [*index], known_inside(access) if has_run else frozenset())
-        cells = cells if has_run else cells.bounded(self.b, ["error"])
+        if not has_run:  # and an empty field has nothing to clamp or wrap to
+            is_filled = (ops.lt(0, extent) for _, extent in mirrors.ranges_of(self.b, bounded))
+            cells = cells._replace(mask=reduce(ops.and_, is_filled, mask)).bounded(self.b, ["error"])
         return mirrors.locate(self.context, bounded, shadow, cells, clip=access.clip)
 
     def _outside(self, load: Load, g: Value) -> Vector:

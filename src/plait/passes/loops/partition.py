@@ -11,10 +11,11 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from plait.analysis import cost
+from plait.analysis.divergence import diverges, varying_values
 from plait.analysis.spans import FAR
 from plait.ir import Function, Op, Region, Value, types_of
 from plait.ir.machine import Lanes, Planned
-from plait.ir.operations import Access, Check, For, If, Load, Parallel, While
+from plait.ir.operations import Access, Check, For, If, Load, Loop, Parallel, While
 from plait.ops import Vector
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.core.tuning import Cpu
@@ -42,6 +43,13 @@ def _has_border(body: Region) -> bool:
     return any(op in accesses or isinstance(op, Check) for op in guarded)
 
 
+def _under_masks(loop: Planned) -> set[Op]:
+    """The accesses that some lanes may skip. What an earlier pass has proved of one says nothing of those lanes."""
+    varying = varying_values(loop.body, loop.body.args) if loop.plan.lanes else set()
+    divergent = (op for op in loop.body.find(If, Loop) if diverges(op, varying))
+    return {access for op in divergent for region in op.regions for access in region.find(Access)}
+
+
 def partition(function: Function) -> Function:
     return _Partitioner().run(function) if function.body.find(Planned) else function
 
@@ -51,13 +59,15 @@ class _Partitioner(Rewriter):
         super().__init__()
         self.version: _Version | None = None
         self.at_edge = False
+        self.masked: set[Op] = set()
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
         if isinstance(op, Planned) and not any(isinstance(inner, (Parallel, Lanes)) for inner in op.body.walk()):
             return self.split(op, operands)
         if self.version is None:
             if self.at_edge and isinstance(op, Access):
-                return self.copy(op, operands, at_edge=True)
+                is_doubtful = op in self.masked and not op.is_proved
+                return self.copy(op, operands, at_edge=True, proved=frozenset() if is_doubtful else op.proved)
             return self.copy(op, operands)
         interior, borders, loads = self.version
         if op in loads:
@@ -77,7 +87,7 @@ class _Partitioner(Rewriter):
     def split(self, op: Planned, operands: list[Value]) -> Sequence[Value]:
         b, plan, old, bounds = self.b, op.plan, op.body, operands[: 2 * op.rank]
         borders, (loads, is_hoisted) = Borders(b, old, bounds), hoist_loads(self, old)
-        self.at_edge = True
+        self.at_edge, self.masked = True, _under_masks(op)
         edge = self.loop_body(bounds, old)
         self.at_edge = False
 
@@ -113,7 +123,7 @@ class _Partitioner(Rewriter):
     def access(self, interior: Interior, op: Access, operands: list[Value]) -> Sequence[Value]:
         field, at_edge = self.buffer(op), interior.rim is not None
         if op.is_proved:
-            return self.copy(op, operands, at_edge=at_edge)
+            return self.copy(op, operands, at_edge=at_edge or (op in self.masked and field.is_array))
         ranges, is_sparse = enumerate(bounds_of(self.b, field)), bool(field.type.sparse)
         fixed = ((axis, bounds) for axis, bounds in ranges if all(map(interior.is_fixed, bounds)))
         proved = [axis for axis, bounds in fixed if interior.contains(operands[3 + axis], *bounds, is_sparse)]

@@ -13,6 +13,7 @@ from math import prod
 from plait import ops
 from plait.analysis.cost import UNKNOWN_TRIPS, saturated_product
 from plait.ir import Buffer, Op, Type, Value
+from plait.ir.machine import Described, Heap
 from plait.ir.operations import Access, Atomic, Load, Print, Scatter, Store
 from plait.ops import INT64, Vector
 from plait.passes.core.buffers import address_of, allocate, check_index, cut_out, fetch
@@ -36,6 +37,12 @@ def waves_of(loop: Scattering, lanes: int) -> "Waves | None":
         return None
     waves = Waves(loop, lanes)
     return waves if len(waves.kinds) <= _MOST_LOGS and (waves.is_straight or _may_rehearse(loop)) else None
+
+
+def _is_new(array: Buffer, own: set[Value]) -> bool:
+    """Whether an iteration's own array is in memory that the iteration has taken, and so apart from all others."""
+    source = array.op.memory if isinstance(array.op, Described) else array
+    return source in own and (isinstance(source.op, Heap) or (isinstance(source, Buffer) and source.op is None))
 
 
 class Waves:
@@ -101,10 +108,11 @@ class Waves:
     def is_possible(self) -> Value:
         loop = self.loop
         stored = [] if self.is_straight else [field for field in fields_in(loop.body, Store) if not field.type.sparse]
-        result: Value = (
-            (loop.cells > 0) & loop.are_targets_apart() & are_apart(self.b, stored, fields_in(loop.body, Load))
-        )
-        return result
+        read, own = fields_in(loop.body, Load), loop.body.own_values()
+        if stored and not all(_is_new(array, own) for array in (*stored, *read) if array in own):
+            return self.b.value(False)
+        shared = ([field for field in fields if field not in own] for fields in (stored, read))
+        return self.b.value((loop.cells > 0) & loop.are_targets_apart() & are_apart(self.b, *shared))
 
     def estimate(self, budget: Value) -> tuple[Value, Value]:
         """Into how many chunks to cut the loop, and whether the records of a few boxes are likely to fit at all.

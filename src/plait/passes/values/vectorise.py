@@ -237,6 +237,8 @@ def _is_cheap(op: Op) -> bool:
     """Whether an operation is quick, and may run although no lane is active."""
     if isinstance(op, Store) and op.exclusive:
         return op.is_proved and not op.at_edge
+    if isinstance(op, Load) and op.at_edge:
+        return False
     return (op.is_pure or isinstance(op, Load)) and not op.has_effect and op.name not in ("floordiv", "mod")
 
 
