@@ -40,9 +40,11 @@ def _copied(leaf: Any) -> Any:
     return leaf.detach().clone() if isinstance(leaf, torch.Tensor) else leaf
 
 
-def _to_tensor(leaf: Any) -> Any:
+def _to_tensor(device: Any, leaf: Any) -> Any:
     """A copy, since a result may be an array that the caller has."""
-    return leaf.clone() if isinstance(leaf, torch.Tensor) else None if leaf is None else as_tensor(np.array(leaf))
+    if leaf is None or isinstance(leaf, torch.Tensor):
+        return leaf if leaf is None else leaf.clone()
+    return as_tensor(np.array(leaf)).to(device)
 
 
 class _Call(torch.autograd.Function):  # type: ignore[misc]
@@ -57,7 +59,8 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
         context.sizes = [len(tree_flatten(own)[0]) for own in wanted]
         with torch.set_grad_enabled(is_tracked):  # so a tracked tensor that is no argument is refused, not left out
             result, context.pullback = vjp(f, args, context.positions) if context.positions else (call(f, args), None)
-        results, context.shape = tree_flatten(tree_map(_to_tensor, result))
+        device = next((leaf.device for leaf in leaves if isinstance(leaf, torch.Tensor) and leaf.is_cuda), "cpu")
+        results, context.shape = tree_flatten(tree_map(functools.partial(_to_tensor, device), result))
         shapes.append(context.shape)
         context.mark_non_differentiable(*(x for x in results if x is not None and not x.is_floating_point()))
         return tuple(results)

@@ -30,12 +30,16 @@ pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
 
 
-def dense_functions(monkeypatch, run):
+def has_lists(type):
+    return type.gate().test == "length"
+
+
+def functions_of(monkeypatch, run):
     """Those that are compiled during a call."""
     found, runner = [], targets.runner
 
     def recording(function, *rest):
-        found.extend([] if any(field.type.sparse for field in function.fields) else [function])
+        found.extend([] if any(has_lists(field.type) for field in function.fields) else [function])
         return runner(function, *rest)
 
     monkeypatch.setattr(targets, "runner", recording)
@@ -50,7 +54,7 @@ EXAMPLES = {
     "poisson.py": ["--size", "16"],
     "raymarch.py": ["--width", "16", "--height", "16"],
 }
-"""The others have only sparse kernels, or run theirs in other processes."""
+"""Those that compile quickly, and in this process."""
 
 
 @needs_ptxas
@@ -59,7 +63,7 @@ def test_ptxas_takes_the_examples(example, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", [example, *EXAMPLES[example]])
     np.save("volume.npy", np.ones((9, 9, 9)))
-    functions = dense_functions(monkeypatch, lambda: runpy.run_path(ROOT / "examples" / example, run_name="__main__"))
+    functions = functions_of(monkeypatch, lambda: runpy.run_path(ROOT / "examples" / example, run_name="__main__"))
     assert functions
     for function in functions:
         for target in TARGETS:
@@ -82,7 +86,7 @@ def test_ptxas_takes_random_kernels_and_each_pass_leaves_them_well_formed(family
         (path := tmp_path / f"case{seed}.py").write_text(generate(family, seed))
         case = runpy.run_path(path)
         arguments = next(iter(case["calls"](Inputs())))
-        if not any(isinstance(x, pt.Field) and x._type.sparse for x in arguments):
+        if not any(isinstance(x, pt.Field) and has_lists(x._type) for x in arguments):
             target = TARGETS[assembled]
             code = pt.kernel(case["kernel"]).inspect(*arguments, target=target)
             assemble(code.asm, target, tmp_path)

@@ -246,8 +246,8 @@ def test_data_on_another_device_is_refused_with_its_line(gpu):
         shifted(there, here, 0)
     with pytest.raises(ValueError, match="`x` is on 'cpu' and `index` on 'cuda'"):
         gathered(random(2000), *on(gpu, np.arange(5)))
-    with pytest.raises(ValueError, match="a GPU takes no sparse fields"):
-        shifted(pt.root.pointer("ij", 2).dense("ij", 4).place(np.float32), there, 0)
+    with pytest.raises(ValueError, match="a GPU takes no dynamic levels"):
+        shifted(pt.root.dense("i", 8).dynamic("j", 8).place(np.float32), there, 0)
 
 
 def test_two_gpus_do_not_mix_and_each_runs_its_own(driver):
@@ -258,7 +258,7 @@ def test_two_gpus_do_not_mix_and_each_runs_its_own(driver):
     assert_same_bits(pt.sum(second), pt.sum(first))
 
 
-def test_a_sparse_kernel_has_no_ptx():
-    x = pt.root.pointer("ij", 2).dense("ij", 4).place(np.float32)
-    with pytest.raises(ValueError, match="`x` is sparse, and a GPU takes only dense fields"):
+def test_a_kernel_on_lists_has_no_ptx():
+    x = pt.root.dense("i", 8).dynamic("j", 8).place(np.float32)
+    with pytest.raises(ValueError, match="`x` has a dynamic level, which a GPU does not take"):
         shifted.inspect(x, random((8, 8)), 0, target="sm_80")

@@ -221,14 +221,9 @@ def test_an_array_of_a_field_is_a_copy_that_says_so(gpu):
     assert np.asarray(x).tolist() == [2, 2, 2]
 
 
-def test_dense_trees_are_placed_and_sparse_ones_refused(gpu):
+def test_dense_trees_are_placed(gpu):
     mass, velocity = TILES.place("f4", ("f2", 2), background=1, device=gpu)
     assert (mass.device, velocity.device, velocity[200, 3].tolist()) == (gpu, gpu, [1, 1])
-    for tree in (pt.root.pointer("i", 2).dense("i", 2), pt.root.bitmasked("i", 4), pt.root.dynamic("i", 4)):
-        with pytest.raises(ValueError, match="a sparse field cannot live on a GPU"):
-            pt.field(tree, device=gpu)
-        with pytest.raises(ValueError, match="a sparse field cannot live on a GPU"):
-            pt.field(tree).to(gpu)
 
 
 @pytest.mark.parametrize("shape", [(0,), (3, 0)])

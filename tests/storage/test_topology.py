@@ -143,6 +143,10 @@ def test_a_loop_visits_the_cells_that_were_active_when_it_began(target, tree):
     x, counts = tree.place(np.int32), np.zeros(1, np.int64)
     x[3, 0:5] = 1
     assert [creep(x) for _ in range(30)] == list(range(5, 35))
+    if target.endswith("gpu") and tree is MASKED:
+        with pytest.raises(pt.CompileError, match="on a GPU, a loop over `x` cannot be in a parallel loop"):
+            creep_inside(x, counts)
+        return
     creep_inside(x, counts)
     assert counts[0] == 35
     assert cells(x) == {(3, j) for j in range(36)}

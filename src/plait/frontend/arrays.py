@@ -141,7 +141,7 @@ def reader(operand: Any, shape: Extents) -> Reader:
         number = element(View.of(operand), ()) if isinstance(operand, Stored) else operand
         return lambda _: number
     index = shapes.indexer(own, shape)
-    if isinstance(operand, Num) and (math.prod(operand.shape) <= _CHOSEN_ELEMENTS or not emitter().has_heap):
+    if isinstance(operand, Num) and math.prod(operand.shape) <= _CHOSEN_ELEMENTS:
         return lambda at: lanes.chosen(operand, index(at))
     read = partial(element, View.of(in_memory(operand)), sweeps=isinstance(operand, FieldRef))
     if isinstance(operand, Num):

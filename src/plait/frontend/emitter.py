@@ -78,8 +78,8 @@ class Emitter(Builder):
         """Gives the number of the machine's vector registers and their bytes, on which only speed may depend."""
         self.clock: Callable[[int, bool], str] | None = None
         """If loops are to be timed: what is called with a loop's line, as that starts and when it has ended."""
-        self.has_heap = True
-        """Whether arrays can be made in memory, as they cannot on a GPU."""
+        self.is_for_gpu = False
+        """Whether a field is on one. Only speed may depend on it."""
         self.is_differentiating = False
         """Whether what is being translated is to be differentiated."""
         self.homes: dict[object, Hashable] = {}

@@ -351,7 +351,7 @@ def _comprehension(
     is_long = _is_long(frame, walk.length)
     if is_folded and not first.ifs and (walks.is_long(source) or is_long):
         return walks.Walk(walk.length, lambda position: item(position)[1])
-    is_loop = emitter().has_heap and (is_long or (first.ifs and _is_chosen_by_data(walk, item)))
+    is_loop = is_long or (first.ifs and _is_chosen_by_data(walk, item))
     if is_loop and (items := growing.collected(walk.length, item, node)):
         return items
     return kind(unroll(node.generators, source if isinstance(source, Range) else walk))

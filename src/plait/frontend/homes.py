@@ -41,7 +41,7 @@ def pins_for(*memories: Memory | None) -> frozenset[Hashable]:
     """What would put these vectors in memory, and make true views of those that stand in for one."""
     roots = [root for memory in memories if memory for root in (memory.root, *memory.others)]
     pins = {BY_REFERENCE if isinstance(root, Source) else emitter().homes.get(root) for root in roots}
-    return frozenset(pins - {None} - emitter().pins if emitter().has_heap else ())
+    return frozenset(pins - {None} - emitter().pins)
 
 
 def move(*memories: Memory | None) -> None:

@@ -211,7 +211,7 @@ class Inputs:
         field = _field_of(pairs_of(array) if as_pairs else array, name)
         if as_pairs:
             self.guard(path, Step.TYPE, type(pairs_of(array)))
-        emitter().has_heap &= field._type.device == "cpu"
+        emitter().is_for_gpu |= field._type.device != "cpu"
         as_field = path.through(asfield)
         self.guard(as_field, Step.FIELD, field._type)
         if field._cut_from:

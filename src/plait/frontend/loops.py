@@ -189,7 +189,7 @@ def _let_lists_grow(frame: Frame, node: Loop, trips: int | None) -> None:
     """Make arrays of the lists that a loop appends to, unless it is short and each iteration surely does."""
     is_short = trips is not None and trips <= limits.SHORT_LIST
     doubtful = [each for each in node.body if not (is_short and isinstance(each, ast.Expr))]
-    for name in sorted(liveness.appended(doubtful)) if emitter().has_heap else ():
+    for name in sorted(liveness.appended(doubtful)):
         is_nested = is_short and not any(
             isinstance(part, ast.If | ast.While) for each in doubtful for part in ast.walk(each)
         )

@@ -227,7 +227,7 @@ def _are_in_memory(a: Any, b: Any) -> bool:
     vectors = [side for side in (a, b) if isinstance(side, Num | Slot)]
     if len(vectors) == 2:
         is_array = all(side.shape and side.element.origin is not Origin.PYTHON and not side.coord for side in vectors)
-        return is_array and a.shape != b.shape and len(a.shape) == len(b.shape) and emitter().has_heap
+        return is_array and a.shape != b.shape and len(a.shape) == len(b.shape)
     if isinstance(a, Chosen) or isinstance(b, Chosen):
         return True
     views = [View.of(side) for side in (a, b) if isinstance(side, Stored)]

@@ -95,8 +95,7 @@ def _of_matrices(a: Stored, b: Stored) -> Any:
     tiling, operands = tiling_of(dtype, emitter().registers()), (strides.plain(a), strides.plain(b), result)
     is_long = has_chains(tiling, shapes.number(depth) or CHAIN + 1)
     is_thin = any(shapes.number(extent) in range(SHORT + 1) for extent in (depth, columns))
-    multiply = partial(
-        emitter().inline, products.by_elements if is_thin else products.by_size, tiling, is_long, *operands
-    )
+    algorithm = products.by_elements if is_thin or emitter().is_for_gpu else products.by_size
+    multiply = partial(emitter().inline, algorithm, tiling, is_long, *operands)
     choose(is_filled, multiply, partial(arrays.assign, View.of(result), Num(dtype.type(0))))
     return result

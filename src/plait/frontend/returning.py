@@ -9,14 +9,14 @@ from plait._lightclass import lightclass
 from plait.frontend import arrays, growing, homes, merging, strides
 from plait.frontend.conversion import as_num, describe, is_numeric
 from plait.frontend.diagnostics import Refusal
-from plait.frontend.emitter import emitter
 from plait.frontend.fieldref import FieldRef
 from plait.frontend.values import Complex, Growing, Instance, Num, rebuilt
 from plait.frontend.views import Stored, View
 from plait.ir import FieldParam
 from plait.ops import Vector
-from plait.storage import asfield
+from plait.storage import Field, asfield
 from plait.storage.complexes import from_pairs, is_complex, pairs_of
+from plait.storage.interop import like_tensors
 from plait.storage.made import laid_out_as
 
 Sources: TypeAlias = Callable[[], Sequence[Any]]
@@ -70,7 +70,10 @@ class InMemory:
                     return source
             if not self.is_array:
                 return laid_out_as(field, [other for other, _ in given])
-        array = np.asarray(made)
+        gpu = isinstance(made, Field) and made._store.gpu
+        if gpu and not (self.is_list or self.is_complex):
+            return like_tensors(made, sources())
+        array = made.to_numpy() if gpu else np.asarray(made)
         if self.is_list:
             return array.tolist() if array.ndim == 1 else [*map(tuple, array.tolist())]
         return from_pairs(array) if self.is_complex else array
@@ -109,7 +112,7 @@ def described(value: Any, results: list[Vector]) -> Any:
             items = growing.as_view(value)
             results.append(strides.as_buffer(items, cast(Any, strides.type_of(items))))
             return InMemory(slot, True, False, False, is_list=True)
-        case FieldRef() | View() if emitter().has_heap and View.of(value).ndim:
+        case FieldRef() | View() if View.of(value).ndim:
             return _array(value, results)
         case Num(chosen=True):
             homes.move(value.place)

@@ -85,11 +85,9 @@ def order_for(*operands: Any) -> list[int]:
 
 
 def is_fixed(shape: Extents) -> bool:
-    """Whether a new array of this shape is a vector. Without a heap, that is so wherever its extents can be pinned."""
+    """Whether a new array of this shape is a vector."""
     numbers = [number(extent) if extent.depends is not None else None for extent in shape]
-    if None in numbers:
-        return not emitter().has_heap and all(extent.depends is not None for extent in shape)
-    return math.prod(abs(each or 0) for each in numbers) <= limits.VECTOR_ELEMENTS
+    return None not in numbers and math.prod(abs(each or 0) for each in numbers) <= limits.VECTOR_ELEMENTS
 
 
 def is_large(*operands: Any) -> bool:
@@ -110,8 +108,8 @@ def is_large(*operands: Any) -> bool:
     if not views:
         return bool(vectors[1:]) and _size(vectors) > limits.VECTOR_ELEMENTS
     cells = _size([*vectors, *(view.likely_shape for view in views)])
-    if cells > limits.VECTOR_ELEMENTS or not emitter().has_heap:
-        return cells > limits.VECTOR_ELEMENTS
+    if cells > limits.VECTOR_ELEMENTS:
+        return True
     if cells > max([limits.SNAPSHOT_ELEMENTS, *map(math.prod, vectors)]):
         return True
     columns = _columns([*vectors, *([view.known_extent(k) for k in range(view.ndim)] for view in views)])

@@ -42,18 +42,14 @@ def type_of(array: Stored) -> FieldType | None:
         for axis, step in zip(view.axes, steps, strict=True)
     ]
     order = sorted(range(view.ndim), key=lambda axis: digits.get(view.axes[axis].source or 0, (0,))[0])
-    return replace(
-        strided_type(own.dtype, extents, strides, order), unit=own.unit, narrow=own.narrow, device=own.device
-    )
+    return replace(strided_type(own.dtype, extents, strides, order), unit=own.unit, narrow=own.narrow)
 
 
 def common_type(a: FieldType, b: FieldType) -> FieldType | None:
     """The one that leaves to run time whatever differs between two."""
     if a == b:
         return None if a.sparse else a
-    alike = {
-        (type.dtype, type.ndim, type.cell, type.unit, type.boundary, type.background, type.device) for type in (a, b)
-    }
+    alike = {(type.dtype, type.ndim, type.cell, type.unit, type.boundary, type.background) for type in (a, b)}
     if len(alike) > 1 or not all(type.is_strided and type.block.size is None for type in (a, b)):
         return None
 
@@ -255,7 +251,7 @@ def _over(view: View, shape: Extents, strides: Sequence[Vector], is_copy: Vector
     own, is_complex = view.field.buffer.type, view.field.is_complex
     extents = [extent.data for extent in shape] + [2] * is_complex
     type = strided_type(own.dtype, [*map(number_of, extents)], [*map(number_of, strides)], range(len(extents))[::-1])
-    type = replace(type, unit=own.unit, device=own.device)
+    type = replace(type, unit=own.unit)
     leading = view.field.buffer, _offset(view.with_parts_axis())
     buffer = make(
         emitter(), "restride", leading, type, [extents, [0] * len(extents), strides], view.name, **_marks(view)

@@ -65,10 +65,10 @@ def subscript(inputs: Inputs, owner: Any, key: Any) -> Any:
 
 
 def needs_memory(vector: Num, key: Any, long: int, *, is_write: bool = False) -> bool:
-    """Whether a vector cannot be subscripted in registers, or only slowly since an axis is so `long`."""
-    if not (vector.is_array and emitter().has_heap):
+    """Whether a vector cannot be subscripted in registers, or only slowly since an axis is `long`, or several are."""
+    if not vector.is_array:
         return False
-    entries = key if isinstance(key, tuple) else (key,)
+    entries, choices = key if isinstance(key, tuple) else (key,), 1
     for extent, entry in zip(vector.shape, entries, strict=False):
         if isinstance(entry, slice):
             if any(isinstance(part, Num) and part.depends is None for part in (entry.start, entry.stop, entry.step)):
@@ -83,8 +83,10 @@ def needs_memory(vector: Num, key: Any, long: int, *, is_write: bool = False) ->
                 else not is_cell and (is_write or len(entries) > 1 or extent >= long)
             ):
                 return True
-        elif isinstance(entry, Num) and extent >= long and known(entry.data) is None and not _is_short_counter(entry):
-            return bool(homes.pins_for(vector.place))
+        elif isinstance(entry, Num) and known(entry.data) is None and not _is_short_counter(entry):
+            choices *= extent
+            if extent >= long or choices >= 4 * long:
+                return bool(homes.pins_for(vector.place))
     return False
 
 

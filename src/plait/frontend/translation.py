@@ -134,7 +134,7 @@ def _translate(context: Context, emitter: Emitter, arguments: Sequence[Any]) -> 
     minded = set(writes) if minds_overlap and len(inputs.fields) > 1 else set()
     if minded and are_disjoint(inputs.examples_of_fields, minded):
         compiled = replace(compiled, is_disjoint=True)
-    elif minded and emitter.copied and emitter.has_heap and BY_REFERENCE not in emitter.pins:
+    elif minded and emitter.copied and BY_REFERENCE not in emitter.pins:
         raise Restart([BY_REFERENCE])
     return Translation(
         compiled,

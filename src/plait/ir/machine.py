@@ -52,7 +52,7 @@ class Vote(Op, names="any all", effect=Effect.PURE, stages=Stage.LOWERED):
     mask: Value = operand(0)
 
 
-class Fence(Op, names="fence", effect=Effect.PURE, stages=_CPU):
+class Fence(Op, names="fence", effect=Effect.PURE, stages=Stage.LOWERED):
     """The value, which the code generator must not merge into its user."""
 
     value: Value = operand(0)
@@ -101,7 +101,7 @@ class Described(Derivation, names="described"):
     label: str
 
 
-class Heap(Op, names="acquire retain release", effect=Effect.WRITE, stages=_CPU):
+class Heap(Op, names="acquire retain release", effect=Effect.WRITE, stages=Stage.LOWERED):
     """Counts the references to a block of the heap, by its address. An address of 0 stands for a field's memory.
 
     `acquire` takes a number of bytes, and gives a block with one reference, or 0 if memory is short.
@@ -204,7 +204,7 @@ class Lanes(Op, names="lanes", effect=Effect.INERT, stages=Stage.LOOPS | Stage.T
     index: Values = operands(1)
 
 
-class Call(Op, names="call", effect=Effect.WRITE, stages=_CPU):
+class Call(Op, names="call", effect=Effect.WRITE, stages=Stage.LOWERED):
     """Runs a function of `plait.passes.routines` on int64 words. One operand may be 1-D, and is given by address."""
 
     routine: Function
@@ -298,7 +298,9 @@ class Addressed(Op, stages=Stage.LOWERED):
     forward: bool = False
     """Whether no offset is negative. A CPU then widens them for free."""
     ordered: bool = False
-    """On a CPU: whether a read of one element acquires, and a write releases, what other threads have written."""
+    """Whether a read of one element acquires, and a write or a swap releases, what other threads have written."""
+    is_aligned: bool = False
+    """On a GPU: whether the address is a multiple of the size of the whole vector."""
     space: Literal["shared", "local"] | None = None
     """On a GPU: the memory of a block or a thread, if it is not the device's."""
     field: Buffer | None = None
@@ -329,7 +331,7 @@ class Spread(Addressed, names="spread", effect=Effect.WRITE, stages=Stage.MACHIN
     mask: Value = operand(3)
 
 
-class Lookup(Addressed, names="lookup", effect=Effect.PURE, stages=_CPU):
+class Lookup(Addressed, names="lookup", effect=Effect.PURE):
     """A read or a gather of memory that the launch around it does not change."""
 
 
@@ -346,6 +348,12 @@ class Prefetch(Addressed, names="prefetch", effect=Effect.OTHER, stages=_CPU):
 
 
 # On a GPU, whose code is 0-D but for what a `read` gives and a `write` takes
+
+
+ALLOCATING_BLOCKS = 256
+"""The most blocks in a grid whose threads make arrays, as all of those may need their memory at once."""
+HEAP_START = 32 + 8 * 256 * ALLOCATING_BLOCKS
+"""The bytes that the heap of such a grid keeps for itself: a counter, and a word for each thread."""
 
 
 class Aligned(NamedTuple):

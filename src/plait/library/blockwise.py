@@ -53,7 +53,10 @@ def reduce_columns(operation: Operation, x: Field, axes: Shape, out: NDArray[Any
     stacks = asfield(np.full((tasks, *shape), operation.start), cell=len(x.cell))
     x = asfield(x, origin=0, boundary="constant")
     by_columns = _kernel(operation, axes, sides, x.cell, x._type.gate().test == "slot")
-    by_columns(x, blocks.reshape(-1), bounds, stacks, asfield(out, cell=len(x.cell)))
+    operands = asfield(blocks.reshape(-1)), asfield(bounds), stacks, asfield(out, cell=len(x.cell))
+    by_columns(x, *(moved := [operand.to(x.device) for operand in operands]))
+    if store.gpu:
+        out[...] = moved[-1].to_numpy()
 
 
 @cache

@@ -28,10 +28,11 @@ def copy(src: Any, dst: T) -> T:
     """
     given = source(src)
     goal = destination(dst, "dst", extents_of(given), given.dtype)
-    if (isinstance(given, Field) or isinstance(goal, Field)) and gpu_of(src=given, dst=goal):
-        copy_on_gpu(given, goal)
-    elif isinstance(goal, Field) and is_sparse(goal):
+    gpu = (isinstance(given, Field) or isinstance(goal, Field)) and gpu_of(src=given, dst=goal)
+    if isinstance(goal, Field) and is_sparse(goal):
         _copy_to_sparse(given, goal)
+    elif gpu:
+        copy_on_gpu(given, goal)
     elif all(extents_of(goal)):
         copy_to_dense(plain_copy(given) if may_overlap(given, goal) else given, goal)
     return dst
@@ -137,7 +138,8 @@ def copy_on_gpu(src: Any, dst: Any) -> None:
     if not all(store.extents):
         return
     src = plain_copy(src) if may_overlap(src, dst) else src
-    pairs = _views(store.gpu, _form(src._store.geometry), _form(store.geometry))
+    is_dense = not (is_sparse(src) or is_sparse(dst))
+    pairs = _views(store.gpu, _form(src._store.geometry), _form(store.geometry)) if is_dense else None
     if pairs is None:
         copy_cells(src, dst)
         return

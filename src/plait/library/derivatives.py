@@ -12,13 +12,15 @@ from plait._language import Inlined, positions_in
 from plait.algorithms import derivatives
 from plait.errors import CompileValueError
 from plait.frontend import capture, remember
+from plait.library.copies import copy
 from plait.library.slopes import Slopes
 from plait.ops import kind
 from plait.runtime import Kernel
 from plait.runtime.frozen import FrozenCall, copies_for
 from plait.runtime.inspection import Inspection
-from plait.storage import Field, asfield
-from plait.storage.interop import is_tensor
+from plait.storage import Field, asfield, empty
+from plait.storage.interop import is_on_gpu, is_tensor
+from plait.storage.made import zeros_like
 from plait.storage.numbering import with_cells
 from plait.storage.options import as_integer
 
@@ -125,8 +127,8 @@ def vjp(f: Callable[..., Any], args: Sequence[Any], positions: Sequence[int] | N
     forward, backward = _kernel_for(f, derivatives.forward), _kernel_for(f, derivatives.backward)
     earlier = copies_for(forward, f, given)
     result = forward(f, given)
-    for field, copy in earlier.values():
-        if field._type.sparse and not all(map(np.array_equal, field.active(), copy.active())):
+    for field, twin in earlier.values():
+        if field._type.sparse and not all(map(np.array_equal, field.active(), twin.active())):
             raise CompileValueError("cannot differentiate a function that changes which cells of a field are active")
     results = _floats_in(result, result)
     if not results:
@@ -162,9 +164,9 @@ def _form(result: Any) -> Any:
 
 
 def _dtype_of(leaf: Any) -> Any:
-    if not hasattr(leaf, "dtype") or np.iscomplexobj(leaf):
+    if not is_on_gpu(leaf) and (not hasattr(leaf, "dtype") or np.iscomplexobj(leaf)):
         raise TypeError(f"pt.vjp takes a function that returns real numbers, arrays or tuples of them, not {leaf!r}")
-    return asfield(leaf).dtype if is_tensor(leaf) else leaf.dtype
+    return asfield(leaf).dtype if is_tensor(leaf) or is_on_gpu(leaf) else leaf.dtype
 
 
 def _floats_in(result: Any, cotangent: Any) -> list[tuple[Any, Any]]:
@@ -178,10 +180,11 @@ def _floats_in(result: Any, cotangent: Any) -> list[tuple[Any, Any]]:
 
 def _cotangent(like: Any, given: Any) -> Any:
     """In the one type that the kernel takes for a leaf of the result. None stands for zeros."""
+    like = asfield(like) if is_on_gpu(like) else like
     cell = like.cell if isinstance(like, Field) else ()
     shape, dtype = (*like.shape, *cell), _dtype_of(like)
-    if is_tensor(given):
-        given = asfield(given.detach())
+    if is_tensor(given) or is_on_gpu(given):
+        given = asfield(given.detach() if is_tensor(given) else given)
     if (
         given is not None
         and (own := (*given.shape, *given.cell) if isinstance(given, Field) else np.shape(given)) != shape
@@ -194,4 +197,9 @@ def _cotangent(like: Any, given: Any) -> Any:
         return with_cells(
             like, cells, np.zeros((len(cells[0]), *cell), dtype) if given is None else given[cells].astype(dtype)
         )
+    if isinstance(like, Field) and (gpu := like._store.gpu):
+        result = zeros_like(empty(gpu, shape, dtype))
+        if given is not None:
+            copy(given if is_on_gpu(given) else asfield(np.array(given)).to(result.device), result)
+        return result
     return np.zeros(shape, dtype) if given is None else np.array(given, dtype, order="C")

@@ -179,17 +179,23 @@ def _reduce(name: str, x: Any, axis: Axes, dtype: DTypeLike | None, keepdims: bo
             f"cannot take the {name} along an axis of length 0, as in the shape {shape}; "
             "test for that first, or write the loop in a kernel, with a value to start from"
         )
-    if isinstance(x, Field) and x._store.gpu:
+    if isinstance(x, Field) and x._store.gpu and not is_sparse:
         return _reduce_on_gpu(name, x, tuple(axes), result_dtype, bool(keepdims))
     if len(axes) < len(shape):
         field = asfield(x)
         reduce_axes = _reduce_sparse if is_sparse else _reduce_box
         result = reduce_axes(name, field, tuple(axes), result_dtype)
-        return result if keepdims else result.squeeze(tuple(axes))
+        return _beside(x, result if keepdims else result.squeeze(tuple(axes)))
     total = kernels.whole(x)
     if is_sparse and is_extreme and np.all(total == kernels.start) and not _has_cells(x):
         total = x._background.astype(result_dtype)[()]
-    return np.reshape(total, (1,) * len(shape) + cell) if keepdims and shape else total
+    return _beside(x, np.reshape(total, (1,) * len(shape) + cell) if keepdims and shape else total)
+
+
+def _beside(x: Any, result: Any) -> Any:
+    """The result for a tree on a GPU is a field there."""
+    is_on_gpu = isinstance(x, Field) and x._store.gpu
+    return asfield(np.asarray(result), cell=len(x.cell)).to(x.device) if is_on_gpu else result
 
 
 def _as_axes(axis: Any, shape: tuple[int, ...]) -> list[int]:

@@ -75,7 +75,6 @@ def _with_axes(x: Field, places: Shape) -> Field:
 
 
 def _strides_of(x: Field) -> Shape | None:
-    """In elements, with the cell's last. None for tiles and swizzles."""
-    assert isinstance(x._store, OnGpu)
-    geometry = x._store.geometry
+    """In elements, with the cell's last. None for tiles, swizzles and trees."""
+    geometry = x._store.geometry if isinstance(x._store, OnGpu) else None
     return tuple([stride // x.dtype.itemsize for stride in geometry.strides]) if isinstance(geometry, Strides) else None

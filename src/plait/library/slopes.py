@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from plait.library.copies import plain_copy
 from plait.ops import kind
 from plait.storage import Field, RecordField, asfield
 from plait.storage.geometry import strides_overlap
-from plait.storage.interop import is_on_gpu, is_tensor
+from plait.storage.interop import is_on_gpu, is_tensor, like_tensors
 from plait.storage.made import zeros_like
 from plait.storage.numbering import with_cells
 from plait.storage.records import assembled, leaves
@@ -40,11 +41,9 @@ class Slopes:
         ):
             self.makers.append(partial(np.zeros, (), np.asarray(value).dtype))
             return value, lambda filled: type(value)(next(filled)[()]) if type(value) is float else next(filled)[()]
-        if is_on_gpu(value):
-            raise ValueError("a gradient cannot be by a field or a tensor on a GPU yet; move it to the CPU")
         if isinstance(value, RecordField) or (isinstance(value, np.ndarray) and value.dtype.names):
             return self._records(value)
-        if isinstance(value, np.ndarray | Field) or is_tensor(value):
+        if isinstance(value, np.ndarray | Field) or is_tensor(value) or is_on_gpu(value):
             return self._array(value)
         if value is None or isinstance(value, int | str | complex | np.number | np.bool_) or callable(value):
             return value, lambda _: None
@@ -66,6 +65,8 @@ class Slopes:
             cells = field.active()
             self.makers.append(partial(np.zeros, (len(cells[0]) + 1, *field.cell), field.dtype))
             return _view_of(field), lambda filled: with_cells(field, cells, next(filled)[:-1])
+        if field._store.gpu:
+            return self._on_gpu(array, field)
         if _repeats(field):
             copy = np.array(field, order="K")
             copy.flags.writeable = False
@@ -82,6 +83,14 @@ class Slopes:
             return _view_of(field), next
         self.makers.append(partial(np.zeros_like, np.asarray(field), subok=False))
         return (array.view(), next) if tensor is None else (tensor, lambda filled: as_tensor(next(filled)))
+
+    def _on_gpu(self, array: Any, field: Field) -> tuple[Any, Assemble]:
+        if not isinstance(array, Field) and not field._store.is_writable:  # it may repeat cells, as a broadcast does
+            field = plain_copy(field)
+        self.makers.append(partial(zeros_like, field))
+        if isinstance(array, Field):
+            return _view_of(field), next
+        return like_tensors(_view_of(field), [array]), lambda filled: like_tensors(next(filled), [array])
 
     def _records(self, records: Any) -> tuple[Any, Assemble]:
         """The gradient has zeros in the members that are no floats."""

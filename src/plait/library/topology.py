@@ -23,9 +23,10 @@ def active(x: Field) -> Array:
     *others, length = store.nodes.block_shape
     with store.nodes.lock:
         starts = cells_of(store.corners(), (*others, 1), x.shape)
-        rows = tuple(axis + low for axis, low in zip(starts, x.origin, strict=True))
-        cells: Array = _active_in_rows(asfield(x, boundary="constant"), rows, length)
-    return cells
+        rows = tuple(asfield(axis + low).to(x.device) for axis, low in zip(starts, x.origin, strict=True))
+        return np.array(
+            _active_in_rows(asfield(x, boundary="constant"), rows, length), copy=True if store.gpu else None
+        )
 
 
 @kernel

@@ -98,9 +98,8 @@ def through(store: Store, layout: Layout) -> Store:
     return starting_at(with_strides(array, (size,), (step,))[first:], geometry)
 
 
-def moved(store: Store, gpu: Gpu | None) -> Store:
+def moved(store: Dense, gpu: Gpu | None) -> Store:
     """A copy with the same layout on another device."""
-    assert isinstance(store, Dense), "a sparse field is on the CPU, and is refused any other device"
     return over(store.image(), store.geometry.alone()) if gpu is None else uploaded(store, gpu)
 
 

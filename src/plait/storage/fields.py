@@ -2,7 +2,7 @@
 
 import copy
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib import import_module
 from math import prod
 from types import MappingProxyType
@@ -14,7 +14,6 @@ from numpy.typing import ArrayLike, DTypeLike
 from plait import _habits as habits
 from plait.storage import exports, interop
 from plait.storage.addressing import Positions, whole
-from plait.storage.dense import moved
 from plait.storage.dtypes import Array, DType
 from plait.storage.gpu.driver import as_device
 from plait.storage.indexing import Bounds, BoxSelection, PointSelection, list_is_full, locate, select
@@ -94,12 +93,7 @@ class Field:
 
     def to(self, device: str) -> "Field":
         """A copy on `device` with the same layout and options; the field itself, if it is there already."""
-        gpu = as_device(device)
-        if gpu is self._store.gpu:
-            return self
-        result = Field(moved(self._store, gpu), self._options)
-        result.attrs = self.attrs
-        return result
+        return self if as_device(device) is self._store.gpu else copies_on(device, [self])[0]
 
     def to_numpy(self) -> Array:
         """A new row-major array of all cells, with the cell's axes last."""
@@ -352,6 +346,16 @@ def out_of_bounds(name: str, index: tuple[int, ...], field: Field) -> IndexError
 def _compiled() -> Any:
     """The kernels that serve a large field. They are written in the language, which is built on this package."""
     return import_module("plait.library.topology")
+
+
+def copies_on(device: str, fields: Sequence[Field]) -> list[Field]:
+    from plait.storage.checkpoints.moves import moved  # which is built on this module
+
+    stores = moved([field._store for field in fields], as_device(device))
+    copies = [Field(store, field._options) for store, field in zip(stores, fields, strict=True)]
+    for twin, field in zip(copies, fields, strict=True):
+        twin.attrs = field.attrs
+    return copies
 
 
 def _gpu_store(value: Any) -> Store | None:

@@ -282,7 +282,7 @@ class Header(IntEnum):
     """The address of a byte for each `STRETCH` entries of the hop's tables, which is 0 only if all those are shared. It
     has 32 to spare. There is none, and this is 0, unless a node has `SUMMARISED` entries."""
     BACKED = 16
-    """The nodes that have memory. None beyond them may be touched."""
+    """The nodes that have memory. None beyond them may be touched, except by a GPU, to which they hold anything."""
     GROUP = 17
     """A Python object, whose `grow(count)` tries to find memory for so many nodes, and gives the new `BACKED`."""
     SHARED = 18
@@ -294,6 +294,8 @@ class Header(IntEnum):
     """The bytes of one node of the hop's tables."""
     TILING = 21
     """A `Tiling`. Only that of the first hop counts."""
+    LOST = 22
+    """On a GPU: whether a thread has taken a slot for an entry that another then filled first."""
 
     def of(self, hop: int) -> int:
         return self + 16 * hop

@@ -1,6 +1,7 @@
 """Using the memory of other libraries, through the buffer protocol and DLPack."""
 
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,14 @@ def is_tensor(source: object) -> bool:
 def is_on_gpu(source: Any) -> bool:
     """Whether this is a field or a tensor in the memory of a GPU."""
     return hasattr(source, "__dlpack_device__") and source.__dlpack_device__()[0] in dlpack.GPU_DEVICES
+
+
+def like_tensors(field: Any, sources: Iterable[Any]) -> Any:
+    """A strided field on a GPU as a tensor of the library that some tensors there are from, if it can be one."""
+    packages = (type(source).__module__.partition(".")[0] for source in sources if is_on_gpu(source))
+    library = next((sys.modules.get(package) for package in packages if package != "plait"), None)
+    is_forward = min(field._store.geometry.strides, default=0) >= 0
+    return library.from_dlpack(field) if is_forward and library and hasattr(library, "from_dlpack") else field
 
 
 def bytes_from(tensor: Any) -> int:

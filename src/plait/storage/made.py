@@ -11,6 +11,8 @@ import numpy as np
 from plait.storage.fields import Field
 from plait.storage.fieldtype import AXIS_WORDS, FieldType, Word
 from plait.storage.geometry import Geometry, Strides, Tiles
+from plait.storage.gpu.driver import Gpu
+from plait.storage.gpu.store import OnGpu
 from plait.storage.host import Tiled, starting_at
 from plait.storage.options import Options
 from plait.storage.overlap import memory_of, span
@@ -19,9 +21,18 @@ from plait.storage.system import Array, Buffer, array_at
 Words = Mapping[int, int]
 
 
-def new_field(type: FieldType, words: Words) -> Field:
-    memory = np.zeros(max(type.block.size or prod(_axes(type, words)[0]), 1), type.dtype)
-    return field_at(memory.ctypes.data, memory, type, words)
+def new_field(type: FieldType, words: Words, gpu: Gpu | None = None) -> Field:
+    memory, address = _zeros(max(type.block.size or prod(_axes(type, words)[0]), 1) * type.dtype.itemsize, gpu)
+    return field_at(address, memory, type, words, gpu=gpu)
+
+
+def _zeros(nbytes: int, gpu: Gpu | None) -> tuple[object, int]:
+    """Some memory and its address."""
+    if gpu is None:
+        return (memory := Buffer(nbytes).bytes), memory.ctypes.data
+    block = gpu.allocate(nbytes)
+    gpu.zero(block.address, nbytes)
+    return block, block.address
 
 
 def restrided(field: Field, offset: int, type: FieldType, words: Words) -> Field:
@@ -29,16 +40,20 @@ def restrided(field: Field, offset: int, type: FieldType, words: Words) -> Field
     return field_at(field._words[Word.DATA] + offset, field, type, words, is_writable=field._store.is_writable)
 
 
-def part_of(fields: Sequence[Field], address: int, type: FieldType, words: Words) -> Field:
+def part_of(fields: Sequence[Field], address: int, type: FieldType, words: Words, gpu: Gpu | None = None) -> Field:
     """The one among some fields that lies at an address in this way, or else a view of one's memory."""
     if not all(_axes(type, words)[0]):
-        return new_field(type, words)
+        return new_field(type, words, gpu)
     owners = [field for field in fields if not field._type.sparse and address in range(*span(field))]
-    view = field_at(address, owners, type, words, is_writable=all(field._store.is_writable for field in owners))
+    view = field_at(
+        address, owners, type, words, is_writable=all(field._store.is_writable for field in owners), gpu=gpu
+    )
     return next((field for field in owners if (field._type, field._words) == (view._type, view._words)), view)
 
 
-def field_at(address: int, owner: object, type: FieldType, words: Words, *, is_writable: bool = True) -> Field:
+def field_at(
+    address: int, owner: object, type: FieldType, words: Words, *, is_writable: bool = True, gpu: Gpu | None = None
+) -> Field:
     """It keeps `owner` alive. A tiled one has no `layout` until it is given that of a field of its type."""
     extents, origin, strides = _axes(type, words)
     geometry: Geometry
@@ -48,8 +63,11 @@ def field_at(address: int, owner: object, type: FieldType, words: Words, *, is_w
     else:
         no_layout: Any = None
         geometry = Tiles(type, no_layout)
+    options = Options(origin[: type.ndim], type.boundary, type.background)
+    if gpu:
+        return Field(OnGpu(gpu, owner, address, geometry, not is_writable), options)
     first = array_at(address, owner, type.dtype, (1,), (type.dtype.itemsize,), not is_writable)
-    return Field(starting_at(first, geometry), Options(origin[: type.ndim], type.boundary, type.background))
+    return Field(starting_at(first, geometry), options)
 
 
 def array_maker(type: FieldType) -> Callable[[int, object, Sequence[int]], Array] | None:
@@ -76,22 +94,24 @@ def _axes(type: FieldType, words: Words) -> list[tuple[int, ...]]:
 
 def laid_out_as(field: Field, others: Sequence[Field]) -> Field:
     """A field from `field_at`. If it is tiled, it is given the layout of one of the others that has its type."""
-    if not isinstance(store := field._store, Tiled):
+    if field._type.is_strided:
         return field
-    layout = next(other.layout for other in others if other._type == field._type)
-    return Field(Tiled(store._flat, Tiles(field._type, layout)), field._options)
+    return _with_layout(field, next(other.layout for other in others if other._type == field._type))
+
+
+def _with_layout(field: Field, layout: Any) -> Field:
+    store, geometry = field._store, Tiles(field._type, layout)
+    if isinstance(store, OnGpu):
+        return Field(store.rearranged(0, geometry), field._options)
+    return Field(Tiled(cast(Tiled, store)._flat, geometry), field._options)
 
 
 def zeros_like(field: Field, background: bytes = b"") -> Field:
     """A dense field in new memory, with the same type and strides apart from the background."""
     (low, high), type = span(field), replace(field._type, background=background)
-    memory = Buffer(max(high - low, type.dtype.itemsize)).bytes
-    made = field_at(memory.ctypes.data + field._words[Word.DATA] - low, memory, type, dict(enumerate(field._words)))
-    return (
-        Field(Tiled(made._store._flat, Tiles(type, field.layout)), made._options)
-        if isinstance(made._store, Tiled)
-        else made
-    )
+    memory, address = _zeros(max(high - low, type.dtype.itemsize), gpu := field._store.gpu)
+    made = field_at(address + field._words[Word.DATA] - low, memory, type, dict(enumerate(field._words)), gpu=gpu)
+    return made if type.is_strided else _with_layout(made, field.layout)
 
 
 def exact_copies(fields: Sequence[Field]) -> list[Field]:
@@ -99,6 +119,11 @@ def exact_copies(fields: Sequence[Field]) -> list[Field]:
     sparse = iter(deepcopy([field for field in fields if field._type.sparse]))
     copies = [next(sparse) if x._type.sparse else zeros_like(x, x._type.background) for x in fields]
     for field, copy in zip(fields, copies, strict=True):
-        if not field._type.sparse:
+        if field._type.sparse:
+            continue
+        if gpu := field._store.gpu:
+            low, high = span(field)
+            gpu.copy(span(copy)[0], low, high - low)
+        else:
             np.copyto(cast(Array, memory_of(copy)), cast(Array, memory_of(field)))
     return copies

@@ -144,8 +144,33 @@ class Nodes(Skeleton):
         if used[0] == 1 and len(self._root) == 1 and not self.tiling:
             return
         is_plain = self.gates[-1].test == "mask" and not self.tiling and self.shared(len(used) - 1) == 1
-        is_stale = is_plain and are_mostly_unmarked(self.state, self.block_cells, used[-1])
+        is_stale = is_plain and not self.gpu and are_mostly_unmarked(self.state, self.block_cells, used[-1])
         uninterrupted(lambda: self._empty(used, is_stale))
+
+    def settle(self) -> None:
+        """Wait for the GPU that the tree may be on, and take note of the slots that its threads have taken."""
+
+        def adopt() -> None:
+            for hop, (children, used) in enumerate(zip(self._children, self._used(), strict=True)):
+                if (backed := children.group.adopt(used)) != self._words[Header.BACKED.of(hop)]:
+                    self._words[Header.BACKED.of(hop)] = backed
+            for hop in range(len(self.hops)) if self._words[Header.LOST] else ():
+                self._free_lost(hop)
+                self._words[Header.LOST] = hop + 1 < len(self.hops)
+
+        if self.gpu:
+            self.gpu.synchronize()
+            uninterrupted(adopt)
+
+    def _free_lost(self, hop: int) -> None:
+        """Release the slots that are neither in a table nor free."""
+        used, free = [1, *self._used()], self._free(hop)
+        linked = self._tables[hop].flat[self._summaries[hop].filled(used[hop])]
+        lost = np.setdiff1d(np.arange(self.shared(hop), used[hop + 1]), np.concatenate((linked, free)))
+        for pool in self._children[hop].contents:
+            pool.nodes[lost] = 0
+        self._children[hop].free.flat[len(free) : len(free) + len(lost)] = lost
+        self._words[Header.SPARE.of(hop)] = len(free) + len(lost)
 
     def _empty(self, used: Sequence[int], is_stale: bool) -> None:
         self._words[Header.LISTED] = -1

@@ -17,6 +17,6 @@ def numbered(field: Any) -> tuple[Field, Array]:
 def with_cells(like: Field, cells: tuple[Array, ...], values: Array, background: int = 0) -> Field:
     """A field in a tree of its own, like another's, in which these cells are active and hold a row of values each."""
     options = {"shape": like.shape, "origin": like.origin, "boundary": like._type.boundary, "background": background}
-    field: Field = like.layout.place((values.dtype, values.shape[1:]), **options)
+    field: Field = like.layout.place((values.dtype, values.shape[1:]), device=like.device, **options)
     field[cells] = values
     return field

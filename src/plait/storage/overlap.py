@@ -56,7 +56,7 @@ def may_overlap(x: Array | Field, y: Array | Field) -> bool:
     """Whether writing to one could change the other. The fields of one tree share which cells are active."""
     if type(x) is np.ndarray and type(y) is np.ndarray:
         return np.may_share_memory(x, y)
-    if isinstance(x, Field) and isinstance(y, Field) and x._store.gpu and y._store.gpu:
+    if isinstance(x, Field) and isinstance(y, Field) and x._store.gpu and y._store.gpu and not x._type.sparse:
         (low, high), (start, stop) = span(x), span(y)
         return low < stop and start < high
     first, second = memory_of(x), memory_of(y)

@@ -1,10 +1,12 @@
 """Pools of equal nodes that never move: each has a place for all that it may hold, and gets memory as they come."""
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from plait.storage.dtypes import Array, DType
+from plait.storage.gpu.driver import Gpu
+from plait.storage.gpu.reservations import InManagedMemory
 from plait.storage.reservations import Isolated, Overcommitted, Reservation, Small, kind_of_reservation
 from plait.storage.system import HUGE_PAGE, MAPPED, address_limit, array_at, can_reserve, physical_memory
 
@@ -24,6 +26,8 @@ _SHARES = (2, 128, 8192, 8192)
 """A new tree may reserve one such share of the address space that is left, by how many quarters of it trees have."""
 
 _reserved = 0
+
+_Kind = Callable[[int, bool], Reservation]
 
 
 class NodeType(NamedTuple):
@@ -46,11 +50,10 @@ class Pool:
     flat: Array
     nodes: Array
 
-    def __init__(self, node: NodeType, capacity: int, kind: type[Reservation]) -> None:
+    def __init__(self, node: NodeType, capacity: int, kind: _Kind) -> None:
         self.node = node
         self.capacity = capacity
-        size = capacity * node.nbytes
-        self._room = (Small if size < MAPPED else kind)(size, node.scattered)
+        self._room = kind(capacity * node.nbytes, node.scattered)
         self.address = self._room.address
         self.is_free = self._room.is_free
         self._whole = array_at(self.address, self._room, node.dtype, (capacity * node.size,), (node.dtype.itemsize,))
@@ -65,6 +68,9 @@ class Pool:
         self._show(min(count, len(self.nodes)))
         self._room.resize(count * self.node.nbytes)
         self._show(count)
+
+    def adopt(self, count: int) -> None:
+        self._room.adopt(count * self.node.nbytes)
 
     def zero(self, start: int, stop: int) -> None:
         """Make the nodes from `start` up to `stop` zero bytes again."""
@@ -87,7 +93,7 @@ class PoolGroup:
 
     backed: int
 
-    def __init__(self, nodes: Sequence[NodeType], capacity: int, kind: type[Reservation]) -> None:
+    def __init__(self, nodes: Sequence[NodeType], capacity: int, kind: _Kind) -> None:
         self.pools = [Pool(node, capacity, kind) for node in nodes]
         self.capacity = capacity
         self._is_free = all(pool.is_free for pool in self.pools)
@@ -110,6 +116,14 @@ class PoolGroup:
                     continue
             return self.backed
 
+    def adopt(self, count: int) -> int:
+        """Count as backed the slots that a GPU has taken and filled, get more ready, and give `backed`."""
+        if count > self.backed:
+            for pool in self.pools:
+                pool.adopt(count)
+            self._resize(count)
+        return self.grow(count + 1)
+
     def kept(self, needed: int) -> int:
         """How many slots should keep their memory when only so many are in use."""
         return self.backed if self._is_free else min(self.backed, max(needed, self._count_in(_KEPT)))
@@ -128,9 +142,14 @@ class PoolGroup:
         self.backed = count
 
 
-def reserve(wanted: Sequence[tuple[int, Sequence[NodeType]]]) -> list[PoolGroup]:
+def reserve(wanted: Sequence[tuple[int, Sequence[NodeType]]], gpu: Gpu | None) -> list[PoolGroup]:
     """For each count and its node types, a group whose capacity is the count, or as near to it as memory allows."""
-    kind, budget = kind_of_reservation(), min(physical_memory(), address_limit() or _ADDRESS_SPACE)
+    kind = None if gpu else kind_of_reservation()
+    budget = min(physical_memory(), address_limit() or _ADDRESS_SPACE, gpu.memory // 2 if gpu else _ADDRESS_SPACE)
+
+    def room(size: int, scattered: bool) -> Reservation:
+        return InManagedMemory(gpu, size) if gpu else (kind if kind and size >= MAPPED else Small)(size, scattered)
+
     share = (_ADDRESS_SPACE - _reserved) // _SHARES[4 * _reserved // _ADDRESS_SPACE]
     slots = [sum(node.nbytes for node in nodes) for _, nodes in wanted]
     while True:
@@ -146,7 +165,7 @@ def reserve(wanted: Sequence[tuple[int, Sequence[NodeType]]]) -> list[PoolGroup]
             size = 0  # it reserves nothing
         # Some machines have a smaller address space, or never overcommit. There, a tree leaves as much as it takes.
         if size <= share and (kind is not Overcommitted or size < MAPPED or can_reserve(2 * size)):
-            groups = [PoolGroup(nodes, count, kind) for count, (_, nodes) in zip(counts, wanted, strict=True)]
+            groups = [PoolGroup(nodes, count, room) for count, (_, nodes) in zip(counts, wanted, strict=True)]
             _count_reserved(size)
             weakref.finalize(groups[-1], _count_reserved, -size).atexit = False
             return groups

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from plait.storage.dtypes import Array, DType
-from plait.storage.fields import Field
+from plait.storage.fields import Field, copies_on
+from plait.storage.gpu.driver import as_device
 
 SHARED = frozenset("activate active blocks deactivate device dilate is_active layout length ndim origin shape".split())  # noqa: SIM905
 """What is the same for all members, and is answered by any."""
@@ -33,9 +34,11 @@ class RecordField:
 
     def to(self, device: str) -> "RecordField":
         """As `Field.to`."""
-        moved = RecordField({name: each.to(device) for name, each in self._members.items()}, self.dtype)
+        if as_device(device) is next(leaves(self))._store.gpu:
+            return self
+        moved: RecordField = assembled(self.dtype, iter(copies_on(device, [*leaves(self)])))
         moved.attrs = dict(self.attrs)
-        return self if moved.device == self.device else moved
+        return moved
 
     def to_numpy(self) -> Array:
         """A new structured array."""

@@ -41,6 +41,10 @@ class Reservation(ABC):
     def resize(self, size: int) -> None:
         """Raises MemoryError if it cannot grow. It shrinks only by bytes that are zero."""
 
+    def adopt(self, size: int) -> None:
+        """Take so many bytes as they are, after a GPU has written to more than `resize` was given."""
+        return
+
     def zero(self, start: int, stop: int, keep: int) -> None:
         """Zero a range. Its first `keep` bytes stay in memory for reuse; the other pages go back to the system."""
         start, stop = self.address + start, self.address + stop

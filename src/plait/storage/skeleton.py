@@ -6,6 +6,7 @@ Compiled code changes the same tables and header, so they are the only state: no
 import threading
 import weakref
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from math import prod
 from typing import NamedTuple
 
@@ -13,14 +14,15 @@ import numpy as np
 
 from plait.storage.addressing import DigitSum
 from plait.storage.dtypes import Array, DType
-from plait.storage.fieldtype import NARROW_LIMIT, Header
+from plait.storage.fieldtype import NARROW_LIMIT, Gate, Header
+from plait.storage.gpu.driver import Gpu
 from plait.storage.levels import Level, letters_of, runs_of, shape_of, stages_of
 from plait.storage.masks import mask_bytes
 from plait.storage.options import Shape
 from plait.storage.plans import plan_of
 from plait.storage.pools import NodeType, Pool, PoolGroup, reserve
 from plait.storage.summaries import Summary, summary_types
-from plait.storage.system import Buffer, address_of, after_fork
+from plait.storage.system import Buffer, address_of, after_fork, array_at
 
 _SLOT = np.dtype(np.int32)
 _WORD = np.dtype(np.int64)
@@ -51,11 +53,14 @@ class Skeleton:
     state: Pool
     """The masks or the lengths, if the tree has any."""
 
-    def __init__(self, levels: tuple[Level, ...], members: Sequence[Member]) -> None:
-        self.lock = threading.RLock()
+    def __init__(self, levels: tuple[Level, ...], members: Sequence[Member], gpu: Gpu | None = None) -> None:
+        self.lock: AbstractContextManager[object] = threading.RLock()
+        self.gpu = gpu
         self.levels = levels
         self.members = tuple(members)
         kept, self.gates = plan_of(levels)
+        if gpu:
+            _check_fit_for(gpu, self.gates[-1])
         *self.hops, self.block = stages_of(kept)
         self._runs = runs_of(kept)
         self.shape = shape_of(kept, letters_of(kept))
@@ -135,11 +140,12 @@ class Skeleton:
         records = [[], *[[NodeType(_SLOT, 1), NodeType(_WORD, 1)] for _ in self.hops]]
         indices = [*map(summary_types, self._fanouts), [NodeType(_WORD, len(self.shape))]]
         counts = [1, *(1 + prod(self._fanouts[: hop + 1]) for hop in range(len(self.hops)))]
-        if (
-            leaf.test == "mask"
-        ):  # room for the nodes that tiles share; a tree with tiles is too vast to fill with blocks
+        # Room for the nodes that tiles share. A tree with tiles is too vast to fill with blocks.
+        if leaf.test == "mask":
             counts[1:-1] = [2 * count for count in counts[1:-1]]
-        groups = reserve([(n, a + b + c) for n, a, b, c in zip(counts, contents, records, indices, strict=True)])
+        groups = reserve(
+            [(n, a + b + c) for n, a, b, c in zip(counts, contents, records, indices, strict=True)], self.gpu
+        )
         self._root = groups[0].pools[: len(contents[0])]
         self._children = [
             _Children(group.pools[:n], group.pools[n], group.pools[n + 1], group)
@@ -170,7 +176,7 @@ class Skeleton:
             for pools in (self._filled, self.pools)
         )
         length, lists = Header.TABLE.of(len(self.hops)), [*fills, 0, *members, 0]
-        self.header: Array = Buffer((length + len(lists)) * _WORD.itemsize).bytes.view(_WORD)
+        self.header: Array = _zero_words(length + len(lists), self.gpu)
         self.header[length:] = lists
         words = self._words = self.header.data
         words[Header.LISTED] = -1
@@ -212,6 +218,35 @@ class Skeleton:
         )
 
 
+def _check_fit_for(gpu: Gpu, leaf: Gate) -> None:
+    if leaf.test == "length":
+        raise ValueError("a tree with a dynamic level cannot live on a GPU; keep it on 'cpu', or use a bitmasked level")
+    if not gpu.pages_on_demand:
+        raise ValueError(
+            f"a sparse field needs memory whose pages are made on demand, which the driver of {gpu.name} lacks, as on "
+            "Windows and WSL; keep it on 'cpu', or use a tree whose levels are all dense"
+        )
+
+
+def _zero_words(count: int, gpu: Gpu | None) -> Array:
+    if gpu is None:
+        return Buffer(count * _WORD.itemsize).bytes.view(_WORD)
+    memory = gpu.managed(count * _WORD.itemsize)
+    words = array_at(memory.address, memory, _WORD, (count,), (_WORD.itemsize,))
+    words[:] = 0
+    return words
+
+
+class _Unreachable(nullcontext[None]):
+    """The lock of a tree on a GPU in a forked child, which does not have that memory."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        self._gpu = gpu
+
+    def __enter__(self) -> None:
+        self._gpu.enter()
+
+
 _living: "weakref.WeakValueDictionary[int, Skeleton]" = weakref.WeakValueDictionary()
 """By the addresses of their headers."""
 
@@ -223,6 +258,9 @@ def tree_at(header: int) -> Skeleton:
 def _release_locks() -> None:
     """In a forked child, the threads that held locks or were listing blocks are gone."""
     for nodes in _living.values():
+        if nodes.gpu:
+            nodes.lock = _Unreachable(nodes.gpu)
+            continue
         nodes.lock = threading.RLock()
         nodes.header[[Header.LOCK.of(hop) for hop in range(len(nodes.hops))]] = 0
         nodes.header[[Header.LISTED, Header.WIPED]] = -1, 0

@@ -38,7 +38,7 @@ class Sparse(Store):
     nodes: Nodes
 
     def __init__(self, tree: Any, nodes: Nodes, member: int, shape: Shape, partial: bool = False) -> None:
-        self.nodes = nodes
+        self.nodes, self.gpu = nodes, nodes.gpu
         self.dtype, self._cell, background = nodes.members[member]
         self.extents = shape + self._cell
         self.ndim = len(shape)
@@ -69,6 +69,7 @@ class Sparse(Store):
             background=options.background,
             narrow=self.nodes.narrow and max(elements, *self.nodes.shape) < NARROW_LIMIT,
             gates=self.nodes.gates,
+            device=self.gpu.name if self.gpu else "cpu",
         )
         words = (self._pool.address, address_of(self.nodes.header), *axis_words(self.extents, options.origin))
         return interned(field_type), words

@@ -137,7 +137,7 @@ class Tree:
         """A sparse field's blocks are always planar."""
         if is_dense(self._levels):
             return [allocate(self.layout, shape, *member, gpu, planar) for member in members]
-        nodes = Nodes(self._levels, members)
+        nodes = Nodes(self._levels, members, gpu)
         return [sparse_store(nodes, n, shape) for n in range(len(members))]
 
     def _extended(self, kind: Kind, axes: Any, sizes: Any) -> "Tree":

@@ -21,10 +21,14 @@ from plait.ir.machine import Version
 from plait.ops import Vector
 from plait.storage import Field
 from plait.storage.fieldtype import FieldType
-from plait.storage.made import array_maker, field_at, part_of
+from plait.storage.made import Words, array_maker, field_at, part_of
 
 if TYPE_CHECKING:
     from plait.backend.cpu.compiler import Listing
+
+
+Returned = Callable[[Callable[[], Sequence[Field]], FieldType, int, int, Words], Field]
+"""Makes an array that a function gives, from the call's fields, its type, its block, its address and its words."""
 
 
 def inspect_function(function: Function, target: str) -> "Listing":
@@ -87,12 +91,14 @@ class Program:
             place += prod(shape) * WORD
         return block
 
-    def run(self, block: Any, fields: Sequence[Field]) -> list[Vector]:
+    def run(self, block: Any, fields: Sequence[Field], returned: Returned | None = None) -> list[Vector]:
         if ready_pool().enter(self.entry, block):
             raise self.fault(bytes(block), fields)
-        return self.unpack_results(block, lambda: fields)
+        return self.unpack_results(block, lambda: fields, returned)
 
-    def unpack_results(self, block: bytes, fields: Callable[[], Sequence[Field]]) -> list[Vector]:
+    def unpack_results(
+        self, block: bytes, fields: Callable[[], Sequence[Field]], returned: Returned | None = None
+    ) -> list[Vector]:
         """This can be asked only once, since an array takes over the call's reference to its memory."""
         results, place = list[Vector](), self.frame.results * WORD
         for type, array in zip(self.results, self._arrays, strict=True):
@@ -104,11 +110,11 @@ class Program:
             positions, make = array
             held, data, *words = struct.unpack_from(f"{2 + len(positions)}q", block, place)
             place += (2 + len(positions)) * WORD
-            if held and make:
+            if held and make and not returned:
                 results.append(make(data, _Block(held), words))
                 continue
             given = dict(zip(positions, words, strict=True))
-            results.append(field_at(data, _Block(held), type, given) if held else part_of(fields(), data, type, given))
+            results.append((returned or _returned)(fields, type, held, data, given))
         return results
 
     def fault(self, block: bytes, fields: Sequence[Field]) -> Fault:
@@ -122,6 +128,10 @@ class Program:
         if message.field is not None:
             values.insert(0, fields[message.field])
         return Fault(message.compose(*values), message.site)
+
+
+def _returned(fields: Callable[[], Sequence[Field]], type: FieldType, held: int, data: int, words: Words) -> Field:
+    return field_at(data, _Block(held), type, words) if held else part_of(fields(), data, type, words)
 
 
 class _Block:

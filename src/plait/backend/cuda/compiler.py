@@ -9,6 +9,7 @@ from plait.backend.llvm.generator import Processor
 from plait.ir import Function
 from plait.ir.operations import Print
 from plait.passes.core.options import Report
+from plait.passes.gpu.heap import HeapRequest
 from plait.passes.gpu.outline import Launch
 from plait.passes.gpu.pipeline import lower
 
@@ -29,7 +30,8 @@ def compile_anew(function: Function, target: Processor) -> Compiled:
         code = compile_lowered(lowered.host, host())
     launches: list[tuple[int, object]] = list(enumerate(message.compose for message in code.messages))
     entries = {site: entry_name(launch.kernel) for site, launch in launches if isinstance(launch, Launch)}
+    on_heap = {site: request.name for site, request in launches if isinstance(request, HeapRequest)}
     prints = frozenset(site for site, op in enumerate(device.sites) if isinstance(op, Print))
-    needs = Needs(lowered.scratch_bytes, lowered.mailbox_bytes, _PRINT_LOG if prints else _ERROR_LOG)
+    needs = Needs(lowered.scratch_bytes, lowered.mailbox_bytes, _PRINT_LOG if prints else _ERROR_LOG, lowered.has_heap)
     ptx = generator.assemble(device.text, target)
-    return Compiled(code, entries, ptx, tuple(map(message_of, device.sites)), needs)
+    return Compiled(code, entries, ptx, tuple(map(message_of, device.sites)), needs, on_heap)

@@ -21,7 +21,7 @@ from plait.backend.llvm.generator import Processor
 from plait.backend.llvm.writer import Module, Writer, stored_type
 from plait.errors import CompileError
 from plait.ir import Op, Region, Value, types_of
-from plait.ir.machine import Barrier, Poll, Product, Rank, Reserve, WordOf
+from plait.ir.machine import Barrier, Call, Described, Poll, Product, Rank, Reserve, WordOf
 from plait.ir.operations import Check, For, Loop, Print
 from plait.passes.gpu.outline import HEADER, Kernel
 from plait.passes.gpu.pipeline import THREAD
@@ -99,6 +99,10 @@ class _Emitter(Control):
         match op:
             case WordOf():  # what is reserved is held as its address
                 w.names[op.results[0]] = w.names[op.buffer]
+            case Described():  # all that was asked of it has been folded
+                pass
+            case Call():
+                self.call(op)
             case Reserve():
                 w.names[op.results[0]] = self.reserve(op.space, op.size)
             case Rank():
@@ -141,6 +145,20 @@ class _Emitter(Control):
         leaving = self.jump(end, values[is_counted:])
         w.start(end)
         self.merge(op.results, skipping, leaving)
+
+    def call(self, op: Call) -> None:
+        w, routine = self.w, op.routine
+        result = "i64" if op.results else "void"
+        name = w.module.routines.setdefault(routine, f"{routine.name.replace('.', '_')}_{len(w.module.routines)}")
+        if name not in w.module.definitions:
+            inner = _Emitter(w.module, self.sites, name, Kernel(routine.body, ()))
+            inner.w.names.update((arg, inner.w.fresh()) for arg in routine.body.args)
+            inner.run(routine.body)
+            inner.w.do(f"ret {result} {' '.join(map(inner.w.get, routine.body.results))}")
+            parameters = ", ".join(" ".join(inner.w.typed(arg)) for arg in routine.body.args)
+            w.module.definitions[name] = inner.w.finish(f"internal {result} @{name}({parameters})")
+        outcome = w.call(name, result, [w.typed(operand) for operand in op.operands])
+        w.names.update((value, outcome) for value in op.results)
 
     def reserve(self, space: str, size: int) -> str:
         name = f"{self.name}_{space}{next(self.rooms)}"

@@ -1,4 +1,4 @@
-"""The LLVM for a thread's operations on memory and with other threads. Every access is aligned to its size."""
+"""The LLVM for a thread's operations on memory and with other threads."""
 
 from math import prod
 
@@ -14,11 +14,13 @@ _ATOMICS = {"minimum": "min", "maximum": "max"}
 
 
 def store(w: Writer, value: Value, pointer: str) -> None:
-    w.do(f"store {stored_type(value)} {w.send(value)}, {pointer}, align {_size(value)}")
+    w.do(f"store {stored_type(value)} {w.send(value)}, {pointer}, align {value.dtype.itemsize}")
 
 
-def _size(value: Value) -> int:
-    return prod(value.shape) * value.dtype.itemsize
+def _ordered(op: Addressed, value: Value, order: str) -> tuple[str, str]:
+    """What stands before the type of a load or a store, and after its pointer."""
+    alignment = f", align {value.dtype.itemsize * (prod(value.shape) if op.is_aligned else 1)}"
+    return ("atomic ", f' syncscope("device") {order}{alignment}') if op.ordered else ("", alignment)
 
 
 def _pointer(w: Writer, op: Addressed) -> str:
@@ -46,10 +48,10 @@ def _close(w: Writer, end: str) -> None:
     w.start(end)
 
 
-def _read(w: Writer, op: Read) -> None:
+def _read(w: Writer, op: Addressed) -> None:
     (result,), pointer, before = op.results, _pointer(w, op), w.block
-    end = _open(w, op.mask)
-    text, inside = w.let(f"load {stored_type(result)}, {pointer}, align {_size(result)}"), w.block
+    end, (kind, order) = _open(w, op.mask if isinstance(op, Read) else None), _ordered(op, result, "acquire")
+    text, inside = w.let(f"load {kind}{stored_type(result)}, {pointer}{order}"), w.block
     if end:
         _close(w, end)
         text = w.let(f"phi {stored_type(result)} [{text}, %{inside}], [zeroinitializer, %{before}]")
@@ -58,8 +60,8 @@ def _read(w: Writer, op: Read) -> None:
 
 def _write(w: Writer, op: Write) -> None:
     pointer = _pointer(w, op)
-    end = _open(w, op.mask)
-    store(w, op.value, pointer)
+    end, (kind, order) = _open(w, op.mask), _ordered(op, op.value, "release")
+    w.do(f"store {kind}{stored_type(op.value)} {w.send(op.value)}, {pointer}{order}")
     if end:
         _close(w, end)
 
@@ -67,6 +69,8 @@ def _write(w: Writer, op: Write) -> None:
 def _exchange(w: Writer, op: Exchange) -> None:
     (_, _, value, expected), pointer, type = op.operands, _pointer(w, op), type_of(op.results[0])
     if (reducer := op.reducer) == "cas":
+        if op.ordered:
+            w.do('fence syncscope("device") acq_rel')
         pair = w.let(f"cmpxchg {pointer}, {type} {w.get(expected)}, {type} {w.get(value)} {_ORDER} monotonic")
         w.set(op.results[0], w.let(f"extractvalue {{{type}, i1}} {pair}, 0"))
         return
@@ -97,6 +101,7 @@ def _swap(w: Writer, op: Swap) -> None:
 
 LOWERINGS: dict[str, Lowering] = {
     "read": _read,
+    "lookup": _read,
     "write": _write,
     "exchange": _exchange,
     "swap": _swap,

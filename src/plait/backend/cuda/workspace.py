@@ -11,7 +11,8 @@ import numpy as np
 from plait.backend.cpu import calls
 from plait.backend.cpu.calls import WORD
 from plait.backend.cuda.log import HEAD, Flag
-from plait.storage.gpu import Gpu
+from plait.ir.machine import HEAP_START
+from plait.storage.gpu.driver import Allocation, Gpu, Managed
 
 _Request = ctypes.c_int64 * 3
 """Blocks, threads, and in the lowest byte whether to wait."""
@@ -27,6 +28,8 @@ class Needs(NamedTuple):
     scratch: int
     mailbox: int
     log: int
+    heap: int
+    """1 if threads make arrays. Its size follows from the GPU's memory."""
 
 
 class Compiled(NamedTuple):
@@ -37,6 +40,8 @@ class Compiled(NamedTuple):
     messages: Sequence[calls.Message]
     """By the numbers that the device logs."""
     needs: Needs
+    heap_requests: Mapping[int, str]
+    """The operation on the heap that each of the other requests is for, by the number of its site."""
 
 
 class Workspace:
@@ -46,7 +51,10 @@ class Workspace:
         self._pinned = gpu.pinned(len(Flag) * WORD + needs.mailbox)
         self.flags = self._pinned.bytes[: len(Flag) * WORD].data.cast("q")
         flags = self._pinned.address
-        self.words = self._scratch.address, flags + len(Flag) * WORD, self._log.address, needs.log, flags
+        self.mailbox = self._pinned.bytes[len(Flag) * WORD :].data.cast("q")
+        self._heap = _heap(gpu) if needs.heap else None
+        heap = (self._heap.address, self._heap.nbytes) if self._heap else (0, 0)
+        self.words = self._scratch.address, flags + len(Flag) * WORD, self._log.address, needs.log, flags, *heap
         """As a field has them, in the order of `passes.gpu.workspace.Place`."""
         self._request = ctypes.c_void_p()
         self._parameters = ctypes.addressof(self._request)
@@ -68,6 +76,10 @@ class Workspace:
             self.gpu.synchronize()
             raise
 
+    def empty_heap(self) -> None:
+        assert self._heap
+        self.gpu.zero(self._heap.address, HEAP_START)
+
     def _wait(self) -> None:
         start, failed = time.perf_counter(), None
         while not self.gpu.is_idle():
@@ -86,6 +98,11 @@ class Workspace:
         for flag in Flag:
             self.flags[flag] = 0
         return data.tobytes(), data.size == head[1]
+
+
+def _heap(gpu: Gpu) -> Managed | Allocation:
+    """Large where only the pages that are touched cost anything."""
+    return gpu.managed(gpu.memory // 2) if gpu.pages_on_demand else gpu.allocate(gpu.memory // 16)
 
 
 @cache

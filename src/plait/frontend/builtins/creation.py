@@ -72,7 +72,7 @@ def _ascontiguousarray(a: Any, dtype: Any = None) -> Any:
 
 
 def copy(a: Any, order: Any = "C") -> Any:
-    if isinstance(a, FieldRef) and not a.is_array and emitter().has_heap:
+    if isinstance(a, FieldRef) and not a.is_array:
         arrays.assign(View.of(result := a.alike(a.dtype)), a)
         return result
     if shapes.is_large(a):
@@ -140,7 +140,7 @@ def _empty(shape: Any, dtype: Any = None, order: Any = "C") -> Any:
 
 def _like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Any:
     """Without a value, the elements are not specified."""
-    if isinstance(a, FieldRef) and not a.is_array and shape is None and emitter().has_heap:
+    if isinstance(a, FieldRef) and not a.is_array and shape is None:
         result = a.alike(a.dtype if dtype is None else constant_dtype(dtype))
         if fill_value is not None:
             arrays.assign(View.of(result), array(fill_value, result.dtype))

@@ -148,7 +148,7 @@ def _raising(function: Callable[..., Any], message: str, smallest: int) -> Calla
     def translate(*arguments: Any) -> Any:
         operands = [as_operand(each) for each in arguments]
         size = operands[0].shape[-1] if operands[0].shape else 0
-        if size > limits.SOLVED_ROWS and len(operands[0].shape) == 2 and emitter().has_heap:
+        if size > limits.SOLVED_ROWS and len(operands[0].shape) == 2:
             raise NotAVector("this matrix is solved in memory")
         result = bridged(function)(*arguments)
         if message and size >= smallest:

@@ -109,7 +109,7 @@ def _position_of(reducer: str) -> Translate:
     def translate(a: Any, axis: Any = None, *, keepdims: Any = FALSE) -> Any:
         _check_filled(a, axis)
         is_whole = len(shapes.axes_of(axis, rank := len(shapes.shape_of(a)))) == rank
-        is_large = is_whole and emitter().has_heap and not emitter().parallel_loops
+        is_large = is_whole and not emitter().parallel_loops
         return _reduction(a, axis, keepdims, by_slabs if is_large else total)
 
     return translate

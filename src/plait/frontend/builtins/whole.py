@@ -33,7 +33,7 @@ def _for_any_size(function: Any, for_vectors: Translate | None, for_memory: Tran
                     return for_vectors(*arguments, **keywords)
                 except (NotAVector, ValueRefusal) as error:
                     may_fit = isinstance(error, NotAVector) or function in _FACTORISING
-                    if refusal or not (may_fit and emitter().has_heap):
+                    if refusal or not may_fit:
                         raise
             refusal = refusal and own
         if refusal:
@@ -50,7 +50,7 @@ def _as_array(value: Any) -> Any:
 def _needs_memory(function: Any, operands: Sequence[Any]) -> bool:
     if any(shapes.is_large(operand) or isinstance(operand, Complex) for operand in operands):
         return True
-    if function in _ENLARGING and emitter().has_heap:
+    if function in _ENLARGING:
         counts = [leaf for leaf in merging.leaves([*operands[1:]]) if isinstance(leaf, Num)]
         if not all(count.is_constant for count in counts):
             return not emitter().parallel_loops

@@ -9,7 +9,7 @@ array, the address of its block, that of its data, and its `open_words`.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import islice
 from math import prod
@@ -30,19 +30,16 @@ _MOST_BYTES = 2**60
 
 
 def manage_arrays(function: Function) -> Function:
+    return Manager(function.body).run(function) if has_arrays(function) else function
+
+
+def has_arrays(function: Function) -> bool:
     body = function.body
-    has_arrays = any(isinstance(value, Buffer) for op in body.walk() for value in op.results)
-    return _Manager(body).run(function) if has_arrays or _arrays(body.results) else function
+    return any(isinstance(value, Buffer) for op in body.walk() for value in op.results) or bool(_arrays(body.results))
 
 
 def _arrays(values: Sequence[Value]) -> list[Buffer]:
     return [value for value in values if isinstance(value, Buffer)]
-
-
-def _may_be_small(op: Allocate) -> bool:
-    """A large one is better off in the arena, whose pages are already there."""
-    type = op.array.type
-    return prod(extent or 1 for extent in type.extents) * type.unit <= Cpu.task_room
 
 
 def _used_inside(op: Op) -> set[Buffer]:
@@ -51,7 +48,7 @@ def _used_inside(op: Op) -> set[Buffer]:
     return set(map(base_of, _arrays(inner)))
 
 
-class _Manager(Rewriter):
+class Manager(Rewriter):
     def __init__(self, body: Region) -> None:
         super().__init__()
         self.blocks: dict[Value, Value] = {}
@@ -69,7 +66,17 @@ class _Manager(Rewriter):
                 if not isinstance(op, Access | Bound) and op.name != "word"
                 for value in op.operands
             )
-            self.scratch |= set(filter(_may_be_small, loop.body.find(Allocate))) - {each.op for each in _arrays(passed)}
+            self.scratch |= set(filter(self.suits_scratch, loop.body.find(Allocate))) - {
+                each.op for each in _arrays(passed)
+            }
+
+    def suits_scratch(self, op: Allocate) -> bool:
+        """A large array is better off in the arena, whose pages are already there."""
+        type = op.array.type
+        return prod(extent or 1 for extent in type.extents) * type.unit <= Cpu.task_room
+
+    def with_scratch(self, op: Allocate, body: Callable[[Buffer], Sequence[Value]]) -> Sequence[Value]:
+        return allocate(self.b, self.size(op), body)
 
     def survey(self, region: Region) -> None:
         last: dict[Buffer, Op | Region] = {}
@@ -100,7 +107,7 @@ class _Manager(Rewriter):
                     self.new[op.array] = self.described(op.array, memory, [self.new[x] for x in op.operands])
                     return self.finish(region, later)
 
-                return list(allocate(self.b, self.size(op), rest))
+                return list(self.with_scratch(op, rest))
             self.rewrite_all([op])
             self.release(self.dying.get(op, ()))
         results = self.handed(region.results)

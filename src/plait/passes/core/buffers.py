@@ -17,11 +17,15 @@ def allocate(b: Folder, size: Vector, body: Callable[[Buffer], Sequence[Vector]]
     """The results of `body(memory)`, which has so many bytes to itself."""
 
     def checked(memory: Buffer) -> Sequence[Vector]:
-        b.check(ops.ne(address_of(b, memory), 0), _no_memory, size)
+        check_allocated(b, address_of(b, memory), size)
         return body(memory)
 
     region = b.nest("branch", [BYTES], checked)
     return b.emit("alloc", [size], types_of(region.results), [region])
+
+
+def check_allocated(b: Folder, address: Value, size: Vector) -> None:
+    b.check(ops.ne(address, 0), _no_memory, size)
 
 
 def with_scratch(b: Folder, size: Vector, body: Callable[[Value], Sequence[Vector]]) -> Sequence[Value]:

@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from plait.ir import Buffer, Function, Op, Type, Value
+from plait.ir.machine import Part
 from plait.ir.operations import Access, Parallel, Topology
 from plait.ops import BOOL, INT32, INT64, DType
 from plait.passes.core.folder import Folder
@@ -45,6 +46,11 @@ def state_of(b: Folder, field: Buffer, *, writing: bool) -> Buffer:
 def slots_of(b: Folder, field: Buffer, depth: int, *, writing: bool) -> Buffer:
     """The slot that each cell leads to after so many hops."""
     return _part(b, field, Header.TABLE.of(depth - 1), INT32, depth - 1, field.type.hops[depth - 1], writing)
+
+
+def is_table(buffer: Buffer) -> bool:
+    """Whether it is from `slots_of`."""
+    return isinstance(buffer.op, Part) and buffer.type.dtype == INT32
 
 
 def stamps_of(b: Folder, field: Buffer, depth: int) -> Buffer:

@@ -223,6 +223,12 @@ class Gpu:
     """The fewest, so that filling and merging that copy cost little."""
     staged_bytes = 32768  # transpose
     """The most for the tiles that a transpose takes through shared memory."""
+    local_bytes = 2048  # none yet
+    """The most for an array in a thread's own memory, which the driver sets aside for all the threads that can run."""
+    looks = 256  # none yet
+    """For each element of a node: how often a thread looks at another's claim before it makes a node of its own."""
+    task_work, most_tasks = 2**12, 2**12  # none yet
+    """For an algorithm that cuts itself into tasks, each of which is one thread."""
 
 
 class Derivatives:

@@ -37,6 +37,8 @@ def _only_target(loop: Op) -> Scatter | Atomic | None:
     updates = [op for op in accesses(loop.body) if isinstance(op, (Scatter, Atomic))]
     if loop.results or not is_light(loop.body) or len({op.buffer for op in updates}) != 1:
         return None
+    if updates[0].buffer.type.sparse or updates[0].buffer not in loop.body.free_values():
+        return None
     dtype, reducer = updates[0].buffer.type.dtype, updates[0].reducer
     return updates[0] if dtype.itemsize >= 4 and (reducer == "add" if dtype.kind == "f" else reducer != "mul") else None
 
@@ -52,7 +54,7 @@ class _Copier(Rewriter):
             return self.copy(op, [self.stand_in, *operands[1:]])
         if not isinstance(op, Parallel) or op not in self.targets:
             return self.copy(op, operands)
-        b, field, rank = self.b, self.targets[op].buffer, len(operands) // 2
+        b, field, rank = self.b, self.buffer(self.targets[op]), len(operands) // 2
         (low, high), unit = span_of(b, field), field.type.unit
         length = clamp(b, (high - low) // unit, 1, Gpu.bin_bytes // unit)
         cells = saturated_product(b, [stop - start for start, stop in zip(operands, operands[rank:], strict=False)])
@@ -73,7 +75,7 @@ class _Copier(Rewriter):
         self, scatter: Scatter | Atomic, whole: Buffer, length: Value, run: Callable[[], Sequence[Value]]
     ) -> None:
         """`whole` is the field's memory, gaps included. What no update has changed is not merged into it."""
-        b, field, dtype = self.b, scatter.buffer, whole.type.dtype
+        b, field, dtype = self.b, self.buffer(scatter), whole.type.dtype
         room, nothing = (
             Room(b, "shared", dtype, Gpu.bin_bytes // dtype.itemsize),
             ops.identity(scatter.reducer, dtype),

@@ -14,7 +14,7 @@ from typing import Any
 from plait import ops
 from plait.analysis.cost import saturated_product
 from plait.ir import Function, Op, Type, Value
-from plait.ir.machine import Device
+from plait.ir.machine import ALLOCATING_BLOCKS, Device, Heap
 from plait.ir.operations import Loop, Parallel, outermost_loops
 from plait.ops import INT64, Vector
 from plait.passes.core.buffers import fetch
@@ -32,6 +32,7 @@ from plait.passes.gpu.staging import find_staging
 from plait.passes.gpu.threads import BLOCK, MOST_BLOCKS, WARP, Team, ceiling, clamp, power_of_two
 from plait.passes.gpu.workspace import Place, find
 from plait.passes.memory.proofs import Proof
+from plait.passes.routines.trees import growing_trees
 
 _LONG_LOOP = 2**16
 """The host waits for a grid with a serial loop that may be longer, so that Ctrl-C can stop it."""
@@ -75,9 +76,14 @@ class _Distributor(DeviceCode):
             for slot, result in enumerate(self.inline(op.body)):
                 b.emit("write", [mailbox, slot, result, ops.eq(thread, 0)], unit=8)
 
-        is_safe = Proof(b, self.survey.facts, self.new, op).cannot_fail()
+        is_safe = None if _takes_memory(op) else Proof(b, self.survey.facts, self.new, op).cannot_fail()
         self.grid(1, threads, is_safe is None or bool(op.results) or _may_be_long(op) or ~is_safe, body)
         return [fetch(b, mailbox + 8 * slot, 0, result.type) for slot, result in enumerate(op.results)]
+
+
+def _takes_memory(op: Op) -> bool:
+    """Then no proof says that it cannot fail."""
+    return bool(op.body.find(Heap) or growing_trees(op.body))
 
 
 def _may_be_long(op: Op) -> bool:
@@ -92,9 +98,10 @@ class _Nest:
         self.code, self.b, self.survey, self.loop, self.bounds = code, code.b, code.survey, loop, bounds
         self.proof = Proof(self.b, self.survey.facts, code.new, loop)
         self.takes_threads = self.survey.takes_threads(loop)
+        self.most_blocks = ALLOCATING_BLOCKS if loop.body.find(Heap) else MOST_BLOCKS
 
     def run(self) -> None:
-        b, is_safe = self.b, self.proof.cannot_fail()
+        b, is_safe = self.b, None if _takes_memory(self.loop) else self.proof.cannot_fail()
         waits = is_safe is None or _may_be_long(self.loop) or ~is_safe
         checked = partial(self.launch, Version(), waits)
         run: Callable[[], Any] = checked
@@ -155,7 +162,7 @@ class _Nest:
             remarks.threaded(code.report, self.survey, self.loop, plan, code.version.aligned, "threads")
         cells = code.cells(walk, plan)
         cells.total = cells.total if reach is None else clamp(b, cells.total, 1, reach)
-        blocks = clamp(b, ceiling(b, cells.total, BLOCK * plan.repeats), 1, MOST_BLOCKS)
+        blocks = clamp(b, ceiling(b, cells.total, BLOCK * plan.repeats), 1, self.most_blocks)
 
         def body(turn: Value, block: Value, thread: Value) -> None:
             walk.spread_once(Team(block * BLOCK + thread, blocks * BLOCK), cells, plan.repeats, turn)
@@ -168,7 +175,7 @@ class _Nest:
         if not self.loop.chunks:
             code.report.add(self.loop.site, "parallel loop: a block of threads for each iteration")
         cells, inner = self.cells([*walk.starts, *walk.stops]), self.inner_cells()
-        blocks = clamp(b, cells.total, 1, MOST_BLOCKS)
+        blocks = clamp(b, cells.total, 1, self.most_blocks)
         share = ops.select(blocks >= Gpu.many_blocks, b.value(Gpu.cells_a_thread), 1)
         threads = clamp(b, power_of_two(b, ceiling(b, BLOCK if inner is None else inner, share)), WARP, BLOCK)
 
@@ -180,6 +187,6 @@ class _Nest:
 
     def in_turns(self, wanted: Value, blocks: Value, threads: Vector, waits: Vector, body: Callable[..., None]) -> None:
         """As many grids as it takes, if more blocks are wanted than one can have."""
-        turns = ceiling(self.b, wanted, MOST_BLOCKS) if self.code.version.reach is None else self.b.value(1)
+        turns = ceiling(self.b, wanted, self.most_blocks) if self.code.version.reach is None else self.b.value(1)
         grid = partial(self.code.grid, blocks, threads, (turns > 1) | waits)
         self.b.count(0, turns, (), lambda turn: grid(partial(body, turn)))

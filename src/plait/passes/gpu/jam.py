@@ -20,6 +20,7 @@ from plait.ops import Vector
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.core.tuning import Gpu
 from plait.passes.memory.addressing import bounds_of
+from plait.passes.routines.trees import growing_trees
 
 _STRAIGHT = (Load, Store, Scatter, Check, Assume, If)
 
@@ -34,7 +35,12 @@ class Point(NamedTuple):
 def is_light(body: Region) -> bool:
     """Whether a body's time goes to waiting for memory."""
     is_straight = all(op.is_pure or isinstance(op, _STRAIGHT) for op in cost.expanded(body))
-    return is_straight and 2 * cost.size(body) <= Gpu.jammed_size and bool(body.find(Load, Store))
+    return (
+        is_straight
+        and not growing_trees(body)
+        and 2 * cost.size(body) <= Gpu.jammed_size
+        and bool(body.find(Load, Store))
+    )
 
 
 class Jam:
@@ -107,33 +113,30 @@ class Jam:
             return operands
         if isinstance(op, (Load, Store, Scatter)):
             index = [b.compute(b.facts.scalar_form(coordinate)) for coordinate in operands[3:]]
-            op = self.with_proofs(op, index) if isinstance(op, Load) else op
-            is_safe = self.is_readable(op, index) if isinstance(op, Load) else None
-            operands = [
-                operands[0],
-                (is_wanted if is_safe is None else is_safe) & mask & operands[1],
-                operands[2],
-                *index,
-            ]
+            if isinstance(op, Load):
+                covered = self.covered_axes(op := op.on(operands), index)
+                is_wanted = self.guard(op, index, covered, is_wanted)
+                op = op.on(operands, proved=covered | op.proved)
+            operands = [operands[0], is_wanted & mask & operands[1], operands[2], *index]
         return self.rewriter.rewrite(op, operands)
 
-    def with_proofs(self, load: Load, index: Sequence[Value]) -> Load:
-        """The load, proved on the axes where its index is in a range that the field covers."""
-        b, proved = self.b, set(load.proved)
-        for axis, (origin, extent) in enumerate(() if load.is_proved else bounds_of(b, load.buffer)):
+    def covered_axes(self, load: Load, index: Sequence[Value]) -> frozenset[int]:
+        """Those where a load's index is in a range that the field covers, even if its iteration is not wanted."""
+        b, covered = self.b, set[int]()
+        for axis, (origin, extent) in enumerate(bounds_of(b, load.buffer) if load.buffer.is_array else ()):
             ends = self.ranges.get(b.facts.scalar_form(index[axis]))
             if ends and b.facts.number((ends[0] >= origin) & (ends[1] <= origin + extent)) == 1:
-                proved.add(axis)
-        return load.on(load.operands, proved=frozenset(proved)) if proved else load
+                covered.add(axis)
+        return frozenset(covered)
 
-    def is_readable(self, load: Load, index: Sequence[Value]) -> Value | None:
-        """A mask that depends on the cell alone, so that the iterations which read one cell share the load."""
+    def guard(self, load: Load, index: Sequence[Value], covered: frozenset[int], is_wanted: Value) -> Value:
+        """If possible a mask that depends on the cell alone, so that the iterations which read it share the load."""
         field = load.buffer
         if not isinstance(field, FieldParam) or field.type.boundary == "wrap":
-            return None
+            return is_wanted
         tests = (
             (index[axis] >= origin) & (index[axis] < origin + extent)
             for axis, (origin, extent) in enumerate(bounds_of(self.b, field))
-            if load.rule(axis) == "error" and axis not in load.proved
+            if (load.rule(axis) == "error" or axis in load.proved) and axis not in covered
         )
         return self.b.value(reduce(ops.and_, tests, self.b.value(True)))

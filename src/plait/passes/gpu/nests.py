@@ -9,6 +9,7 @@ from plait.analysis.accesses import Order, contiguous_outer_axis, ranked_orders
 from plait.analysis.affine import Form
 from plait.analysis.ranges import LazyFacts
 from plait.ir import Buffer, FieldParam, Function, Op, Region, Value
+from plait.ir.machine import Reserve
 from plait.ir.operations import Access, If, Load, Parallel, Store
 from plait.passes.core.tuning import Gpu
 from plait.passes.gpu.threads import VECTOR_BYTES, WARP
@@ -27,6 +28,14 @@ def inner_loops(op: Op) -> list[Parallel]:
 
 def accesses(body: Region) -> list[Access]:
     return [op for op in body.walk() if isinstance(op, Access)]
+
+
+def _has_local_memory(region: Region) -> bool:
+    """Whether it has an array that only one thread can reach, outside its parallel loops."""
+    inner = (each for op in region.ops if not isinstance(op, Parallel) for each in op.regions)
+    return any(isinstance(op, Reserve) and op.space == "local" for op in region.ops) or any(
+        map(_has_local_memory, inner)
+    )
 
 
 class Survey:
@@ -77,7 +86,9 @@ class Survey:
         inner = inner_loops(loop)
         if loop.chunks:
             return False
-        if all(None not in (counts := self.counts(op)) and prod(filter(None, counts)) < WARP for op in inner):
+        if _has_local_memory(loop.body) or all(
+            None not in (counts := self.counts(op)) and prod(filter(None, counts)) < WARP for op in inner
+        ):
             return True
         return contiguous_outer_axis(self.facts, loop) is not None
 
@@ -90,7 +101,7 @@ class Survey:
         if len(moving) != 1:
             return None
         ((axis, factor),) = moving
-        stride = next(digit.stride for digit in type.block.digits if (digit.axis, digit.divisor) == (axis, 1))
+        stride = next((digit.stride for digit in type.block.digits if (digit.axis, digit.divisor) == (axis, 1)), 0)
         step: int = factor * (stride or 0) * type.pitch * type.unit
         return step if 0 < abs(step) <= Gpu.longest_step else None
 
@@ -98,7 +109,8 @@ class Survey:
         """Of the loads and stores that could move in vectors along an axis."""
         for access in accesses(loop.body):
             step = self.step(access, loop.body.args[axis])
-            if step and step > 0 and isinstance(access, (Load, Store)) and isinstance(access.buffer, FieldParam):
+            is_dense_field = isinstance(access.buffer, FieldParam) and not access.buffer.type.sparse
+            if step and step > 0 and isinstance(access, (Load, Store)) and is_dense_field:
                 yield Step(access.buffer, step)
 
     def width(self, loop: Parallel, axis: int) -> int:

@@ -1,7 +1,7 @@
 """Send the serial code that touches fields to the device, and leave the rest to the host.
 
-The host keeps each branch and loop that has a parallel loop in it, and so launches them. Between those, a stretch
-with accesses becomes one `device` operation, however many they are.
+The host keeps each branch and loop that has a parallel loop, a request or an operation on the heap in it. Between
+those, a stretch with accesses becomes one `device` operation.
 
 Assumes that only `small` outermost loops have results. Guarantees that the host touches no field.
 """
@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from plait.ir import Function, Op, Value, types_of
+from plait.ir.machine import Addressed, Call, Heap, Request
 from plait.ir.operations import Access, Parallel
 from plait.ops import Vector
 from plait.passes.core.rewrite import Rewriter
@@ -20,8 +21,13 @@ def offload(function: Function) -> Function:
     return _Offloader(function).run(function)
 
 
-def _is_launched(op: Op) -> bool:
-    return isinstance(op, Parallel) and not op.small
+def _needs_host(op: Op) -> bool:
+    return isinstance(op, Heap | Request) or (isinstance(op, Parallel) and not op.small)
+
+
+def _needs_device(op: Op) -> bool:
+    """The host can look up what never changes in a tree, which lies in memory that both can reach."""
+    return isinstance(op, Access | Addressed | Call) and not op.is_pure
 
 
 class _Offloader(Rewriter):
@@ -33,7 +39,7 @@ class _Offloader(Rewriter):
         if not self.is_host:
             super().rewrite_all(ops)
             return
-        for is_section, run in sections(ops, lambda op: isinstance(op, Access), _is_launched):
+        for is_section, run in sections(ops, _needs_device, _needs_host):
             if not is_section:
                 super().rewrite_all(run)
                 continue

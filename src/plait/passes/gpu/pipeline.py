@@ -3,25 +3,28 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from plait.errors import CompileError
-from plait.ir import Buffer, Function, Stage, faults
-from plait.ir.machine import Device
-from plait.ir.operations import Parallel, Share
+from plait.ir import Function, Stage
+from plait.ir.machine import Device, Grid, Heap
+from plait.ir.operations import Parallel
 from plait.passes.arrays.fuse import fuse
 from plait.passes.arrays.scalarise import scalarise
 from plait.passes.core.options import Machine, Report
 from plait.passes.derivatives import expand_gradients
 from plait.passes.gpu.accesses import lower_accesses
+from plait.passes.gpu.arrays import place_arrays, place_scratch
 from plait.passes.gpu.bins import copy_bins
+from plait.passes.gpu.blocks import list_blocks
 from plait.passes.gpu.composites import expand_composites
 from plait.passes.gpu.distribute import distribute
 from plait.passes.gpu.divisions import prepare_divisions
+from plait.passes.gpu.heap import lower_heap
 from plait.passes.gpu.narrow import narrow_scalars
 from plait.passes.gpu.offload import offload
 from plait.passes.gpu.outline import Kernel, outline
 from plait.passes.gpu.polls import insert_polls
 from plait.passes.gpu.reduce import RESULT_BYTES, cut_reductions
 from plait.passes.gpu.totals import total_scatters
+from plait.passes.gpu.trees import GpuTree
 from plait.passes.gpu.vectors import join_accesses
 from plait.passes.gpu.workspace import with_workspace
 from plait.passes.sparse.topology import lower_topology
@@ -47,23 +50,18 @@ class Lowered(NamedTuple):
     kernels: Sequence[Kernel]
     scratch_bytes: int
     mailbox_bytes: int
+    has_heap: bool
+    """Whether threads make arrays."""
 
 
 def lower(function: Function, report: Report) -> Lowered:
-    combined = fetched = 0
+    combined, fetched, has_heap = 0, 1, False
     for _, stage in stages(function, report):
         for op in stage.body.walk():
             combined = max(combined, len(op.results) if isinstance(op, Parallel) and op.small else 0)
             fetched = max(fetched, len(op.results) if isinstance(op, Device) else 0)
-    return Lowered(*outline(stage), combined * RESULT_BYTES, fetched * 8)
-
-
-def _refuse_arrays(function: Function) -> None:
-    for op in function.body.walk():
-        if isinstance(op, Share) or any(isinstance(result, Buffer) for result in op.results):
-            hint = "Pass in an array for it, write the loop that computes it, or run this kernel on the CPU."
-            message = "this needs an array that is made or chosen in the kernel, which a GPU cannot have yet"
-            raise CompileError(faults.report(message, op.site, hint))
+            has_heap |= isinstance(op, Grid) and bool(op.body.find(Heap))
+    return Lowered(*outline(stage), combined * RESULT_BYTES, fetched * 8, has_heap)
 
 
 def stages(function: Function, report: Report) -> Iterator[tuple[Stage, Function]]:
@@ -72,16 +70,19 @@ def stages(function: Function, report: Report) -> Iterator[tuple[Stage, Function
     yield Stage.SOURCE, (function := expand_gradients(function, report))  # to reverse sweeps
     yield Stage.SOURCE, (function := fuse(function, report))  # temporaries into the statements that read them
     yield Stage.SOURCE, (function := scalarise(function, report))  # whole-array statements to ordinary loops
-    _refuse_arrays(function)
     yield loops, (function := unroll(with_workspace(function), THREAD, report))  # n-D values to elements
+    yield loops, (function := place_arrays(function))  # arrays to addresses, with their lifetimes
     yield loops, (function := parallelise(function, report))  # serial loops that could be parallel
-    yield loops, (function := lower_topology(function))  # a dense field's cells are always active
+    yield loops, (function := lower_topology(function, GpuTree))  # masks and deactivation to plain accesses
+    yield loops, (function := list_blocks(function))  # loops over sparse fields to loops over their blocks
+    yield loops, (function := place_scratch(function))  # in the heap
     yield loops, (function := total_scatters(function))  # updates of one cell to a reduction
     yield loops, (function := copy_bins(function))  # a histogram in each block's shared memory
     yield loops, (function := cut_reductions(function))  # chunks for blocks, and then one block for their results
     yield loops, (function := offload(function))  # serial accesses to the device
     yield grids, (function := distribute(function, report))  # loops to grids of threads
     yield device, (function := lower_accesses(function, THREAD))  # coordinates to addresses, scatters to atomics
+    yield device, (function := lower_heap(function))  # to requests and routines
     yield device, (function := join_accesses(function))  # neighbours to 128-bit vectors
     yield device, (function := prepare_divisions(function))  # divisions to multiplications
     yield device, (function := insert_polls(function))  # a way out of long loops

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
 
-from plait.ir import Op, Region, Value
+from plait.ir import Buffer, Op, Region, Value
 
 
 def everything(ops: Iterable[Op]) -> Iterator[Op]:
@@ -18,9 +18,13 @@ def sections(
     """Cut operations into stretches, each with whether it is a section.
 
     A section reaches from a member to the last one before the next divider. Pure operations that need nothing of it
-    come before it instead.
+    come before it instead. A buffer cannot be handed out of a section, so what gives one is a divider too.
     """
-    for divides, group in groupby(ops, lambda op: any(map(is_divider, everything([op])))):
+
+    def has_divider(op: Op) -> bool:
+        return any(isinstance(result, Buffer) for result in op.results) or any(map(is_divider, everything([op])))
+
+    for divides, group in groupby(ops, has_divider):
         run = list(group)
         members = [] if divides else [place for place, op in enumerate(run) if any(map(is_member, everything([op])))]
         if not members:

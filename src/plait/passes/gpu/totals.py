@@ -28,7 +28,7 @@ def _fixed_scatters(loop: Op) -> list[Scatter]:
     return [
         op
         for op in _scatters(loop.body)
-        if all(coordinate in outer or coordinate.constant is not None for coordinate in op.index)
+        if op.buffer in outer and all(coordinate in outer or coordinate.constant is not None for coordinate in op.index)
     ]
 
 
@@ -67,7 +67,9 @@ class _Totaller(Rewriter):
         results = self.take_updates(scatters, results)
         for scatter in scatters:
             b.site, (total, has_run) = scatter.site, self.updates.pop(scatter)
-            self.copy(scatter, b.values([scatter.buffer, has_run, total, *(self.new[at] for at in scatter.index)]))
+            self.copy(
+                scatter, b.values([self.buffer(scatter), has_run, total, *(self.new[at] for at in scatter.index)])
+            )
         return results
 
     def with_updates(self, scatters: Sequence[Scatter], region: Region, *args: Value) -> list[Vector]:

@@ -98,7 +98,9 @@ class _Joiner(GridRewriter):
         b, type = self.b, line.field.type
         masks = dict.fromkeys(self.new[op.mask] for own in readers for op in own if op.mask is not None)
         operands = [*self.address(line, window.start), reduce(ops.or_, masks)]
-        (value,) = b.emit("read", operands, [Type(type.dtype, (len(window),) * (len(window) > 1))], unit=type.unit)
+        (value,) = b.emit(
+            "read", operands, [Type(type.dtype, (len(window),) * (len(window) > 1))], unit=type.unit, is_aligned=True
+        )
         for lane, own in enumerate(readers):
             element = value[lane] if value.shape else value
             self.new.update((op.results[0], element) for op in own)
@@ -119,7 +121,7 @@ class _Joiner(GridRewriter):
             self.write_line(line, writers)
 
     def write_line(self, line: _Line, writers: Mapping[int, Op]) -> None:
-        b, write = self.b, partial(self.b.emit, "write", unit=line.field.type.unit)
+        b, write = self.b, partial(self.b.emit, "write", unit=line.field.type.unit, is_aligned=True)
         for window in self.windows(line, set(writers)):
             values, masks = ([self.new[writers[offset].operands[k]] for offset in window] for k in (2, 3))
             singles = [[*self.address(line, at), *pair] for at, *pair in zip(window, values, masks, strict=True)]

@@ -19,10 +19,17 @@ class Place(IntEnum):
     LOG_BYTES = 3
     FLAGS = 4
     """Host memory that both sides watch."""
+    HEAP = 5
+    """Device memory for the arrays that threads make."""
+    HEAP_BYTES = 6
+
+
+_WORDS = replace(BYTES, ndim=2, extents=(None, None), origin=(None, None))
+"""A type with a word for each `Place`."""
 
 
 def with_workspace(function: Function) -> Function:
-    return replace(function, fields=(*function.fields, FieldParam(len(function.fields), "workspace", BYTES)))
+    return replace(function, fields=(*function.fields, FieldParam(len(function.fields), "workspace", _WORDS)))
 
 
 def find(b: Folder, function: Function, place: Place) -> Value:

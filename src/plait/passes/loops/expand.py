@@ -13,7 +13,7 @@ from plait import ops
 from plait.analysis import cost
 from plait.ir import Buffer, Function, Op, Value, types_of
 from plait.ir.machine import BYTES, Alloc, Partitioned, Planned, Portion
-from plait.ir.operations import Access, Load, Loop, Parallel
+from plait.ir.operations import Access, Loop, Parallel
 from plait.ops import Vector
 from plait.passes.core.buffers import address_of, allocate, cut_out
 from plait.passes.core.options import Machine
@@ -21,7 +21,7 @@ from plait.passes.core.rewrite import Rewriter
 from plait.passes.core.tuning import Cpu
 from plait.passes.loops.boxes import Boxes, State
 from plait.passes.loops.caches import CachePolicy, waits_on_split_lines
-from plait.passes.routines.trees import Tree
+from plait.passes.routines.trees import Tree, growing_trees
 from plait.passes.schedule.tasks import Parts, Range, identities, launch
 from plait.storage.fieldtype import CACHE_LINE
 
@@ -64,7 +64,7 @@ class _Expander(Rewriter):
             return loop.if_not_empty(loop.nested)
         inner = list(op.body.walk())
         self.caches.enter(op)
-        self.growing = frozenset(_activated(access) for access in inner if _activated(access) is not None)
+        self.growing = growing_trees(op.body)
         results = loop.if_not_empty(partial(loop.outermost, inner, self.growing))
         self.growing = None
         return results
@@ -82,13 +82,6 @@ class _Expander(Rewriter):
 
         region = b.nest("branch", [BYTES], run)
         return b.emit("alloc", [ops.select(fits, 0, size)], types_of(op.results), [region])
-
-
-def _activated(op: Op) -> Vector:
-    """The tree in which an operation may activate a block, or None."""
-    if isinstance(op, Access) and not isinstance(op, Load) and not op.active:
-        return op.buffer.tree if op.buffer.type.sparse else None
-    return None
 
 
 class _Loop(Boxes):

@@ -32,7 +32,9 @@ def activator(masked_cells: int) -> Function:
     return build("activate", 5, lambda b, *words: _Activator(b, *words[:2]).run(masked_cells, *words[2:]), None)
 
 
-class _Activator(HeaderView):
+class Activation(HeaderView):
+    """What all targets do to give an entry of a hop's tables a node."""
+
     def __init__(self, b: Folder, header: Value, hop: Vector) -> None:
         super().__init__(b, header)
         self.hop = hop
@@ -40,6 +42,31 @@ class _Activator(HeaderView):
     def own(self, word: Header) -> Value:
         return self.word(word.of(self.hop), fixed=False)
 
+    def prepare(
+        self, index: Value, old: Value, slot: Value, has_blocks: Value, mask_size: int, is_dirty: Vector
+    ) -> None:
+        """Make a new node a copy of the `old` one. Unless it `is_dirty`, the background is all that it can lack."""
+        b, summary = self.b, self.own(Header.SUMMARY)
+
+        def copy_block() -> None:
+            pools = ops.select(is_dirty, b.value(int(Header.MEMBERS)), int(Header.FILLS))
+            self.each_member(lambda data, size, _: self.copy_node(data, size, old, slot), pools)
+            b.when(
+                mask_size > 0 and is_dirty,
+                lambda: self.copy_node(self.word(Header.STATE, fixed=True), mask_size, old, slot),
+            )
+
+        def copy_table() -> None:
+            size = self.word(Header.NODE.of(self.hop + 1), fixed=False)
+            self.copy_node(self.word(Header.TABLE.of(self.hop + 1), fixed=False), size, old, slot)
+
+        b.when(ops.ne(summary, 0), lambda: put(b, summary, index // STRETCH, BYTE.type(1)))
+        b.when(has_blocks, copy_block, lambda: b.when(is_dirty, copy_table))
+        # All threads read this cache line, so it is written only when it changes.
+        b.when(self.word(Header.LISTED, fixed=False) >= 0, lambda: self.set_word(Header.LISTED, -1))
+
+
+class _Activator(Activation):
     def run(self, masked_cells: int, is_last: Value, entries: Value, count: Value) -> list[Vector]:
         b, has_blocks = self.b, ops.ne(is_last, 0)
 
@@ -64,24 +91,8 @@ class _Activator(HeaderView):
         """Give an entry a copy of its shared node, if there is room. Other threads read the table without the lock."""
         b, slot = self.b, self.take_slot()
 
-        def copy_block() -> None:
-            pools = ops.select(old > 0, b.value(int(Header.MEMBERS)), int(Header.FILLS))
-            self.each_member(lambda data, size, _: self.copy_node(data, size, old, slot), pools)
-            b.when(
-                mask_size > 0 and old > 0,
-                lambda: self.copy_node(self.word(Header.STATE, fixed=True), mask_size, old, slot),
-            )
-
-        def copy_table() -> None:
-            size = self.word(Header.NODE.of(self.hop + 1), fixed=False)
-            self.copy_node(self.word(Header.TABLE.of(self.hop + 1), fixed=False), size, old, slot)
-
         def publish() -> None:
-            summary = self.own(Header.SUMMARY)
-            b.when(ops.ne(summary, 0), lambda: put(b, summary, index // STRETCH, BYTE.type(1)))
-            b.when(has_blocks, copy_block, lambda: b.when(mask_size > 0 and old > 0, copy_table))
-            # All threads read this cache line, so it is written only when it changes.
-            b.when(self.word(Header.LISTED, fixed=False) >= 0, lambda: self.set_word(Header.LISTED, -1))
+            self.prepare(index, old, slot, has_blocks, mask_size, mask_size > 0 and old > 0)
             put(b, self.table(self.hop), index, ops.cast(slot, to=INT32), ordered=True)
 
         b.when(slot > 0, publish)

@@ -4,14 +4,17 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from math import prod
 
+import numpy as np
+
 from plait import ops
-from plait.ir import Buffer, Function, Type, Value
+from plait.ir import Buffer, Function, Region, Type, Value
+from plait.ir.operations import Access, Load
 from plait.ops import INT32, INT64, Vector
-from plait.passes.core.buffers import fetch, with_scratch, word
+from plait.passes.core.buffers import fetch, put, with_scratch, word
 from plait.passes.core.folder import Folder
 from plait.passes.routines.activation import activator
 from plait.passes.routines.building import call
-from plait.passes.routines.header import HeaderView
+from plait.passes.routines.header import BYTE, HeaderView
 from plait.passes.routines.listing import lister
 from plait.passes.routines.release import doomed_releasers, releaser
 from plait.storage import Field, Gate
@@ -54,8 +57,26 @@ class Tree(HeaderView):
         (status,) = call(
             b, routine, self.header, hop, is_last, ops.broadcast(entries, entries.shape or (1,)), prod(entries.shape)
         )
-        b.emit("check", [ops.ne(status, 0)], field=owner, error=partial(_out_of_memory, owner.name))
+        self._check_room(ops.ne(status, 0))
         return [self.child(hop, index, fixed=False)]
+
+    def _check_room(self, has_room: Value) -> None:
+        owner = self.field.owner
+        self.b.emit("check", [has_room], field=owner, error=partial(_out_of_memory, owner.name))
+
+    def copy_bytes(self, target: Value, source: Value | None, count: Value, width: int) -> None:
+        """Copy so many pieces of `width` bytes, or zero them."""
+        b, piece = self.b, Type(BYTE, (width,) * (width > 1))
+
+        def copy(k: Value) -> None:
+            put(
+                b,
+                target,
+                k * width,
+                np.zeros(piece.shape, BYTE) if source is None else fetch(b, source, k * width, piece),
+            )
+
+        b.count(0, count, (), copy)
 
     def release(self, gate: Gate, position: Sequence[Value]) -> None:
         """Deactivate the gate's node that holds a cell inside the field. No loop that may activate is running."""
@@ -106,6 +127,12 @@ class Tree(HeaderView):
     def write_list(self, address: Value, used: Value) -> Value:
         """List, in the order of the tables, the numbers of the blocks whose slots are below `used`. Gives the count."""
         return call(self.b, lister(self.hops, self.field.type.block_shape), self.header, address, used)[0]
+
+
+def growing_trees(body: Region) -> frozenset[int]:
+    """Those in which some access may activate a block."""
+    writes = (op for op in body.find(Access) if not isinstance(op, Load) and not op.active)
+    return frozenset(tree for op in writes if op.buffer.type.sparse and (tree := op.buffer.tree) is not None)
 
 
 def _out_of_memory(name: str, field: Field) -> Exception:

@@ -4,8 +4,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from math import gcd
 
-import numpy as np
-
 from plait import ops
 from plait._lightclass import lightclass
 from plait.ir import Buffer, Type, Value
@@ -24,39 +22,39 @@ _FIRST_RECORD = 8
 
 
 def with_snapshot(
-    b: Folder, state: Buffer, body: Callable[[Buffer], Sequence[Vector]], *, is_shared: bool
+    tree: Tree, state: Buffer, body: Callable[[Buffer], Sequence[Vector]], *, is_shared: bool
 ) -> Sequence[Value]:
     """The results of `body(snapshot)`, which is a copy of some masks or lengths.
 
     If the tree `is_shared`, other threads may be adding nodes; there is room for those, which hold anything.
     """
-    tree, hop = Tree(b, state.owner), len(state.type.hops) - 1
+    b, hop = tree.b, len(state.type.hops) - 1
     size = node_bytes(state)
     used = tree.word(Header.USED.of(hop), fixed=False) if hop >= 0 else b.value(1)
     room = tree.word(Header.CAPACITY.of(hop), fixed=True) if hop >= 0 and is_shared else used
     width = gcd(size, 64)
-    source, piece = tree.word(Header.STATE, fixed=True), Type(np.dtype(np.uint8), (width,) * (width > 1))
 
     def run(memory: Buffer) -> Sequence[Vector]:
         address = address_of(b, memory)
-        b.count(0, used * (size // width), (), lambda k: put(b, address, k * width, fetch(b, source, k * width, piece)))
+        tree.copy_bytes(address, tree.word(Header.STATE, fixed=True), used * (size // width), width)
         return body(replica(b, memory, address, state))
 
     return allocate(b, room * size, run)
 
 
-def with_doomed(b: Folder, state: Buffer, body: Callable[[Buffer], Sequence[Vector]]) -> Sequence[Value]:
+def with_doomed(tree: Tree, state: Buffer, body: Callable[[Buffer], Sequence[Vector]]) -> Sequence[Value]:
     """The results of `body(marks)`, after which the cells that it has marked are deactivated.
 
     The marks lie like some masks, whose tree must not grow. The cost follows the tree's size, not that of the change.
     """
-    lines = (Tree(b, state.owner).used() * node_bytes(state) + (CACHE_LINE - 1)) // CACHE_LINE
+    b = tree.b
+    lines = (tree.used() * node_bytes(state) + (CACHE_LINE - 1)) // CACHE_LINE
 
     def run(memory: Buffer) -> Sequence[Vector]:
         address = address_of(b, memory)
-        b.count(0, lines, (), lambda k: put(b, address, k * CACHE_LINE, np.zeros(CACHE_LINE, np.uint8)))
+        tree.copy_bytes(address, None, lines, CACHE_LINE)
         results = body(replica(b, memory, address, state))
-        Tree(b, state.owner).release_doomed(address)
+        tree.release_doomed(address)
         return results
 
     return allocate(b, lines * CACHE_LINE, run)

@@ -33,8 +33,9 @@ _WRITES = (Store, Scatter, Atomic)
 _Key = tuple[Buffer, Gate]
 
 
-def lower_topology(function: Function) -> Function:
-    return _Lowering(function).run(function) if uses_topology(function) else function
+def lower_topology(function: Function, trees: type[Tree] = Tree) -> Function:
+    """`trees` is the target's way to list blocks and to copy masks."""
+    return _Lowering(function, trees).run(function) if uses_topology(function) else function
 
 
 def _own_writes(region: Region, loops: Sequence[Parallel] = ()) -> Iterator[Op]:
@@ -47,8 +48,9 @@ def _own_writes(region: Region, loops: Sequence[Parallel] = ()) -> Iterator[Op]:
 
 
 class _Lowering(Rewriter):
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, trees: type[Tree]) -> None:
         super().__init__()
+        self.tree = partial(trees, self.b)
         self.own = set(_own_writes(function.body))
         self.loops: list[Parallel] = []
         """The parallel loops around, the outermost first."""
@@ -59,7 +61,7 @@ class _Lowering(Rewriter):
         if isinstance(op, Parallel | Deactivate | Upkeep) and not self.loops:
             expand_tiles(self.b, op)
         if isinstance(op, Upkeep):
-            keep_up(self.b, op.on(operands))
+            keep_up(self.tree(op.buffer), op.on(operands))
             return []
         if isinstance(op, Parallel):
             self.loops.append(op)
@@ -149,7 +151,9 @@ class _Lowering(Rewriter):
         for key, calls in groups.items():
             field, gate = key
             if gate.test == "mask" and visited and visited.tree == field.tree and not self.grows(op, field):
-                run = partial(with_doomed, self.b, state_of(self.b, field, writing=True), partial(doom, key, run))
+                run = partial(
+                    with_doomed, self.tree(field), state_of(self.b, field, writing=True), partial(doom, key, run)
+                )
             else:
                 most = self.iterations(op, bounds) * len(calls) if once.issuperset(calls) else None
                 run = partial(with_log, self.b, *key, most, partial(enter, key, run))
@@ -171,7 +175,7 @@ class _Lowering(Rewriter):
         def run(snapshot: Buffer) -> Sequence[Value]:
             return self.guarded(op, bounds, [snapshot, *[state] * is_shared])
 
-        return with_snapshot(self.b, state, run, is_shared=is_shared)
+        return with_snapshot(self.tree(field), state, run, is_shared=is_shared)
 
     def guarded(self, op: Parallel, bounds: list[Value], states: Sequence[Buffer]) -> Sequence[Value]:
         """The loop over whole blocks, with its body only for the cells that all the states have active."""

@@ -34,9 +34,9 @@ def expand_tiles(b: Folder, op: Op) -> None:
         b.when(has_tiles, partial(_request, b, field, Nodes.expand_tiles), likely=False)
 
 
-def keep_up(b: Folder, op: Upkeep) -> None:
+def keep_up(tree: Tree, op: Upkeep) -> None:
     """The operation has new operands."""
-    field, type = op.buffer, op.buffer.type
+    b, field, type = tree.b, op.buffer, op.buffer.type
     shape = tuple(extent or 0 for extent in type.extents[: type.ndim])
     if op.name == "clear":
         _request(b, field, Nodes.clear)
@@ -45,12 +45,13 @@ def keep_up(b: Folder, op: Upkeep) -> None:
     elif all(shape):
         axes = [axis for axis, extent in enumerate(shape) if extent > 1]
         steps = ops.minimum(op.index[0], max(shape))
-        b.count(0, steps, (), lambda _: [done for axis in axes for done in _step(b, field, op.label, axis)])
+        b.count(0, steps, (), lambda _: [done for axis in axes for done in _step(tree, op.label, axis)])
 
 
-def _step(b: Folder, field: Buffer, name: str, axis: int) -> Sequence[Value]:
+def _step(tree: Tree, name: str, axis: int) -> Sequence[Value]:
     """First make the blocks that marks spill into. Then each block gathers its own, so no two threads meet."""
-    tree, type, (spills, gather) = Tree(b, field), field.type, dilators(field.type, axis)
+    b, field = tree.b, tree.field
+    type, (spills, gather) = field.type, dilators(field.type, axis)
 
     def each_block(action: Callable[[list[Value]], object]) -> Sequence[Value]:
         def visit(blocks: Value, block: Value) -> None:
@@ -76,7 +77,7 @@ def _step(b: Folder, field: Buffer, name: str, axis: int) -> Sequence[Value]:
         )
 
     each_block(make_neighbours)
-    return with_snapshot(b, state_of(b, field, writing=True), gather_all, is_shared=False)
+    return with_snapshot(tree, state_of(b, field, writing=True), gather_all, is_shared=False)
 
 
 def _request(b: Folder, field: Buffer, action: Callable[..., None], *values: Vector) -> None:
@@ -85,7 +86,9 @@ def _request(b: Folder, field: Buffer, action: Callable[..., None], *values: Vec
 
 def _serve(action: Callable[..., None], header: int, *values: Any) -> str:
     """The thread that has called the kernel holds the tree's lock, and is the one that asks."""
-    action(tree_at(header), *map(int, values))
+    nodes = cast(Nodes, tree_at(header))
+    nodes.settle()
+    action(nodes, *map(int, values))
     return ""
 
 

@@ -1,6 +1,7 @@
 """The record of a sparse tree: its active blocks by their coordinates, with nothing of the pools and tables.
 
 levels      as for a `Tree`
+device      its name; "cpu" if this is missing
 corners     the lowest cell of each of the n active blocks, counted from the origin, as an n x ndim array
 members     for each field, its "dtype", a cell of "background", and its "blocks", of the shape (n, *block, *cell)
 masks       which cells of the blocks are active, if the leaves are bitmasked; or else None
@@ -10,6 +11,7 @@ tiles       None if all inactive cells hold the background. Or else groups of ti
             their corners, whether each is active, and for each member a cell for each
 """
 
+from collections.abc import Sequence
 from math import prod
 
 import numpy as np
@@ -18,6 +20,7 @@ from plait.storage.blocks import reordered
 from plait.storage.checkpoints.plain import Record, plain_array, plain_levels, typed_array, typed_levels
 from plait.storage.dtypes import Array, as_dtype
 from plait.storage.fieldtype import Gate
+from plait.storage.gpu.driver import as_device
 from plait.storage.masks import packed, unpacked
 from plait.storage.nodes import Nodes
 from plait.storage.options import Shape, as_options
@@ -25,19 +28,21 @@ from plait.storage.skeleton import Member
 from plait.storage.tiles import Tiles, plant, tiles_of
 
 
-def describe_nodes(nodes: Nodes) -> Record:
-    leaf = nodes.gates[-1].test
+def describe_nodes(nodes: Nodes, wanted: Sequence[int] | None = None) -> Record:
+    """With the members that have the `wanted` numbers, by default all."""
+    leaf, wanted = nodes.gates[-1].test, wanted or range(len(nodes.members))
     with nodes.lock:
         slots, corners = nodes.blocks()
         members = [
-            describe_member(member, _as_blocks(nodes, pool.nodes[slots], member.cell))
-            for member, pool in zip(nodes.members, nodes.pools, strict=True)
+            describe_member(nodes.members[k], _as_blocks(nodes, nodes.pools[k].nodes[slots], nodes.members[k].cell))
+            for k in wanted
         ]
         branches = branch_levels(nodes.gates, len(nodes.hops))
-        tiles = [(*group[:3], list(map(plain_array, group.values))) for group in tiles_of(nodes)]
+        tiles = [(*group[:3], [plain_array(group.values[k]) for k in wanted]) for group in tiles_of(nodes)]
         return {
             "kind": "nodes",
             "levels": plain_levels(nodes.levels),
+            "device": nodes.gpu.name if nodes.gpu else "cpu",
             "corners": corners,
             "members": members,
             "masks": _masks(nodes, slots) if leaf == "mask" else None,
@@ -60,7 +65,11 @@ def branch_levels(gates: tuple[Gate, ...], hops: int) -> list[tuple[int, int]]:
 
 
 def restore_nodes(record: Record) -> Nodes:
-    nodes = Nodes(typed_levels(record["levels"]), [_member(each) for each in record["members"]])
+    nodes = Nodes(
+        typed_levels(record["levels"]),
+        [_member(each) for each in record["members"]],
+        as_device(record.get("device", "cpu")),
+    )
     fill_nodes(nodes, record)
     return nodes
 
