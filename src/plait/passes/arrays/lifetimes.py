@@ -193,4 +193,4 @@ class Manager(Rewriter):
 
 
 def _no_memory(size: int) -> Exception:
-    return MemoryError(f"no memory is left for an array of {size:,} bytes{' or more' * (size == _MOST_BYTES)}")
+    return MemoryError(f"no memory is left for an array of {size:,} bytes{' or more' if size == _MOST_BYTES else ''}")

@@ -34,7 +34,7 @@ def _as_given(sweep: Sweep, cotangent: Any, parameter: Value) -> Any:
     """A shadow has its field's background, where a rule must read zeros."""
     if not isinstance(cotangent, Buffer) or not cotangent.type.background:
         return cotangent
-    words = [mirrors.word(sweep.b, cotangent, position) for position in parameter.type.open_words]
+    words = [mirrors.word(sweep.b, cotangent, position) for position in cotangent.type.open_words]
     copy = mirrors.buffer_of(sweep.b.emit("allocate", words, [parameter.type], label=cotangent.name))
     return mirrors.copy_into(sweep.context, copy, cotangent)
 
