@@ -261,12 +261,16 @@ def compare(seed, run, tally):
             np.testing.assert_array_equal(got, wanted)
 
 
-def check(seed, tally):
+def check(seed, tally, target=None):
     source, name, names = source_of(seed), f"<gradient {seed}>", {"np": np, "pt": pt}
     linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
     exec(compile(source, name, "exec"), names)
     try:
-        with running_on("interpreter" if seed % COMPILED else "native"), verifying(), np.errstate(all="ignore"):
+        with (
+            running_on(target or ("interpreter" if seed % COMPILED else "native")),
+            verifying(),
+            np.errstate(all="ignore"),
+        ):
             compare(seed, names["run"], tally)
     except Exception as error:
         error.add_note(f"seed {seed}\n{source}")

@@ -15,6 +15,7 @@ import numpy as np
 
 from plait.backend import cpu, cuda
 from plait.backend.cpu import targets as cpu_targets
+from plait.ir.operations import Gradient
 from plait.runtime import kernels, targets
 from plait.storage import Field, Header, find_gpu, span
 from plait.storage.addressing import whole
@@ -40,6 +41,8 @@ def mirrored():
             for field in function.fields
         ):
             return cpu.load(function, "native")
+        outputs = {array for op in function.body.find(Gradient) for array in op.outputs.values()}
+        written = [field.position for field in function.fields if field.position in written or field in outputs]
         return partial(_run, function, cuda.Program(function, gpu), gpu, written)
 
     def native(name, **options):
