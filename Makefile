@@ -5,7 +5,7 @@ PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11 python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-# The kernels that each of a fuzzer's four tests tries under `make fuzz`, and the seed that they come from.
+# The kernels that each test of a fuzzer tries under `make fuzz`, and the seed that they come from.
 KERNELS ?= 5000
 SEED ?= 0
 

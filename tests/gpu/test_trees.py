@@ -184,6 +184,7 @@ def test_moves_and_copies_keep_everything(gpu):
         assert (twin.device, twin.origin) == (gpu, (-3, 4))
         assert_same(twin, records["a"])
     assert_same(there.to("cpu")["b"], records["b"])
+    assert_same_bits(np.from_dlpack(there["a"], device="cpu", copy=True), records["a"])
 
 
 @pytest.mark.slow

@@ -14,7 +14,8 @@ from plait.storage.addressing import whole
 from plait.storage.dtypes import Array, is_bfloat16
 from plait.storage.geometry import Strides, strided
 from plait.storage.gpu.driver import LEGACY_STREAM, Gpu
-from plait.storage.gpu.store import OnGpu, allocated
+from plait.storage.gpu.store import OnGpu, allocated, uploaded
+from plait.storage.host import Strided
 from plait.storage.store import Store
 from plait.storage.system import address_of, array_at
 
@@ -53,6 +54,8 @@ def export(store: Store, stream: Any, max_version: Any, dl_device: Any, copy: bo
     It holds a copy only if `copy` is true. DLPack allows one by default, marked read-only, but PyTorch ignores that
     mark, and its writes would never reach the field.
     """
+    if copy and store.gpu and not isinstance(store, OnGpu):  # a tree
+        store = uploaded(Strided(store.read(whole(store.extents)), store.ndim), store.gpu)
     if isinstance(store, OnGpu):
         device = device_of(store) if dl_device is None else tuple(dl_device)
         if device == device_of(store):

@@ -105,7 +105,8 @@ class _Nest:
         waits = is_safe is None or _may_be_long(self.loop) or ~is_safe
         checked = partial(self.launch, Version(), waits)
         run: Callable[[], Any] = checked
-        if is_safe is not None and any(is_light(loop.body) for loop in inner_loops(self.loop) or [self.loop]):
+        is_worth_versions = any(is_light(loop.body) for loop in inner_loops(self.loop) or [self.loop]) and not b.is_cold
+        if is_safe is not None and is_worth_versions:
             is_safe &= self.cells(self.bounds).total <= (self.proof.reach if self.takes_threads else MOST_BLOCKS)
             run = partial(b.when, is_safe, self.unchecked, checked)
         cells = self.inner_cells()
