@@ -98,7 +98,7 @@ def native_result(kernel):
 
 
 def test_every_primitive_has_a_lowering():
-    assert set(ops.PRIMITIVES) <= set(emit.LOWERINGS)
+    assert set(ops.PRIMITIVES) - set(emit.LOWERINGS) == {"mul_no_nan"}  # which `legalise` makes a select
 
 
 @pytest.mark.parametrize("kernel", KERNELS)

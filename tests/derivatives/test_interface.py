@@ -371,3 +371,17 @@ def test_the_slope_by_a_half_float_is_summed_in_float32():
         return t
 
     assert pt.grad(total, 1)(np.ones(5000, np.float16), np.float16(1)) == 5000
+
+
+def test_the_library_in_a_kernel_gives_what_it_does_in_python():
+    def calls(a, b):
+        return pt.sum(a, 0), pt.prod(a), pt.min(a, 1), pt.max(a), pt.copy(a.T, b)
+
+    a = numbers(40, 30)
+    for got, expected in zip(pt.kernel(calls)(a, np.zeros((30, 40))), calls(a, np.zeros((30, 40))), strict=True):
+        np.testing.assert_array_equal(got, expected)
+
+
+def test_the_mlir_of_a_gradient_has_both_sweeps():
+    text = pt.grad(lambda x: (x * x * x).sum()).inspect(numbers(2000)).mlir
+    assert text.count("scf.parallel") >= 2

@@ -36,10 +36,13 @@ def _reduction(function: Any, of_cells: Any) -> Callable[..., Any]:
     return translate
 
 
-def _copy(src: Any, dst: Any) -> None:
-    target = View.of(homes.in_memory(dst))
+def _copy(src: Any, dst: Any) -> Any:
+    target = View.of(dst := homes.in_memory(dst))
+    if target.field.buffer.type.sparse:
+        raise Refusal(f"in a kernel, `pt.copy` cannot write `{target.name}`, as it is sparse", "Call it from Python.")
     shapes.check_equal(shapes.shape_of(src), shapes.shape_of(target), "cannot copy the shape {} to the shape {}")
     arrays.assign(target, src)
+    return dst
 
 
 def _conv(x: Any, w: Any, **options: Any) -> Any:

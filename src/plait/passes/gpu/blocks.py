@@ -13,6 +13,7 @@ from plait.ir import Buffer, Function, Op, Value, faults, types_of
 from plait.ir.operations import Access, Load, Parallel
 from plait.ops import Vector
 from plait.passes.core.buffers import load
+from plait.passes.core.options import Report
 from plait.passes.core.parts import is_own_cell
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.gpu.block_sums import BlockSums
@@ -20,14 +21,18 @@ from plait.passes.gpu.trees import GpuTree
 from plait.passes.schedule.tasks import identities
 
 
-def list_blocks(function: Function) -> Function:
-    return _Lister(function).run(function) if any(loop.sparse for loop in function.body.find(Parallel)) else function
+def list_blocks(function: Function, report: Report) -> Function:
+    return (
+        _Lister(function, report).run(function)
+        if any(loop.sparse for loop in function.body.find(Parallel))
+        else function
+    )
 
 
 class _Lister(Rewriter):
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, report: Report) -> None:
         super().__init__()
-        self.function = function
+        self.function, self.report = function, report
         loops = [loop for loop in function.body.find(Parallel) if loop.sparse]
         self.own = {op for loop in loops for op in loop.body.find(Access) if is_own_cell(op, loop)}
         self.lists: dict[int | None, tuple[Buffer, Value]] | None = None
@@ -62,6 +67,9 @@ class _Lister(Rewriter):
             return self.copy(op, bounds)
         assert self.lists
         b, (blocks, count), sides = self.b, self.lists[op.sparse.tree], op.sparse.type.block_shape
+        self.report.add(
+            op.site, f"over the active blocks of `{op.sparse.name}`, which the GPU lists when they have changed"
+        )
         visit = partial(self.visit, op, bounds)
         if op.ordered_results(fastmath=self.function.fastmath):
             return BlockSums(b, self.function.fields[-1], op, blocks, count).run(visit)

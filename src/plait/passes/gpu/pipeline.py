@@ -74,7 +74,7 @@ def stages(function: Function, report: Report) -> Iterator[tuple[Stage, Function
     yield loops, (function := place_arrays(function))  # arrays to addresses, with their lifetimes
     yield loops, (function := parallelise(function, report))  # serial loops that could be parallel
     yield loops, (function := lower_topology(function, GpuTree))  # masks and deactivation to plain accesses
-    yield loops, (function := list_blocks(function))  # loops over sparse fields to loops over their blocks
+    yield loops, (function := list_blocks(function, report))  # for the loops over sparse fields
     yield loops, (function := place_scratch(function))  # in the heap
     yield loops, (function := total_scatters(function))  # updates of one cell to a reduction
     yield loops, (function := copy_bins(function))  # a histogram in each block's shared memory
