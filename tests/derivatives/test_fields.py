@@ -8,6 +8,8 @@ from plait import vector
 from plait.layout import Swizzle, column_major, composition, row_major
 from tests.derivatives.support import as_array, check, numbers
 
+pytestmark = pytest.mark.slow
+
 SHAPE = (8, 16)
 LAYOUTS = {
     "rows": SHAPE,

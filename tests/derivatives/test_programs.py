@@ -8,6 +8,8 @@ import pytest
 import plait as pt
 from tests.derivatives.support import check, numbers
 
+pytestmark = pytest.mark.slow
+
 N = 37
 PROGRAMS = {}
 

@@ -233,7 +233,8 @@ def march(depths, scale):
     return total
 
 
-@pytest.mark.parametrize("memory", [None, pytest.param(100_000, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("memory", [None, 100_000])
 def test_the_gradient_of_a_simulation(gpu, memory):
     fields = [pt.asfield(random((20, 24), np.float64, seed) / 500, boundary="wrap") for seed in range(2)]
     slopes = pt.grad(wave, (0, 2), memory=memory)
