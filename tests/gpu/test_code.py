@@ -119,7 +119,7 @@ def test_a_product_and_a_sum_are_fused_only_on_request():
 
 
 def test_every_primitive_has_a_lowering():
-    assert set(ops.PRIMITIVES) <= set(emit.LOWERINGS)
+    assert set(ops.PRIMITIVES) - set(emit.LOWERINGS) == {"mul_no_nan"}  # which `legalise` makes a select
 
 
 def traffic(kernel, *arguments):

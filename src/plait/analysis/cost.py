@@ -112,5 +112,7 @@ def saturated_product(b: Builder, factors: Sequence[Vector], most: int = _MUCH) 
     for factor in factors:
         factor = ops.minimum(ops.maximum(factor, 0), most)
         is_safe = (total < 2**31) & (factor < 2**31) | (ops.minimum(total, factor) < 2**62 // most)
+        if most > 2**46:  # or else what is not safe is more than `most`
+            is_safe |= ops.clz(total) + ops.clz(factor) > 64
         total = ops.minimum(ops.select(is_safe, total * factor, most), most)
     return total

@@ -37,7 +37,7 @@ def _only_target(loop: Op) -> Scatter | Atomic | None:
     updates = [op for op in accesses(loop.body) if isinstance(op, (Scatter, Atomic))]
     if loop.results or not is_light(loop.body) or len({op.buffer for op in updates}) != 1:
         return None
-    if updates[0].buffer.type.sparse or updates[0].buffer not in loop.body.free_values():
+    if updates[0].buffer.type.sparse or updates[0].buffer in loop.body.own_values():
         return None
     dtype, reducer = updates[0].buffer.type.dtype, updates[0].reducer
     return updates[0] if dtype.itemsize >= 4 and (reducer == "add" if dtype.kind == "f" else reducer != "mul") else None

@@ -24,11 +24,12 @@ def total_scatters(function: Function) -> Function:
 def _fixed_scatters(loop: Op) -> list[Scatter]:
     if not isinstance(loop, Parallel):
         return []
-    outer = set(loop.body.free_values())
+    own = loop.body.own_values()
     return [
         op
         for op in _scatters(loop.body)
-        if op.buffer in outer and all(coordinate in outer or coordinate.constant is not None for coordinate in op.index)
+        if op.buffer not in own
+        and all(coordinate not in own or coordinate.constant is not None for coordinate in op.index)
     ]
 
 
