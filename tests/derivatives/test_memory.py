@@ -86,6 +86,8 @@ def test_a_replay_prints_nothing(capsys):
 PEAK = """
 import resource, numpy as np, plait as pt
 from benchmarks.differentiated import wave
+
+pytestmark = pytest.mark.slow
 speed = np.full((512, 512), 0.5, np.float32)
 pulse = np.random.default_rng(0).random((512, 512), np.float32)
 assert np.isfinite(pt.grad(wave)(speed, pulse, pulse * 0, 10_000)).all()
@@ -93,7 +95,6 @@ print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 """
 
 
-@pytest.mark.slow
 @pytest.mark.own_process
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory in Linux's units")
 def test_a_long_simulation_stays_under_a_gigabyte(request):

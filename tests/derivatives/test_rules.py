@@ -134,6 +134,7 @@ def by_product(x):
 
 
 @pytest.mark.parametrize("f", [by_where, by_temporary, by_branch, by_product])
+@pytest.mark.slow
 def test_the_other_side_of_a_branch_never_leaks(f):
     x = np.arange(-20.0, 20.0)
     np.testing.assert_allclose(pt.grad(f)(x), np.where(x > 0, (np.log(x) / 2 + 1) / np.sqrt(x), 2))
@@ -186,6 +187,7 @@ def exponential(m):
 
 @pytest.mark.parametrize("size", [2, 3])
 @pytest.mark.parametrize("f", [solved, rotation_and_stretch, nearest_orthogonal, energy, reshaped, exponential])
+@pytest.mark.slow
 def test_factorisations_also_at_equal_singular_values(f, size):
     turn = np.linalg.qr(numbers(size, size))[0]
     turn *= np.sign(np.linalg.det(turn)) if size == 3 else [1, np.sign(np.linalg.det(turn))]

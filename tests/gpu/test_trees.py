@@ -114,9 +114,8 @@ def step(rng):
     )
 
 
-@pytest.mark.parametrize(
-    "name", [name if name == "masks" else pytest.param(name, marks=pytest.mark.slow) for name in TREES]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", TREES)
 def test_a_random_life(gpu, name, monkeypatch):
     monkeypatch.setenv("PLAIT_TARGET", "native")
     for seed in range(3):
