@@ -229,3 +229,26 @@ def test_the_bits_are_those_of_the_library_on_any_threads(threads):
     finally:
         pt.set_threads(before)
     assert total == pt.sum(a) and np.array_equal(product, pt.matmul(a, b.T)) and np.array_equal(row, pt.matmul(a, b[0]))
+
+
+def least_in_place(x, z, k):
+    for _ in range(k):
+        for i in pt.prange(len(z)):
+            x[i % 2] = min(x[i % 2], z[i])
+        x = x * 2
+    return x.sum()
+
+
+def added_in_place(x, z, k):
+    for _ in range(k):
+        for i in pt.prange(len(z)):
+            x += z[i]
+        x = x * 2
+    return x.sum()
+
+
+@pytest.mark.parametrize("function", [least_in_place, added_in_place])
+def test_a_reduction_reaches_a_short_argument_whose_name_is_later_rebound(target, function):
+    ours, theirs, z = np.ones(3), np.ones(3), np.arange(-4.0, 4.0)
+    assert pt.kernel(function)(ours, z, 3) == function(theirs, z, 3)
+    np.testing.assert_array_equal(ours, theirs)

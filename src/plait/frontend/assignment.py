@@ -143,6 +143,8 @@ def change(frame: Frame, target: ast.expr, operator: arithmetic.Operator | None,
         if operator is None:
             homes.move(vector.place if isinstance(vector, Num) and keys else None)
             reductions.refuse_assignment(owner)
+        if isinstance(vector, Num) and vector.chosen and vector.is_array:
+            check_owned(frame, name, vector)
         update = partial(_updated, keys=keys, operator=operator, operand=evaluated(), name=name)
         frame.names[name] = reductions.contribute(owner, operator, update)
         return
