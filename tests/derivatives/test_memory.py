@@ -10,6 +10,8 @@ import pytest
 import plait as pt
 from tests.derivatives.support import check, numbers
 
+pytestmark = pytest.mark.slow
+
 N = 50
 
 
@@ -86,8 +88,6 @@ def test_a_replay_prints_nothing(capsys):
 PEAK = """
 import resource, numpy as np, plait as pt
 from benchmarks.differentiated import wave
-
-pytestmark = pytest.mark.slow
 speed = np.full((512, 512), 0.5, np.float32)
 pulse = np.random.default_rng(0).random((512, 512), np.float32)
 assert np.isfinite(pt.grad(wave)(speed, pulse, pulse * 0, 10_000)).all()
