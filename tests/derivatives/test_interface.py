@@ -385,3 +385,11 @@ def test_the_library_in_a_kernel_gives_what_it_does_in_python():
 def test_the_mlir_of_a_gradient_has_both_sweeps():
     text = pt.grad(lambda x: (x * x * x).sum()).inspect(numbers(2000)).mlir
     assert text.count("scf.parallel") >= 2
+
+
+def test_a_write_to_an_empty_view():
+    def nothing(x, r):
+        x[None][1:-1, -1][...] = np.maximum(r[:1], 0.5)
+        return x.sum() + r.sum()
+
+    check(nothing, numbers(3), numbers(3, seed=1))

@@ -56,11 +56,12 @@ class Cells(NamedTuple):
     def pieces(self, b: Builder, value: Vector) -> "list[tuple[Cells, Value]]":
         """Itself if no two of its elements can be one cell, and else each element."""
         _, mask, value, *at = self.operands(b, value)
+        if (size := int(np.prod(mask.shape))) <= 1:
+            return [(self, value)]
         type, offsets = self.buffer.type, [offsets_of(axis) for axis in at]
         is_folded = [type.boundary == "wrap" and axis < type.ndim for axis in range(type.rank)]
         known = [own for own, folds in zip(offsets, is_folded, strict=True) if own is not None and not folds]
-        size = mask.constant.size if mask.constant is not None else int(np.prod(mask.shape))
-        if size <= 1 or len(set(zip(*(np.broadcast_to(own, size) for own in known), strict=True))) == size:
+        if len(set(zip(*(np.broadcast_to(own, size) for own in known), strict=True))) == size:
             return [(self, value)]
         each = np.ndindex(mask.shape)
         return [(self._replace(mask=_element(mask, k), at=[axis[k] for axis in at]), value[k]) for k in each]
