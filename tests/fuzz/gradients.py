@@ -10,8 +10,6 @@ also looks for races in the reversed loops.
 import copy
 import linecache
 import os
-import sys
-from collections import Counter
 from contextlib import ExitStack, contextmanager
 from unittest import mock
 
@@ -21,6 +19,7 @@ import plait as pt
 from plait.backend.cpu import pool
 from plait.ops import Traced
 from tests.fuzz.python.arrays import Writer as ArrayWriter
+from tests.fuzz.seeds import main
 from tests.passes.watching import verifying
 
 COMPILED = 16
@@ -295,13 +294,4 @@ def quickly(name, definition):
 
 
 if __name__ == "__main__":
-    first, count = map(int, sys.argv[1:])
-    counts = Counter()
-    for each in range(first, first + count):
-        try:
-            check(each, counts)
-        except Exception as failure:
-            counts["faults"] += 1
-            print(f"{type(failure).__name__}: {str(failure)[:400]}", *failure.__notes__, sep="\n", flush=True)
-    print(dict(counts))
-    raise SystemExit(bool(counts["faults"]))
+    main(check)

@@ -6,9 +6,7 @@ Some are just outside what may be reordered. The thresholds are lowered, so smal
 import linecache
 import os
 import random
-import sys
 import textwrap
-from collections import Counter
 from contextlib import ExitStack, contextmanager
 from unittest import mock
 
@@ -20,6 +18,7 @@ from plait.backend.cpu.targets import runnable
 from plait.ir.machine import Version
 from plait.ir.verify import verify
 from plait.passes.core.tuning import Cpu, Fusion
+from tests.fuzz.seeds import main
 from tests.passes.watching import watching
 
 
@@ -267,13 +266,4 @@ def check(seed, tally):
 
 
 if __name__ == "__main__":
-    first, count = map(int, sys.argv[1:])
-    counts = Counter()
-    for each in range(first, first + count):
-        try:
-            check(each, counts)
-        except Exception as failure:
-            counts["faults"] += 1
-            print(f"{type(failure).__name__}: {str(failure)[:400]}", *failure.__notes__, sep="\n", flush=True)
-    print(dict(counts))
-    raise SystemExit(bool(counts["faults"]))
+    main(check)

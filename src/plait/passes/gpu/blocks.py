@@ -18,6 +18,7 @@ from plait.passes.core.parts import is_own_cell
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.gpu.block_sums import BlockSums
 from plait.passes.gpu.trees import GpuTree
+from plait.passes.routines.trees import growing_trees
 from plait.passes.schedule.tasks import identities
 
 
@@ -53,8 +54,7 @@ class _Lister(Rewriter):
         return results
 
     def refuse_moving_lists(self, outermost: Parallel) -> None:
-        writes = (op for op in outermost.body.find(Access) if not (isinstance(op, Load) or op.active or op in self.own))
-        growing = {op.buffer.tree for op in writes if op.buffer.type.sparse}
+        growing = growing_trees(outermost.body, self.own)
         for loop in outermost.body.find(Parallel):
             if loop.sparse and loop.sparse.tree in growing:
                 message = (

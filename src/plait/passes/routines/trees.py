@@ -1,13 +1,13 @@
 """What a pass emits for a sparse field: the look-up of a block, and the calls of the routines on its tree."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from functools import partial
 from math import prod
 
 import numpy as np
 
 from plait import ops
-from plait.ir import Buffer, Function, Region, Type, Value
+from plait.ir import Buffer, Function, Op, Region, Type, Value
 from plait.ir.operations import Access, Load
 from plait.ops import INT32, INT64, Vector
 from plait.passes.core.buffers import fetch, put, with_scratch, word
@@ -129,9 +129,9 @@ class Tree(HeaderView):
         return call(self.b, lister(self.hops, self.field.type.block_shape), self.header, address, used)[0]
 
 
-def growing_trees(body: Region) -> frozenset[int]:
-    """Those in which some access may activate a block."""
-    writes = (op for op in body.find(Access) if not isinstance(op, Load) and not op.active)
+def growing_trees(body: Region, active: Container[Op] = ()) -> frozenset[int]:
+    """Those in which some access may activate a block. The `active` ones are known not to."""
+    writes = (op for op in body.find(Access) if not isinstance(op, Load) and not op.active and op not in active)
     return frozenset(tree for op in writes if op.buffer.type.sparse and (tree := op.buffer.tree) is not None)
 
 
