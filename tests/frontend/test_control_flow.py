@@ -115,7 +115,7 @@ def test_a_serial_loop_leaves_its_variables_behind(target):
 
     assert last(3) == (2, 4)
     assert last(100) == (5, 25)
-    with pytest.raises(UnboundLocalError, match="did not run"):
+    with pytest.raises(UnboundLocalError, match="nothing that assigns it has run"):
         last(0)
 
 

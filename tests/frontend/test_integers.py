@@ -438,3 +438,19 @@ def test_a_python_integer_and_a_python_float_compare_exactly(target):
 
 def test_round_is_pythons(target):
     assert_as_python(lambda x, n: (round(x, 2), round(n, -1), round(n + 10, -1), round(-n, -2)), 2.675, 10**17 + 15)
+
+
+def test_the_integer_functions_of_math_take_data(target):
+    def of_pair(x):
+        a, b = x[0], x[1]
+        return math.gcd(a, -b, 60), math.lcm(a, b), math.comb(a, b), math.perm(a, b % 5), math.factorial(b % 21)
+
+    pairs, root = pt.kernel(of_pair), pt.kernel(lambda x: math.isqrt(x[0]))
+    for pair in (0, 0), (12, 18), (18, 12), (66, 33), (7, 0), (40, 20):
+        assert pairs(np.array(pair)) == of_pair(pair)
+    for n in 0, 1, 3, 4, 2**63 - 1, 3037000499**2, 3037000499**2 - 1, (2**26 + 1) ** 2 - 1:
+        assert root(np.array([n])) == math.isqrt(n)
+    with pytest.raises(OverflowError):
+        pairs(np.array([70, 35]))
+    with pytest.raises(ValueError, match="negative"):
+        pairs(np.array([-1, 2]))

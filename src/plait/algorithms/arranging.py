@@ -43,6 +43,14 @@ def atleast_2d(a: Any) -> Any:
     return atleast_1d(a)[None] if np.ndim(a) < 2 else np.asarray(a)
 
 
+def atleast_3d(a: Any) -> Any:
+    return atleast_2d(a)[..., None] if np.ndim(a) < 3 else np.asarray(a)
+
+
+def dstack(tup: Any) -> Any:
+    return _joined([atleast_3d(part) for part in tup], 2)
+
+
 def hstack(tup: Any) -> Any:
     return _joined([atleast_1d(part) for part in tup], 0 if np.ndim(tup[0]) < 2 else 1)
 
@@ -66,6 +74,46 @@ def diff(a: Any, n: int = 1, axis: int = -1) -> Any:
         later, earlier = a[along(axis, a.ndim, slice(1, None))], a[along(axis, a.ndim, slice(None, -1))]
         a = later != earlier if a.dtype == np.bool_ else later - earlier
     return a
+
+
+def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
+    parts = [part for part in (to_begin, diff(np.ravel(ary)), to_end) if part is not None]
+    return concatenate([np.asarray(part).astype(ary.dtype) for part in parts], None)
+
+
+def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
+    source, number = (np.ravel(arr), 0) if axis is None else (arr, normalize_axis_index(axis, arr.ndim))
+    is_kept = new_array(source.shape[number], np.bool_)
+    is_kept[:] = True
+    is_kept[obj if isinstance(obj, slice) else _from_start(obj, len(is_kept))] = False
+    return take(source, np.flatnonzero(is_kept), number)
+
+
+def _from_start(positions: Any, length: Any) -> Any:
+    given = np.asarray(positions)
+    return given if given.dtype == np.bool_ else np.where(given < 0, given + length, given)
+
+
+def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
+    source, number = (np.ravel(arr), 0) if axis is None else (arr, normalize_axis_index(axis, arr.ndim))
+    if np.ndim(obj) or (np.ndim(values) and source.ndim > 1 and np.ndim(values) != source.ndim - 1):
+        raise ValueError("in a kernel, insert takes one position, and for several axes one number or one slab")
+    lines, place = np.moveaxis(source, number, 0), _from_start(obj, source.shape[number])
+    if not 0 <= place <= len(lines):
+        raise IndexError("the position to insert at is out of bounds")
+    count = np.size(values) if source.ndim == 1 else 1
+    result = new_array(with_extent(source.shape, number, len(lines) + count), source.dtype)
+    target = np.moveaxis(result, number, 0)
+    target[:place], target[place + count :] = lines[:place], lines[place:]
+    target[place : place + count] = np.asarray(values).astype(source.dtype)
+    return result
+
+
+def resize(a: Any, new_shape: Any) -> Any:
+    size = prod(new_shape) if np.ndim(new_shape) else new_shape
+    if a.size == 0:
+        raise ValueError("in a kernel, resize takes an array that is not empty")
+    return take(a, np.arange(size) % a.size).reshape(new_shape)
 
 
 def roll(a: Any, shift: Any, axis: Any = None) -> Any:
@@ -140,6 +188,23 @@ def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
     return [ary[along(axis, ary.ndim, slice(*ends))] for ends in zip((None, *cuts), (*cuts, None), strict=True)]
 
 
+def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
+    if np.ndim(parts := indices_or_sections):
+        return split(ary, parts, axis)
+    if parts < 1:
+        raise ValueError("the number of sections must be positive")
+    least, more = divmod(ary.shape[normalize_axis_index(axis, ary.ndim)], parts)
+    return split(ary, [k * least + min(k, more) for k in list(range(1, parts))], axis)
+
+
+def hsplit(ary: Any, indices_or_sections: Any) -> Any:
+    return split(ary, indices_or_sections, 1 if ary.ndim > 1 else 0)
+
+
+def vsplit(ary: Any, indices_or_sections: Any) -> Any:
+    return split(ary, indices_or_sections, 0)
+
+
 def copyto(dst: Any, src: Any) -> None:
     dst[...] = src
 
@@ -172,6 +237,27 @@ def triu(m: Any, k: Any = 0) -> Any:
 
 def tril(m: Any, k: Any = 0) -> Any:
     return np.where(_above_diagonal(m) <= k, m, m.dtype.type(0))
+
+
+def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = np.float64) -> Any:
+    return (np.arange(N if M is None else M) - np.arange(N)[:, None] <= k).astype(dtype)
+
+
+def tril_indices(n: Any, k: Any = 0, m: Any = None) -> Any:
+    return np.nonzero(tri(n, m, k, np.bool_))
+
+
+def triu_indices(n: Any, k: Any = 0, m: Any = None) -> Any:
+    return np.nonzero(~tri(n, m, k - 1, np.bool_))
+
+
+def indices(dimensions: Any) -> Any:
+    return np.stack(meshgrid(*[np.arange(extent) for extent in dimensions], indexing="ij"))
+
+
+def ix_(*args: Any) -> Any:
+    lines = [np.flatnonzero(each) if np.asarray(each).dtype == np.bool_ else np.asarray(each) for each in args]
+    return tuple([line[(None,) * k + (slice(None),) + (None,) * (len(lines) - 1 - k)] for k, line in enumerate(lines)])
 
 
 def diag(v: Any, k: Any = 0) -> Any:

@@ -102,3 +102,14 @@ def update_each(a: Any, combine: Any, indices: Any, values: Any) -> None:
     for k in range(len(terms)):
         at = tuple([each[k] + extent if each[k] < 0 else each[k] for each, extent in zip(picks, a.shape)])  # noqa: B905
         a[at] = combine(a[at], terms[k])
+
+
+def extract(condition: Any, arr: Any) -> Any:
+    return np.take(arr, flatnonzero(condition))
+
+
+def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    result = default
+    for condition, choice in list(zip(condlist, choicelist, strict=True))[::-1]:
+        result = np.where(condition, choice, result)
+    return result

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from plait._language import grid, new_array, prange
 from plait.algorithms.indices import along, unravel
@@ -53,6 +54,13 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Any:
     return result
 
 
+def correlate(a: Any, v: Any, mode: str = "valid") -> Any:
+    first, second = np.asarray(a), np.conj(np.asarray(v))
+    if len(first) < len(second):  # NumPy centres it on the longer one
+        return convolve(second, first[::-1], mode)[::-1].copy()
+    return convolve(first, second[::-1], mode)
+
+
 def conv(x: Any, w: Any, *, stride: Any = 1, padding: Any = 0, dilation: Any = 1) -> Any:
     """`pt.conv`, as the product of the filters with a row for each pixel of the result."""
     rank = x.ndim - 2
@@ -82,6 +90,59 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
     if x is not None and x.ndim == 1:
         return np.sum(np.diff(x) * np.moveaxis(pairs, axis, -1) / 2.0, -1)
     return np.sum((dx if x is None else np.diff(x, axis=axis)) * pairs / 2.0, axis)
+
+
+def gradient(f: Any, *varargs: Any, axis: Any = None) -> Any:
+    axes = tuple(range(f.ndim)) if axis is None else normalize_axis_tuple(axis, f.ndim)
+    steps = varargs if len(varargs) > 1 else (varargs[0] if varargs else 1.0,) * len(axes)
+    slopes = [_slopes(f, number, step) for number, step in zip(axes, steps, strict=True)]
+    return tuple(slopes) if slopes[1:] else slopes[0]
+
+
+def _slopes(f: Any, axis: int, step: Any) -> Any:
+    if np.ndim(step) or f.shape[axis] < 2:
+        raise ValueError("in a kernel, gradient takes even spacings, and at least two samples")
+    result = new_array(f.shape, np.float64 if f.dtype.kind in "biu" else f.dtype)
+    values, slopes = np.moveaxis(f, axis, 0).astype(result.dtype, copy=False), np.moveaxis(result, axis, 0)
+    slopes[1:-1] = (values[2:] - values[:-2]) / (2.0 * step)
+    slopes[0], slopes[-1] = (values[1] - values[0]) / step, (values[-1] - values[-2]) / step
+    return result
+
+
+def unwrap(p: Any, *, axis: int = -1, period: Any = 2 * math.pi) -> Any:
+    result = p.astype(np.result_type(p, period))
+    if result.dtype.kind != "f":
+        raise ValueError("in a kernel, unwrap takes a period that is a float")
+    steps, half = np.diff(result, axis=axis), period / 2
+    wrapped = (steps + half) % period - half
+    jumps = np.where((wrapped == -half) & (steps > 0), half, wrapped) - steps
+    result[along(axis, p.ndim, slice(1, None))] += np.cumsum(np.where(np.abs(steps) < half, 0, jumps), axis)
+    return result
+
+
+def _centred(M: Any) -> Any:
+    """The points of a window, from -1 to 1."""
+    return np.arange(1 - M, M, 2).astype(np.float64) / max(M - 1, 1)
+
+
+def bartlett(M: Any) -> Any:
+    return 1 - np.abs(_centred(M))
+
+
+def hanning(M: Any) -> Any:
+    return 0.5 + 0.5 * np.cos(math.pi * _centred(M))
+
+
+def hamming(M: Any) -> Any:
+    return 0.54 + 0.46 * np.cos(math.pi * _centred(M))
+
+
+def blackman(M: Any) -> Any:
+    return 0.42 + 0.5 * np.cos(math.pi * _centred(M)) + 0.08 * np.cos(2 * math.pi * _centred(M))
+
+
+def logspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True, base: Any = 10.0) -> Any:
+    return base ** np.linspace(start, stop, num, endpoint)
 
 
 def polyval(p: Any, x: Any) -> Any:

@@ -47,7 +47,33 @@ def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> 
     return order
 
 
-def _is_before(x: Any, y: Any) -> Any:
+def partition(a: Any, kth: Any, axis: Any = -1) -> Any:
+    """NumPy leaves the order on each side of `kth` open. Here it is sorted."""
+    _check_ranks(a, kth, axis)
+    return sort(a, axis)
+
+
+def argpartition(a: Any, kth: Any, axis: Any = -1) -> Any:
+    _check_ranks(a, kth, axis)
+    return argsort(a, axis)
+
+
+def _check_ranks(a: Any, kth: Any, axis: Any) -> None:
+    length = a.size if axis is None else a.shape[axis]
+    if a.size and np.any((np.asarray(kth) < -length) | (np.asarray(kth) >= length)):
+        raise ValueError("kth is out of bounds")
+
+
+def lexsort(keys: Any) -> Any:
+    order = np.arange(len(keys[0]))
+    for key in keys[:]:
+        if np.shape(key) != order.shape:
+            raise ValueError("in a kernel, the keys of lexsort have one axis and one length")
+        order = np.take(order, argsort(np.take(key, order)))
+    return order
+
+
+def is_before(x: Any, y: Any) -> Any:
     return x < y or (y != y and x == x)
 
 
@@ -55,7 +81,7 @@ def _search(a: Any, value: Any, side: str) -> Any:
     low, high = 0, len(a)
     while low < high:
         middle = (low + high) // 2
-        if _is_before(a[middle], value) if side == "left" else not _is_before(value, a[middle]):
+        if is_before(a[middle], value) if side == "left" else not is_before(value, a[middle]):
             low = middle + 1
         else:
             high = middle
@@ -80,22 +106,6 @@ def digitize(x: Any, bins: Any, right: bool = False) -> Any:
     return searchsorted(bins, x, "left" if right else "right")
 
 
-def unique(ar: Any) -> Any:
-    ordered = sort(ar, None)
-    is_first = new_array(len(ordered), np.bool_)
-    for i in prange(len(ordered)):
-        is_first[i] = i == 0 or _is_before(ordered[i - 1], ordered[i])
-    return ordered[is_first]
-
-
-def median(a: Any, axis: Any = None) -> Any:
-    ordered = np.moveaxis(sort(a, axis), -1 if axis is None else axis, 0)
-    if len(ordered) == 0:
-        raise ValueError("an empty array has no median")
-    middle = np.mean(ordered[(len(ordered) - 1) // 2 : len(ordered) // 2 + 1], axis=0)
-    return np.where(ordered[-1] != ordered[-1], np.nan, middle)
-
-
 def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
     if len(xp) != len(fp) or len(xp) == 0:
         raise ValueError("interp takes as many values as points, and at least one")
@@ -108,27 +118,3 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any
     return np.where(
         x < xp[0], np.float64(first), np.where(x > xp[-1], np.float64(last), np.where(x != x, np.nan, inside))
     )
-
-
-def quantile(a: Any, q: Any, axis: Any = None) -> Any:
-    """By linear interpolation, from the nearer of the two neighbours."""
-    ordered, fractions = np.moveaxis(sort(a, axis), -1 if axis is None else axis, 0), np.array(q, np.float64)
-    if len(ordered) == 0 or not np.all((fractions >= 0) & (fractions <= 1)):
-        raise ValueError("a quantile lies between 0 and 1, a percentile between 0 and 100, and an empty array has none")
-    places = fractions * (len(ordered) - 1)
-    below = np.ravel(np.minimum(places.astype(np.int64), len(ordered) - 1))
-    low, high = np.take(ordered, below, 0), np.take(ordered, np.minimum(below + 1, len(ordered) - 1), 0)
-    weights = (np.ravel(places) - below)[(..., *[None] * (ordered.ndim - 1))]
-    between = np.where(weights < 0.5, low + (high - low) * weights, high - (high - low) * (1 - weights))
-    dtype = a.dtype if a.dtype.kind == "f" and np.ndim(q) == 0 else np.float64
-    values = np.where(ordered[-1] != ordered[-1], np.nan, between).astype(dtype)
-    return values[0] if np.ndim(q) == 0 else values.reshape((*np.shape(q), *ordered.shape[1:]))
-
-
-def percentile(a: Any, q: Any, axis: Any = None) -> Any:
-    return quantile(a, np.array(q, np.float64) / 100, axis)
-
-
-def isin(element: Any, test_elements: Any) -> Any:
-    known = sort(np.asarray(test_elements), None)
-    return (searchsorted(known, element) < searchsorted(known, element, "right")) & (element == element)

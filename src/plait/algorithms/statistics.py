@@ -92,6 +92,34 @@ def nanmin(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     return np.min(a, axis, keepdims=keepdims) if a.dtype.kind in "biu" else -nanmax(-a, axis, keepdims=keepdims)
 
 
+def nanprod(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return np.prod(np.where(a == a, a, 1), axis, keepdims=keepdims)
+
+
+def nancumsum(a: Any, axis: Any = None) -> Any:
+    return np.cumsum(np.where(a == a, a, 0), axis)
+
+
+def nancumprod(a: Any, axis: Any = None) -> Any:
+    return np.cumprod(np.where(a == a, a, 1), axis)
+
+
+def nanargmax(a: Any, axis: Any = None) -> Any:
+    return np.argmax(_without_nan(a, axis, -np.inf), axis)
+
+
+def nanargmin(a: Any, axis: Any = None) -> Any:
+    return np.argmin(_without_nan(a, axis, np.inf), axis)
+
+
+def _without_nan(a: Any, axis: Any, worst: float) -> Any:
+    if a.dtype.kind in "biu":
+        return a
+    if np.any(np.all(a != a, axis)):
+        raise ValueError("All-NaN slice encountered")
+    return np.where(a == a, a, worst)
+
+
 def trace(a: Any, offset: Any = 0, axis1: int = 0, axis2: int = 1) -> Any:
     return np.sum(np.diagonal(a, offset, axis1, axis2), -1)
 

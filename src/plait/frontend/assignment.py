@@ -1,7 +1,7 @@
 """Assignment to names, to elements of vectors and lists, and to fields."""
 
 import ast
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,6 +15,7 @@ from plait.frontend import (
     homes,
     lanes,
     limits,
+    lists,
     liveness,
     merging,
     objects,
@@ -34,12 +35,14 @@ from plait.frontend.expressions import evaluate, overloaded
 from plait.frontend.fieldref import FieldRef
 from plait.frontend.frame import Frame
 from plait.frontend.operators import NAMES, binary
+from plait.frontend.ownership import check_items_shared, check_owned, lists_in, may_be_one
 from plait.frontend.places import Place, place
 from plait.frontend.selections import Gathered, Masked
 from plait.frontend.subscripts import needs_memory, note_index, subscript
 from plait.frontend.unpacking import unpack
 from plait.frontend.values import Complex, Growing, Instance, Num, Records, Share, literal
 from plait.frontend.views import Stored, View, loaded
+from plait.frontend.walks import Flat
 
 
 def assign(frame: Frame, target: ast.expr, value: Any) -> None:
@@ -130,7 +133,11 @@ def change(frame: Frame, target: ast.expr, operator: arithmetic.Operator | None,
         return
     if isinstance(owner, Growing) and len(keys) == 1:
         value = binary(operator, growing.item(owner, keys[0]), evaluated()) if operator else evaluated()
-        growing.replaced(frame.lookup(name), keys[0], value)
+        check_items_shared(frame, name, items := frame.lookup(name))
+        growing.replaced(items, keys[0], value)
+        return
+    if isinstance(owner, Growing) and not keys and operator is arithmetic.add and name in frame.locals:
+        lists.change(frame, name, "extend", evaluated())
         return
     if name not in frame.locals:
         homes.move(owner.memory if isinstance(owner, Num) else None)
@@ -275,34 +282,6 @@ def _is_mask(key: Any) -> bool:
     return isinstance(key, Num) and key.element.is_bool and key.depends is None
 
 
-def check_owned(frame: Frame, name: str, value: Any) -> None:
-    """Lists and coordinates are values. Refuse a change in place that Python would show through another name."""
-    if name in frame.borrowed and frame.caller is None:
-        raise Refusal(f"cannot assign into `{name}`, which is {describe(value)}", "Pass an array or a field.")
-    if name in frame.borrowed and not (isinstance(value, Num) and value.is_array):
-        raise Refusal(
-            f"cannot assign into the parameter `{name}`: a list or a coordinate is passed as a copy",
-            f"Write `{name} = {name}.copy()` first, and return the result.",
-        )
-    if isinstance(value, Num) and value.chosen:
-        homes.move(value.place)
-        raise Refusal(
-            f"cannot assign into `{name}`, a copy of an array that was chosen at run time or reshaped",
-            f"Store to the array itself, or write `{name} = {name}.copy()` first.",
-        )
-    held = (leaf for key, other in frame.names.items() if key != name for leaf in _lists(other))
-    if isinstance(value, list | Growing) and not {*map(id, _lists(value))}.isdisjoint(map(id, held)):
-        raise Refusal(f"cannot change the list `{name}`, which has another name too", "Make one of them a list(...).")
-
-
-def _lists(value: Any) -> Iterator[Any]:
-    """Those in a value, at any depth."""
-    if isinstance(value, list | Growing):
-        yield value
-    for item in value if isinstance(value, tuple | list) else ():
-        yield from _lists(item)
-
-
 def _refuse_outer(frame: Frame, root: ast.expr) -> None:
     frame.at(root)
     raise Refusal(
@@ -322,6 +301,8 @@ def _place(frame: Frame, owner: Any, keys: Sequence[Any], *, in_place: bool) -> 
                 return _place(frame, picked, keys[position + 1 :], in_place=in_place)
         elif isinstance(owner, Stored):
             found = place(owner, key)
+        elif isinstance(owner, Flat):
+            found = owner.place(key)
         else:
             found = None
         if found:
@@ -358,7 +339,11 @@ def _changed(
         raise Refusal(f"cannot assign to an element of {describe(owner)}", "Make it a vector with np.array(...).")
 
     def change_item(item: Any) -> Any:
-        if isinstance(item, list) and (operator or keys[1:]) and sum(each is item for each in _lists(owner)) > 1:
+        if (
+            isinstance(item, list)
+            and (operator or keys[1:])
+            and sum(may_be_one(each, item) for each in lists_in(owner)) > 1
+        ):
             raise Refusal(f"`{name}` holds this list more than once", "Make each with a comprehension.")
         if (operator or keys[1:]) and isinstance(item, Num) and item.is_array:
             if keys[0].depends is None:  # only one of the items is written, so another name cannot be kept in step

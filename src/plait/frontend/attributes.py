@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from plait import _habits as habits
 from plait._language import Inlined
-from plait.frontend import builtins, calls, overloads, printing, properties, records
+from plait.frontend import builtins, calls, lists, overloads, printing, properties, records
 from plait.frontend.conversion import describe, lifted
 from plait.frontend.diagnostics import Refusal, Restart
 from plait.frontend.emitter import emitter
@@ -58,16 +58,16 @@ def attribute(frame: Frame, owner: Any, name: str) -> Any:
             return getattr(owner, name)
         case str() | Text() if name == "format":
             return Method(Builtin("str.format", _format), (owner,))
-        case list() if name == "copy":
-            return Builtin("list.copy", lambda: list(owner))
+        case list() | Growing():
+            return lists.method_of(owner, name)
         case tuple() if name in getattr(owner, "_fields", ()):
             return getattr(owner, name)
         case tuple() if hasattr(owner, "_fields") and (name[0] != "_" or overloads.defines(owner, name[2:-2])):
             return _of_class(frame, type(owner).__mro__[:-2], owner, name)
         case Super():
             return _of_class(frame, owner.classes[:-1], owner.instance, name)
-        case tuple() | list() | dict() | slice() | Closed() | Growing():
-            hint = "Make it a vector with np.array(...). A list can grow by the statements `append` and `extend`."
+        case tuple() | dict() | slice() | Closed():
+            hint = "Make it a vector with np.array(...)."
             raise Refusal(f"{describe(owner)} has no attribute `{name}` in a kernel", hint)
     try:
         return lifted(getattr(owner, name))

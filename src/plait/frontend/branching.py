@@ -4,15 +4,15 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from plait.frontend import merging
+from plait.frontend import merging, ownership
 from plait.frontend.decisions import blame
-from plait.frontend.diagnostics import Refusal, Restart
+from plait.frontend.diagnostics import DeadEnd, Refusal, Restart
 from plait.frontend.emitter import emitter
 from plait.frontend.fieldref import FieldRef
 from plait.frontend.frame import FLAGS, NORMALLY, RESULT, RETURNING, SKIPPING, STOPPING, End, Frame
 from plait.frontend.liveness import Names
 from plait.frontend.merging import IRRELEVANT, Mismatch
-from plait.frontend.values import FALSE, TRUE, UNASSIGNED, Num, Unusable
+from plait.frontend.values import FALSE, TRUE, UNASSIGNED, Num, Unassigned, Unusable
 from plait.frontend.views import View
 from plait.ir import Buffer, Region
 
@@ -30,10 +30,17 @@ def choose(condition: Num, then: Action, otherwise: Action) -> Any:
     site = emitter().site
     regions = emitter().region(), emitter().region()
     with _pinning_on_refusal(condition):
-        values = []
+        values, dead_ends = [], []
         for region, action in zip(regions, (then, otherwise), strict=True):
             with emitter().inside(region):
-                values.append(action())
+                try:
+                    values.append(action())
+                except DeadEnd as end:
+                    emitter().fail(end)
+                    values.append(IRRELEVANT)
+                    dead_ends.append(end)
+        if dead_ends[1:]:
+            raise dead_ends[0]
         emitter().site = site
         try:
             form = _form(condition, *values)
@@ -73,6 +80,8 @@ def branch(frame: Frame, condition: Num, then: Action, otherwise: Action, live: 
             forms[name] = _variable_form(condition, name, before.get(name, UNASSIGNED), *pair)
             values[0].append(pair[0])
             values[1].append(pair[1])
+        paths = ([side.get(name) for name in need] for side, need in zip(sides, needs, strict=True))
+        forms = ownership.told_apart(frame, forms, paths)
         frame.names.update(zip(forms, _merged(condition, regions, list(forms.values()), values), strict=True))
 
 
@@ -112,14 +121,17 @@ def _pinning_on_refusal(condition: Num) -> Iterator[None]:
         raise
 
 
-def _form(condition: Num, a: Any, b: Any, *, growing: bool = False) -> Any:
+def _form(condition: Num, a: Any, b: Any, *, widening: bool = False) -> Any:
     if a is IRRELEVANT or b is IRRELEVANT:
         return merging.join(a, b)
     if (pins := blame(condition)) and (
-        _fields(a) != _fields(b) or _are_of_two_arrays(a, b) or [] != _shapes(a) != _shapes(b) != []
+        _fields(a) != _fields(b)
+        or _are_of_two_arrays(a, b)
+        or [] != _shapes(a) != _shapes(b) != []
+        or (isinstance(a, list) and isinstance(b, list) and len(a) != len(b))
     ):
         raise Restart(pins)
-    return merging.join(a, b, growing=growing)
+    return merging.join(a, b, widening=widening)
 
 
 def _are_of_two_arrays(a: Any, b: Any) -> bool:
@@ -141,16 +153,17 @@ def _variable_form(condition: Num, name: str, before: Any, a: Any, b: Any) -> An
     if all(value is before for value in relevant):
         return before
     for value in relevant:
-        if value is UNASSIGNED:
-            message = "`{}` is assigned on only some of the paths that lead here"
-            return Unusable(message, "Give it a value before the `if`.", blame(condition))
-        if isinstance(value, Unusable):
+        if isinstance(value, Unusable) and not isinstance(value, Unassigned):
             return Unusable(value.message, value.hint, value.depends or blame(condition))
+    is_partial = any(isinstance(value, Unassigned) for value in relevant)
     try:
-        return _form(condition, a, b, growing=a is before or b is before)
+        return merging.join(a, b) if is_partial else _form(condition, a, b, widening=a is before or b is before)
     except Mismatch as mismatch:
         if name == RESULT:
             raise mismatched_returns(mismatch) from None
+        if is_partial:
+            message = f"`{{}}` is {mismatch.first} on only some of the paths that lead here"
+            return Unusable(message, "Define it before the `if`.", blame(condition))
         message = f"`{{}}` is {mismatch.first} on one path and {mismatch.second} on another"
         return Unusable(message, mismatch.hint, blame(condition))
 

@@ -10,12 +10,26 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from plait._language import Inlined, const_parameters, prange
+import numpy as np
+
+from plait._language import Inlined, const_parameters
 from plait.algorithms import derivatives
 from plait.algorithms.generator import Generator
-from plait.frontend import aliasing, builtins, growing, homes, limits, merging, objects, overloads, records, ufuncs
+from plait.frontend import (
+    aliasing,
+    builtins,
+    growing,
+    homes,
+    limits,
+    merging,
+    objects,
+    overloads,
+    records,
+    signatures,
+    ufuncs,
+)
 from plait.frontend.branching import unless_left
-from plait.frontend.builtins import folds, own, signatures
+from plait.frontend.builtins import folds, numba, own
 from plait.frontend.conversion import constant, lifted
 from plait.frontend.definitions import Definition, definition_of
 from plait.frontend.diagnostics import Refusal, refusal_for
@@ -46,14 +60,17 @@ def call(frame: Frame, function: Any, arguments: Sequence[Any], keywords: dict[s
         case Host(object=python, path=path) if own.translation_of(python):
             inputs.guard(path, Step.IS, python)
             return call(frame, python, arguments, keywords)
+        case Host() if known := numba.translation_of(function):
+            inputs.guard(function.path, Step.IS, function.object)
+            return call(frame, known, arguments, keywords)
+        case Host(object=np.vectorize()):
+            builtins.refuse_call(function.object)
         case Host(object=types.FunctionType() as new) if "_tuple_new" in new.__globals__:
             return _named_tuple(new, arguments, keywords)
         case Host(object=types.FunctionType()):
             return _call_python(frame, function, arguments, keywords)
         case Host(object=Inlined()):
             return call(frame, inputs.attribute(function, "_function", "kernel"), arguments, keywords)
-        case Host(object=type(__name__="prange", __module__=module)) if module.startswith("numba."):
-            return call(frame, prange, arguments, keywords)
         case Host(object=type() as cls) if issubclass(cls, tuple) and hasattr(cls, "_fields"):
             return call(frame, inputs.attribute(function, "__new__", cls.__name__), [function, *arguments], keywords)
         case Host(object=type()):
@@ -115,7 +132,9 @@ def _translate(
             frame.resume(site)
             return call(frame, function, arguments, keywords)
 
-        keywords = keywords | {"apply": apply} | ({"frame": frame} if "frame" in signature.parameters else {})
+        keywords = keywords | {"apply": apply}
+    if "frame" in signature.parameters:
+        keywords = keywords | {"frame": frame}
     out = keywords.pop("out") if "out" in keywords and "out" not in signature.parameters else None
     if refusal := signatures.mismatch(name, translate, arguments, keywords):
         raise refusal
@@ -274,7 +293,7 @@ def inline(
     shared: list[Any] = [*(array for array in arrays if array not in tokens), *instances[::-1]]
     lent = consumer.variables if consumer else {ARGUMENT.format(k): each for k, each in enumerate(shared) if parent}
     frame = Frame(context, found, outer, caller, found.locals, names | lent | FLAGS, set(names), frozenset(lent))
-    frame.consumer = consumer
+    frame.consumer, frame.arguments = consumer, [*names.values()]
 
     def fall_off_the_end() -> None:
         frame.names[RESULT] = None
@@ -285,6 +304,8 @@ def inline(
     frame.at(found.body[-1])
     unless_left(frame, fall_off_the_end, frozenset())
     context.calls.pop()
+    if parent and frame.dead_end and not (frame.ends or frame.raised or consumer):
+        raise frame.dead_end
     if frame.raised and not frame.ends and isinstance(outer, Host) and outer.path.is_plaits:
         kind, message = frame.raised
         raise refusal_for(kind)(

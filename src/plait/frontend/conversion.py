@@ -80,7 +80,7 @@ def describe(value: Any) -> str:
         case View():
             return f"a view of `{value.name}`"
         case tuple() | list():
-            return f"a {type(value).__name__} of {len(value)}"
+            return f"a {'list' if isinstance(value, list) else type(value).__name__} of {len(value)}"
         case str() | Text():
             return "a string"
         case Range() | Grid():

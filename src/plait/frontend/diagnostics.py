@@ -1,4 +1,4 @@
-"""The two ways in which a translation stops early."""
+"""The ways in which a translation stops early."""
 
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
@@ -43,6 +43,14 @@ class Restart(Exception):
     def __init__(self, pins: Iterable[Hashable]) -> None:
         super().__init__()
         self.pins = frozenset(pins)
+
+
+class DeadEnd(Exception):
+    """Python raises here whenever it gets here, and there is no value to go on with. The path ends in that error."""
+
+    def __init__(self, error: Callable[[], Exception], site: Site | None) -> None:
+        super().__init__()
+        self.error, self.site = error, site
 
 
 def counted(count: int, one: str, many: str = "") -> str:

@@ -16,7 +16,7 @@ from plait._lightclass import lightclass
 from plait.analysis.numbering import Numbering
 from plait.frontend import limits
 from plait.frontend.array_loops import ArrayLoops
-from plait.frontend.diagnostics import Restart
+from plait.frontend.diagnostics import DeadEnd, Restart
 from plait.ir import Buffer, Builder, Op, Region, Site, Type, Value, types_of
 from plait.ir.operations import Access, Shuffle, Topology
 from plait.ops import DType, Primitive, Vector
@@ -255,6 +255,11 @@ class Emitter(Builder):
     def check(self, condition: Vector, error: Callable[..., Exception], *values: Vector) -> None:
         if not _everywhere(condition, True):
             super().check(condition, error, *values)
+
+    def fail(self, end: DeadEnd) -> None:
+        site, self.site = self.site, end.site
+        self.check(np.False_, end.error)
+        self.site = site
 
     def check_value(self, condition: Vector, error: Callable[..., Exception], *values: Vector) -> None:
         """A check that, like one of an index, does not keep a `range` loop from running in lanes."""

@@ -3,6 +3,7 @@
 import ast
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from plait.frontend import (
     aliasing,
     calls,
     growing,
-    limits,
+    lists,
     liveness,
     objects,
     operators,
@@ -23,7 +24,7 @@ from plait.frontend import (
 from plait.frontend.attributes import attribute
 from plait.frontend.branching import branch, choose
 from plait.frontend.conversion import as_index, constant, describe, lifted, truth
-from plait.frontend.decisions import in_this_call, resolved
+from plait.frontend.decisions import resolved
 from plait.frontend.definitions import Definition
 from plait.frontend.diagnostics import Refusal
 from plait.frontend.emitter import emitter
@@ -39,6 +40,7 @@ from plait.frontend.values import (
     FALSE,
     NOTHING,
     TRUE,
+    Builtin,
     Growing,
     Host,
     Instance,
@@ -188,27 +190,28 @@ def _spread(frame: Frame, nodes: Sequence[ast.expr], earlier: Sequence[Any] = ()
 
 def _after(frame: Frame, earlier: Any, node: ast.expr) -> tuple[Any, Any]:
     """Earlier operands and the next one, whose calls may write to them, as in `use(stack, pop(stack))`."""
-    if not (liveness.has_call(node) and aliasing.has_arrays(earlier)):
+    if not liveness.has_call(node):
         return earlier, evaluate(frame, node)
     name = f"<operand {id(node)}>"
     frame.names[name] = earlier
-    value, earlier = evaluate(frame, node), frame.names.pop(name)
+    try:
+        value = evaluate(frame, node)
+    finally:
+        earlier = frame.names.pop(name)
     if isinstance(earlier, Unusable):
         raise Refusal("this writes to a vector that may be an earlier operand", "Call it in a statement of its own.")
     return earlier, value
 
 
 def _call(frame: Frame, node: ast.Call) -> Any:
-    match node:
-        case ast.Call(func=ast.Attribute(value=ast.Name(id=name), attr="pop"), args=[], keywords=[]):
-            if isinstance(items := frame.names.get(name), Growing):
-                frame.at(node)
-                frame.names[name], last = growing.popped(items)
-                return last
     if isinstance(node.func, ast.Attribute):
-        owner = evaluate(frame, node.func.value)
+        owner, method = evaluate(frame, node.func.value), node.func.attr
         frame.at(node.func)
-        function = _named(frame, attribute(frame, owner, node.func.attr), node.func)
+        name = getattr(node.func.value, "id", "")
+        if isinstance(owner, list | Growing) and method in liveness.LIST_MUTATORS and name in frame.locals:
+            function: Any = Builtin(method, partial(lists.change, frame, name, method))
+        else:
+            function = _named(frame, attribute(frame, owner, method), node.func)
     else:
         function = evaluate(frame, node.func)
     function = function.value() if isinstance(function, Place) else function
@@ -264,12 +267,14 @@ def _guarded(frame: Frame, node: ast.expr, test: Num, *, as_truth: bool = False)
     """An operand that is evaluated only if a test allows."""
     before = frame.names
     frame.names = before if test.is_constant else dict(before)
-    value = condition(frame, node) if as_truth else evaluate(frame, node)
-    if any(new is not before.get(name, frame) for name, new in frame.names.items()):
+    try:
+        value = condition(frame, node) if as_truth else evaluate(frame, node)
+    finally:
+        after, frame.names = frame.names, before
+    if any(new is not before.get(name, frame) for name, new in after.items()):
         frame.at(node)
-        what = "`:=`" if liveness.bound([node]) else "a call that writes a vector"
+        what = "`:=`" if liveness.bound([node]) else "a call that writes a vector or a list"
         raise Refusal(f"{what} cannot stand in an operand that is evaluated only sometimes", "Write an `if` statement.")
-    frame.names = before
     return value
 
 
@@ -348,18 +353,13 @@ def _comprehension(
         is_kept = _short_circuit(inner, tests, first.ifs, as_truth=True) if first.ifs else TRUE
         return is_kept, choose(is_kept, lambda: evaluate(inner, node.elt), lambda: IRRELEVANT)
 
-    is_long = _is_long(frame, walk.length)
+    is_long = lists.is_long(frame, walk.length)
     if is_folded and not first.ifs and (walks.is_long(source) or is_long):
         return walks.Walk(walk.length, lambda position: item(position)[1])
     is_loop = is_long or (first.ifs and _is_chosen_by_data(walk, item))
     if is_loop and (items := growing.collected(walk.length, item, node)):
         return items
     return kind(unroll(node.generators, source if isinstance(source, Range) else walk))
-
-
-def _is_long(frame: Frame, length: Num) -> bool:
-    most = limits.UNROLLED_COPIES if length.is_constant else limits.SHORT_LIST
-    return (count := in_this_call(frame.context.inputs, length)) is None or bool(count > most)
 
 
 def _is_chosen_by_data(walk: walks.Walk, item: Callable[[Num], tuple[Num, Any]]) -> bool:

@@ -12,12 +12,12 @@ from typing import Any
 from plait._lightclass import lightclass
 from plait.frontend import aliasing, homes, liveness
 from plait.frontend.definitions import Definition
-from plait.frontend.diagnostics import Refusal, Restart
+from plait.frontend.diagnostics import DeadEnd, Refusal, Restart
 from plait.frontend.emitter import emitter
 from plait.frontend.guards import Step
 from plait.frontend.inputs import Inputs
 from plait.frontend.liveness import Names
-from plait.frontend.values import FALSE, TRUE, UNASSIGNED, Closed, Host, Num, Perhaps, Share, Unusable
+from plait.frontend.values import FALSE, TRUE, UNASSIGNED, Closed, Host, Num, Perhaps, Share, Unassigned, Unusable
 from plait.ir import Site
 
 
@@ -85,6 +85,10 @@ class Frame:
 
     raised: tuple[type[Exception], Any] | None = None
     """The class and the message of the last `raise`."""
+    dead_end: DeadEnd | None = None
+    """The last one that a path has met."""
+    arguments: Sequence[Any] = ()
+    """As they were passed, whatever the parameters hold now."""
     consumer: Consumer | None = None
     shares: Names = frozenset()
     """For a comprehension: the variables of the frame around it that hold objects, which it hands back."""
@@ -182,12 +186,16 @@ def _identity(value: Num) -> Hashable:
 
 def _usable(name: str, value: Any) -> Any:
     match value:
+        case Unassigned(reads=list() as reads):
+            reads.append(Refusal(value.message.replace("{}", name), value.hint, emitter().site))
+            raise DeadEnd(UnboundLocalError, emitter().site)  # until the loop is translated again
         case Unusable():
             if value.depends:
                 raise Restart(value.depends)
             raise Refusal(value.message.replace("{}", name), value.hint)
         case Perhaps():
-            message = f"`{name}` has no value, because the loop that assigns it did not run"
+            where = " in this iteration of the parallel loop" if emitter().parallel_loops else ""
+            message = f"`{name}` has no value, because nothing that assigns it has run{where}"
             emitter().check(value.assigned.data, lambda: UnboundLocalError(message))
             return value.value
         case Share():

@@ -1,22 +1,21 @@
 """A list that a run-time loop appends numbers to, or tuples of like numbers: an array with room, and a length."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from functools import reduce
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import numpy as np
 
 from plait import ops
 from plait._lightclass import lightclass
 from plait.algorithms import lists
-from plait.frontend import arrays, lanes, shapes
+from plait.frontend import arrays, conversion, lanes, shapes
 from plait.frontend.conversion import as_index, as_scalar_index, describe, to_element
-from plait.frontend.diagnostics import Refusal, Restart
+from plait.frontend.diagnostics import DeadEnd, Refusal, Restart
 from plait.frontend.emitter import emitter
 from plait.frontend.fieldref import FieldRef
 from plait.frontend.promotion import INDEX, WEAK_FLOAT, Element, merged
-from plait.frontend.values import Growing, Num
+from plait.frontend.values import ZERO, Growing, Grown, Num, origins_of
 from plait.frontend.views import ONE, Axis, View
 from plait.ir import Type
 from plait.ops import INT64, Shape
@@ -63,10 +62,46 @@ def from_list(items: list[Any], key: Hashable) -> Growing | None:
     if len(given) < len(items) or len({kind.row for kind in kinds}) > 1 or Listed(key) in emitter().pins:
         return None
     element = _holding(kinds) if kinds else None
-    room = shapes.as_extents([max(2 * len(items), _FIRST_ROOM), *(kinds.pop().row if kinds else ())])
-    return reduce(
-        appended, items, Growing(FieldRef.new(room, (element or WEAK_FLOAT).dtype), as_index(0), element, key)
-    )
+    return _filled(items, element, kinds.pop().row if kinds else (), key)
+
+
+def of_type(element: Element, key: Hashable) -> Growing:
+    return Growing(_filled([], element, (), key).array, as_index(0), element, key, is_typed=True)
+
+
+def like(model: Growing, items: list[Any]) -> Growing:
+    """Of items that the model can hold."""
+    return _filled(items, model.element, row_of(model), model.key)
+
+
+def _filled(items: list[Any], element: Element | None, row: Shape, key: Hashable) -> Growing:
+    room = shapes.as_extents([max(2 * len(items), _FIRST_ROOM), *row])
+    array = FieldRef.new(room, (element or WEAK_FLOAT).dtype)
+    result = Growing(array, as_index(len(items)), element, key, origins_of(items) | {Grown()})
+    for position, item in enumerate(items):
+        put(result, as_index(position), item)
+    return result
+
+
+def row_of(items: Growing) -> Shape:
+    """The length of its tuples, if it has such."""
+    return cast(Shape, items.array.buffer.type.extents[1:])
+
+
+def example(items: Growing) -> Any:
+    """An item of its type."""
+    number = Num.of(items.element.dtype.type(0), items.element) if items.element else ZERO
+    return (number,) * row_of(items)[0] if row_of(items) else number
+
+
+def in_common(grown: Sequence[Growing], items: list[Any]) -> Growing | None:
+    """A list of the type that these have, and that holds these items too. Starts again if they need a wider one."""
+    examples = [*(example(each) for each in grown if each.element), *items]
+    common = from_list(examples, grown[0].key if grown else emitter().site)
+    if common and common.element:
+        for each in grown:
+            admit(each, example(common))
+    return common and replace(common, is_typed=any(each.is_typed for each in grown))
 
 
 def collected(most: Num, item: Callable[[Num], tuple[Num, Any]], key: Hashable) -> Growing | None:
@@ -90,18 +125,22 @@ def collected(most: Num, item: Callable[[Num], tuple[Num, Any]], key: Hashable) 
     return Growing(array, most if is_whole else Num.of(length, INDEX), element, key)
 
 
-def _put(items: Growing, position: Num, item: Any) -> None:
+def put(items: Growing, position: Num, item: Any) -> None:
+    members = admit(items, item)
+    for place, number in zip(np.ndindex(row_of(items)), members, strict=True):
+        items.array.write([position.data, *map(np.int64, place)], [number.data])
+
+
+def admit(items: Growing, item: Any) -> list[Num]:
+    """The numbers of an item, as the list holds them. Starts again if it needs another type for that."""
     if not (found := _numbers(item)):
         _start_again(items, item, {Listed(items.key)})
     (members, row), element = found, items.element
-    if (
-        not element
-        or row != items.array.buffer.type.extents[1:]
-        or merged(element, *(x.element for x in members)) != element
-    ):
+    if items.is_typed and element and not row:
+        return [conversion.cast(members[0], element.dtype)]
+    if not element or row != row_of(items) or merged(element, *(x.element for x in members)) != element:
         _start_again(items, item, {Holds(items.key, each.element, row) for each in members})
-    for place, number in zip(np.ndindex(row), members, strict=True):
-        items.array.write([position.data, *map(np.int64, place)], [to_element(number, element).data])
+    return [to_element(number, element) for number in members]
 
 
 def _start_again(items: Growing, item: Any, pins: set[Hashable]) -> NoReturn:
@@ -110,10 +149,12 @@ def _start_again(items: Growing, item: Any, pins: set[Hashable]) -> NoReturn:
     raise Restart(pins)
 
 
-def appended(items: Growing, item: Any) -> Growing:
-    array = emitter().inline(lists.with_room, items.array, items.length)
-    _put(longer := replace(items, array=array, length=as_index(Num(items.length.data + 1))), items.length, item)
-    return longer
+def resized(items: Growing, change: Num | int) -> Growing:
+    """With that many more items, which have no value yet, or with fewer."""
+    length = as_index(Num(items.length.data + as_index(change).data))
+    if isinstance(change, int) and change < 0:
+        return replace(items, length=length)
+    return replace(items, array=emitter().inline(lists.with_room, items.array, items.length, length), length=length)
 
 
 def as_view(value: Any) -> Any:
@@ -124,31 +165,30 @@ def as_view(value: Any) -> Any:
     return whole.with_axes([Axis(0, ONE, replace(value.length, depends=None)), *whole.axes[1:]])
 
 
-def _position(items: Growing, key: Any) -> Num:
+def position_of(items: Growing, key: Any) -> Num:
+    if not items.element:
+        raise DeadEnd(lambda: IndexError("the list is empty"), emitter().site)
     return lanes.position(as_scalar_index(key, "the index of a list"), items.length, of="list")
 
 
 def item(items: Growing, key: Any) -> Any:
-    return item_at(items, _position(items, key))
+    return item_at(items, position_of(items, key))
 
 
 def item_at(items: Growing, position: Num) -> Any:
     """The position is known to be inside."""
-    row = items.array.buffer.type.extents[1:]
+    if not items.element:
+        return ZERO
+    row = row_of(items)
     loads = (arrays.element(as_view(items), [position.data, *map(np.int64, place)]) for place in np.ndindex(row))
-    members = tuple(Num.of(number.data, items.element or WEAK_FLOAT) for number in loads)
+    members = tuple(Num.of(number.data, items.element) for number in loads)
     return members if row else members[0]
 
 
 def copy_of(items: Growing, part: View) -> Growing:
     """A new list of some of the items."""
-    return replace(items, array=arrays.copied(part), length=part.extent(0))
+    return Growing(arrays.copied(part), part.extent(0), items.element, items.key, is_typed=items.is_typed)
 
 
 def replaced(items: Growing, key: Any, value: Any) -> None:
-    _put(items, _position(items, key), value)
-
-
-def popped(items: Growing) -> tuple[Growing, Any]:
-    last = item(items, -1)
-    return replace(items, length=as_index(Num(items.length.data - 1))), last
+    put(items, position_of(items, key), value)

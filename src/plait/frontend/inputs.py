@@ -17,12 +17,14 @@ from plait.frontend.fieldref import Bound, FieldRef
 from plait.frontend.guards import Decision, Guard, Path, Step
 from plait.frontend.promotion import Element
 from plait.frontend.values import (
+    OUTSIDE,
     Complex,
     Host,
     Method,
     Num,
     Range,
     Records,
+    Relisted,
     constant_of,
     is_huge,
     rebuilt,
@@ -113,6 +115,9 @@ class Inputs:
         if isinstance(object, _COMPARED):
             self.guard(path, Step.EQUAL, object)
             return lifted(object)
+        if type(object).__module__ == "numba.core.types.scalars" and object.name in np.sctypeDict:
+            self.guard(path, Step.IS, object)
+            return np.sctypeDict[object.name]
         self.guard(path, Step.TYPE, type(object))
         overloads.refuse_subclass(object, name)
         match object:
@@ -136,7 +141,7 @@ class Inputs:
                 items = [self.read(item, path.item(k), f"{name}[{k}]", pinned=pinned) for k, item in enumerate(object)]
                 if isinstance(object, Tensor4DCoord | Tensor5DCoord):
                     return replace(as_num(items), coord=type(object))
-                return rebuilt(object, items)
+                return Relisted(items, frozenset([OUTSIDE])) if isinstance(object, list) else rebuilt(object, items)
             case range():
                 return Range(*(self.attribute(Host(object, path), part, name) for part in ("start", "stop", "step")))
             case types.MethodType():

@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 Names: TypeAlias = frozenset[str]
 Loop: TypeAlias = ast.For | ast.While
 
-LIST_MUTATORS = ("append", "extend")
+LIST_MUTATORS = ("append", "clear", "extend", "insert", "pop", "remove", "reverse", "sort")
 _MIXING = (ast.Mult, ast.LShift, ast.BitXor)
 _LEAVES = (ast.Name, ast.Constant, ast.expr_context, ast.operator)
 _ACTING = (ast.stmt, ast.Call, ast.Lambda)
@@ -67,7 +67,7 @@ def written(nodes: Sequence[ast.AST]) -> Iterator[str]:
         match node:
             case ast.Subscript(ctx=ast.Store(), value=owner) | ast.AugAssign(target=ast.Name() as owner):
                 pass
-            case ast.Call(func=ast.Attribute(value=owner, attr=method)) if method in (*LIST_MUTATORS, "pop"):
+            case ast.Call(func=ast.Attribute(value=owner, attr=method)) if method in LIST_MUTATORS:
                 pass
             case _:
                 continue
@@ -81,11 +81,11 @@ def yields(nodes: Sequence[ast.AST]) -> bool:
     )
 
 
-def appended(nodes: Sequence[ast.AST]) -> set[str]:
-    """The names whose methods `append` or `extend` the nodes call."""
+def resized(nodes: Sequence[ast.AST]) -> set[str]:
+    """The names whose length the nodes may change, if those are lists."""
     calls = (node.func for node in _walk(nodes) if isinstance(node, ast.Call))
     methods = (each for each in calls if isinstance(each, ast.Attribute) and each.attr in LIST_MUTATORS)
-    return {method.value.id for method in methods if isinstance(method.value, ast.Name)}
+    return {*counted(nodes), *(method.value.id for method in methods if isinstance(method.value, ast.Name))}
 
 
 def iterated(loop: ast.For) -> list[str]:
@@ -217,6 +217,8 @@ class Liveness:
         self.after: dict[ast.stmt, Names] = {}
         self.between: dict[Loop, Names] = {}
         """Live from one iteration of a loop to the next, or to its end."""
+        self.entering: dict[Loop, Names] = {}
+        """Live where the body of a loop starts."""
         # A nested function reads its free variables when it is called, so naming it counts as reading them.
         self._captured: dict[str, set[str]] = {}
         for node in _walk(body):
@@ -283,5 +285,5 @@ class Liveness:
         between = self.between.get(node, frozenset()) | finished
         while not (entry := self._block(node.body, between, _Exits(between, after)).difference(targets)) <= between:
             between |= entry
-        self.between[node] = between
+        self.between[node], self.entering[node] = between, entry
         return between

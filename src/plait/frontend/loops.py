@@ -2,14 +2,15 @@
 
 import ast
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from plait import ops
 from plait._lightclass import lightclass
-from plait.frontend import aliasing, growing, limits, liveness, merging, ranges, settling, walks
-from plait.frontend.assignment import assign, check_owned
+from plait.frontend import aliasing, growing, limits, liveness, merging, ownership, ranges, settling, walks
+from plait.frontend.assignment import assign
 from plait.frontend.branching import DISCARDED, branch, choose, mismatched_returns, unless_left
 from plait.frontend.conversion import as_index, constant_range, derived
 from plait.frontend.diagnostics import Refusal, Restart
@@ -18,7 +19,7 @@ from plait.frontend.expressions import condition, evaluate
 from plait.frontend.frame import FLAGS, NORMALLY, RESULT, RETURNING, SKIPPING, STOPPING, End, Frame
 from plait.frontend.liveness import Loop
 from plait.frontend.merging import IRRELEVANT, Mismatch
-from plait.frontend.values import FALSE, NOTHING, UNASSIGNED, Num, Perhaps, Range, Unusable, together
+from plait.frontend.values import FALSE, NOTHING, UNASSIGNED, Num, Perhaps, Range, Unassigned, Unusable, together
 from plait.frontend.views import Stored
 from plait.ir import Region, Site, Type, Value, types_of
 from plait.ops import INT64, Vector
@@ -188,13 +189,12 @@ def _widen_accumulators(frame: Frame, node: Loop) -> None:
 def _let_lists_grow(frame: Frame, node: Loop, trips: int | None) -> None:
     """Make arrays of the lists that a loop appends to, unless it is short and each iteration surely does."""
     is_short = trips is not None and trips <= limits.SHORT_LIST
-    doubtful = [each for each in node.body if not (is_short and isinstance(each, ast.Expr))]
-    for name in sorted(liveness.appended(doubtful)):
+    doubtful = [each for each in node.body if not (is_short and isinstance(each, ast.Expr | ast.AugAssign))]
+    for name in sorted(liveness.resized(doubtful)):
         is_nested = is_short and not any(
             isinstance(part, ast.If | ast.While) for each in doubtful for part in ast.walk(each)
         )
         if isinstance(items := frame.names.get(name), list) and not is_nested:
-            check_owned(frame, name, items)
             frame.names = frame.names | {name: growing.from_list(items, (frame.definition.node, name)) or items}
 
 
@@ -230,6 +230,28 @@ class _Body:
         frame.names[SKIPPING] = frame.names[STOPPING]
 
 
+class _Awaited:
+    """The variables that have no value before a loop, but that one iteration may leave to the next."""
+
+    def __init__(self, entry: dict[str, Any], live: liveness.Names) -> None:
+        self._entry = {name: value for name, value in entry.items() if isinstance(value, Unassigned) and name in live}
+        self._reads: dict[str, list[Refusal]] = {name: [] for name in self._entry}
+        self.variables = {name: replace(UNASSIGNED, reads=reads) for name, reads in self._reads.items()}
+
+    def forget_reads(self) -> None:
+        for reads in self._reads.values():
+            reads.clear()
+
+    def never_assigned(self, forms: dict[str, Any]) -> dict[str, Unassigned]:
+        """Once the loop has settled. A read of one is refused, unless a loop around this one may yet assign it."""
+        for name, reads in self._reads.items():
+            if (outer := self._entry[name].reads) is not None:
+                outer += reads
+            elif reads:
+                raise reads[0]
+        return {name: value for name, value in self._entry.items() if forms[name] is self.variables[name]}
+
+
 def _settle(
     frame: Frame, node: Loop, iteration: Callable[..., None], *, counted: bool, pin: Unrolled | None = None
 ) -> _Body:
@@ -243,7 +265,9 @@ def _settle(
     before = entry | dict.fromkeys((name for name in changed if name in entry), DISCARDED)
     initial = {name: entry.get(name, UNASSIGNED) for name in changed if name in kept}
     before |= {name: value for name, value in initial.items() if isinstance(value, Unusable)}
-    fresh = {name for name, value in initial.items() if isinstance(value, Unusable)}
+    awaited = _Awaited(initial, live.entering[node] | frame.lent)
+    initial |= awaited.variables
+    fresh = {name for name, value in initial.items() if isinstance(value, Unusable)} - awaited.variables.keys()
     initial |= dict.fromkeys([*fresh, RESULT], IRRELEVANT) | {STOPPING: FALSE, RETURNING: FALSE}
     forms = initial | {name: merging.loosened(value) for name, value in initial.items() if name not in FLAGS}
     recalled, counters = settling.recalled(frame, node), set(frame.find(liveness.counted, node.body))
@@ -259,6 +283,7 @@ def _settle(
             taken = body.names_with(region.args[counted:])
         frame.names = taken | FLAGS | {name: before.get(name, UNASSIGNED) for name in fresh}
         frame.ends = NORMALLY
+        awaited.forget_reads()
         with frame.in_loop(node), emitter().looping(region, pin):
             iteration(*region.args[:counted])
             needed = frame.needed(live.between[node])
@@ -273,14 +298,15 @@ def _settle(
         }
         if first_pass:
             settled |= {name: initial[name] for name in forms if frame.names[name] is taken[name] and name not in fresh}
-        sharing = (
-            _newly_shared(steady, taken, given) if aliasing.has_arrays([given.get(name) for name in rebound]) else set()
-        )
+        start = {name: taken[name] for name in (*steady, *given)}
+        settled = ownership.told_apart(frame, settled, ([*names.values()] for names in (start, start | given)))
+        sharing = _newly_shared(start, given, [given.get(name) for name in rebound])
         if _equal(settled, forms) and sharing <= shared:
             settled = forms | {name: merging.as_counter(forms[name]) for name in counters & forms.keys()}
             if _equal(settled, forms):
                 break
         forms, shared, first_pass = settled, shared | sharing, False
+    forms |= awaited.never_assigned(forms)
     recalled.update(
         {name: replace(form, memory=None) for name, form in forms.items() if isinstance(form, merging.Slot)}
     )
@@ -292,33 +318,37 @@ def _settle(
 
 
 def _carried_form(name: str, form: Any, value: Any, pin: Unrolled | None, *, is_counted: bool) -> Any:
-    if isinstance(form, Unusable):
+    is_new = form is IRRELEVANT or (isinstance(form, Unassigned) and form.reads is not None)
+    if isinstance(form, Unusable) and not is_new:
         return form
     if isinstance(value, Unusable):
         return value
     try:
-        joined = merging.join(form, value, growing=name != RESULT, replacing=True)
+        joined = merging.join(form, value, widening=name != RESULT, replacing=True)
     except Mismatch as mismatch:
         if name == RESULT:
             raise mismatched_returns(mismatch) from None
-        if form is IRRELEVANT:
+        if is_new:
             return Unusable(f"`{{}}` is {mismatch.first} from inside a run-time loop", "Define it outside the loop.")
         if pin and isinstance(form, list):  # it grows
             raise Restart([pin]) from None
+        if isinstance(form, list) and isinstance(value, list):
+            with suppress(Mismatch):
+                return merging.loosened(merging.join(form, value))
         is_number = isinstance(form, merging.Slot) and not form.shape
         if is_counted and is_number and isinstance(value, Stored) and Peeled(emitter().site) not in emitter().pins:
             raise Restart([Peeled(emitter().site)]) from None
         message = f"`{name}` is {mismatch.first} before this loop, and {mismatch.second} after its body"
         raise Refusal(message, mismatch.hint) from None
-    if form is IRRELEVANT and name != RESULT:
+    if is_new and name != RESULT:
         return merging.loosened(joined)
     return merging.transform(joined, lambda leaf: merging.loosened(leaf) if isinstance(leaf, merging.Slot) else leaf)
 
 
-def _newly_shared(steady: list[str], taken: dict[str, Any], given: dict[str, Any]) -> set[Any]:
-    """The names that the body took to be apart but leaves on one array, as `previous = current` does."""
-    start = {name: taken[name] for name in (*steady, *given)}
-    return aliasing.pairs(start | given) - aliasing.pairs(start)
+def _newly_shared(start: dict[str, Any], given: dict[str, Any], rebound: list[Any]) -> set[Any]:
+    """The names that the body took to be apart but leaves on one array or list, as `previous = current` does."""
+    lists = ownership.pairs(start | given) - ownership.pairs(start)
+    return lists | (aliasing.pairs(start | given) - aliasing.pairs(start)) if aliasing.has_arrays(rebound) else lists
 
 
 def _equal(a: dict[str, Any], b: dict[str, Any]) -> bool:

@@ -7,19 +7,21 @@ the vectors that one path puts in its slots, and `fill` makes a value of the for
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import field, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from plait import ops
 from plait._lightclass import lightclass
-from plait.frontend import arrays, homes, limits, shapes, strides
+from plait.frontend import arrays, growing, homes, limits, shapes, strides
 from plait.frontend.conversion import as_num, as_real, derived, describe, holding, unrounded
 from plait.frontend.diagnostics import counted
 from plait.frontend.emitter import emitter
 from plait.frontend.fieldref import FieldRef
-from plait.frontend.promotion import WEAK_INT, Element, Origin, hardened, merged, promote
+from plait.frontend.promotion import INDEX, WEAK_INT, Element, Origin, hardened, merged, promote
 from plait.frontend.values import (
+    FALSE,
     NOTHING,
     TRUE,
     Closed,
@@ -32,10 +34,14 @@ from plait.frontend.values import (
     Memory,
     Num,
     Perhaps,
+    Range,
+    Relisted,
     Share,
     Suspended,
+    Unassigned,
     is_huge,
     literal,
+    origins_of,
     rebuilt,
     together,
 )
@@ -116,6 +122,9 @@ def transform(value: Any, change: Callable[[Any], Any]) -> Any:
             return Share(value.reduction, transform(value.value, change))
         case Complex():
             return Complex(change(value.real), change(value.imag))
+        case Range():
+            bounds = [change(bound) for bound in value.bounds]
+            return value if all(map(operator.is_, bounds, value.bounds)) else Range(*bounds)
         case Instance() | Suspended():
             members = {name: transform(member, change) for name, member in value.members.items()}
             others = {"token": change(value.token)} if isinstance(value, Instance) else {}
@@ -151,35 +160,44 @@ def loosened(value: Any) -> Any:
 
 def as_counter(form: Any) -> Any:
     """The form in which a weak integer is like a loop index."""
+    if isinstance(form, Perhaps):
+        return replace(form, value=as_counter(form.value))
     return replace(form, element=hardened(form.element)) if isinstance(form, Slot) else form
 
 
-def join(a: Any, b: Any, *, growing: bool = False, replacing: bool = False) -> Any:
+def join(a: Any, b: Any, *, widening: bool = False, replacing: bool = False) -> Any:
     """The form of two values, either of which may itself be a form.
 
-    `growing` lets a Python number become a vector, as it does in `total = 0` followed by `total += v`. `replacing` lets
-    the first take the type of the second, as the start of a loop's variable takes that of what the body assigns.
+    `widening` lets a Python number become a vector, as it does in `total = 0` followed by `total += v`. `replacing`
+    lets the first take the type of the second, as the start of a loop's variable takes that of what the body assigns.
     """
     if a is b or _same(a, b):
         return a
     if a is IRRELEVANT or b is IRRELEVANT:
         return transform(b if a is IRRELEVANT else a, _portable)
-    if isinstance(a, Perhaps) or isinstance(b, Perhaps):
+    if isinstance(a, Unassigned) and isinstance(b, Unassigned):
+        return b if a.reads is None else a
+    if isinstance(a, Perhaps | Unassigned) or isinstance(b, Perhaps | Unassigned):
         a, b = _perhaps(a), _perhaps(b)
         return Perhaps(join(a.value, b.value, replacing=replacing), join(a.assigned, b.assigned))
     if isinstance(a, Share) and isinstance(b, Share):
-        return Share(a.reduction, join(a.value, b.value, growing=True))
+        return Share(a.reduction, join(a.value, b.value, widening=True))
+    if isinstance(a, Range) and isinstance(b, Range):
+        return Range(*map(join, a.bounds, b.bounds))
+    if isinstance(a, tuple | list) and isinstance(b, tuple | list) and len(a) == len(b):
+        items = [join(*pair, widening=widening, replacing=replacing) for pair in zip(a, b, strict=True)]
+        if isinstance(a, list) and isinstance(b, list):
+            return Relisted(items, origins_of(a) | origins_of(b))
+        return rebuilt(a, items)
+    if isinstance(a, list | Growing) and isinstance(b, list | Growing):
+        return _joined_lists(a, b, is_loop=replacing)
     if isinstance(a, tuple | list) and isinstance(b, tuple | list):
-        if len(a) != len(b):
-            raise Mismatch(a, b)
-        return rebuilt(a, [join(*pair, growing=growing, replacing=replacing) for pair in zip(a, b, strict=True)])
+        raise Mismatch(a, b)
     if isinstance(a, Instance) and isinstance(b, Instance) and (a.cls, {*a.members}) == (b.cls, {*b.members}):
         members = {
-            name: join(own, b.members[name], growing=growing, replacing=replacing) for name, own in a.members.items()
+            name: join(own, b.members[name], widening=widening, replacing=replacing) for name, own in a.members.items()
         }
         return Instance(a.cls, members, join(a.token, b.token))
-    if isinstance(a, Growing) and isinstance(b, Growing) and a.key == b.key:
-        return replace(a, array=join(a.array, b.array), length=join(a.length, b.length))
     if isinstance(a, Complex) or isinstance(b, Complex):
         pairs = zip(_parts(a, b), _parts(b, a), strict=True)
         real, imag = (_slot(join(*pair, replacing=replacing)) for pair in pairs)
@@ -192,7 +210,7 @@ def join(a: Any, b: Any, *, growing: bool = False, replacing: bool = False) -> A
     first, second = _slot(a), _slot(b)
     if first is None or second is None:
         raise Mismatch(a, b)
-    shapes = {slot.shape for slot in (first, second) if slot.shape or not (growing and slot.element.weak)}
+    shapes = {slot.shape for slot in (first, second) if slot.shape or not (widening and slot.element.weak)}
     if len(shapes) > 1:
         raise Mismatch(a, b)
     is_replaced = replacing and first.element.weak and first.element.is_python
@@ -212,6 +230,27 @@ def join(a: Any, b: Any, *, growing: bool = False, replacing: bool = False) -> A
         max(first.lineage, second.lineage),
         _joined_memory(first.memory, second.memory, shape),
     )
+
+
+def _joined_lists(a: Any, b: Any, *, is_loop: bool) -> Growing:
+    """Of different lengths. A loop that makes a list longer without `append` is first tried unrolled."""
+    grown = [side for side in (a, b) if isinstance(side, Growing)]
+    if is_loop and not grown:
+        raise Mismatch(a, b)
+    items = [transform(item, _example) for side in (a, b) if isinstance(side, list) for item in side]
+    with emitter().inside(emitter().region()):
+        if not (common := growing.in_common(grown, items)):
+            raise Mismatch(a, b)
+    array = (
+        reduce(join, [side.array for side in grown], _chosen(common.array))
+        if len(grown) < 2
+        else join(a.array, b.array)
+    )
+    return replace(common, array=array, length=_slot(Num.of(np.int64(0), INDEX)), origins=origins_of(a) | origins_of(b))
+
+
+def _example(form: Any) -> Any:
+    return Num.of(np.zeros(form.shape, form.element.dtype)[()], form.element) if isinstance(form, Slot) else form
 
 
 def _parts(value: Any, other: Any) -> Iterable[Any]:
@@ -310,11 +349,14 @@ def flatten(form: Any, value: Any) -> list[Vector]:
             return [strides.as_buffer(array, form.buffer.type), *flags]
         case Complex():
             return flatten([*form], [*_parts(value, form)])
+        case Range():
+            return flatten(form.bounds, value.bounds)
         case Instance():
             return flatten([*form.members.values(), form.token], [*map(value.members.get, form.members), value.token])
         case Suspended():
             return flatten([*form.members.values()], [*value.members.values()])
         case Growing():
+            value = growing.like(form, value) if isinstance(value, list) else value
             return flatten([form.array, form.length], [value.array, value.length])
         case Slot():
             number = as_real(value) if form.element.is_float else as_num(value)
@@ -378,6 +420,8 @@ def _portable(leaf: Any) -> Any:
 
 
 def _perhaps(value: Any) -> Perhaps:
+    if isinstance(value, Unassigned):
+        return Perhaps(IRRELEVANT, FALSE)
     return value if isinstance(value, Perhaps) else Perhaps(value, TRUE)
 
 
@@ -415,9 +459,11 @@ def _slot(value: Any) -> Any:
 
 def _described(value: Any) -> str:
     if isinstance(value, Slot):
-        return describe(Num.of(np.zeros(value.shape, value.element.dtype), value.element))
+        return describe(_example(value))
     if isinstance(value, Chosen):
         return f"an array of {value.buffer.type.dtype} with {counted(value.buffer.type.rank, 'axis', 'axes')}"
+    if isinstance(value, Perhaps):
+        return _described(value.value)
     if isinstance(value, Complex):
         return "a complex number"
     if isinstance(value, FieldRef):

@@ -11,6 +11,7 @@ from plait.frontend import (
     comparisons,
     growing,
     limits,
+    lists,
     objects,
     overloads,
     powers,
@@ -73,6 +74,9 @@ def binary(operator: Operator, a: Any, b: Any) -> Any:
     if isinstance(a, str | Text) and isinstance(b, str | Text) and operator is arithmetic.add:
         limits.check_length(sum(len(part) for part in (a, b) if isinstance(part, str)))
         return text(lambda *parts: "".join(parts), a, b)
+    if operator is arithmetic.add and isinstance(a, list | Growing) and isinstance(b, list | Growing):
+        limits.check_length(sum(len(part) for part in (a, b) if isinstance(part, list)))
+        return lists.joined(a, b)
     for sequence, other in ((a, b), (b, a)):
         if not isinstance(sequence, tuple | list | str):
             continue

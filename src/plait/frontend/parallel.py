@@ -67,7 +67,7 @@ def parallel_loop(frame: Frame, node: ast.For, source: FieldRef | Grid, counters
         aliasing.retire(inside, lambda leaf: aliasing.has_arrays(leaf) and aliasing.is_held(leaf, in_place), message)
     steady = {name: inside[name] for name in (needed | frame.lent) & entry.keys() - {*rebound, *shared}}
     forms = {name: merging.loosened(share.value) for name, share in reduced.items()}
-    recalled = settling.recalled(frame, node)
+    recalled = settling.recalled(frame, node, is_parallel=True)
     for name, (form, reducer) in recalled.items():
         forms[name] = form
         reduced[name].reduction.reducer = reduced[name].reduction.reducer or reducer

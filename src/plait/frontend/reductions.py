@@ -90,7 +90,7 @@ def joined(name: str, form: Slot, share: Any) -> Any:
     """The form that holds both a reduction's value so far and an iteration's share."""
     try:
         if isinstance(share, Share):
-            return merging.loosened(merging.join(form, share.value, growing=True, replacing=True))
+            return merging.loosened(merging.join(form, share.value, widening=True, replacing=True))
     except Mismatch:
         pass
     raise Refusal(f"this loop changes the shape of `{name}`, which it reduces", "Start it from np.zeros(shape).")

@@ -122,6 +122,14 @@ def described(value: Any, results: list[Vector]) -> Any:
     return Numbers(slot)
 
 
+def packaged(returned: Any, results: Sequence[Vector], sources: Callable[[], Sequence[Any]]) -> Any:
+    """What one call gives back, for a value that has been `described`."""
+    if isinstance(returned, tuple | list):
+        items = [packaged(item, results, sources) for item in returned]
+        return items if isinstance(returned, list) else rebuilt(returned, items)
+    return returned and returned.of(results, sources)
+
+
 def _array(array: Stored, results: list[Vector]) -> InMemory:
     """As in Python, the slice of a field is a copy."""
     if isinstance(array, View) and not array.field.is_array:

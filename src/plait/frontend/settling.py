@@ -22,7 +22,7 @@ from plait.ir.operations import Composite, Elementwise
 from plait.ops import DType, Vector
 
 
-def recalled(frame: Frame, loop: Loop) -> dict[str, Any]:
+def recalled(frame: Frame, loop: Loop, *, is_parallel: bool = False) -> dict[str, Any]:
     """Where a loop keeps what it has settled on from this start, for the next time that it is translated.
 
     Each pass over an outer loop translates the inner ones again. Without this, the time would double with each level.
@@ -35,7 +35,8 @@ def recalled(frame: Frame, loop: Loop) -> dict[str, Any]:
         or any(isinstance(leaf, Closed | dict | slice) for _, leaf in leaves)
     ):
         return {}  # it may read what these names do not show
-    key = loop, frame.outer.path, bool(emitter().parallel_loops), *((name, _signature(leaf)) for name, leaf in leaves)
+    place = loop, is_parallel, frame.outer.path, bool(emitter().parallel_loops)
+    key = *place, *((name, _signature(leaf)) for name, leaf in leaves)
     return emitter().settled.setdefault(key, {})
 
 

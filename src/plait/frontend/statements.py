@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
-from plait.frontend import aliasing, generators, growing, homes, liveness, loops, printing, records, reductions, walks
+from plait.frontend import aliasing, generators, homes, liveness, loops, printing, records, reductions, walks
 from plait.frontend.arithmetic import Operator
-from plait.frontend.assignment import assign, change, check_owned
+from plait.frontend.assignment import assign, change
 from plait.frontend.branching import branch, choose, unless_left
 from plait.frontend.builtins import EXTREMES
 from plait.frontend.conversion import describe
 from plait.frontend.decisions import resolved
-from plait.frontend.diagnostics import Refusal, traced
+from plait.frontend.diagnostics import DeadEnd, Refusal, traced
 from plait.frontend.emitter import emitter
 from plait.frontend.expressions import closure, condition, evaluate
 from plait.frontend.fieldref import FieldRef
@@ -20,7 +20,6 @@ from plait.frontend.frame import NORMALLY, RESULT, End, Frame
 from plait.frontend.operators import BINARY
 from plait.frontend.parallel import parallel_loop
 from plait.frontend.ranges import items_of
-from plait.frontend.unpacking import values_of
 from plait.frontend.unsupported import refuse
 from plait.frontend.values import FALSE, Grid, Growing, Host, Num, Range, Records, Share, Suspended
 from plait.ir.faults import users_site
@@ -33,10 +32,14 @@ def run(frame: Frame, block: Sequence[ast.stmt]) -> None:
             after = frame.definition.liveness.after[block[-1]]
             unless_left(frame, lambda: run(frame, block[position:]), after)  # noqa: B023
             return
-        if not isinstance(node, ast.If):
-            _execute(frame, node)
-        elif _conditional(frame, node, block[position + 1 :]):
-            return
+        try:
+            if not isinstance(node, ast.If):
+                _execute(frame, node)
+            elif _conditional(frame, node, block[position + 1 :]):
+                return
+        except DeadEnd as end:
+            emitter().fail(end)
+            frame.ends, frame.dead_end = frozenset(), end
 
 
 def _conditional(frame: Frame, node: ast.If, rest: Sequence[ast.stmt]) -> bool:
@@ -81,8 +84,6 @@ def _execute(frame: Frame, node: ast.stmt) -> None:
             frame.at(node)
             change(frame, node.target, BINARY[type(node.op)], partial(evaluate, frame, node.value))
             _check_kept(frame, node, node.target)
-        case ast.Expr(value=ast.Call() as call) if _grows_list(frame, call):
-            pass
         case ast.Expr(value=ast.Yield(value=item)) if frame.consumer:
             frame.consumer.resume(frame, node, item and evaluate(frame, item))
         case ast.Expr():
@@ -265,24 +266,4 @@ def _keeps_extreme(frame: Frame, node: ast.If) -> bool:
                     frame.at(node.test)
                     change(frame, target, operator, partial(evaluate, frame, value))
                     return True
-    return False
-
-
-def _grows_list(frame: Frame, call: ast.Call) -> bool:
-    """Translate `items.append(...)` or `items.extend(...)`, if that is what this is, as an assignment."""
-    match call:
-        case ast.Call(func=ast.Attribute(value=ast.Name(id=name), attr=method), args=[argument], keywords=[]):
-            if method in liveness.LIST_MUTATORS and isinstance(frame.names.get(name), list):
-                value = evaluate(frame, argument)
-                frame.at(call)
-                check_owned(frame, name, frame.names[name])
-                frame.names[name] = frame.names[name] + ([value] if method == "append" else values_of(value))
-                return True
-            if method in liveness.LIST_MUTATORS and isinstance(frame.names.get(name), Growing):
-                value = evaluate(frame, argument)
-                frame.at(call)
-                check_owned(frame, name, frame.names[name])
-                for item in [value] if method == "append" else values_of(value):
-                    frame.names[name] = growing.appended(frame.names[name], item)
-                return True
     return False

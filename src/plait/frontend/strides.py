@@ -98,8 +98,9 @@ def detached(array: FieldRef) -> FieldRef:
 
 
 def _may_repeat(view: View) -> bool:
-    """Whether it may be broadcast."""
-    steps = [0 if axis.source is None else known(axis.step.data) for axis in view.axes]
+    """Whether it may be broadcast, or have windows that overlap."""
+    sources = [axis.source for axis in view.axes]
+    steps = [0 if a.source is None or sources.count(a.source) > 1 else known(a.step.data) for a in view.axes]
     return view.field.is_copy is not None and any(
         not step and view.known_extent(k) != 1 for k, step in enumerate(steps)
     )
@@ -185,6 +186,11 @@ def reshaped(array: Stored, wanted: Extents, *, only_if_contiguous: bool = False
     (buffer,) = emitter().choose(fits, regions, results, likely=True)
     is_copy = ops.not_(fits) if view.field.is_copy is None else ops.or_(ops.not_(fits), view.field.is_copy)
     return FieldRef.over(cast(Buffer, buffer), view.name, shape, is_complex=view.field.is_complex, is_copy=is_copy)
+
+
+def as_line(view: View, size: Num) -> FieldRef:
+    """Its elements, provided that it `is_contiguous`."""
+    return _over(view, [size], _packed(view, [size]), view.field.is_copy)
 
 
 def _completed(wanted: Extents, own: Extents) -> Extents:

@@ -20,6 +20,7 @@ from plait.frontend.inputs import Inputs
 from plait.frontend.places import Place, place
 from plait.frontend.values import Complex, Growing, Host, Lineage, Memory, Num, Range, Records, literal, rebuilt
 from plait.frontend.views import Stored, View
+from plait.frontend.walks import Flat
 from plait.layout import Layout
 
 
@@ -28,6 +29,8 @@ def subscript(inputs: Inputs, owner: Any, key: Any) -> Any:
     match owner:
         case FieldRef():
             return place(owner, key)
+        case Flat():
+            return owner.place(key)
         case Records():
             return records.subscript(inputs, owner, key)
         case View():

@@ -10,7 +10,7 @@ import numpy as np
 
 from plait._language import const_parameters
 from plait.analysis.aliasing import Aliases
-from plait.frontend import calls, merging, returning, statements
+from plait.frontend import calls, returning, statements
 from plait.frontend.array_loops import Reread
 from plait.frontend.diagnostics import Refusal, Restart
 from plait.frontend.emitter import Emitter
@@ -48,7 +48,7 @@ class Translation(NamedTuple):
     """Where the object is found that each field was made of."""
 
     def package(self, results: Sequence[Vector], sources: Callable[[], Sequence[Any]]) -> Any:
-        return merging.transform(self.returned, lambda result: result and result.of(results, sources))
+        return returning.packaged(self.returned, results, sources)
 
 
 def translate(

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from plait.frontend import arrays, complexes, homes, shapes
+from plait.frontend import arrays, complexes, growing, homes, shapes
 from plait.frontend.conversion import describe
 from plait.frontend.diagnostics import Refusal
 from plait.frontend.values import Complex, Num
@@ -35,3 +35,9 @@ def apply(function: Callable[..., Any], *operands: Any, on_complex: Callable[...
                 return rule(*operands)
             raise Refusal(f"this operation does not take {describe(operand)}", "Use its .real, its .imag or abs(...).")
     return function(*operands)
+
+
+def each(function: Callable[..., Any], *operands: Any) -> Any:
+    """`function` takes only single numbers, and may branch and loop on them."""
+    given = (arrays.in_memory(x) if shapes.shape_of(x) else x for x in map(growing.as_view, operands))
+    return arrays.mapped(function, *given)

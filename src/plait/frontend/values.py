@@ -5,8 +5,8 @@ such as a string, a dtype, None or an integer of more than 64 bits, which stands
 """
 
 import enum
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import field, replace
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -22,6 +22,15 @@ Depends: TypeAlias = frozenset[Hashable] | None
 """The inputs that would have to be compiled in to make a value constant, or None if it is computed from data."""
 
 NOTHING: frozenset[Hashable] = frozenset()
+
+Origins: TypeAlias = frozenset[object]
+"""Two lists may be one object in Python if they have one of these in common; see `ownership`."""
+OUTSIDE = object()
+"""The origin of the lists that a kernel is given."""
+
+
+class Grown:
+    """The origin of a list that is in memory. Lists with no other kind of origin in common share their items."""
 
 
 class Lineage(enum.IntEnum):
@@ -208,6 +217,34 @@ class Growing:
     element: Element | None
     """None until something has been appended."""
     key: Hashable
+    origins: Origins = field(default_factory=lambda: frozenset([Grown()]))
+    is_typed: bool = False
+    """Whether it converts its items to its element, as Numba's typed list does."""
+
+
+class Relisted(list[Any]):
+    """A list that is another one in Python's eyes, or may be one of several."""
+
+    def __init__(self, items: Iterable[Any], origins: Origins) -> None:
+        super().__init__(items)
+        self.origins = origins
+
+
+@lightclass(eq=False)
+class _Itself:
+    """Stands for a list in a set."""
+
+    items: list[Any]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Itself) and other.items is self.items
+
+    def __hash__(self) -> int:
+        return id(self.items)
+
+
+def origins_of(items: list[Any] | Growing) -> Origins:
+    return items.origins if isinstance(items, Relisted | Growing) else frozenset([_Itself(items)])
 
 
 @lightclass(eq=False)
@@ -292,6 +329,10 @@ class Range(Closed):
     stop: Num
     step: Num
 
+    @property
+    def bounds(self) -> tuple[Num, Num, Num]:
+        return self.start, self.stop, self.step
+
 
 @lightclass(eq=False)
 class Grid(Closed):
@@ -322,12 +363,20 @@ class Unusable:
     """Pinning these would remove the branch that is to blame."""
 
 
-UNASSIGNED = Unusable("`{}` is read before it is assigned", "Give it a value first, before any loop that updates it.")
+@lightclass(eq=False)
+class Unassigned(Unusable):
+    """Stands in a variable that nothing has assigned yet."""
+
+    reads: list[Refusal] | None = None
+    """Where it has been read, if an earlier iteration of a loop may prove to have assigned it."""
+
+
+UNASSIGNED = Unassigned("`{}` is read before it is assigned", "Give it a value first, before any loop that updates it.")
 
 
 @lightclass(eq=False)
 class Perhaps:
-    """A variable that was first assigned in a serial loop, which may not have run."""
+    """A variable that only some of the paths to this point have assigned. Reading it checks that this one has."""
 
     value: Any
     assigned: Any
@@ -354,5 +403,5 @@ class Share:
 def rebuilt(sequence: Any, items: Sequence[Any]) -> Any:
     """A list, tuple or named tuple like `sequence`, of other items."""
     if isinstance(sequence, list):
-        return list(items)
+        return Relisted(items, origins_of(sequence))
     return tuple.__new__(type(sequence), items) if hasattr(sequence, "_fields") else tuple(items)

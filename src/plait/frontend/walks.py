@@ -6,14 +6,15 @@ from typing import Any
 
 from plait import ops
 from plait._lightclass import lightclass
-from plait.frontend import arithmetic, growing, limits, places
-from plait.frontend.conversion import as_index, constant_int, every, typed
+from plait.algorithms import indices
+from plait.frontend import arithmetic, arrays, branching, growing, lanes, limits, places, shapes, strides
+from plait.frontend.conversion import as_index, as_scalar_index, constant_int, every, typed
 from plait.frontend.diagnostics import Refusal
 from plait.frontend.emitter import emitter, known
 from plait.frontend.fieldref import FieldRef
 from plait.frontend.promotion import INDEX
 from plait.frontend.values import Closed, Growing, Num
-from plait.frontend.views import View
+from plait.frontend.views import Stored, View
 
 
 @lightclass(frozen=False, eq=False)
@@ -23,6 +24,40 @@ class Walk(Closed):
     length: Num
     item: Callable[[Num], Any]
     is_used: bool = False
+
+
+@lightclass(frozen=False, eq=False, kw_only=True)
+class Flat(Walk):
+    """`array.flat`, which can also be indexed."""
+
+    array: View
+
+    def coordinate(self, position: Num) -> tuple[Num, ...]:
+        return _unravelled(self.array, position)
+
+    def place(self, key: Any) -> places.Place:
+        position = lanes.position(as_scalar_index(key, "the index of `.flat`"), self.length, of="flat array")
+        return places.place(self.array, self.coordinate(position))
+
+
+def flat(array: Stored) -> Flat:
+    view = View.of(array)
+    size = shapes.size(shapes.shape_of(view))
+
+    def by_coordinate(position: Num) -> Any:
+        return arrays.element(view, [index.data for index in _unravelled(view, position)])
+
+    def item(position: Num) -> Any:
+        if view.ndim < 2 or strides.type_of(view) is None or emitter().is_differentiating:
+            return by_coordinate(position)
+        along_line = partial(places.item, View.of(strides.as_line(view, size)), position)
+        return branching.choose(Num(strides.is_contiguous(view)), along_line, partial(by_coordinate, position))
+
+    return Flat(size, item, array=view)
+
+
+def _unravelled(view: View, position: Num) -> tuple[Num, ...]:
+    return emitter().inline(indices.unravel, position, tuple(view.shape))  # type: ignore[no-any-return]
 
 
 class Unrolling(Sequence[Any]):

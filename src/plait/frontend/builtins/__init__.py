@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from plait import _language, vector
+from plait.algorithms import integers
 from plait.frontend import arithmetic, limits, ranges, reductions
 from plait.frontend.builtins import (
     atomics,
@@ -23,9 +24,11 @@ from plait.frontend.builtins import (
     whole,
 )
 from plait.frontend.builtins.members import member
-from plait.frontend.builtins.signatures import Translate
-from plait.frontend.conversion import constant, constant_dtype, describe, lifted
+from plait.frontend.conversion import as_num, constant, constant_dtype, describe, lifted
 from plait.frontend.diagnostics import Refusal, traced
+from plait.frontend.emitter import emitter
+from plait.frontend.signatures import Translate
+from plait.frontend.values import Num
 from plait.layout import Layout, Swizzle
 
 _TABLE: dict[Any, Translate] = {
@@ -53,6 +56,7 @@ _RANDOM = "Use pt.Generator(seed, *counters) or pt.random(seed, *counters), whic
 _ADVICE = {
     "numpy.random": _RANDOM,
     "random": _RANDOM,
+    "numpy.lib.stride_tricks": "Take slices, or a sliding_window_view.",
     "builtins": "Do that outside the kernel, or write it with loops and arithmetic.",
     "plait": "Call it outside the kernel, or write the loop: a parallel loop can reduce with +=, min and max.",
     "": "Call it outside the kernel and pass the result in, or write it with loops and the supported functions.",
@@ -94,6 +98,8 @@ def refuse_call(function: Any) -> NoReturn:
         raise Refusal(f"cannot call {describe(function)}", "Index with square brackets, and multiply with *.")
     name, owner = getattr(function, "__name__", type(function).__name__), getattr(function, "__self__", None)
     module = getattr(function, "__module__", None) or type(function if owner is None else owner).__module__
+    if isinstance(function, np.vectorize):
+        name, module = "vectorize", "numpy"
     if isinstance(owner, np.ufunc):
         name = f"{owner.__name__}.{name}"
     hint = next(hint for prefix, hint in _ADVICE.items() if module.startswith(prefix))
@@ -107,6 +113,10 @@ def _public_name(module: str, name: str) -> str:
 
 
 def _on_constants(function: Any, name: str, /, *arguments: Any, **keywords: Any) -> Any:
+    if function in python.OF_INTEGERS and any(isinstance(x, Num) and x.depends is None for x in arguments):
+        if any(as_num(x).element.is_float or as_num(x).shape for x in arguments):
+            raise Refusal(f"{name}() takes integers")
+        return emitter().inline(getattr(integers, name), *arguments, **keywords)
     what = f"an argument of {name}()"
     options = {key: constant(value, what) for key, value in keywords.items()}
     values = constant(arguments, what)

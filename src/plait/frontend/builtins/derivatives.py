@@ -241,7 +241,7 @@ def _numberings(run: _Run, emitted: Sequence[Op]) -> list[Vector]:
     return operands
 
 
-def _detach(v: Any, *, apply: Any, frame: Frame) -> Any:
+def _detach(v: Any, *, frame: Frame) -> Any:
     def leaf(value: Any) -> Any:
         if isinstance(value, Host) and isinstance(value.object, dict):
             value = frame.context.inputs.items(value, "the argument")

@@ -15,7 +15,6 @@ from plait.frontend import arithmetic, comparisons, complexes, growing, integers
 from plait.frontend.arithmetic import elementwise
 from plait.frontend.builtins import creation
 from plait.frontend.builtins.library import bridged
-from plait.frontend.builtins.signatures import Translate, mismatch
 from plait.frontend.conversion import (
     as_num,
     as_numpy,
@@ -28,10 +27,12 @@ from plait.frontend.conversion import (
     to_element,
 )
 from plait.frontend.diagnostics import Refusal
-from plait.frontend.promotion import WEAK_INT, Element, Origin, accumulating, counting, floating, promote
+from plait.frontend.promotion import WEAK_FLOAT, WEAK_INT, Element, Origin, accumulating, counting, floating, promote
+from plait.frontend.signatures import Translate, mismatch
 from plait.frontend.values import Num, is_huge
 from plait.ops import Vector
 from plait.prelude import arithmetic as prelude
+from plait.prelude import gamma
 from plait.vector._erf import erfc
 
 
@@ -124,6 +125,24 @@ def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> Any:
     tolerance = arithmetic.add(atol, arithmetic.multiply(rtol, arithmetic.absolute(b)))
     near = comparisons.less_equal(arithmetic.absolute(real(ops.sub, a, b)), tolerance)
     return arithmetic.bitwise_or(arithmetic.bitwise_and(near, real(prelude.isfinite, b)), comparisons.equal(a, b))
+
+
+def _are_close(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
+    """`math.isclose`"""
+    a, b = (to_element(as_real(x), WEAK_FLOAT) for x in (a, b))
+    gap = arithmetic.absolute(arithmetic.subtract(a, b))
+    size = arithmetic.maximum(arithmetic.absolute(a), arithmetic.absolute(b))
+    near = comparisons.less_equal(gap, arithmetic.maximum(arithmetic.multiply(rel_tol, size), abs_tol))
+    return arithmetic.bitwise_or(arithmetic.bitwise_and(near, real(prelude.isfinite, gap)), comparisons.equal(a, b))
+
+
+def _step(x1: Any, x2: Any, /) -> Any:
+    return real(lambda x, at_zero: ops.select(ops.eq(x, 0), at_zero, ops.maximum(prelude.sign(x), 0)), x1, x2)
+
+
+def _sinc(x: Any) -> Any:
+    angle = real(lambda x: ops.select(ops.eq(x, 0), np.finfo(x.dtype).eps, ops.mul(x, math.pi)), x)
+    return arithmetic.divide(real(vector.sin, angle), angle)
 
 
 def _nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
@@ -239,6 +258,13 @@ _ROWS: list[tuple[Callable[..., Any], str, str, str]] = [
     (round_to, "round around", "", ""),
     (_one(real, ops.rint), "rint", "", ""),
     *((_one(_rounded, primitive), primitive.name, "", "") for primitive in (ops.floor, ops.ceil, ops.trunc)),
+    (_one(_rounded, ops.trunc), "fix", "", ""),
+    (lambda x: comparisons.equal(x, math.inf), "isposinf", "", ""),
+    (lambda x: comparisons.equal(x, -math.inf), "isneginf", "", ""),
+    (lambda x1, x2: powers.power(creation.array(x1, np.float64), x2), "float_power", "", ""),
+    (_step, "heaviside", "", ""),
+    (_sinc, "sinc", "", ""),
+    (_are_close, "", "isclose", ""),
     *((_to_integer(primitive), "", primitive.name, "") for primitive in (ops.floor, ops.ceil, ops.trunc)),
     (_one(_closed, prelude.sign), "sign", "", ""),
     (_two(_closed, vector.fmod), "fmod", "", ""),
@@ -250,6 +276,8 @@ _ROWS: list[tuple[Callable[..., Any], str, str, str]] = [
     (_log, "", "log", ""),
     (_one(real, vector.erf), "", "erf", ""),
     (_one(real, erfc), "", "erfc", ""),
+    (_one(real, gamma.gamma), "", "gamma", ""),
+    (_one(real, gamma.lgamma), "", "lgamma", ""),
     (_two(real, vector.copysign), "copysign", "copysign", ""),
     (_two(real, vector.atan2), "arctan2", "atan2", ""),
     (_two(real, prelude.hypot), "hypot", "", ""),

@@ -11,7 +11,7 @@ import numpy as np
 from plait import _habits as habits
 from plait import vector
 from plait.algorithms import sorting
-from plait.frontend import arithmetic, arrays, growing, homes, integers, lanes, places, shapes, strides
+from plait.frontend import arithmetic, arrays, growing, homes, integers, lanes, places, shapes, strides, walks
 from plait.frontend.builtins import creation, elementwise, library, topology, totals, whole
 from plait.frontend.conversion import as_index, as_num, constant_dtype, describe, lifted
 from plait.frontend.diagnostics import Refusal
@@ -94,6 +94,7 @@ _PROPERTIES: dict[str, Callable[[Any], Any]] = {
     "real": _part(0),
     "imag": _part(1),
     "dtype": lambda value: value.dtype,
+    "flat": lambda value: walks.flat(homes.in_memory(value)),
     "T": _NUMPY[np.transpose],
     "mT": _NUMPY[np.matrix_transpose],
 }
@@ -131,6 +132,8 @@ def _measure(name: str) -> Callable[[Any], Any]:
 
 TABLE: dict[Any, Callable[..., Any]] = {
     **{getattr(np, name): _measure(name) for name in ("shape", "ndim", "size")},
+    np.iscomplexobj: lambda x: lifted(arrays.result_dtype(x).kind == "c"),
+    np.isscalar: lambda element: lifted(isinstance(element, Complex | str) or getattr(element, "shape", None) == ()),
     np.real: _part(0),
     np.imag: _part(1),
 }

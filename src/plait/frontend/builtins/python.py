@@ -10,7 +10,7 @@ import numpy as np
 
 from plait import ops
 from plait.algorithms import indices
-from plait.frontend import arithmetic, complexes, limits, powers, printing, ranges, shapes, ufuncs, walks
+from plait.frontend import arithmetic, complexes, homes, limits, lists, powers, printing, ranges, shapes, ufuncs, walks
 from plait.frontend.builtins import folds
 from plait.frontend.builtins.elementwise import integer, round_to, scalar
 from plait.frontend.conversion import (
@@ -49,10 +49,10 @@ from plait.frontend.values import (
 from plait.frontend.views import Stored, View
 from plait.storage import Field
 
-ON_CONSTANTS = frozenset({
+OF_INTEGERS = frozenset({math.comb, math.factorial, math.gcd, math.isqrt, math.lcm, math.perm})
+ON_CONSTANTS = OF_INTEGERS | frozenset({
     chr, ord, np.dtype, np.finfo, np.iinfo, np.issubdtype, np.promote_types,
     np.lib.array_utils.normalize_axis_index, np.lib.array_utils.normalize_axis_tuple,
-    math.comb, math.factorial, math.gcd, math.isqrt, math.lcm, math.perm,
 })  # fmt: skip
 """The functions that are simply called, when the kernel compiles."""
 
@@ -76,7 +76,7 @@ def _length(value: Any, /) -> Num:
             return value.extent(0)
         case Num() if value.shape:
             return literal(value.shape[0])
-        case Growing():
+        case Growing() | walks.Flat():
             return value.length
         case Range():
             return ranges.length(value)
@@ -220,6 +220,11 @@ def _ndindex(*shape: Any) -> Any:
     return lifted(traced(lambda: list(np.ndindex(*extents))))
 
 
+def _ndenumerate(arr: Any) -> walks.Walk:
+    flat = walks.flat(homes.in_memory(arr))
+    return walks.Walk(flat.length, lambda position: (flat.coordinate(position), flat.item(position)))
+
+
 def _product(*iterables: Any, repeat: Any = 1) -> list[Any]:
     return _unrolled(
         traced(itertools.product, *map(ranges.items_of, iterables), repeat=constant_int(repeat, "`repeat`"))
@@ -284,7 +289,7 @@ TABLE: dict[Any, Callable[..., Any]] = {
     int: _int,
     isinstance: _isinstance,
     len: _length,
-    list: lambda iterable=(), /: values_of(iterable),
+    list: lists.listed,
     map: _map,
     max: _extreme(arithmetic.greatest, max),
     min: _extreme(arithmetic.least, min),
@@ -295,6 +300,7 @@ TABLE: dict[Any, Callable[..., Any]] = {
     reversed: _reversed,
     round: _round,
     slice: lambda *bounds: traced(slice, *bounds),
+    sorted: lists.sorted_list,
     str: lambda value="", /: printing.text(str, value),
     sum: lambda iterable, /, start=0, *, apply: _accumulated(arithmetic.add, iterable, start, apply),
     tuple: lambda iterable=(), /: tuple(values_of(iterable)),
@@ -305,4 +311,5 @@ TABLE: dict[Any, Callable[..., Any]] = {
     itertools.combinations: _selections(itertools.combinations),
     itertools.permutations: _selections(itertools.permutations),
     np.ndindex: _ndindex,
+    np.ndenumerate: _ndenumerate,
 }

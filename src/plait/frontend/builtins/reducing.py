@@ -8,12 +8,12 @@ import numpy as np
 from plait import ops
 from plait.frontend import arithmetic, arrays, complexes, products, shapes, ufuncs
 from plait.frontend.builtins import elementwise
-from plait.frontend.builtins.signatures import Translate
 from plait.frontend.conversion import constant, constant_dtype, truth
 from plait.frontend.diagnostics import Refusal
 from plait.frontend.emitter import emitter
 from plait.frontend.promotion import INDEX, Element, accumulating
 from plait.frontend.shapes import Extents
+from plait.frontend.signatures import Translate
 from plait.frontend.values import FALSE, Num
 from plait.frontend.views import ONE, Axis, View
 from plait.ops import Vector

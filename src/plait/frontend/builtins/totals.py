@@ -9,7 +9,8 @@ import numpy as np
 from plait import ops, vector
 from plait.frontend import arithmetic, comparisons, shapes
 from plait.frontend.conversion import as_numpy, constant, constant_dtype, derived, nonzero, to_element
-from plait.frontend.diagnostics import Refusal, traced
+from plait.frontend.diagnostics import DeadEnd, traced
+from plait.frontend.emitter import emitter
 from plait.frontend.promotion import WEAK_BOOL, Element, accumulating
 from plait.frontend.values import FALSE, Num
 from plait.ops import Vector
@@ -60,7 +61,7 @@ def _extreme(reduce: Reduce, on_bools: Reduce) -> Callable[..., Num]:
 
 def _check_not_empty(value: Num, axis: Any) -> None:
     if any(value.shape[k] == 0 for k in shapes.axes_of(axis, len(value.shape))):
-        raise Refusal("an empty vector has no least or greatest element")
+        raise DeadEnd(lambda: ValueError("an empty array has no least or greatest element"), emitter().site)
 
 
 def _position_of(beats: Callable[[Vector, Vector], Vector]) -> Callable[..., Num]:

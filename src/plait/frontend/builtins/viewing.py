@@ -7,10 +7,11 @@ import numpy as np
 
 from plait import ops
 from plait.frontend import arrays, homes, shapes, strides
+from plait.frontend.arithmetic import add, subtract
 from plait.frontend.builtins import reshaping
-from plait.frontend.builtins.signatures import Translate
-from plait.frontend.conversion import as_scalar_index, constant
-from plait.frontend.diagnostics import Refusal
+from plait.frontend.conversion import as_index, as_scalar_index, constant
+from plait.frontend.diagnostics import Refusal, ValueRefusal
+from plait.frontend.signatures import Translate
 from plait.frontend.views import ONE, Axis, Stored, View, index_of
 
 
@@ -77,6 +78,21 @@ def _broadcast_to(array: Any, shape: Any) -> Any:
     )
 
 
+def _windows(x: Any, window_shape: Any, axis: Any = None) -> Any:
+    view, sizes = View.of(strides.plain(homes.in_memory(x))), shapes.requested(window_shape)
+    numbers = shapes.axes_of(axis, view.ndim)
+    if len(numbers) != len(sizes):
+        raise ValueRefusal("a window needs one extent for each of its axes")
+    axes = list(view.with_extents().axes)
+    for number, size in zip(numbers, sizes, strict=True):
+        fits = [ops.le(0, size.data), ops.le(size.data, view.extent(number).data)]
+        shapes.check(fits, "a window of shape {} does not fit in an array of shape {}", [sizes, view.shape])
+        count = as_index(add(subtract(view.extent(number), size), 1))
+        axes.append(axes[number]._replace(extent=size))
+        axes[number] = axes[number]._replace(extent=count)
+    return View(replace(view.field, is_copy=np.True_), view.corner, tuple(axes))
+
+
 def _permuted(move: Translate) -> Translate:
     return lambda a, /, *options, **keywords: reshaping.moving(move)(arrays.in_memory(a), *options, **keywords)
 
@@ -86,6 +102,7 @@ TABLE: dict[Any, Translate] = {
     np.ravel: _raveled,
     np.squeeze: _squeezed,
     np.diagonal: _diagonal,
+    np.lib.stride_tricks.sliding_window_view: _windows,
     np.broadcast_to: _broadcast_to,
     **{move: _permuted(move) for move in reshaping.PERMUTING},
 }

@@ -7,17 +7,31 @@ from typing import Any
 
 import numpy as np
 
-from plait.algorithms import arranging, factorising, masks, scans, signals, sorting, statistics
-from plait.frontend import arrays, growing, homes, limits, merging, shapes, strides
+from plait.algorithms import (
+    arranging,
+    factorising,
+    integers,
+    masks,
+    quantiles,
+    scans,
+    sets,
+    signals,
+    sorting,
+    statistics,
+)
+from plait.frontend import arrays, growing, homes, limits, merging, shapes, strides, ufuncs
 from plait.frontend.builtins import elementwise, library, reducing, reshaping, totals, viewing
-from plait.frontend.builtins.signatures import Translate, mismatch
 from plait.frontend.conversion import as_numpy
-from plait.frontend.diagnostics import NotAVector, ValueRefusal
+from plait.frontend.diagnostics import NotAVector, Refusal, ValueRefusal
 from plait.frontend.emitter import emitter
+from plait.frontend.signatures import Translate, mismatch
 from plait.frontend.values import Complex, Growing, Num
 from plait.frontend.views import BY_REFERENCE, ONE, Axis, Stored, View
 
-_OF_SEQUENCES = (arranging.concatenate, arranging.stack, arranging.hstack, arranging.vstack, arranging.column_stack)
+_OF_SEQUENCES = (
+    *(arranging.concatenate, arranging.stack, arranging.hstack, arranging.vstack, arranging.dstack),
+    *(arranging.column_stack, arranging.indices, masks.select, sorting.lexsort),
+)
 _FACTORISING = {getattr(np.linalg, name): getattr(factorising, name) for name in ("cholesky", "det", "inv", "solve")}
 """For vectors, these take only the smallest matrices."""
 _ENLARGING = (np.tile, np.repeat, np.broadcast_to)
@@ -107,6 +121,15 @@ def _at(ufunc: np.ufunc) -> Translate:
     return lambda a, indices, b, /: in_place(masks.update_each)(a, ufunc, indices, b)
 
 
+def _of_integers(algorithm: Translate) -> Translate:
+    def of_numbers(*numbers: Any) -> Any:
+        if any(as_numpy(number).element.is_float for number in numbers):
+            raise Refusal("this takes integers")
+        return as_numpy(emitter().inline(algorithm, *numbers))
+
+    return lambda x1, x2, /: ufuncs.each(of_numbers, x1, x2)
+
+
 def _where(condition: Any, /, *choices: Any) -> Any:
     return elementwise.TABLE[np.where](condition, *choices) if choices else TABLE[np.nonzero](condition)
 
@@ -114,13 +137,17 @@ def _where(condition: Any, /, *choices: Any) -> Any:
 _ALGORITHMS = (
     (arranging, "append atleast_1d atleast_2d column_stack concatenate cross diag diff hstack inner kron meshgrid"),
     (arranging, "outer repeat roll stack take take_along_axis tensordot tile tril triu unravel_index vdot vstack"),
-    (masks, "argwhere flatnonzero nonzero"),
+    (arranging, "atleast_3d delete dstack ediff1d indices insert ix_ resize tri tril_indices triu_indices"),
+    (masks, "argwhere extract flatnonzero nonzero select"),
+    (quantiles, "median nanmedian nanpercentile nanquantile percentile quantile"),
     (scans, "cumprod cumsum"),
-    (signals, "convolve pad polyval trapezoid"),
-    (sorting, "argsort digitize interp isin median percentile quantile searchsorted sort unique"),
+    (signals, "bartlett blackman convolve correlate gradient hamming hanning logspace pad polyval trapezoid unwrap"),
+    (sets, "intersect1d isin setdiff1d setxor1d union1d unique"),
+    (sorting, "argpartition argsort digitize interp lexsort partition searchsorted sort"),
     (statistics, "allclose array_equal average bincount corrcoef count_nonzero cov histogram ptp std trace var"),
-    (statistics, "nanmax nanmean nanmin nanstd nansum nanvar"),
+    (statistics, "nanargmax nanargmin nancumprod nancumsum nanmax nanmean nanmin nanprod nanstd nansum nanvar"),
 )
+_IN_PLACE = "array_split copyto fill_diagonal hsplit split vsplit"
 _FOR_MEMORY: dict[Any, Translate] = {
     **reducing.TABLE,
     **viewing.TABLE,
@@ -129,7 +156,7 @@ _FOR_MEMORY: dict[Any, Translate] = {
     np.linalg.norm: _inlined(statistics.norm),
     np.linalg.outer: _inlined(arranging.outer),
     np.linalg.cross: _inlined(arranging.cross),
-    **{getattr(np, name): in_place(getattr(arranging, name)) for name in ("copyto", "fill_diagonal", "split")},
+    **{getattr(np, name): in_place(getattr(arranging, name)) for name in _IN_PLACE.split()},
     math.dist: _inlined(statistics.distance),
 }
 _FOR_VECTORS = {**library.TABLE, **reshaping.TABLE, **totals.TABLE}
@@ -147,4 +174,6 @@ TABLE: dict[Any, Translate] = {
         for ufunc, total in {**_TOTALS, np.logical_or: np.any, np.logical_and: np.all}.items()
     },
     np.where: _where,
+    np.gcd: _of_integers(integers.common_divisor),
+    np.lcm: _of_integers(integers.common_multiple),
 }

@@ -1,0 +1,109 @@
+"""A variable that only some paths assign has Python's value, or raises Python's error."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+import plait as pt
+from tests.frontend.test_arrays import as_python, floats, given_to
+
+PROGRAMS = []
+given = partial(given_to, PROGRAMS)
+
+
+@given(floats(50))
+def conditions_that_cover_all_cases(x):
+    for i in pt.prange(len(x)):
+        if x[i] < 50:
+            scale, row = 2, x[i] * np.ones(3)
+        elif x[i] >= 50:
+            scale, row = 0.5, np.zeros(3)
+        x[i] = scale * x[i] + row.sum()
+
+
+@given(floats(50))
+def the_first_iteration_starts_it(x):
+    for i in range(len(x)):
+        if i > 0:
+            low, count = min(low, x[i]), count + 1  # noqa: F821
+        else:
+            low, count = x[i], 1
+        peak = max(peak, x[i]) if i else x[i]  # noqa: F821
+    return low, count, peak
+
+
+@given(floats(9, 11))
+def an_outer_loop_starts_it(x):
+    for i in range(len(x)):
+        if i:
+            for v in x[i]:
+                total += v  # noqa: F821
+        else:
+            total = 0.0
+    return total
+
+
+@given(floats(9, 11))
+def an_earlier_iteration_leaves_an_array(x):
+    for i in range(len(x)):
+        row = x[i] * 2
+        if i and above[0] > 20:  # noqa: F821
+            x[i] -= above  # noqa: F821
+        above = row  # noqa: F841
+
+
+@given(floats(50))
+def the_last_match_stays(x):
+    for i, v in enumerate(x):
+        if v < 30:
+            last = i
+    return last
+
+
+@given(floats(50), 3)
+def ranges_meet(x, n):
+    total, span = 0.0, range(n)
+    for v in x[:10]:
+        for i in span:
+            total += x[i]
+        span = range(int(v) % 7, 20, 2) if v > 50 else range(n, -1, -1)
+    return total, len(span)
+
+
+@given(floats(2))
+def the_least_of_nothing_is_not_reached(x):
+    steps = np.diff(x[1:])
+    return np.argmin(steps) if x[0] < 0 else 7
+
+
+@pytest.mark.parametrize(("function", "args"), PROGRAMS)
+def test_as_python(target, function, args):
+    as_python(function, *args)
+
+
+def test_a_path_that_has_not_assigned_it_raises(target):
+    with pytest.raises(UnboundLocalError, match=r"(?s)`last` has no value.*return last"):
+        pt.kernel(the_last_match_stays)(np.full(9, 99.0))
+    with pytest.raises(UnboundLocalError, match="in this iteration of the parallel loop"):
+        pt.kernel(conditions_that_cover_all_cases)(np.array([1, 2, 3, 4, np.nan]))
+    with pytest.raises(ValueError, match=r"(?s)empty array.*np\.argmin"):
+        pt.kernel(the_least_of_nothing_is_not_reached)(np.array([-1.0, 0]))
+
+
+@pytest.mark.parametrize("loops", ["for v in x:", "for w in x:\n  for v in x:"])
+def test_one_that_no_path_can_start_is_refused(program, loops):
+    with pytest.raises(pt.CompileError, match="`total` is read before it is assigned"):
+        pt.kernel(program(f"def f(x):\n {loops}\n   total += v\n return total").f)(floats(9))
+
+
+def test_gradient(target):
+    def peak_sum(x):
+        total = 0.0
+        for i in range(len(x)):
+            if i == 0 or x[i] > peak:  # noqa: F821
+                peak = x[i]
+            total += peak * peak
+        return total
+
+    assert pt.grad(peak_sum)(np.array([2.0, 1, 3, 0, 1, 5])).tolist() == [8, 0, 18, 0, 0, 10]
