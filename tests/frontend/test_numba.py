@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import plait as pt
-from tests.frontend.test_arrays import floats, integers, listed
+from tests.frontend.test_arrays import as_python, floats, integers, listed
 
 numba = pytest.importorskip("numba", reason="Numba is the reference")
 
@@ -65,3 +65,33 @@ def test_as_numba(machine, function):
 def test_a_ufunc_refuses_types_that_it_has_no_loop_for():
     with pytest.raises(pt.CompileError, match="halved"):
         pt.kernel(lambda x: halved(x))(integers(9) * 1j)
+
+
+def fill_gaps(x):
+    for i in numba.prange(1, len(x)):
+        if x[i] < 90:
+            x[i] = x[i - 1]
+
+
+def shorten(d):
+    for k in range(len(d)):
+        for i in numba.prange(len(d)):
+            for j in range(len(d)):
+                if d[i, k] + d[k, j] < d[i, j]:
+                    d[i, j] = d[i, k] + d[k, j]
+
+
+def clamp(x):
+    for i in numba.prange(len(x)):
+        if x[i] > 50:
+            x[i] = x[i] / 2
+
+
+def test_a_prange_keeps_its_order_where_data_decide_whether_iterations_meet(target):
+    """Numba runs these in order unless it is given `parallel=True`, and packages rely on that."""
+    as_python(fill_gaps, floats(3000))
+
+
+@pytest.mark.parametrize(("function", "shape"), [(shorten, (50, 50)), (clamp, (50,))])
+def test_any_other_prange_stays_parallel(function, shape):
+    assert "scf.parallel" in pt.kernel(function).inspect(floats(*shape)).mlir

@@ -1,4 +1,4 @@
-"""A variable that only some paths assign has Python's value, or raises Python's error."""
+"""A variable that only some paths assign, or that is None on some, has Python's value, or raises Python's error."""
 
 from functools import partial
 
@@ -77,6 +77,30 @@ def the_least_of_nothing_is_not_reached(x):
     return np.argmin(steps) if x[0] < 0 else 7
 
 
+def first_above(x, limit):
+    for i, v in enumerate(x):
+        if v > limit:
+            return i, v
+    return None
+
+
+def or_zero(value):
+    return 0 if value is None else value
+
+
+@given(floats(50), 90)
+@given(floats(50), 100)
+def none_until_found(x, limit):
+    best, row, found = None, None, first_above(x, limit)
+    for i, v in enumerate(x):
+        if v > limit and (best is None or v < best):
+            best, row = v, x[i:] * 2
+    other = best
+    if found:
+        x[found[0]] = -1
+    return best, row, found, or_zero(other), row is not None and row[0] > 0, not best, best if limit else None
+
+
 @pytest.mark.parametrize(("function", "args"), PROGRAMS)
 def test_as_python(target, function, args):
     as_python(function, *args)
@@ -95,6 +119,21 @@ def test_a_path_that_has_not_assigned_it_raises(target):
 def test_one_that_no_path_can_start_is_refused(program, loops):
     with pytest.raises(pt.CompileError, match="`total` is read before it is assigned"):
         pt.kernel(program(f"def f(x):\n {loops}\n   total += v\n return total").f)(floats(9))
+
+
+def test_any_other_use_of_none_raises(target):
+    kernel = pt.kernel(lambda x: first_above(x, 50)[1] + 1)
+    assert kernel(np.arange(60.0)) == 52
+    with pytest.raises(TypeError, match=r"`first_above\(x, 50\)` is None here"):
+        kernel(np.zeros(60))
+
+
+@pytest.mark.parametrize(
+    "use", ["pair == (1, None)", "None in pair", "all(pair)", "print(pair)", "sum(pair)", "np.array(pair)"]
+)
+def test_none_is_not_overlooked_inside_a_tuple(program, use):
+    with pytest.raises(pt.CompileError, match="may be None"):
+        pt.kernel(program(f"def f(x):\n pair = 1, x[0] if x[1] else None\n return {use}").f)(floats(9))
 
 
 def test_gradient(target):

@@ -103,3 +103,9 @@ def test_numpys_errors_name_the_line(program, line, error):
     with pytest.raises(error) as caught:
         pt.kernel(function)(*arguments)
     assert line in "".join([str(caught.value), *getattr(caught.value, "__notes__", ())])
+
+
+@pytest.mark.parametrize("view", ["(len(v), 2), (8, 8)", "(2, 2), (2**62, 2**62)", "(2,), (-8,)", "(2,), (4,)"])
+def test_strides_that_leave_the_array_are_refused(program, view):
+    with pytest.raises(ValueError, match="leaves the elements"):
+        pt.kernel(function_of(program, f"np.lib.stride_tricks.as_strided(v, {view}).sum()"))(np.zeros(50))

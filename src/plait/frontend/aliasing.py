@@ -19,13 +19,13 @@ from plait.frontend.conversion import common, typed
 from plait.frontend.diagnostics import Refusal, Restart
 from plait.frontend.emitter import emitter
 from plait.frontend.merging import Slot
-from plait.frontend.values import Instance, Memory, Num, Perhaps, Source, Suspended, Unusable
+from plait.frontend.values import Instance, Memory, Num, Partial, Source, Suspended, Unusable
 from plait.frontend.views import Stored, View
 from plait.ir import Buffer
 
 COPY_IT = "Write .copy() where it is taken to keep its old values, or take it again for the new ones."
 
-_NESTED = (Perhaps, Instance, Suspended, tuple, list)
+_NESTED = (Partial, Instance, Suspended, tuple, list)
 _IN_DOUBT = Unusable(
     "`{}` may share elements with an array that has been written since, but which is known only at run time",
     "Write .copy() where the two are to be apart, and otherwise use one name for both.",
@@ -45,7 +45,7 @@ def _memories(value: Any) -> list[Memory]:
 
 
 def has_arrays(value: Any) -> bool:
-    if isinstance(value, Perhaps):
+    if isinstance(value, Partial):
         return has_arrays(value.value)
     if isinstance(value, Instance | Suspended):
         return isinstance(value, Instance) or has_arrays([*value.members.values()])

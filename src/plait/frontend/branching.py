@@ -125,7 +125,8 @@ def _form(condition: Num, a: Any, b: Any, *, widening: bool = False) -> Any:
     if a is IRRELEVANT or b is IRRELEVANT:
         return merging.join(a, b)
     if (pins := blame(condition)) and (
-        _fields(a) != _fields(b)
+        (a is None) != (b is None)
+        or _fields(a) != _fields(b)
         or _are_of_two_arrays(a, b)
         or [] != _shapes(a) != _shapes(b) != []
         or (isinstance(a, list) and isinstance(b, list) and len(a) != len(b))

@@ -25,6 +25,7 @@ from plait.frontend.values import (
     Lineage,
     Method,
     Num,
+    OrNone,
     Range,
     Records,
     Suspended,
@@ -73,6 +74,8 @@ def describe(value: Any) -> str:
             return "a complex" if value.real.weak else f"a {value.dtype}"
         case Growing():
             return "a list that grows in a loop"
+        case OrNone():
+            return f"{describe(value.value)} that may be None"
         case FieldRef(example=None):
             return f"an array of {value.dtype} with {counted(value.rank, 'axis', 'axes')}"
         case FieldRef():
@@ -361,6 +364,8 @@ def truth(value: Any) -> Num:
             return nonzero(value.length)
         case Host(object=object) if hasattr(object, "__bool__") or hasattr(object, "__len__"):
             raise Refusal(f"cannot test the truth of {describe(value)}", "Write `is None`, or test an attribute.")
+        case OrNone():
+            raise Refusal(f"cannot test the truth of {describe(value)} here", "Give it a name, and test that.")
         case Records():
             raise Refusal(f"cannot test the truth of {describe(value)}", "Test a member.")
         case Range():
@@ -405,7 +410,7 @@ def _unpinned(value: Any, what: str) -> frozenset[Any]:
             return _unpinned(tuple(value), what)
         case FieldRef(example=None) if pins := together(*(extent.depends for extent in value.extents)):
             return pins  # with its shape compiled in, it may be a constant vector
-        case Num() | FieldRef() | View() | Text() | Growing():
+        case Num() | FieldRef() | View() | Text() | Growing() | OrNone():
             raise NotAVector(
                 f"{what} must be known when the kernel compiles, but this is computed at run time",
                 "Build it from literals, arguments, globals and extents, or loop over a tuple to unroll.",

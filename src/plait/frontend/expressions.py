@@ -4,6 +4,7 @@ import ast
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -47,17 +48,39 @@ from plait.frontend.values import (
     Method,
     Num,
     OneShot,
+    OrNone,
     Range,
     Share,
     Unusable,
     constant_of,
+    literal,
 )
 from plait.frontend.views import View
+
+Evaluate = Callable[[Frame, ast.expr], Any]
 
 _FOLDS = (sum, math.prod, min, max, any, all)
 
 
 def evaluate(frame: Frame, node: ast.expr) -> Any:
+    return _not_none(frame, node, _as_passed(frame, node))
+
+
+def passed(frame: Frame, node: ast.expr) -> Any:
+    """For a value that is only handed on, and so may be None on some paths."""
+    return tuple(_spread(frame, node.elts, by=passed)) if isinstance(node, ast.Tuple) else _as_passed(frame, node)
+
+
+def _not_none(frame: Frame, node: ast.expr, value: Any) -> Any:
+    if not isinstance(value, OrNone):
+        return value
+    frame.at(node)
+    message = f"`{ast.unparse(node)}` is None here"
+    emitter().check(value.exists.data, lambda: TypeError(message))
+    return value.value
+
+
+def _as_passed(frame: Frame, node: ast.expr) -> Any:
     value = _evaluate(frame, node)
     if isinstance(value, Place):
         value = value.value()
@@ -75,8 +98,14 @@ def condition(frame: Frame, node: ast.expr) -> Num:
     """The truth of an expression. Here `and` and `or` need not give operands of one type."""
     if isinstance(node, ast.BoolOp):
         return _short_circuit(frame, node, node.values, as_truth=True)  # type: ignore[no-any-return]
-    value = evaluate(frame, node)
+    value = _as_passed(frame, node)
     frame.at(node)
+    if isinstance(value, OrNone):
+        return choose(value.exists, partial(_truth, frame, value.value), lambda: FALSE)  # type: ignore[no-any-return]
+    return _truth(frame, value)
+
+
+def _truth(frame: Frame, value: Any) -> Num:
     return truth(overloaded(frame, (value, "__bool__", ())) if overloads.defines(value, "bool") else value)
 
 
@@ -101,7 +130,7 @@ def _evaluate(frame: Frame, node: ast.expr) -> Any:
         case ast.BinOp():
             return _chain(frame, node)
         case ast.Subscript():
-            owner, key = _evaluate(frame, node.value), evaluate(frame, node.slice)
+            owner, key = _not_none(frame, node.value, _evaluate(frame, node.value)), evaluate(frame, node.slice)
             frame.at(node)
             if found := overloads.find("getitem", [owner, key]):
                 return overloaded(frame, found)
@@ -130,6 +159,10 @@ def _evaluate(frame: Frame, node: ast.expr) -> Any:
             return (
                 overloaded(frame, found) if found else aliasing.detached(operators.unary(node.op, operand), [operand])
             )
+        case ast.Compare(ops=[ast.Is() | ast.IsNot() as op], comparators=[ast.Constant(value=None)]):
+            value = _as_passed(frame, node.left)
+            exists = truth(value.exists) if isinstance(value, OrNone) else literal(value is not None)
+            return operators.negated(exists) if isinstance(op, ast.Is) else exists
         case ast.Compare():
             return _comparison(frame, node, evaluate(frame, node.left), 0)
         case ast.BoolOp():
@@ -180,22 +213,24 @@ def _chain(frame: Frame, node: ast.BinOp) -> Any:
     return value
 
 
-def _spread(frame: Frame, nodes: Sequence[ast.expr], earlier: Sequence[Any] = ()) -> list[Any]:
+def _spread(frame: Frame, nodes: Sequence[ast.expr], earlier: Sequence[Any] = (), by: Evaluate = evaluate) -> list[Any]:
     items = list(earlier)
     for node in nodes:
-        items, value = _after(frame, items, node.value if isinstance(node, ast.Starred) else node)
+        items, value = (
+            _after(frame, items, node.value) if isinstance(node, ast.Starred) else _after(frame, items, node, by)
+        )
         items += values_of(value) if isinstance(node, ast.Starred) else [value]
     return items
 
 
-def _after(frame: Frame, earlier: Any, node: ast.expr) -> tuple[Any, Any]:
+def _after(frame: Frame, earlier: Any, node: ast.expr, by: Evaluate = evaluate) -> tuple[Any, Any]:
     """Earlier operands and the next one, whose calls may write to them, as in `use(stack, pop(stack))`."""
     if not liveness.has_call(node):
-        return earlier, evaluate(frame, node)
+        return earlier, by(frame, node)
     name = f"<operand {id(node)}>"
     frame.names[name] = earlier
     try:
-        value = evaluate(frame, node)
+        value = by(frame, node)
     finally:
         earlier = frame.names.pop(name)
     if isinstance(earlier, Unusable):
@@ -217,14 +252,16 @@ def _call(frame: Frame, node: ast.Call) -> Any:
     function = function.value() if isinstance(function, Place) else function
     is_bound = isinstance(function, Method) and any(objects.among(function.arguments))
     function, arguments = (function.function, [*function.arguments]) if is_bound else (function, [])
+    is_python = isinstance(function, Closure) or isinstance(getattr(function, "object", None), FunctionType)
+    by = passed if is_python else evaluate
     match node.args:
         case [ast.GeneratorExp() as generator] if any(function is fold for fold in _FOLDS):
             arguments = [_comprehension(frame, generator, is_folded=True, is_eager=function not in (any, all))]
         case _:
-            arguments = _spread(frame, node.args, arguments)
+            arguments = _spread(frame, node.args, arguments, by)
     keywords: dict[str, Any] = {}
     for keyword in node.keywords:
-        (arguments, earlier), value = _after(frame, (arguments, [*keywords.values()]), keyword.value)
+        (arguments, earlier), value = _after(frame, (arguments, [*keywords.values()]), keyword.value, by)
         keywords = dict(zip(keywords, earlier, strict=True))
         if keyword.arg:
             value = {keyword.arg: value}
@@ -268,7 +305,7 @@ def _guarded(frame: Frame, node: ast.expr, test: Num, *, as_truth: bool = False)
     before = frame.names
     frame.names = before if test.is_constant else dict(before)
     try:
-        value = condition(frame, node) if as_truth else evaluate(frame, node)
+        value = condition(frame, node) if as_truth else _as_passed(frame, node)
     finally:
         after, frame.names = frame.names, before
     if any(new is not before.get(name, frame) for name, new in after.items()):

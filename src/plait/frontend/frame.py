@@ -196,7 +196,7 @@ def _usable(name: str, value: Any) -> Any:
         case Perhaps():
             where = " in this iteration of the parallel loop" if emitter().parallel_loops else ""
             message = f"`{name}` has no value, because nothing that assigns it has run{where}"
-            emitter().check(value.assigned.data, lambda: UnboundLocalError(message))
+            emitter().check(value.exists.data, lambda: UnboundLocalError(message))
             return value.value
         case Share():
             homes.move(start.place if isinstance(start := value.reduction.start, Num) and start.is_array else None)

@@ -359,7 +359,7 @@ def _perhaps(value: Any, ran: Num) -> Any:
     if isinstance(value, Unusable):
         return value
     if isinstance(value, Perhaps):
-        return Perhaps(value.value, Num(ops.and_(ran.data, value.assigned.data)))
+        return Perhaps(value.value, Num(ops.and_(ran.data, value.exists.data)))
     return Perhaps(value, Num(ran.data))
 
 

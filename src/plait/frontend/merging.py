@@ -33,6 +33,8 @@ from plait.frontend.values import (
     Lineage,
     Memory,
     Num,
+    OrNone,
+    Partial,
     Perhaps,
     Range,
     Relisted,
@@ -108,6 +110,8 @@ class Mismatch(Exception):
 
 IRRELEVANT: Any = object()
 """What a variable holds on a path that will never read it."""
+_ABSENT: dict[type[Partial], type] = {Perhaps: Unassigned, OrNone: type(None)}
+"""What each has on the paths without its value."""
 
 
 def transform(value: Any, change: Callable[[Any], Any]) -> Any:
@@ -116,8 +120,9 @@ def transform(value: Any, change: Callable[[Any], Any]) -> Any:
         case tuple() | list():
             items = [transform(item, change) for item in value]
             return value if all(map(operator.is_, items, value)) else rebuilt(value, items)
-        case Perhaps():
-            return Perhaps(transform(value.value, change), change(value.assigned))
+        case Partial():
+            inner, exists = transform(value.value, change), change(value.exists)
+            return value if inner is value.value and exists is value.exists else type(value)(inner, exists)
         case Share():
             return Share(value.reduction, transform(value.value, change))
         case Complex():
@@ -160,7 +165,7 @@ def loosened(value: Any) -> Any:
 
 def as_counter(form: Any) -> Any:
     """The form in which a weak integer is like a loop index."""
-    if isinstance(form, Perhaps):
+    if isinstance(form, Partial):
         return replace(form, value=as_counter(form.value))
     return replace(form, element=hardened(form.element)) if isinstance(form, Slot) else form
 
@@ -177,9 +182,10 @@ def join(a: Any, b: Any, *, widening: bool = False, replacing: bool = False) -> 
         return transform(b if a is IRRELEVANT else a, _portable)
     if isinstance(a, Unassigned) and isinstance(b, Unassigned):
         return b if a.reads is None else a
-    if isinstance(a, Perhaps | Unassigned) or isinstance(b, Perhaps | Unassigned):
-        a, b = _perhaps(a), _perhaps(b)
-        return Perhaps(join(a.value, b.value, replacing=replacing), join(a.assigned, b.assigned))
+    for kind, absent in _ABSENT.items():
+        if isinstance(a, (kind, absent)) or isinstance(b, (kind, absent)):
+            a, b = _partial(kind, a), _partial(kind, b)
+            return kind(join(a.value, b.value, replacing=replacing), join(a.exists, b.exists))
     if isinstance(a, Share) and isinstance(b, Share):
         return Share(a.reduction, join(a.value, b.value, widening=True))
     if isinstance(a, Range) and isinstance(b, Range):
@@ -363,8 +369,9 @@ def flatten(form: Any, value: Any) -> list[Vector]:
             return [ops.broadcast(unrounded(number, form.element).data, form.shape)]
         case tuple() | list():
             return [vector for pair in zip(form, value, strict=True) for vector in flatten(*pair)]
-        case Perhaps():
-            return flatten(form.value, _perhaps(value).value) + flatten(form.assigned, _perhaps(value).assigned)
+        case Partial():
+            value = _partial(type(form), value)
+            return flatten([form.value, form.exists], [value.value, value.exists])
         case Share():
             return flatten(form.value, value.value)
         case View() if slots(form):
@@ -419,10 +426,10 @@ def _portable(leaf: Any) -> Any:
     return leaf
 
 
-def _perhaps(value: Any) -> Perhaps:
-    if isinstance(value, Unassigned):
-        return Perhaps(IRRELEVANT, FALSE)
-    return value if isinstance(value, Perhaps) else Perhaps(value, TRUE)
+def _partial(kind: type[Partial], value: Any) -> Partial:
+    if isinstance(value, _ABSENT[kind]):
+        return kind(IRRELEVANT, FALSE)
+    return value if isinstance(value, kind) else kind(value, TRUE)
 
 
 def _slot(value: Any) -> Any:
@@ -462,7 +469,7 @@ def _described(value: Any) -> str:
         return describe(_example(value))
     if isinstance(value, Chosen):
         return f"an array of {value.buffer.type.dtype} with {counted(value.buffer.type.rank, 'axis', 'axes')}"
-    if isinstance(value, Perhaps):
+    if isinstance(value, Partial):
         return _described(value.value)
     if isinstance(value, Complex):
         return "a complex number"

@@ -14,7 +14,7 @@ import numpy as np
 from plait.frontend import aliasing, homes
 from plait.frontend.diagnostics import Refusal
 from plait.frontend.frame import Frame
-from plait.frontend.values import NOTHING, Instance, Memory, Num, Perhaps, Suspended, Unusable, rebuilt
+from plait.frontend.values import NOTHING, Instance, Memory, Num, Partial, Suspended, Unusable, rebuilt
 
 _HOOKS = ("__new__", "__del__", "__getattr__", "__getattribute__", "__setattr__")
 _IN_DOUBT = Unusable(
@@ -42,7 +42,7 @@ def among(value: Any) -> Iterator[Instance]:
     """The objects in a value, at any depth."""
     if isinstance(value, Instance):
         yield value
-    if isinstance(value, Perhaps):
+    if isinstance(value, Partial):
         yield from among(value.value)
     parts = value.members.values() if isinstance(value, Instance | Suspended) else value
     for part in parts if isinstance(value, Instance | Suspended | tuple | list) else ():
@@ -89,7 +89,7 @@ def _change(frame: Frame, owner: Instance, change: Any) -> None:
                 return replace(value, members=change(value.members))
             case Instance() | Suspended():
                 return replace(value, members={name: changed(each) for name, each in value.members.items()})
-            case Perhaps():
+            case Partial():
                 return replace(value, value=changed(value.value))
             case tuple() | list() if any(among(value)):
                 return rebuilt(value, [changed(item) for item in value])

@@ -34,10 +34,24 @@ from plait.frontend.emitter import emitter
 from plait.frontend.fieldref import FieldRef
 from plait.frontend.guards import Step
 from plait.frontend.inputs import Inputs
+from plait.frontend.ownership import may_be_one
 from plait.frontend.printing import text
 from plait.frontend.promotion import WEAK_BOOL
 from plait.frontend.unpacking import values_of
-from plait.frontend.values import FALSE, TRUE, Complex, Growing, Host, Instance, Num, Range, Records, Text, literal
+from plait.frontend.values import (
+    FALSE,
+    TRUE,
+    Complex,
+    Growing,
+    Host,
+    Instance,
+    Num,
+    OrNone,
+    Range,
+    Records,
+    Text,
+    literal,
+)
 from plait.frontend.views import Stored, View
 from plait.ir.operations import Allocate
 
@@ -153,6 +167,8 @@ def _identical(a: Any, b: Any) -> bool:
             return a.object is b.object
         case Instance(), Instance():
             return objects.are_same(a, b)
+        case list() | Growing(), list() | Growing() if a is not b and may_be_one(a, b):
+            raise Refusal("cannot tell by `is` which list has been chosen at run time", "Keep a flag beside it.")
         case Records(), Records():
             raise Refusal("cannot compare records with `is`", "Compare their indices.")
     return a is b
@@ -182,7 +198,7 @@ def _equal(a: Any, b: Any) -> Num:
     if isinstance(a, Instance) and isinstance(b, Instance):
         return literal(objects.are_same(a, b))
     for side in (a, b):
-        if isinstance(side, Text | Records) or (isinstance(side, Host) and _defines_equality(side)):
+        if isinstance(side, Text | Records | OrNone) or (isinstance(side, Host) and _defines_equality(side)):
             raise Refusal(f"cannot compare {describe(side)}", "Compare numbers, vectors, constant strings or dtypes.")
     if isinstance(a, Growing) or isinstance(b, Growing):
         raise Refusal("cannot compare a list that grows in a loop", "Test its len(), or compare np.array(...) of it.")

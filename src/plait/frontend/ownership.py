@@ -20,7 +20,7 @@ from plait.frontend.values import (
     Instance,
     Num,
     Origins,
-    Perhaps,
+    Partial,
     Relisted,
     Suspended,
     origins_of,
@@ -61,7 +61,7 @@ def lists_in(value: Any) -> Iterator[Any]:
         yield value
     if isinstance(value, Instance | Suspended):
         value = value.members
-    parts = [value.value] if isinstance(value, Perhaps) else [*value.values()] if isinstance(value, dict) else value
+    parts = [value.value] if isinstance(value, Partial) else [*value.values()] if isinstance(value, dict) else value
     for part in parts if isinstance(parts, tuple | list) else ():
         yield from lists_in(part)
 
@@ -87,7 +87,7 @@ def told_apart(frame: Frame, forms: dict[str, Any], paths: Iterable[list[Any]]) 
 
 
 def _restricted(form: Any, kept: Origins) -> Any:
-    if isinstance(form, Perhaps):
+    if isinstance(form, Partial):
         return replace(form, value=_restricted(form.value, kept))
     if not (isinstance(form, tuple | list | Growing) and any(_origins([form]))):
         return form

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from plait import ops
+from plait._lightclass import lightclass
 from plait.frontend import aliasing, homes, liveness, merging, ranges, reductions, settling
 from plait.frontend.assignment import assign
 from plait.frontend.diagnostics import Refusal, Restart, counted
@@ -29,12 +30,19 @@ from plait.frontend.values import (
     Unusable,
     together,
 )
-from plait.ir import Region, Type, Value
+from plait.ir import Region, Site, Type, Value
 
 _PRIVATE = Unusable(
     "`{}` belongs to one iteration of the parallel loop that assigns it, and is undefined after that loop",
     "Store it in a field, or give it a value before the loop and update it with +=, min or max.",
 )
+
+
+@lightclass
+class InOrder:
+    """A pin: the `numba.prange` at this site is a `range`, since data decide whether its iterations meet."""
+
+    site: Site | None
 
 
 def parallel_loop(frame: Frame, node: ast.For, source: FieldRef | Grid, counters: set[Value] | None = None) -> None:
@@ -105,6 +113,8 @@ def parallel_loop(frame: Frame, node: ast.For, source: FieldRef | Grid, counters
     slots = [(name, slot) for name in reduced for slot in merging.slots(forms[name])]
     primitives = [reductions.primitive(reducers[name], slot.element) for name, slot in slots]
     exact = [slot.element.is_exact and reducers[name] in ("add", "mul") for name, slot in slots]
+    if isinstance(source, Grid) and source.is_numbas:
+        emitter().may_be_serial.add(site)
     trees = emitter().emit(
         "parallel",
         [start for start, _ in bounds] + [stop for _, stop in bounds],

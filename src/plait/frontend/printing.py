@@ -9,7 +9,7 @@ from plait.frontend import merging
 from plait.frontend.conversion import as_num, describe
 from plait.frontend.diagnostics import Refusal
 from plait.frontend.emitter import emitter
-from plait.frontend.values import Closed, Complex, Growing, Host, Instance, Num, Suspended, Text, rebuilt
+from plait.frontend.values import Closed, Complex, Growing, Host, Instance, Num, OrNone, Suspended, Text, rebuilt
 from plait.frontend.views import Stored
 from plait.ops import INT64, Vector
 
@@ -32,7 +32,7 @@ def _printable(value: Any) -> Any:
         return Text(complex if value.real.weak else lambda *parts: value.dtype.type(complex(*parts)), tuple(value))  # type: ignore[arg-type]
     if isinstance(value, tuple | list):
         return rebuilt(value, [_printable(item) for item in value])
-    if isinstance(value, Growing | Instance | Suspended):
+    if isinstance(value, Growing | Instance | OrNone | Suspended):
         raise Refusal(f"cannot print {describe(value)}", "Print its items.")
     return as_num(value) if isinstance(value, Stored) else value
 

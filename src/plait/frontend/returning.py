@@ -6,11 +6,11 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 
 from plait._lightclass import lightclass
-from plait.frontend import arrays, growing, homes, merging, strides
+from plait.frontend import arrays, growing, homes, strides
 from plait.frontend.conversion import as_num, describe, is_numeric
 from plait.frontend.diagnostics import Refusal
 from plait.frontend.fieldref import FieldRef
-from plait.frontend.values import Complex, Growing, Instance, Num, rebuilt
+from plait.frontend.values import Complex, Growing, Instance, Num, OrNone, rebuilt
 from plait.frontend.views import Stored, View
 from plait.ir import FieldParam
 from plait.ops import Vector
@@ -80,6 +80,17 @@ class InMemory:
 
 
 @lightclass
+class Optional:
+    """None unless the slot holds True."""
+
+    slot: int
+    value: Any
+
+    def of(self, results: Sequence[Vector], sources: Sources) -> Any:
+        return packaged(self.value, results, sources) if results[self.slot] else None
+
+
+@lightclass
 class Made:
     """An object that the kernel has made."""
 
@@ -89,7 +100,7 @@ class Made:
     def of(self, results: Sequence[Vector], sources: Sources) -> Any:
         made: Any = object.__new__(self.cls)
         for name, member in self.members:
-            object.__setattr__(made, name, merging.transform(member, lambda part: part and part.of(results, sources)))
+            object.__setattr__(made, name, packaged(member, results, sources))
         return made
 
 
@@ -103,6 +114,9 @@ def described(value: Any, results: list[Vector]) -> Any:
             return rebuilt(value, [described(item, results) for item in value])
         case Instance():
             return Made(value.cls, tuple((name, described(member, results)) for name, member in value.members.items()))
+        case OrNone():
+            results.append(value.exists.data)
+            return Optional(slot, described(value.value, results))
         case Complex():
             results += (part.data for part in value)
             return Parts(slot)

@@ -14,11 +14,11 @@ from plait.frontend.conversion import describe
 from plait.frontend.decisions import resolved
 from plait.frontend.diagnostics import DeadEnd, Refusal, traced
 from plait.frontend.emitter import emitter
-from plait.frontend.expressions import closure, condition, evaluate
+from plait.frontend.expressions import closure, condition, evaluate, passed
 from plait.frontend.fieldref import FieldRef
 from plait.frontend.frame import NORMALLY, RESULT, End, Frame
 from plait.frontend.operators import BINARY
-from plait.frontend.parallel import parallel_loop
+from plait.frontend.parallel import InOrder, parallel_loop
 from plait.frontend.ranges import items_of
 from plait.frontend.unsupported import refuse
 from plait.frontend.values import FALSE, Grid, Growing, Host, Num, Range, Records, Share, Suspended
@@ -65,7 +65,8 @@ def _execute(frame: Frame, node: ast.stmt) -> None:
         case ast.Assign(targets=[target]) if _reduces(frame, target, node.value):
             pass
         case ast.Assign():
-            value = evaluate(frame, node.value)
+            is_to_names = all(_are_names(target, node.value) for target in node.targets)
+            value = (passed if is_to_names else evaluate)(frame, node.value)
             if any(isinstance(target, ast.Name | ast.Tuple | ast.List) for target in node.targets):
                 frame.at(node.value)
                 value = homes.named(value)
@@ -93,7 +94,7 @@ def _execute(frame: Frame, node: ast.stmt) -> None:
                 _for(frame, node) if isinstance(node, ast.For) else loops.while_loop(frame, node)
         case ast.Return():
             _check_exit(frame, node, End.RETURN)
-            frame.names[RESULT] = node.value and evaluate(frame, node.value)
+            frame.names[RESULT] = node.value and passed(frame, node.value)
             frame.leave(End.RETURN)
         case ast.Break():
             _check_exit(frame, node, End.BREAK)
@@ -110,6 +111,13 @@ def _execute(frame: Frame, node: ast.stmt) -> None:
             pass
         case _:
             refuse(frame, node)
+
+
+def _are_names(target: ast.expr, value: ast.expr) -> bool:
+    """Whether an assignment gives a name to the whole of each value."""
+    if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple):
+        return all(isinstance(each, ast.Name) for each in target.elts)
+    return isinstance(target, ast.Name)
 
 
 @contextmanager
@@ -142,6 +150,8 @@ def _for(frame: Frame, node: ast.For) -> None:
         raise Refusal("this loop changes the list that it goes through", "Loop over range(len(...)), or with `while`.")
     if isinstance(source, FieldRef) and source.is_array and source.ndim:
         _over_array(frame, node, source)
+    elif isinstance(source, Grid) and InOrder(frame.here) in emitter().pins:
+        loops.over_range(frame, node, source.axes[0])
     elif isinstance(source, FieldRef | Grid):
         parallel_loop(frame, node, source)
     elif isinstance(source, Suspended):

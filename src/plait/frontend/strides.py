@@ -193,6 +193,37 @@ def as_line(view: View, size: Num) -> FieldRef:
     return _over(view, [size], _packed(view, [size]), view.field.is_copy)
 
 
+def in_bytes(view: View) -> list[Vector]:
+    """NumPy's `strides`."""
+    return [ops.mul(stride, view.field.buffer.type.unit) for stride in _strides(view)]
+
+
+def restrided(view: View, shape: Extents, byte_strides: Sequence[Vector]) -> FieldRef:
+    """`as_strided`, read-only and checked: it may reach no further than the view does."""
+    unit, size = view.field.buffer.type.unit, shapes.size(shape).data
+    (low, high), (least, most) = _reach(shape, byte_strides), _reach(view.shape, in_bytes(view))
+    is_inside = ops.le(least, low) & ops.le(high, most) & ops.lt(0, shapes.size(view.shape).data)
+    is_whole = reduce(ops.and_, (ops.eq(ops.mod(each, view.dtype.itemsize), 0) for each in byte_strides), np.True_)
+    tests = [is_inside | ops.eq(size, 0), is_whole]
+    shapes.check(
+        tests, "with these strides, the shape {} leaves the elements of an array of shape {}", [shape, view.shape]
+    )
+    own = [ops.floordiv(each, unit) for each in byte_strides]
+    return _over(view, shape, own + _strides(view.with_parts_axis())[view.ndim :], np.True_)
+
+
+def _reach(shape: Extents, byte_strides: Sequence[Vector]) -> tuple[Vector, Vector]:
+    """The lowest and the highest offset, as floats so that they cannot wrap."""
+    spans = [
+        ops.cast(extent.data - 1, to=ops.FLOAT64) * ops.cast(stride, to=ops.FLOAT64)
+        for extent, stride in zip(shape, byte_strides, strict=True)
+    ]
+    low, high = (
+        reduce(ops.add, (side(span, 0.0) for span in spans), np.float64(0)) for side in (ops.minimum, ops.maximum)
+    )
+    return low, high
+
+
 def _completed(wanted: Extents, own: Extents) -> Extents:
     """With the extent that is given as -1."""
     unknown = [axis for axis, extent in enumerate(wanted) if extent.is_constant and extent.data < 0]

@@ -18,13 +18,14 @@ from plait.frontend.frame import Context
 from plait.frontend.guards import ARGUMENTS, FUNCTION, Decision, Guard, Path
 from plait.frontend.inputs import History, Inputs
 from plait.frontend.overflow import Overflows, check_overflows
+from plait.frontend.parallel import InOrder
 from plait.frontend.properties import check_snapshots
 from plait.frontend.values import Host
 from plait.frontend.views import BY_REFERENCE
 from plait.ir import Fault, FieldParam, Function, Region, Site, report
 from plait.ir.operations import Access, Atomic, Gradient, Parallel, Scatter, Store
 from plait.ops import Vector
-from plait.races import Overlaps, Race, are_disjoint, classify_accesses
+from plait.races import Overlaps, Race, are_disjoint, classify_accesses, guarded_by_data
 from plait.storage import Field
 
 Operands: TypeAlias = tuple[Sequence[Field], Sequence[Any]]
@@ -75,6 +76,8 @@ def translate(
                 continue
             operands = inputs.examples_of_fields, inputs.examples
             classify_accesses(translation.function, *operands, inputs.aliased)
+            if sites := guarded_by_data(translation.function, emitter.may_be_serial, *operands):
+                raise Restart(map(InOrder, sites))
             return translation, operands
         except Restart as restart:
             assert not restart.pins <= pins, "a restart must pin something new"

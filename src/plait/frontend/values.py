@@ -337,6 +337,8 @@ class Range(Closed):
 @lightclass(eq=False)
 class Grid(Closed):
     axes: tuple[Range, ...]
+    is_numbas: bool = False
+    """Numba runs a `prange` in order unless its function asks for threads, and code may rely on that."""
 
 
 @lightclass(eq=False)
@@ -375,11 +377,19 @@ UNASSIGNED = Unassigned("`{}` is read before it is assigned", "Give it a value f
 
 
 @lightclass(eq=False)
-class Perhaps:
-    """A variable that only some of the paths to this point have assigned. Reading it checks that this one has."""
+class Partial:
+    """A value that only some of the paths to this point have."""
 
     value: Any
-    assigned: Any
+    exists: Any
+
+
+class Perhaps(Partial):
+    """On the others the variable is unassigned. Reading it checks that."""
+
+
+class OrNone(Partial, Closed):
+    """On the others it is None. It can be assigned, passed, returned and tested. Any other use checks it."""
 
 
 @lightclass(frozen=False, eq=False)

@@ -89,6 +89,22 @@ class Prover:
         proofs = (each for found in self.suspects(writes, others) for each in self.proofs(found))
         return next((each for each in proofs if each.is_implied(each.certain, _FEW)), None)
 
+    def meet_as_data_decide(self, writes: Sequence[Access], reads: Sequence[Access]) -> bool:
+        """Whether two iterations are sure to name one cell, with only conditions on data to keep them from it."""
+        nest, from_data = self.nest, self.numbering.from_data
+        sides = [[each for each in nest.references(side) if not nest.is_from_data(each)] for side in (writes, reads)]
+        guarded = {each.op for side in sides for each in side if not from_data.isdisjoint(dict(each.guards))}
+        first, second = (
+            [each._replace(guards=tuple(test for test in each.guards if test[0] not in from_data)) for each in side]
+            for side in sides
+        )
+        return bool(guarded) and any(
+            guarded & {found.first.op, found.second.op}
+            and not self._is_pivot(found.first, found.second)
+            and found.is_implied(found.certain, _FEW)
+            for found in dependences(nest, first, second, provable=True)
+        )
+
     def suspects(self, writes: Sequence[Access], others: Sequence[Access]) -> Iterator[Dependence]:
         """The dependences between accesses that no data decide."""
         misses = 0

@@ -56,7 +56,6 @@ _RANDOM = "Use pt.Generator(seed, *counters) or pt.random(seed, *counters), whic
 _ADVICE = {
     "numpy.random": _RANDOM,
     "random": _RANDOM,
-    "numpy.lib.stride_tricks": "Take slices, or a sliding_window_view.",
     "builtins": "Do that outside the kernel, or write it with loops and arithmetic.",
     "plait": "Call it outside the kernel, or write the loop: a parallel loop can reduce with +=, min and max.",
     "": "Call it outside the kernel and pass the result in, or write it with loops and the supported functions.",

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,11 +12,12 @@ from plait import _habits as habits
 from plait import vector
 from plait.algorithms import sorting
 from plait.frontend import arithmetic, arrays, growing, homes, integers, lanes, places, shapes, strides, walks
-from plait.frontend.builtins import creation, elementwise, library, topology, totals, whole
+from plait.frontend.builtins import creation, elementwise, library, topology, totals, viewing, whole
 from plait.frontend.conversion import as_index, as_num, constant_dtype, describe, lifted
 from plait.frontend.diagnostics import Refusal
 from plait.frontend.emitter import emitter
 from plait.frontend.fieldref import FieldRef
+from plait.frontend.promotion import INDEX, WEAK_BOOL
 from plait.frontend.values import Builtin, Complex, Method, Num
 from plait.frontend.views import BY_REFERENCE, Stored, View
 from plait.storage import Field
@@ -82,6 +83,18 @@ def _fill(self: Any, value: Any) -> None:
     arrays.assign(View.of(homes.in_memory(self)), value)
 
 
+class Flags(NamedTuple):
+    c_contiguous: Num
+    f_contiguous: Num
+    contiguous: Num
+
+
+def _flags(self: Any) -> Flags:
+    view = viewing.strided(self)
+    rows, columns = (Num.of(strides.is_contiguous(x), WEAK_BOOL) for x in (view, view.with_axes(view.axes[::-1])))
+    return Flags(rows, columns, rows)
+
+
 def _fixed_shape(value: Num | Complex) -> tuple[int, ...]:
     return value.shape if isinstance(value, Num) else ()
 
@@ -95,6 +108,8 @@ _PROPERTIES: dict[str, Callable[[Any], Any]] = {
     "imag": _part(1),
     "dtype": lambda value: value.dtype,
     "flat": lambda value: walks.flat(homes.in_memory(value)),
+    "flags": _flags,
+    "strides": lambda value: tuple(Num.of(each, INDEX) for each in strides.in_bytes(viewing.strided(value))),
     "T": _NUMPY[np.transpose],
     "mT": _NUMPY[np.matrix_transpose],
 }

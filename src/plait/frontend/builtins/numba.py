@@ -1,6 +1,7 @@
 """What Numba code names from Numba. It is recognised by module and name, so that Plait need not import Numba."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from operator import call
 from typing import Any
@@ -51,7 +52,7 @@ def _dtype_or_class(operand: Any) -> Any:
 
 
 _BY_NAME: dict[str, Callable[..., Any]] = {
-    "prange": lambda cls, *bounds: traced(ranges.make_prange, *bounds),
+    "prange": lambda cls, *bounds: replace(traced(ranges.make_prange, *bounds), is_numbas=True),
     "List": lambda cls, iterable=(), *, frame: lists.listed(iterable, frame=frame),
     "List.empty_list": _typed_list,
     "get_num_threads": _thread_count,

@@ -40,6 +40,7 @@ from plait.frontend.values import (
     Instance,
     Num,
     OneShot,
+    OrNone,
     Range,
     Records,
     constant_of,
@@ -245,37 +246,48 @@ def _reduce(function: Any, sequence: Any, /, *initial: Any, apply: Callable[...,
     return functools.reduce(functools.partial(apply, function), items)
 
 
+def _classes(value: Any) -> list[type]:
+    """One, or two for a number that is Python's on some paths and NumPy's on others."""
+    match value:
+        case Num(shape=()):
+            python = float if value.element.is_float else bool if value.element.is_bool else int
+            if value.origin is Origin.EITHER:
+                return [value.dtype.type, python]
+            return [python if value.element.is_python else value.dtype.type]
+        case Num():
+            return [value.coord or np.ndarray]
+        case Complex():
+            return [complex if value.real.element.is_python else value.dtype.type]
+        case Growing() | list():
+            return [list]
+        case Instance():
+            return [value.cls]
+        case Records() | OrNone():
+            raise Refusal(f"cannot ask for the class of {describe(value)}")
+        case View() | FieldRef():
+            return [np.ndarray]
+    return [range if isinstance(value, Range) else type(value.object if isinstance(value, Host) else value)]
+
+
+def _agreed(answers: set[Any]) -> Any:
+    if len(answers) > 1:
+        raise Refusal("this is a Python number on some paths, and NumPy's on others", "Cast it on all of them.")
+    return answers.pop()
+
+
 def _isinstance(value: Any, classes: Any, /) -> Num:
     def unwrapped(cls: Any) -> Any:
         return tuple(map(unwrapped, cls)) if isinstance(cls, tuple) else cls.object if isinstance(cls, Host) else cls
 
-    def holds(kinds: list[type]) -> bool:
-        return any(traced(issubclass, kind, unwrapped(classes)) for kind in kinds)
+    answers = {traced(issubclass, kind, unwrapped(classes)) for kind in _classes(value)}
+    is_field = isinstance(value, FieldRef) and issubclass(Field, unwrapped(classes))  # a kernel takes it for an array
+    return literal(is_field or _agreed(answers))
 
-    kinds: list[type]
-    match value:
-        case Num(shape=()):
-            python = float if value.element.is_float else bool if value.element.is_bool else int
-            kinds = [python if value.element.is_python else value.dtype.type]
-            if value.origin is Origin.EITHER and holds([python]) != holds(kinds):
-                raise Refusal("this is a Python number on some paths, and NumPy's on others", "Cast it on all of them.")
-        case Num():
-            kinds = [value.coord or np.ndarray]
-        case Complex():
-            kinds = [complex if value.real.element.is_python else value.dtype.type]
-        case Growing():
-            kinds = [list]
-        case Instance():
-            kinds = [value.cls]
-        case Records():
-            raise Refusal("cannot ask for the class of records")
-        case View():
-            kinds = [np.ndarray]
-        case FieldRef():
-            kinds = [np.ndarray, Field]  # a kernel does not tell them apart
-        case _:
-            kinds = [range if isinstance(value, Range) else type(value.object if isinstance(value, Host) else value)]
-    return literal(holds(kinds))
+
+def _type(value: Any, /) -> Any:
+    if not isinstance(value, Complex) and not (isinstance(value, Num) and not value.shape):
+        raise Refusal(f"in a kernel, type() takes a number, not {describe(value)}", "Use isinstance, or its .dtype.")
+    return _agreed({*_classes(value)})
 
 
 TABLE: dict[Any, Callable[..., Any]] = {
@@ -304,6 +316,7 @@ TABLE: dict[Any, Callable[..., Any]] = {
     str: lambda value="", /: printing.text(str, value),
     sum: lambda iterable, /, start=0, *, apply: _accumulated(arithmetic.add, iterable, start, apply),
     tuple: lambda iterable=(), /: tuple(values_of(iterable)),
+    type: _type,
     zip: _zip,
     math.prod: lambda iterable, /, *, start=1, apply: _accumulated(arithmetic.multiply, iterable, start, apply),
     functools.reduce: _reduce,

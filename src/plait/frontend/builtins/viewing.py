@@ -11,7 +11,9 @@ from plait.frontend.arithmetic import add, subtract
 from plait.frontend.builtins import reshaping
 from plait.frontend.conversion import as_index, as_scalar_index, constant
 from plait.frontend.diagnostics import Refusal, ValueRefusal
+from plait.frontend.emitter import emitter
 from plait.frontend.signatures import Translate
+from plait.frontend.strides import restrided
 from plait.frontend.views import ONE, Axis, Stored, View, index_of
 
 
@@ -93,6 +95,23 @@ def _windows(x: Any, window_shape: Any, axis: Any = None) -> Any:
     return View(replace(view.field, is_copy=np.True_), view.corner, tuple(axes))
 
 
+def strided(array: Any) -> View:
+    """For a use that sees where its elements lie."""
+    if strides.type_of(view := View.of(homes.in_memory(array))) is None:
+        raise Refusal(f"`{view.name}` has tiles, a swizzle or a boundary, so it has no strides", "Use a NumPy array.")
+    return view
+
+
+def _as_strided(x: Any, shape: Any, strides: Any, subok: Any = None, writeable: Any = None) -> Any:
+    if emitter().is_differentiating:
+        raise Refusal("cannot differentiate through as_strided", "Use sliding_window_view.")
+    extents, steps = shapes.requested(shape), shapes.requested(strides)
+    if len(extents) != len(steps):
+        raise ValueRefusal("as_strided takes one stride for each axis")
+    shapes.check_new(extents)
+    return restrided(strided(x), extents, [step.data for step in steps])
+
+
 def _permuted(move: Translate) -> Translate:
     return lambda a, /, *options, **keywords: reshaping.moving(move)(arrays.in_memory(a), *options, **keywords)
 
@@ -102,6 +121,7 @@ TABLE: dict[Any, Translate] = {
     np.ravel: _raveled,
     np.squeeze: _squeezed,
     np.diagonal: _diagonal,
+    np.lib.stride_tricks.as_strided: _as_strided,
     np.lib.stride_tricks.sliding_window_view: _windows,
     np.broadcast_to: _broadcast_to,
     **{move: _permuted(move) for move in reshaping.PERMUTING},
