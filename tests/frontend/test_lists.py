@@ -106,6 +106,32 @@ def list_is_an_operand_of_its_own_change(x):
     return a
 
 
+@given(integers(5000, below=10))
+def rows_of_a_table(x):
+    above, seen, rows = list(range(len(x) + 1)), [False] * len(x), [[0] * len(x) for _ in range(2)]
+    for i in range(3):
+        row = [i + 1] + [0] * len(x)
+        for j in range(len(x)):
+            row[j + 1] = min(above[j + 1] + 1, row[j] + 1, above[j] + (x[i] != x[j]))
+            rows[1][j] += x[j]
+        above, seen[x[i]] = row, True
+    return above[-1], sum(seen), rows[0], rows[1]
+
+
+@given(DIGITS)
+def long_lists_compare_and_repeat(x):
+    a = x.tolist()
+    return (
+        a == list(x),
+        a != a[::-1],
+        a[:2] == [x[0], x[1]],
+        a[: x[0] * 0] == [],
+        a < [10],
+        a * 2,
+        x.reshape(2, 50).tolist(),
+    )
+
+
 def double(items):
     for k in range(len(items)):
         items[k] *= 2
@@ -163,6 +189,7 @@ def take(items):
         "for v in x:\n  a.append(v)\n  if v > 3: b = a",
         "c = pick(a, b, x[0] < 10)\n a.append(5)\n b = c",
         "take(a)",
+        "c = ([5, 6], b)[x[0] // 10 + 1]\n b[0] = 7\n b = c",
         "c = b if x[0] < 10 else a\n c[0] = 7",
         "b = a, a.pop()",
         "c = WEIGHTS\n c[0] = 5",

@@ -58,3 +58,7 @@ def index(items: Any, item: Any) -> Any:
 
 def count(items: Any, item: Any) -> Any:
     return int(np.sum(items == item if items.ndim == 1 else np.all(items == item, 1)))
+
+
+def are_equal(first: Any, second: Any) -> Any:
+    return len(first) == len(second) and (len(first) == 0 or np.array_equal(first, second))

@@ -335,6 +335,11 @@ def _changed(
         return frame.publish(owner, new, apart_from=name) if owner.is_array else new
     if not keys:
         return binary(operator, owner, operand) if operator else operand
+    if isinstance(owner, Growing) and len(keys) == 1:
+        growing.replaced(
+            owner, keys[0], binary(operator, growing.item(owner, keys[0]), operand) if operator else operand
+        )
+        return owner
     if not isinstance(owner, list):
         raise Refusal(f"cannot assign to an element of {describe(owner)}", "Make it a vector with np.array(...).")
 

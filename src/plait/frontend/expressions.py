@@ -208,6 +208,8 @@ def _chain(frame: Frame, node: ast.BinOp) -> Any:
         found = overloads.find(overloads.NAMES[type(link.op)], [value, right])
         if found:
             value = overloaded(frame, found)
+        elif isinstance(link.op, ast.Mult) and (long := lists.repeated(frame, value, right)):
+            value = long
         else:
             value = aliasing.detached(operators.binary(operators.BINARY[type(link.op)], value, right), [value, right])
     return value

@@ -9,7 +9,8 @@ import numpy as np
 
 from plait.algorithms import lists
 from plait.frontend import growing, limits, ranges, walks
-from plait.frontend.conversion import as_index, as_scalar_index, constant, describe
+from plait.frontend.arithmetic import greatest
+from plait.frontend.conversion import as_index, as_num, as_scalar_index, constant, describe
 from plait.frontend.decisions import in_this_call
 from plait.frontend.diagnostics import DeadEnd, Refusal
 from plait.frontend.emitter import emitter
@@ -70,6 +71,23 @@ def sorted_list(iterable: Any, /, *, reverse: Any = FALSE, frame: Frame) -> Item
 def joined(first: Items, second: Items) -> Items:
     """`first + second`"""
     return _extend(_copy(first), second)[0]
+
+
+def repeated(frame: Frame, a: Any, b: Any) -> Growing | None:
+    """`[number] * count`, if that is what this is and the list is long."""
+    items, count = (a, b) if isinstance(a, list) else (b, a)
+    if not (isinstance(items, list) and len(items) == 1 and isinstance(count, Num)):
+        return None
+    if not count.element.is_integer or count.shape or not is_long(frame, length := as_index(greatest(count, 0))):
+        return None
+    return growing.collected(length, lambda _: (TRUE, items[0]), frame.here)
+
+
+def are_equal(a: Any, b: Any) -> Num:
+    """One of them is in memory."""
+    if not (isinstance(a, list | Growing) and isinstance(b, list | Growing)):
+        raise Refusal(f"cannot compare {describe(a)} with {describe(b)}", "Compare np.array(...) of it.")
+    return as_num(emitter().inline(lists.are_equal, _grown(a), _grown(b)))
 
 
 def _copy(items: Items) -> Items:

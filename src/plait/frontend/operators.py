@@ -91,6 +91,8 @@ def binary(operator: Operator, a: Any, b: Any) -> Any:
     if operator is arithmetic.add and isinstance(a, list | Growing) and isinstance(b, list | Growing):
         limits.check_length(sum(len(part) for part in (a, b) if isinstance(part, list)))
         return lists.joined(a, b)
+    if operator is arithmetic.multiply:
+        a, b = (values_of(side) if isinstance(side, Growing) else side for side in (a, b))
     for sequence, other in ((a, b), (b, a)):
         if not isinstance(sequence, tuple | list | str):
             continue
@@ -142,6 +144,7 @@ def _compare(op: ast.cmpop, a: Any, b: Any) -> Any:
             return arithmetic.logical_not(
                 _equal(*(tuple(side) if isinstance(side, tuple) else side for side in (a, b)))
             )
+    a, b = (values_of(side) if isinstance(side, Growing) else side for side in (a, b))
     if isinstance(a, tuple | list) and isinstance(b, tuple | list):
         return _lexicographic(op, a, b)
     return ufuncs.apply(_ORDERINGS[type(op)], a, b)
@@ -201,7 +204,7 @@ def _equal(a: Any, b: Any) -> Num:
         if isinstance(side, Text | Records | OrNone) or (isinstance(side, Host) and _defines_equality(side)):
             raise Refusal(f"cannot compare {describe(side)}", "Compare numbers, vectors, constant strings or dtypes.")
     if isinstance(a, Growing) or isinstance(b, Growing):
-        raise Refusal("cannot compare a list that grows in a loop", "Test its len(), or compare np.array(...) of it.")
+        return lists.are_equal(a, b)
     if any(isinstance(side, Num | Complex | Stored | Host | tuple | list) for side in (a, b)):
         return FALSE
     return literal(bool(a == b))

@@ -9,6 +9,7 @@ from plait.frontend import merging
 from plait.frontend.conversion import as_num, describe
 from plait.frontend.diagnostics import Refusal
 from plait.frontend.emitter import emitter
+from plait.frontend.unpacking import values_of
 from plait.frontend.values import Closed, Complex, Growing, Host, Instance, Num, OrNone, Suspended, Text, rebuilt
 from plait.frontend.views import Stored
 from plait.ops import INT64, Vector
@@ -30,6 +31,7 @@ def text(compose: Callable[..., str], *parts: Any) -> str | Text:
 def _printable(value: Any) -> Any:
     if isinstance(value, Complex):
         return Text(complex if value.real.weak else lambda *parts: value.dtype.type(complex(*parts)), tuple(value))  # type: ignore[arg-type]
+    value = values_of(value) if isinstance(value, Growing) and value.length.depends is not None else value
     if isinstance(value, tuple | list):
         return rebuilt(value, [_printable(item) for item in value])
     if isinstance(value, Growing | Instance | OrNone | Suspended):

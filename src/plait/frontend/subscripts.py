@@ -18,7 +18,20 @@ from plait.frontend.emitter import emitter, known
 from plait.frontend.fieldref import FieldRef
 from plait.frontend.inputs import Inputs
 from plait.frontend.places import Place, place
-from plait.frontend.values import Complex, Growing, Host, Lineage, Memory, Num, Range, Records, literal, rebuilt
+from plait.frontend.values import (
+    Complex,
+    Growing,
+    Host,
+    Lineage,
+    Memory,
+    Num,
+    Range,
+    Records,
+    Relisted,
+    literal,
+    origins_of,
+    rebuilt,
+)
 from plait.frontend.views import Stored, View
 from plait.frontend.walks import Flat
 from plait.layout import Layout
@@ -55,6 +68,8 @@ def subscript(inputs: Inputs, owner: Any, key: Any) -> Any:
         case Num():
             note_index(key)
             return lanes.read(owner, key)
+        case list() if _has_bounds_from_data(key) and (grown := growing.from_list(owner, emitter().site)):
+            return subscript(inputs, grown, key)
         case tuple() | list():
             return _item(inputs, owner, key)
         case Host(object=dict()) | dict():
@@ -65,6 +80,11 @@ def subscript(inputs: Inputs, owner: Any, key: Any) -> Any:
             except (IndexError, TypeError, ValueError) as error:
                 raise Refusal(str(error)) from None
     raise Refusal(f"cannot index {describe(owner)}", "Index a field, a vector or a tuple.")
+
+
+def _has_bounds_from_data(key: Any) -> bool:
+    parts = (key.start, key.stop, key.step) if isinstance(key, slice) else ()
+    return any(isinstance(part, Num) and part.depends is None for part in parts)
 
 
 def needs_memory(vector: Num, key: Any, long: int, *, is_write: bool = False) -> bool:
@@ -177,13 +197,11 @@ def _one_of(items: Sequence[Any], chosen: Num) -> Memory | None:
 
 def _shaped_as(items: Sequence[Any], chosen: Num) -> Any:
     """One of several tuples is a tuple, although they were stacked to choose it."""
-    if (
-        not isinstance(items[0], tuple | list)
-        or any(type(item) is not type(items[0]) for item in items)
-        or chosen.chosen
-    ):
+    kinds = {list if isinstance(item, list) else type(item) for item in items}
+    if not isinstance(items[0], tuple | list) or len(kinds) > 1 or chosen.chosen:
         return chosen
-    return rebuilt(items[0], list(map(_shaped_as, zip(*items, strict=True), lanes.elements(chosen))))
+    parts = list(map(_shaped_as, zip(*items, strict=True), lanes.elements(chosen)))
+    return Relisted(parts, frozenset().union(*map(origins_of, items))) if list in kinds else rebuilt(items[0], parts)
 
 
 def _entry(inputs: Inputs, mapping: Host | dict[Any, Any], key: Any) -> Any:

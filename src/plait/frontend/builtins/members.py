@@ -11,13 +11,15 @@ import numpy as np
 from plait import _habits as habits
 from plait import vector
 from plait.algorithms import sorting
-from plait.frontend import arithmetic, arrays, growing, homes, integers, lanes, places, shapes, strides, walks
+from plait.frontend import arithmetic, arrays, growing, homes, integers, lanes, lists, places, shapes, strides, walks
 from plait.frontend.builtins import creation, elementwise, library, topology, totals, viewing, whole
 from plait.frontend.conversion import as_index, as_num, constant_dtype, describe, lifted
 from plait.frontend.diagnostics import Refusal
 from plait.frontend.emitter import emitter
 from plait.frontend.fieldref import FieldRef
+from plait.frontend.frame import Frame
 from plait.frontend.promotion import INDEX, WEAK_BOOL
+from plait.frontend.unpacking import values_of
 from plait.frontend.values import Builtin, Complex, Method, Num
 from plait.frontend.views import BY_REFERENCE, Stored, View
 from plait.storage import Field
@@ -47,6 +49,15 @@ def _item(self: Any) -> Any:
         return Complex(*map(elementwise.as_python, self))
     value = elementwise.scalar(_NUMPY[np.squeeze](self), "item")
     return integers.truncated(value) if value.element.is_integer else elementwise.as_python(value)
+
+
+def _to_list(self: Any, *, frame: Frame) -> Any:
+    if len(shape := shapes.shape_of(self)) != 1:
+        return [_to_list(row, frame=frame) for row in values_of(self)] if shape else _item(self)
+    if not isinstance(self, Stored):
+        return [*map(_item, values_of(self))]
+    walk = walks.walk(self)
+    return lists.listed(walks.Walk(walk.length, lambda position: _item(walk.item(position))), frame=frame)
 
 
 def _reinterpreted(self: Num | Stored, dtype: Any) -> Any:
@@ -126,6 +137,7 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "flatten": _flattened,
     "sort": whole.in_place(sorting.sort_in_place),
     "item": _item,
+    "tolist": _to_list,
     "reshape": _gathering(_NUMPY[np.reshape]),
     "transpose": _gathering(_NUMPY[np.transpose]),
     "view": _reinterpreted,
