@@ -454,3 +454,8 @@ def test_the_integer_functions_of_math_take_data(target):
         pairs(np.array([70, 35]))
     with pytest.raises(ValueError, match="negative"):
         pairs(np.array([-1, 2]))
+
+
+def test_pythons_bools_can_be_told_by_is(target):
+    for n in 3, 30:
+        assert_as_python(lambda x, n: ((n > 5) is True, (n > 5) is not False, bool(x[0] > n) is (n < 0)), np.ones(9), n)

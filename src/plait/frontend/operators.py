@@ -130,6 +130,10 @@ def compare(inputs: Inputs, op: ast.cmpop, a: Any, b: Any) -> Any:
 
 def _compare(op: ast.cmpop, a: Any, b: Any) -> Any:
     match op:
+        case ast.Is() | ast.IsNot() if all(
+            isinstance(x, Num) and x.element == WEAK_BOOL and not x.shape for x in (a, b)
+        ):
+            return _compare(ast.Eq() if isinstance(op, ast.Is) else ast.NotEq(), a, b)
         case ast.Is() | ast.IsNot():
             return literal(_identical(a, b) == isinstance(op, ast.Is))
         case ast.In():
@@ -163,9 +167,7 @@ def _identical(a: Any, b: Any) -> bool:
                 raise Refusal("cannot tell by `is` which array has been chosen at run time", "Keep a flag beside it.")
             return a.buffer is b.buffer
         case Num(), Num():
-            if not all(flag.is_constant and flag.element == TRUE.element for flag in (a, b)):
-                raise Refusal("cannot compare numbers with `is`", "Write ==.")
-            return bool(a.data == b.data)
+            raise Refusal("cannot compare numbers with `is`", "Write ==.")
         case Host(), Host():
             return a.object is b.object
         case Instance(), Instance():
