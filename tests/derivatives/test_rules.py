@@ -206,13 +206,6 @@ def test_factorisations_also_at_equal_singular_values(f, size):
         check(f, matrices[1])
 
 
-def test_factors_that_are_stored_apart_cannot_be_at_equal_values():
-    def f(m, u, s, vh):
-        for k in pt.prange(len(m)):
-            u[k], s[k], vh[k] = np.linalg.svd(m[k])
-        return weighed(u[0] * s[0] @ vh[0])
-
-    room = np.zeros((1, 2, 2)), np.zeros((1, 2)), np.zeros((1, 2, 2))
-    check(f, numbers(1, 2, 2), *room, argnums=(0,))
-    with pytest.raises(ValueError, match=r"(?s)equal singular values.*np.linalg.svd"):
-        pt.grad(f)(np.eye(2)[None], *room)
+@pytest.mark.parametrize("size", [3, 50])
+def test_the_deviation_of_equal_values_has_the_slope_of_a_norm_at_zero(size):
+    assert pt.grad(lambda x: np.std(x) + np.nanstd(x))(np.ones(size)).tolist() == [0] * size

@@ -31,7 +31,7 @@ def var(a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims:
 
 
 def std(a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Any:
-    return np.sqrt(var(a, axis, dtype, ddof=ddof, keepdims=keepdims))
+    return length(var(a, axis, dtype, ddof=ddof, keepdims=keepdims))
 
 
 def average(a: Any, axis: Any = None, weights: Any = None) -> Any:
@@ -78,7 +78,7 @@ def nanvar(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: bool = False) -
 
 
 def nanstd(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Any:
-    return np.sqrt(nanvar(a, axis, ddof=ddof, keepdims=keepdims))
+    return length(nanvar(a, axis, ddof=ddof, keepdims=keepdims))
 
 
 def nanmax(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:

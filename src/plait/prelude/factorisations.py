@@ -11,7 +11,7 @@ import numpy as np
 
 from plait import ops
 from plait.ops import Vector
-from plait.prelude import pullbacks
+from plait.prelude import pullbacks, spectra
 from plait.prelude.pullbacks import Matrix, Row, transposed
 from plait.vector import _floats as floats
 
@@ -75,7 +75,7 @@ def cholesky(a: Matrix) -> Matrix:
     return lower
 
 
-@ops.composite(lambda a: [a[:1], a], pullback=pullbacks.of_eigenvalues)
+@ops.composite(lambda a: [a[:1], a], pullback=spectra.of_eigenvalues)
 def eigenvalues(a: Matrix) -> tuple[Row, Matrix]:
     """Of a symmetric matrix, ascending, and its eigenvectors as columns, by Jacobi's rotations."""
     size = len(a)
@@ -99,7 +99,7 @@ def eigenvalues(a: Matrix) -> tuple[Row, Matrix]:
     return [row[0] * unit for row in rows], transposed([row[1:] for row in rows])
 
 
-@ops.composite(lambda a: [a, a[:1], a], pullback=pullbacks.of_singular_values)
+@ops.composite(lambda a: [a, a[:1], a], pullback=spectra.of_singular_values)
 def singular_values(a: Matrix) -> tuple[Matrix, Row, Matrix]:
     """`U, S, Vh`, where U is a rotation and S descends."""
     unit, a = _normalised(a)
@@ -111,7 +111,7 @@ def singular_values(a: Matrix) -> tuple[Matrix, Row, Matrix]:
     return u, [size * unit for size in sizes], vh
 
 
-@ops.composite(lambda a: [a, a[:1], a], pullback=pullbacks.of_singular_values)
+@ops.composite(lambda a: [a, a[:1], a], pullback=spectra.of_singular_values)
 def signed_values(a: Matrix) -> tuple[Matrix, Row, Matrix]:
     """`U, S, Vh`, where both factors are rotations, so the last of S has the sign of the determinant."""
     u, values, vh = singular_values(a)
@@ -134,26 +134,8 @@ def polar(a: Matrix) -> tuple[Matrix, Matrix]:
     return rotation, [[_dot(axes[min(i, j)], columns[max(i, j)]) for j in span] for i in span]
 
 
-@ops.composite(eigenvalues.rule, pullback=eigenvalues.pullback)
-def eigenvalues_apart(a: Matrix) -> tuple[Row, Matrix]:
-    values, vectors = eigenvalues(a)
-    return pullbacks.apart(values), vectors
-
-
-@ops.composite(singular_values.rule, pullback=singular_values.pullback)
-def singular_values_apart(a: Matrix) -> tuple[Matrix, Row, Matrix]:
-    u, values, vh = singular_values(a)
-    return u, pullbacks.apart(values[::-1])[::-1], vh
-
-
-@ops.composite(signed_values.rule, pullback=signed_values.pullback)
-def signed_values_apart(a: Matrix) -> tuple[Matrix, Row, Matrix]:
-    u, values, vh = signed_values(a)
-    return u, pullbacks.apart(values[::-1])[::-1], vh
-
-
-APART = {eigenvalues: eigenvalues_apart, singular_values: singular_values_apart, signed_values: signed_values_apart}
-"""What a reverse sweep takes in place of each, if the program uses both its values and its vectors."""
+SPECTRAL = (eigenvalues, singular_values, signed_values)
+"""Those whose results are `spectra.Factors`."""
 
 
 def _signed_svd_2(matrix: Matrix) -> tuple[Matrix, Row, Matrix]:

@@ -11,7 +11,7 @@ loops         reverses serial loops; with `tapes`, and `checkpoints` where those
 parallel      reverses parallel loops; `saving` keeps what their iterations have read
 updates       lets the iterations of a reversed loop add to one cell; `gathers` does so for stencils
 custom        reverses a `rule`
-degeneracy    equal singular values and eigenvalues
+degeneracy    equal singular values and eigenvalues, by running their `continuations` again
 editing       copies and changes IR in place
 mirrors       makes, fills and accesses arrays that have a cell for each of another's
 """

@@ -25,6 +25,8 @@ class Context:
         """The shadows that the forward sweep passes along with their arrays."""
         self.pending: set[Op] = set()
         """The scatters in reversed parallel loops that `updates` has yet to settle. They follow a read's boundary."""
+        self.checks: set[Op] = set()
+        """Those of the reverse sweep's own. The others have already passed in the forward sweep."""
         self.stacks: set[Hashable] = set()
         """The families of the tapes that keep arrays alive."""
         self.depth = depth

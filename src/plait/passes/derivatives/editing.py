@@ -56,6 +56,11 @@ def outer_values(region: Region) -> list[Value]:
     return [value for value in used_values(region) if value not in own]
 
 
+def inputs_of(op: Op) -> Sequence[Value]:
+    """Its operands, and what its regions use from outside."""
+    return outer_values(Region((), [op])) if op.regions else op.operands
+
+
 def homes_in(region: Region) -> dict[Op, tuple[Region, Op | None]]:
     """For each operation, the region that holds it, and the operation which that belongs to."""
     homes: dict[Op, tuple[Region, Op | None]] = dict.fromkeys(region.ops, (region, None))

@@ -9,7 +9,7 @@ from plait.ir import Op, Region, Value, types_of
 from plait.ir.operations import For, If, Load, Loop, Parallel, Rule
 from plait.ops import FLOAT64, INT64, Vector
 from plait.passes.core.identities import splat_of
-from plait.passes.derivatives import degeneracy, mirrors
+from plait.passes.derivatives import mirrors
 from plait.passes.derivatives.editing import (
     Copier,
     add_reduction,
@@ -32,7 +32,6 @@ def reverse_parallel(sweep: Sweep, loop: Parallel) -> None:
     totals = sweep.take(loop.results)
     body = (copier := Copier(b)).region(loop.body)
     context.note_copies(copier)
-    degeneracy.spread(body, context.active)
     _prove_own_cells(loop, body)
     saver, inner = (
         Saver(sweep, loop, body, copier),

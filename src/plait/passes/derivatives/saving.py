@@ -13,7 +13,7 @@ from plait.analysis.cuts import smallest_cut
 from plait.analysis.divergence import varying_values
 from plait.ir import Buffer, Op, Region, Type, Value, types_of
 from plait.ir.arrays import make, number_of, packed_strides, strided_type
-from plait.ir.operations import Access, Atomic, Composite, Load, Parallel
+from plait.ir.operations import Access, Atomic, Load, Parallel
 from plait.ops import Vector
 from plait.passes.core.prune import prune
 from plait.passes.derivatives import mirrors
@@ -35,7 +35,6 @@ from plait.passes.derivatives.shadows import passed_on
 from plait.passes.derivatives.sweep import Sweep
 from plait.passes.derivatives.tapes import Columns
 from plait.passes.memory.overlap import span_of
-from plait.prelude.factorisations import APART
 from plait.storage.fieldtype import CACHE_LINE
 
 
@@ -102,7 +101,11 @@ class Saver:
         """Cut the reverse iteration down to what it needs, and have the forward sweep save that."""
         context, read = self.context, [op.results[0] for op in reverse.walk() if op in self.cached]
         _detach(reverse, read)
-        prune(reverse, needed_in(reverse, lambda op: isinstance(op, Access) and context.is_shadow(op.buffer)))
+
+        def is_wanted(op: Op) -> bool:
+            return op in context.checks or (isinstance(op, Access) and context.is_shadow(op.buffer))
+
+        prune(reverse, needed_in(reverse, is_wanted))
         drop_checks(op for op in reverse.find(Access) if not context.is_shadow(op.buffer))
         for op in reverse.find(Access):
             if op.buffer in self.racing:
@@ -118,8 +121,7 @@ class Saver:
         """The values to cache: those that were read, or what is computed from them if that is less."""
         derived, computing = set(read), set[Op]()
         for op in reverse.ops:
-            is_spread = isinstance(op, Composite) and op.function in APART.values()
-            if op.is_pure and op.results[0] in self.originals and not is_spread and not derived.isdisjoint(op.operands):
+            if op.is_pure and op.results[0] in self.originals and not derived.isdisjoint(op.operands):
                 derived.update(op.results)
                 computing.add(op)
         used = used_values(Region((), [op for op in reverse.ops if op not in computing], reverse.results))

@@ -32,13 +32,14 @@ from plait.ir.operations import (
 from plait.ops import PRIMITIVES, Vector
 from plait.passes.derivatives import mirrors, shadows
 from plait.passes.derivatives.context import Context
+from plait.passes.derivatives.continuations import Continuation, needs_continuation
 from plait.passes.derivatives.editing import (
     Copier,
     drop_checks,
     export,
+    inputs_of,
     inserting,
     known_inside,
-    outer_values,
     placeholder,
     zeros,
 )
@@ -73,7 +74,7 @@ class Sweep:
     def __init__(
         self, context: Context, hazards: Hazards, reversals: dict[type[Op], Reversal], outer: "Sweep | None"
     ) -> None:
-        """`reversals` are for loops and rules."""
+        """`reversals` are for loops, rules and the factorisations that have a continuation."""
         self.context, self.b, self.hazards, self.reversals, self.outer = context, context.b, hazards, reversals, outer
         self.scopes: list[Scope] = []
         self.outer_shadow: Callable[[Buffer], Buffer] = outer.shadow if outer else _missing
@@ -83,6 +84,7 @@ class Sweep:
         """Of a parallel iteration: where its loops may keep their tapes."""
         self.cells: dict[Value, Load] = outer.cells if outer else {}
         """Placeholders whose adjoints are the totals for cells that all iterations of a loop read."""
+        self.continuations: dict[Op, Continuation] = {}
         self._totals: dict[Hashable, Value] = {}
         self._owners: dict[Value, Scope] = {}
 
@@ -96,6 +98,10 @@ class Sweep:
         if not self.scopes:
             shadows.add_twins(self.context, forward, self.outer_shadow)
         self.scopes.append(scope)
+        for factorisation in [op for op in forward.ops if needs_continuation(op, self.context.active)]:
+            self.continuations[factorisation] = continuation = Continuation(self, factorisation)
+            probes = continuation.of_results
+            seeds = [*seeds, *((probes[value], adjoint) for value, adjoint in seeds if value in probes)]
         self.claim([*forward.args, *(result for op in forward.ops for result in op.results)])
         with self.b.inside(scope.reverse):
             for value, adjoint in seeds:
@@ -114,7 +120,7 @@ class Sweep:
             return None
         if isinstance(op, If):
             return self._reverse_branch(op)
-        if op.regions:
+        if op.regions or op in self.continuations:
             return self.reversals[type(op)](self, op)
         cotangents = self.take(op.results)
         match op, cotangents:
@@ -172,10 +178,10 @@ class Sweep:
                 pending.pop()
             elif not (op and self._may_repeat(op, scope)):
                 scope.primals[value] = self.context.note_alias(scope.recall(value), value)
-            elif missing := [each for each in _inputs(op) if self._known(each) is None]:
+            elif missing := [each for each in inputs_of(op) if self._known(each) is None]:
                 pending += missing
             else:
-                copier = Copier(self.b, {each: cast(Value, self._known(each)) for each in _inputs(op)})
+                copier = Copier(self.b, {each: cast(Value, self._known(each)) for each in inputs_of(op)})
                 scope.reverse.ops.append(copy := copier.op(op))
                 scope.primals.update(
                     zip(op.results, map(self.context.note_alias, copy.results, op.results), strict=True)
@@ -189,16 +195,15 @@ class Sweep:
 
     def _may_repeat(self, op: Op, scope: Scope) -> bool:
         """An array that the scope itself comes by is not kept for the sake of one number."""
+        arrays = (value for each in op.walk() for value in each.operands if isinstance(value, Buffer))
+        return all(self._owners.get(array) is not scope for array in arrays) and all(map(self.may_run_again, op.walk()))
 
-        def is_repeatable(op: Op) -> bool:
-            if any(isinstance(each, Buffer) and self._owners.get(each) is scope for each in op.operands):
-                return False
-            if isinstance(op, Load):
-                return op in self.hazards and op not in self.cached and not self.hazards.is_overwritten(op.buffer, op)
-            is_plain_branch = isinstance(op, If) and not any(isinstance(each, Buffer) for each in op.results)
-            return op.is_pure or is_plain_branch or isinstance(op, Check | Query | Restride)
-
-        return all(map(is_repeatable, op.walk()))
+    def may_run_again(self, op: Op) -> bool:
+        """In the reverse sweep, with the same results. This does not look into its regions."""
+        if isinstance(op, Load):
+            return op in self.hazards and op not in self.cached and not self.hazards.is_overwritten(op.buffer, op)
+        is_plain_branch = isinstance(op, If) and not any(isinstance(each, Buffer) for each in op.results)
+        return op.is_pure or is_plain_branch or isinstance(op, Check | Query | Restride)
 
     def shadow(self, buffer: Buffer) -> Buffer:
         scope, op = self._owners.get(buffer), buffer.op
@@ -344,10 +349,6 @@ class Sweep:
         )
         for value, adjoint in (sides[0].adjoints | dict(zip(differing, merged, strict=True))).items():
             self.add(value, adjoint)
-
-
-def _inputs(op: Op) -> Sequence[Value]:
-    return outer_values(Region((), [op])) if op.regions else op.operands
 
 
 def _missing(buffer: Buffer) -> Buffer:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from plait import ops
 from plait.analysis.aliasing import Aliases
 from plait.ir import Buffer, Builder, Function, Op, Region, Value
-from plait.ir.operations import Access, Detach, For, Gradient, Mark, Parallel, Print, Rule, Store, While
+from plait.ir.operations import Composite, Detach, For, Gradient, Mark, Parallel, Rule, Store, While
 from plait.ops import Vector
 from plait.passes.arrays.fuse import fuse
 from plait.passes.arrays.scalarise import scalarise
@@ -18,11 +18,12 @@ from plait.passes.core.options import Report
 from plait.passes.core.prune import prune
 from plait.passes.core.rewrite import Rewriter
 from plait.passes.core.tuning import Derivatives
-from plait.passes.derivatives import degeneracy, mirrors, preparation
+from plait.passes.derivatives import mirrors, preparation
 from plait.passes.derivatives.activity import Activity
 from plait.passes.derivatives.context import Context
 from plait.passes.derivatives.custom import reverse_rule
-from plait.passes.derivatives.editing import Copier, aliases_in, substitute
+from plait.passes.derivatives.degeneracy import reverse_factorisation
+from plait.passes.derivatives.editing import Copier, substitute
 from plait.passes.derivatives.hazards import Hazards, families_in
 from plait.passes.derivatives.loops import reverse_loop
 from plait.passes.derivatives.parallel import reverse_parallel
@@ -35,6 +36,7 @@ _REVERSALS: dict[type[Op], Reversal] = {
     While: reverse_loop,
     Parallel: reverse_parallel,
     Rule: reverse_rule,
+    Composite: reverse_factorisation,
 }
 
 
@@ -87,11 +89,6 @@ def _expand(b: Builder, function: Function, region: Region, gradient: Gradient, 
     (loss,), before, after = run.results, Region(()), Region(())
     context = Context(b, gradient, activity.active, families, depth)
     preparation.forbid_activation(context, run)
-    if factorisations := degeneracy.uncontained(run, activity):
-        if _writes_outside(run):
-            degeneracy.require_gaps(b, run, factorisations)
-        else:
-            before.ops, run = run.ops, _rerun(context, run)
 
     b.site, shadows = gradient.site, _OuterShadows(context, run, before)
     sweep = Sweep(context, Hazards(run, families), _REVERSALS, None)
@@ -110,21 +107,6 @@ def _expand(b: Builder, function: Function, region: Region, gradient: Gradient, 
     substitute(
         region, {context.allowance: allowance, gradient.loss: loss, **dict(zip(gradient.results, slopes, strict=True))}
     )
-
-
-def _writes_outside(run: Region) -> bool:
-    own, aliases = run.own_values(), aliases_in(run)
-    return any(op.writes and not own.issuperset(aliases.origins(op.buffer)) for op in run.find(Access))
-
-
-def _rerun(context: Context, run: Region) -> Region:
-    """A copy for the reverse sweep alone."""
-    copy = (copier := Copier(context.b)).region(run)
-    context.note_copies(copier)
-    for region in copy.all_regions():
-        region.ops = [op for op in region.ops if not isinstance(op, Print)]
-    degeneracy.spread(copy, context.active)
-    return copy
 
 
 class _OuterShadows:
