@@ -47,6 +47,17 @@ def look_up(x, where, y):
             y[i] = x[where[i]]
 
 
+@pt.kernel
+def short_sums(x, y):
+    for j in range(len(y)):
+        y[j] = x[:, j].sum() + x[-1 - j % len(x)].sum()
+
+
+@pt.kernel
+def pick_columns(x, columns, y):
+    y[:] = x[:, columns].sum(1)
+
+
 def sweep(dtype, at_end):
     """Run each kernel at every length up to a few vectors, and compare with NumPy."""
 
@@ -69,6 +80,11 @@ def sweep(dtype, at_end):
         assert (y == np.roll(x, -1, axis=1)).all()
         transpose(x := array(n, 9), y := array(9, n))
         assert (y == x.T).all()
+
+        short_sums(x := array(n, 9), sums := np.zeros(9))
+        np.testing.assert_allclose(sums, x.sum(0) + x.sum(1)[n - 1 - np.arange(9) % n], atol=1e-3)
+        pick_columns(x, columns := np.array([8, 0, 3, 3, 8]), sums := np.zeros(n))
+        np.testing.assert_allclose(sums, x[:, columns].sum(1), atol=1e-3)
 
         x, where, y = array(n), np.arange(n, dtype=np.int32)[::-1] * 2, array(n)
         expected = np.where(where < n, x[where % n], y)

@@ -121,7 +121,7 @@ class Lowering(Rewriter):
             self.check(op, sure, mask, index)
             sure = b.value(True)
         # At an edge, what is proved of a loop's iterations says nothing of the lanes that stick out of it.
-        quick = partial(self.move, op, positions, mask, safe=bool(doubtful) or not op.at_edge)
+        quick = partial(self.move, op, positions, mask, safe=not (op.at_edge and op.proved))
         careful = partial(self.guarded, op, positions, doubtful)
         if b.facts.number(sure) is None and not self.is_worth_a_branch(op, positions, doubtful):
             return careful()

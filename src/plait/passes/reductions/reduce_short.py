@@ -11,7 +11,7 @@ import numpy as np
 from plait import ops
 from plait.analysis import cost
 from plait.ir import Type, Value, types_of
-from plait.ir.operations import Loop, Scatter
+from plait.ir.operations import Access, Loop, Scatter
 from plait.ops import INT64, Vector
 from plait.passes.core.tuning import Cpu
 from plait.passes.reductions.reduction import Reduction
@@ -40,6 +40,9 @@ def _in_registers(loop: Reduction, count: Value, lanes: int) -> list[Value]:
     def turn(first: Value) -> list[Value]:
         mask = np.arange(lanes, dtype=np.int32) < ops.cast(count - first, to=np.int32)
         region = b.nest("loop", [Type(INT64)], partial(loop.rewriter.inline, body), [b.counter(start, stop)])
+        for access in region.find(Access):
+            if access.proved:  # of the loop's iterations, and not of the lanes beyond them
+                access.set_attributes({**access.attrs, "at_edge": True})
         index = start + first + np.arange(lanes)
         results = b.emit("lanes", [mask, index], [Type(type.dtype, (lanes,)) for type in types], [region])
         return list(map(_fold, reducers, map(partial(ops.select, mask), results, identities(reducers, types))))
