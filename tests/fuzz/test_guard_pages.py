@@ -54,6 +54,11 @@ def short_sums(x, y):
 
 
 @pt.kernel
+def in_strips(x):
+    return x / np.std(x, axis=0, keepdims=True)
+
+
+@pt.kernel
 def pick_columns(x, columns, y):
     y[:] = x[:, columns].sum(1)
 
@@ -65,6 +70,9 @@ def sweep(dtype, at_end):
         flat = guarded(int(np.prod(shape)), dtype, at_end=at_end)
         flat[...] = values(flat.shape, dtype, seed=len(flat))
         return flat.reshape(shape)
+
+    x = array(8, 28, 28, 64)
+    np.testing.assert_allclose(in_strips(x), in_strips.__wrapped__(x), rtol=1e-5)
 
     for n in range(SHORT + 1, 132):  # each shorter length would compile again
         for boundary, mode in [("constant", "constant"), ("clamp", "edge"), ("wrap", "wrap")]:
