@@ -1,12 +1,14 @@
 """A variable that only some paths assign, or that is None on some, has Python's value, or raises Python's error."""
 
+import contextlib
+import random
 from functools import partial
 
 import numpy as np
 import pytest
 
 import plait as pt
-from tests.frontend.test_arrays import as_python, floats, given_to
+from tests.frontend.test_arrays import as_python, floats, given_to, listed
 
 PROGRAMS = []
 given = partial(given_to, PROGRAMS)
@@ -146,3 +148,54 @@ def test_gradient(target):
         return total
 
     assert pt.grad(peak_sum)(np.array([2.0, 1, 3, 0, 1, 5])).tolist() == [8, 0, 18, 0, 0, 10]
+
+
+def random_block(pick, depth, *, in_loop=False):
+    lines = []
+    for _ in range(pick((1, 2, 3))):
+        a, b, item = pick("abc"), pick("abc"), f"x[(n + {pick(range(9))}) % 9]"
+        test = pick((f"{item} > 40", f"{item} < 70", f"{a} is None", f"{a} is not None and {a} > 50", "n > 1"))
+        if depth and pick((True, False)):
+            head = pick((f"if {test}:", f"if {test}:", f"for v in x[: int({item}) % 4]:", f"for {a} in x[:3]:"))
+            lines += [
+                head,
+                *(f"    {line}" for line in random_block(pick, depth - 1, in_loop=in_loop or "for" in head)),
+            ]
+            lines += ["else:", *(f"    {line}" for line in random_block(pick, 0, in_loop=in_loop))] * pick((0, 1))
+        else:
+            leaving = (f"if {test}: break", f"if {test}: continue") * in_loop
+            values = item, item, item, "None", b, f"{b} + 1", f"{item} if {test} else {pick((b, 'None'))}"
+            lines.append(pick((*(f"{a} = {value}" for value in values), "n += 1", f"if {test}: return {a}", *leaving)))
+    return lines
+
+
+def check_random_programs(program, seeds):
+    def outcome(function, x):
+        try:
+            return listed(function(x))
+        except (UnboundLocalError, TypeError):
+            return "raises"
+
+    compared = 0
+    for seed in seeds:
+        pick = random.Random(seed).choice
+        starts = [f"{name} = {pick(('None', 'x[0]'))}" for name in "abc" if pick((True, False))]
+        lines = [
+            "n = 0",
+            *starts,
+            *random_block(pick, 3),
+            *random_block(pick, 2),
+            f"return {pick('abc')}",
+            "a = b = c = 0",
+        ]
+        body = "".join(f"    {line}\n" for line in lines)
+        kernel = pt.kernel(function := program(f"def f(x):\n{body}").f)
+        with contextlib.suppress(pt.CompileError):
+            for x in np.random.default_rng(seed).integers(0, 100, (8, 9)).astype(float):
+                assert outcome(kernel, x) == outcome(function, x), body
+            compared += 1
+    assert compared > len(seeds) // 10
+
+
+def test_random_programs_are_right_or_refused(interpreter, program):
+    check_random_programs(program, range(150))
