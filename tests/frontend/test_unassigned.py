@@ -100,7 +100,17 @@ def none_until_found(x, limit):
     other = best
     if found:
         x[found[0]] = -1
-    return best, row, found, or_zero(other), row is not None and row[0] > 0, not best, best if limit else None
+    return (
+        best,
+        row,
+        found,
+        or_zero(other),
+        other or -1,
+        other and 2 * other,
+        row is not None and row[0] > 0,
+        not best,
+        best if limit else None,
+    )
 
 
 @pytest.mark.parametrize(("function", "args"), PROGRAMS)

@@ -13,13 +13,14 @@ aliasing                           the names that share one local array
 shapes, homes                      broadcasting, and whether an array is in registers or in memory
 arrays, ufuncs, selections         whole-array statements: by element, reduced, and through masks and index arrays
 strides, products, complexes       reshapes, `@`, and complex numbers as pairs
-growing, returning                 lists that loops append to, and what a kernel gives back
+lists, growing, ownership          the methods of lists, those in memory, and the rule that one has one name
+returning                          what a kernel gives back
 walks, array_loops                 Python's iteration over arrays, and which loops go over coordinates instead
 records, objects, generators       structured dtypes, the objects that a kernel makes, and functions that `yield`
 overloads                          the operators that a named tuple or such an object defines
 merging, settling                  values that meet after a branch, or round a loop
 reductions                         variables that meet across the iterations of a parallel loop
-builtins                           the table of the functions that a kernel may call
+builtins, signatures               the table of the functions that a kernel may call, and their parameters
 emitter                            the builder that all of them append to
 """
 

@@ -100,12 +100,12 @@ def condition(frame: Frame, node: ast.expr) -> Num:
         return _short_circuit(frame, node, node.values, as_truth=True)  # type: ignore[no-any-return]
     value = _as_passed(frame, node)
     frame.at(node)
-    if isinstance(value, OrNone):
-        return choose(value.exists, partial(_truth, frame, value.value), lambda: FALSE)  # type: ignore[no-any-return]
     return _truth(frame, value)
 
 
 def _truth(frame: Frame, value: Any) -> Num:
+    if isinstance(value, OrNone):
+        return choose(value.exists, partial(_truth, frame, value.value), lambda: FALSE)  # type: ignore[no-any-return]
     return truth(overloaded(frame, (value, "__bool__", ())) if overloads.defines(value, "bool") else value)
 
 
@@ -333,10 +333,11 @@ def _comparison(frame: Frame, node: ast.Compare, left: Any, link: int) -> Any:
 
 def _short_circuit(frame: Frame, node: ast.BoolOp, operands: Sequence[ast.expr], *, as_truth: bool) -> Any:
     is_and, has_effects = isinstance(node.op, ast.And), _may_change_objects(frame, node)
-    value = condition(frame, operands[0]) if as_truth else evaluate(frame, operands[0])
+    value = condition(frame, operands[0]) if as_truth else _as_passed(frame, operands[0])
     for operand in operands[1:]:
         frame.at(node)
-        test = truth(value)
+        test = _truth(frame, value)
+        value = value.value if isinstance(value, OrNone) and not is_and else value
         if isinstance(value, Num) and value.element.is_bool and not value.shape and not value.is_constant:
             value = Num.of(np.bool_(not is_and), value.element, NOTHING)
 

@@ -167,9 +167,9 @@ def _reverse(items: Items) -> Changed:
 
 def _sort(items: Items, *, reverse: Any = FALSE) -> Changed:
     emitter().inline(lists.sort, grown := _grown(items), constant(reverse, "`reverse`"))
-    return grown if isinstance(items, Growing) else [
-        growing.item_at(grown, as_index(k)) for k in range(len(items))
-    ], None
+    if isinstance(items, Growing):
+        return grown, None
+    return [growing.item_at(grown, as_index(k)) for k in range(len(items))], None
 
 
 def _index(items: Items, item: Any, /) -> Any:
@@ -181,10 +181,8 @@ def _count(items: Items, item: Any, /) -> Any:
 
 
 def _comparable(items: Items, item: Any) -> tuple[Growing, Any]:
-    grown = _grown(items)
-    if grown.element and growing.row_of(grown) != (
-        (len(item),) if type(item) is tuple else getattr(item, "shape", None)
-    ):
+    grown, row = _grown(items), (len(item),) if type(item) is tuple else getattr(item, "shape", None)
+    if grown.element and row != growing.row_of(grown):
         raise Refusal(f"cannot look for {describe(item)} in a list of other items")
     return grown, item
 
