@@ -29,7 +29,7 @@ def exponential(m):
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 2e-3), (np.float64, 1e-7)])
-def test_the_exponential_at_any_scale(target, dtype, tolerance):
+def test_the_exponential_at_any_scale(machine, dtype, tolerance):
     bases = np.eye(3), TURN
     matrices = np.array([scale * v * w @ v.T for scale in SCALES for w in SPECTRA for v in bases]).astype(dtype)
     slope = pt.grad(summed(exponential))
@@ -107,6 +107,7 @@ def test_against_differences(f):
     check(lambda m: (f(m) * WEIGHTS).sum(), np.eye(3))
 
 
+@pytest.mark.slow
 def test_materials_that_store_their_results_in_branches():
     def f(deformation, kinds, stress):
         for p in pt.prange(len(kinds)):

@@ -10,9 +10,14 @@ import pytest
 
 import plait as pt
 
-LINES = [
-    line for line in Path(__file__).with_name("whole_arrays.txt").read_text().splitlines() if line[:1] not in ("", "#")
-]
+QUICK, SLOW = (
+    [line for line in part.splitlines() if line[:1] not in ("", "#")]
+    for part in Path(__file__)
+    .with_name("whole_arrays.txt")
+    .read_text()
+    .split("# The rest runs only with the slow tests.")
+)
+LINES = QUICK + SLOW
 
 
 def operands(m, n):
@@ -54,7 +59,7 @@ def check(function, kernel, given):
     assert_alike((kernel(*ours), ours), (function(*theirs), theirs))
 
 
-@pytest.mark.parametrize("line", LINES)
+@pytest.mark.parametrize("line", [*QUICK, *(pytest.param(line, marks=pytest.mark.slow) for line in SLOW)])
 def test_one_kernel_gives_numpys_answer_at_several_sizes(program, line):
     kernel = pt.kernel(function := function_of(program, line))
     for m, n in (37, 53), (70, 261):

@@ -17,7 +17,7 @@ from plait.backend.cpu.targets import Target
 from plait.backend.llvm import arithmetic
 from plait.backend.llvm.control import SURE, WEIGHTS, Control
 from plait.backend.llvm.writer import Module, Writer
-from plait.ir import FieldParam, Function, Op, Value
+from plait.ir import FieldParam, Function, Op, Region, Value
 from plait.ir.machine import Alloc, Call, Described, Heap, Invoke, Launch, Version, WordOf, Write
 from plait.ir.operations import Bound, Check, For, Loop, Print, Share
 from plait.storage.fieldtype import Word
@@ -119,7 +119,8 @@ class _Emitter(Control):
             case Launch():
                 self.launch(op)
             case Call():
-                self.call(op)
+                words = [w.let(f"ptrtoint ptr {self.pack([x])} to i64") if x.shape else w.get(x) for x in op.operands]
+                self.call(op, words, [("ptr", "%call")])
             case Invoke():
                 self.invoke(op)
             case Alloc():
@@ -288,20 +289,8 @@ class _Emitter(Control):
         self.give_up(self.unless(w.let(f"icmp eq i32 {w.call('plait_invoke', 'i32', arguments)}, 0")))
         self.unpack(op.results, room)
 
-    def call(self, op: Call) -> None:
-        w, routine = self.w, op.routine
-        result = "i64" if op.results else "void"
-        name = w.module.routines.setdefault(routine, f"{routine.name}.{len(w.module.routines)}")
-        if name not in w.module.definitions:
-            inner = _Emitter(self.unit, task="0", polls=False)
-            inner.w.names.update((arg, inner.w.fresh()) for arg in routine.body.args)
-            inner.run(routine.body)
-            inner.w.do(f"ret {result} {' '.join(map(inner.w.get, routine.body.results))}")
-            parameters = ", ".join(" ".join(inner.w.typed(arg)) for arg in routine.body.args)
-            w.module.definitions[name] = inner.w.finish(f"internal {result} @{name}(ptr %call, {parameters})")
-        words = [w.let(f"ptrtoint ptr {self.pack([x])} to i64") if x.shape else w.get(x) for x in op.operands]
-        outcome = w.call(name, result, [("ptr", "%call"), *(("i64", word) for word in words)])
-        w.names.update((value, outcome) for value in op.results)
+    def for_routine(self, name: str, body: Region) -> Control:
+        return _Emitter(self.unit, task="0", polls=False)
 
     def allocate(self, op: Alloc) -> None:
         w, (body,) = self.w, op.regions

@@ -102,7 +102,7 @@ class _Emitter(Control):
             case Described():  # all that was asked of it has been folded
                 pass
             case Call():
-                self.call(op)
+                self.call(op, [*map(w.get, op.operands)])
             case Reserve():
                 w.names[op.results[0]] = self.reserve(op.space, op.size)
             case Rank():
@@ -146,19 +146,8 @@ class _Emitter(Control):
         w.start(end)
         self.merge(op.results, skipping, leaving)
 
-    def call(self, op: Call) -> None:
-        w, routine = self.w, op.routine
-        result = "i64" if op.results else "void"
-        name = w.module.routines.setdefault(routine, f"{routine.name.replace('.', '_')}_{len(w.module.routines)}")
-        if name not in w.module.definitions:
-            inner = _Emitter(w.module, self.sites, name, Kernel(routine.body, ()))
-            inner.w.names.update((arg, inner.w.fresh()) for arg in routine.body.args)
-            inner.run(routine.body)
-            inner.w.do(f"ret {result} {' '.join(map(inner.w.get, routine.body.results))}")
-            parameters = ", ".join(" ".join(inner.w.typed(arg)) for arg in routine.body.args)
-            w.module.definitions[name] = inner.w.finish(f"internal {result} @{name}({parameters})")
-        outcome = w.call(name, result, [w.typed(operand) for operand in op.operands])
-        w.names.update((value, outcome) for value in op.results)
+    def for_routine(self, name: str, body: Region) -> Control:
+        return _Emitter(self.w.module, self.sites, name, Kernel(body, ()))
 
     def reserve(self, space: str, size: int) -> str:
         name = f"{self.name}_{space}{next(self.rooms)}"

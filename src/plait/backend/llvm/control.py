@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from plait.backend.llvm.writer import Writer
 from plait.ir import Op, Region, Value
-from plait.ir.machine import Assume
+from plait.ir.machine import Assume, Call
 from plait.ir.operations import Const, If, Loop
 
 WEIGHTS = {
@@ -39,6 +39,25 @@ class Control(ABC):
     @abstractmethod
     def write(self, op: Op) -> None:
         """Any other operation."""
+
+    @abstractmethod
+    def for_routine(self, name: str, body: Region) -> "Control":
+        """The emitter of another function of the same module."""
+
+    def call(self, op: Call, words: Sequence[str], context: Sequence[tuple[str, str]] = ()) -> None:
+        """The routine is defined at its first call. It takes the `context` under the same names, and then the words."""
+        w, body, routines = self.w, op.routine.body, self.w.module.routines
+        result = "i64" if op.results else "void"
+        name = routines.setdefault(op.routine, f"{op.routine.name.replace('.', '_')}_{len(routines)}")
+        if name not in w.module.definitions:
+            inner = self.for_routine(name, body)
+            inner.w.names.update((arg, inner.w.fresh()) for arg in body.args)
+            inner.run(body)
+            inner.w.do(f"ret {result} {' '.join(map(inner.w.get, body.results))}")
+            parameters = ", ".join(map(" ".join, [*context, *map(inner.w.typed, body.args)]))
+            w.module.definitions[name] = inner.w.finish(f"internal {result} @{name}({parameters})")
+        outcome = w.call(name, result, [*context, *(("i64", word) for word in words)])
+        w.names.update((value, outcome) for value in op.results)
 
     def branch(self, op: If) -> None:
         w = self.w
