@@ -45,8 +45,7 @@ def sort(items: Any, reverse: bool) -> None:
     if items.ndim == 1:
         line.sort()
     else:
-        for member in range(items.shape[1] - 1, -1, -1):
-            line[:] = np.take(line, np.argsort(line[:, member]), 0)
+        line[:] = np.take(line, np.lexsort(line.T[::-1]), 0)
 
 
 def index(items: Any, item: Any) -> Any:

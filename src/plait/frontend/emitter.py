@@ -81,9 +81,9 @@ class Emitter(Builder):
         self.is_for_gpu = False
         """Whether a field is on one. Only speed may depend on it."""
         self.is_differentiating = False
+        """Whether what is being translated is to be differentiated."""
         self.may_be_serial: set[Site | None] = set()
         """The parallel loops that may have been written to run in order."""
-        """Whether what is being translated is to be differentiated."""
         self.homes: dict[object, Hashable] = {}
         """For the root of each vector that has a name, the pin that would put it in memory."""
         self.broadcasts: dict[Value, frozenset[Value]] = {}

@@ -20,13 +20,14 @@ from plait.passes.derivatives.hazards import Hazards, families_in
 from plait.passes.derivatives.sweep import Scope, Sweep
 from plait.prelude import spectra
 from plait.prelude.spectra import Factors
+from plait.vector import _floats as floats
 
 
 def reverse_factorisation(sweep: Sweep, op: Composite) -> None:
     size, continuation = op.sizes[0][0], sweep.continuations.pop(op)
-    g = Factors.of(_or_zeros(sweep, op.results), size)
+    g = Factors.of(sweep.b.values(sweep.take_or_zeros(op.results)), size)
     factors = Factors.of([*map(sweep.primal, op.results)], size)
-    seeds, quotients = _or_zeros(sweep, continuation.probes), spectra.quotients(g, factors)
+    seeds, quotients = sweep.b.values(sweep.take_or_zeros(continuation.probes)), spectra.quotients(g, factors)
     if not continuation.is_whole:
         _refuse_where(sweep, [each.is_narrow for each in quotients.values()], _left_apart)
         parts, taken = {plane: each.value for plane, each in quotients.items()}, list[Vector]()
@@ -42,11 +43,6 @@ def reverse_factorisation(sweep: Sweep, op: Composite) -> None:
     rows = spectra.gradient(g, factors, parts, taken)
     for operand, slope in zip(op.operands, (entry for row in rows for entry in row), strict=True):
         sweep.add(operand, slope)
-
-
-def _or_zeros(sweep: Sweep, values: Sequence[Value]) -> Sequence[Value]:
-    pairs = zip(sweep.take(values), values, strict=True)
-    return sweep.b.values([zeros(value.type) if adjoint is None else adjoint for adjoint, value in pairs])
 
 
 def _limits(
@@ -91,8 +87,7 @@ def _pull_back(sweep: Sweep, body: Region, factors: Factors, seeds: Sequence[Val
 
 
 def _anywhere(conditions: Sequence[Vector]) -> Vector:
-    either = reduce(ops.or_, conditions)
-    return reduce(ops.or_, (either[k] for k in np.ndindex(either.shape)))
+    return floats.anywhere(reduce(ops.or_, conditions))
 
 
 def _refuse_where(sweep: Sweep, conditions: Sequence[Vector], error: Callable[[], Exception]) -> None:

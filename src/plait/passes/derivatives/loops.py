@@ -31,7 +31,7 @@ def reverse_loop(sweep: Sweep, loop: Loop) -> None:
     state, carried, following, results = _columns(
         [slot for slot in slots if not isinstance(slot[0], Buffer) and not active.isdisjoint(slot[1::2])]
     )
-    starts = [zeros(x.type) if g is None else g for x, g in zip(results, sweep.take(results), strict=True)]
+    starts = sweep.take_or_zeros(results)
     saved: dict[Value, Value] = {}
     reverse, counter = b.region(*types_of(results)), placeholder(b, Type(INT64))
     scope = Scope(loop.body, reverse, lambda value: saved.setdefault(value, placeholder(b, value.type)), loop)

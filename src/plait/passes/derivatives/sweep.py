@@ -143,6 +143,9 @@ class Sweep:
     def take(self, values: Sequence[Value]) -> list[Value | None]:
         return [self.scope.adjoints.pop(value, None) for value in values]
 
+    def take_or_zeros(self, values: Sequence[Value]) -> list[Vector]:
+        return [self.scope.adjoints.pop(value, zeros(value.type)) for value in values]
+
     def add_totals(self, totals: dict[Value, Value]) -> None:
         """What a loop has added up for the values and the cells from before it."""
         for value, total in totals.items():
