@@ -79,6 +79,28 @@ def test_short_and_many_axes_in_float64(shape):
         assert_same_bits(total(a), even_odd(a))
 
 
+@pt.kernel
+def sum_and_count(x):
+    s, positive = F(-0.0), 0
+    for p in x:
+        s += x[p]
+        positive += x[p] > 0
+    return s, positive
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (2, 1, 0), (1, 2, 0), (2, 0, 1)])
+def test_tasks_that_merge_many_tiles(order):
+    for shape in (5, 7, 33_000), (2100, 5, 131), (9, 1100, 130), (1500, 140, 5):
+        a = spread([shape[axis] for axis in order]).transpose(np.argsort(order))
+        expected, planes = even_odd(a), even_odd(a, [1, 2])
+        for count in 1, 2, 7:
+            with threads(count):
+                s, positive = sum_and_count(a)
+                assert_same_bits(pt.sum(a, (1, 2)), planes)
+            assert_same_bits(s, expected)
+            assert positive == (a > 0).sum()
+
+
 LAYOUTS = {
     "tiles": pt.root.dense("ij", 12).dense("ij", 8),
     "odd tiles": pt.root.dense("ji", 20).dense("ij", (5, 7)),

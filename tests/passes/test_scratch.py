@@ -34,15 +34,32 @@ WORKLOADS = {
 }
 
 
+def peak_of(function, *args):
+    function(*args)
+    tracemalloc.start()  # it sees what compiled code allocates too
+    try:
+        function(*args)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
 @pytest.mark.parametrize(("function", "make"), WORKLOADS.values(), ids=WORKLOADS)
 def test_scratch_memory_is_bounded(function, make):
     args = make()
     with threads(16):
-        function(*args)
-        tracemalloc.start()  # it sees what compiled code allocates too
-        try:
-            function(*args)
-            peak = tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
-    assert 10_000 < peak < max(16e6, args[0].nbytes / 10)
+        assert 10_000 < peak_of(function, *args) < max(16e6, args[0].nbytes / 10)
+
+
+@pytest.mark.parametrize(
+    ("shape", "order", "axis"),
+    [
+        ((20_000, 4000), "C", 0),
+        ((600_000, 130), "F", None),
+        ((4000, 4000, 5), "F", None),
+        ((4000, 9, 2000), "F", (1, 2)),
+    ],
+)
+def test_a_dense_sum_takes_a_fixed_amount_for_each_thread(shape, order, axis):
+    with threads(2):
+        assert 10_000 < peak_of(pt.sum, np.zeros(shape, F, order), axis) < 10**6

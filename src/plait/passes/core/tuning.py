@@ -145,6 +145,8 @@ class Cpu:
     """For one long row. Memory is idle while a tile is folded, unless prefetches outlast that."""
     wide_fold_bytes = 65536  # sums
     """For lanes across the last axis, which need long rows as well as many."""
+    spans_a_thread = 16  # sums
+    """Each leaves partial results of its own."""
     few_results = 4  # sums
     """The most that are folded in registers."""
 

@@ -15,7 +15,8 @@ from plait.ops import INT64, Vector
 from plait.passes.core.buffers import fetch, put, with_scratch
 from plait.passes.core.folder import Folder
 from plait.passes.reductions.reduction import Reduction, strides_of
-from plait.passes.routines.folds import LAST_KEY, SLACK, EvenOdd
+from plait.passes.reductions.stacks import Stacks
+from plait.passes.routines.folds import SLACK
 from plait.passes.routines.trees import Tree
 from plait.passes.schedule.tasks import identities
 from plait.storage import FieldType
@@ -61,15 +62,14 @@ class _Slabs:
         return result
 
     def stack_sizes(self, axis: int) -> list[int]:
-        largest = self.tree.field.type.extents[axis] or 1
-        return [tree.stack_bytes(depth * prod(self.shape[:axis]), largest) for tree, depth in self.groups]
+        return Stacks.sizes(self.loop, prod(self.shape[:axis]), self.tree.field.type.extents[axis] or 1)
 
     def run(self) -> Sequence[Value]:
         b, loop = self.b, self.loop
         pitches = [depth * self.runs[0] * tree.dtype.itemsize for tree, depth in self.groups]
 
         def with_room(room: list[Value]) -> list[Value]:
-            slabs, stacks = room[: len(pitches)], room[len(pitches) :]
+            slabs, stacks = room[: len(pitches)], Stacks(loop, room[len(pitches) :], 1)
 
             def results_of(block: Value) -> list[Value]:
                 return [slab + block * pitch for slab, pitch in zip(slabs, pitches, strict=True)]
@@ -83,9 +83,9 @@ class _Slabs:
                 b.when(self.differ(block - 1, block, 1), lambda: self.push(0, stacks, block, results_of(block)))
 
             free = loop.over([self.count], [0], start)
-            self.empty(stacks)
+            stacks.empty()
             b.count(0, self.count, (), merge)
-            return loop.results(free, self.drain(0, stacks))
+            return loop.results(free, stacks.drain())
 
         return loop.with_scratch([self.count * pitch + SLACK for pitch in pitches] + self.stack_sizes(0), with_room)
 
@@ -94,7 +94,10 @@ class _Slabs:
 
         def with_room(room: list[Value]) -> Sequence[Value]:
             buffers = room[: 2 * groups]
-            stacks = {axis: room[(axis + 1) * groups : (axis + 2) * groups] for axis in range(1, loop.rank)}
+            stacks = {
+                axis: Stacks(loop, room[(axis + 1) * groups : (axis + 2) * groups], prod(self.shape[:axis]))
+                for axis in range(1, loop.rank)
+            }
 
             def rise(axis: int, block: Value, arrays: Sequence[Value]) -> None:
                 """Take arrays over the axes up to this one, and pass them on as far as they are complete."""
@@ -103,9 +106,7 @@ class _Slabs:
                     self.keep(arrays, results)
                     return
                 self.push(axis, stacks[axis], block, arrays)
-                b.when(
-                    self.differ(block, block + 1, axis), lambda: rise(axis - 1, block, self.drain(axis, stacks[axis]))
-                )
+                b.when(self.differ(block, block + 1, axis), lambda: rise(axis - 1, block, stacks[axis].drain()))
 
             def visit(block: Value, *totals: Value) -> list[Value]:
                 starts = [loop.starts[axis] + self.number(block, axis) * size for axis, size in enumerate(self.shape)]
@@ -113,11 +114,10 @@ class _Slabs:
                 strides = strides_of([1, *self.shape])
                 free = loop.contribute(starts, stops, buffers[::2], strides, is_block=True, cells=prod(self.shape))
                 rise(loop.rank - 1, block, buffers[::2])
-                sums = (ops.PRIMITIVES[r](a, c) for r, a, c in zip(loop.reducers, totals, free, strict=True))
-                return [~self.differ(block, block + 1, 1), block + 1, *sums]
+                return [~self.differ(block, block + 1, 1), block + 1, *loop.combined(totals, free)]
 
             for level in stacks.values():
-                self.empty(level)
+                level.empty()
             return b.repeat(True, [first, *loop.neutral()], visit)[1:]
 
         stacks = [size for axis in range(1, loop.rank) for size in self.stack_sizes(axis)]
@@ -136,22 +136,8 @@ class _Slabs:
         for (tree, depth), array, result in zip(self.groups, arrays, results, strict=True):
             self.b.count(0, depth * self.runs[0], (), partial(copy, Type(tree.dtype), array, result))
 
-    def empty(self, stacks: Sequence[Value]) -> None:
-        for stack in stacks:
-            put(self.b, stack, 0, 0)
-
-    def push(self, axis: int, stacks: Sequence[Value], block: Value, arrays: Sequence[Value]) -> None:
-        key = self.number(block, axis) * self.runs[axis]
-        for (tree, depth), stack, array in zip(self.groups, stacks, arrays, strict=True):
-            tree.push(self.b, stack, key, self.runs[axis], array, depth * prod(self.shape[:axis]))
-
-    def drain(self, axis: int, stacks: Sequence[Value]) -> list[Value]:
-        """Merge and empty the stacks, and give where their results lie."""
-        results = [EvenOdd.stack_result(stack) for stack in stacks]
-        for (tree, depth), stack, result in zip(self.groups, stacks, results, strict=True):
-            tree.push(self.b, stack, LAST_KEY, 1, result, depth * prod(self.shape[:axis]))
-        self.empty(stacks)
-        return results
+    def push(self, axis: int, stacks: Stacks, block: Value, arrays: Sequence[Value]) -> None:
+        stacks.push(self.number(block, axis) * self.runs[axis], arrays, self.runs[axis])
 
 
 def _is_row_major(type: FieldType) -> bool:

@@ -44,7 +44,7 @@ class EvenOdd:
         fold = partial(call, b, _routine(self, _Fold), data, spare, outer, length, inner)
         return b.when(b.value(length) > 1, fold, lambda: [data])[0]
 
-    def push(self, b: Folder, stack: Value, key: Vector, runs: Vector, data: Value, width: int) -> None:
+    def push(self, b: Folder, stack: Value, key: Vector, runs: Vector, data: Value, width: Vector) -> None:
         """Merge the columns of a `width` x `runs` array into a stack, as subtrees `key`, `key + 1` and so on.
 
         Keys must rise. Those that are never pushed, the inactive cells, cost nothing.
