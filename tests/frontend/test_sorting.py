@@ -27,6 +27,15 @@ def test_argsort_is_numpys_stable_one(dtype):
             np.testing.assert_array_equal(kernel(x), np.argsort(x, kind="stable"), f"{name}, {n}")
 
 
+def test_sort_leaves_its_argument_as_it_is():
+    kernel, rng = pt.kernel(lambda x: np.sort(x)), np.random.default_rng(0)
+    for name, spread in SPREADS.items():
+        for n in (32, 700, 200_000):
+            x = spread(rng, n).astype(float)
+            given = x.tobytes()
+            assert (kernel(x).tobytes(), x.tobytes()) == (np.sort(x, kind="stable").tobytes(), given), f"{name}, {n}"
+
+
 def test_long_strided_lines_are_sorted_in_place_with_their_zeros_in_order():
     @pt.kernel
     def sort_columns(x):
@@ -46,3 +55,28 @@ def test_argmin_and_argmax_give_the_first_place_and_prefer_nan(shape):
     for _ in range(3):
         assert kernel(x) == (np.argmin(x), np.argmax(abs(x - 3)))
         x.flat[rng.integers(x.size)] = np.nan
+
+
+def sorted_every_way(x):
+    return (
+        np.sort(x),
+        np.sort(x[:, 5]),
+        np.argsort(x, 0, kind="stable"),
+        np.median(x[3]),
+        x[x > 5],
+        np.nonzero(x > 5)[1],
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["tiles", "boundary", "broadcast", "reversed"])
+def test_any_array_is_sorted_where_it_lies(kind):
+    a = np.random.default_rng(0).integers(0, 9, (48, 40)).astype(np.float32)
+    if kind in ("broadcast", "reversed"):
+        x = a = np.broadcast_to(a[0], a.shape) if kind == "broadcast" else a[::-1, ::-2]
+    else:
+        tiles = pt.root.dense("ij", (6, 5)).dense("ij", 8)
+        x = pt.field(tiles) if kind == "tiles" else pt.field(a.shape, boundary="wrap")
+        x[...] = a
+    for ours, theirs in zip(pt.kernel(sorted_every_way)(x), sorted_every_way(a), strict=True):
+        np.testing.assert_array_equal(ours, theirs)

@@ -44,21 +44,27 @@ def _each(words: Any, starts: Any, visit: Callable[[Any, Any], None]) -> None:
                 number, bits = number + 1, bits & (bits - 1)
 
 
-def flatnonzero(a: Any) -> Any:
+def _coordinates(a: Any, shape: Any) -> tuple[Any, ...]:
+    """Of the elements that are not 0, if the array had this shape."""
     words, starts = _survey(a if a.dtype == np.bool_ else a != 0)
-    places = new_array(starts[-1], np.int64)
+    columns = tuple([new_array(starts[-1], np.int64) for _ in shape])
 
     def note(number: Any, place: Any) -> None:
-        places[number] = place
+        for column, coordinate in zip(columns, unravel(place, shape), strict=True):
+            column[number] = coordinate
 
     _each(words, starts, note)
-    return places
+    return columns
+
+
+def flatnonzero(a: Any) -> Any:
+    return _coordinates(a, (a.size,))[0]
 
 
 def nonzero(a: Any) -> Any:
     if a.ndim == 0:
         raise ValueError("nonzero does not take an array without axes")
-    return unravel(flatnonzero(a), a.shape)
+    return _coordinates(a, a.shape)
 
 
 def argwhere(a: Any) -> Any:
@@ -68,12 +74,18 @@ def argwhere(a: Any) -> Any:
 def compress(a: Any, mask: Any) -> Any:
     """`a[mask]`"""
     words, starts = _survey(mask)
-    source, picked = np.ascontiguousarray(a).ravel(), new_array(starts[-1], a.dtype)
+    picked = new_array(starts[-1], a.dtype)
 
-    def copy(number: Any, place: Any) -> None:
-        picked[number] = source[place]
+    def pick_from(source: Any) -> None:
+        def copy(number: Any, place: Any) -> None:
+            picked[number] = source[unravel(place, source.shape)]
 
-    _each(words, starts, copy)
+        _each(words, starts, copy)
+
+    if a.ndim > 1 and a.flags.c_contiguous:  # so that no place has to be divided
+        pick_from(a.ravel())
+    else:
+        pick_from(a)
     return picked
 
 
@@ -98,7 +110,7 @@ def update_each(a: Any, combine: Any, indices: Any, values: Any) -> None:
     if any([each.dtype.kind == "b" or len(each) != len(picks[0]) for each in picks]):  # noqa: C419
         raise IndexError("in a kernel, `at` takes integer arrays of one size")
     shape = np.shape(indices[0] if isinstance(indices, tuple) else indices) + a.shape[len(picks) :]
-    terms = np.broadcast_to(np.array(values), shape).copy().reshape((len(picks[0]), *a.shape[len(picks) :]))
+    terms = np.broadcast_to(np.array(values), shape).reshape((len(picks[0]), *a.shape[len(picks) :]))
     for k in range(len(terms)):
         at = tuple([each[k] + extent if each[k] < 0 else each[k] for each, extent in zip(picks, a.shape)])  # noqa: B905
         a[at] = combine(a[at], terms[k])

@@ -1,4 +1,4 @@
-"""Sort one line of numbers in place, and perhaps items with them. The sort is stable, and puts NaN last.
+"""Sort one line of numbers into another, and perhaps items with them. The sort is stable, and puts NaN last.
 
 Numbers count by unsigned keys of the same order. All threads deal a long line into buckets of about equal size, which
 fit the caches. Each bucket is then ordered by the leading bits in which its keys differ, with two passes of a radix
@@ -30,35 +30,63 @@ _BATCH = 1024
 """Keys are computed for so many at a time, in lanes, before they are counted one by one."""
 
 
-def sort_line(line: Any) -> None:
-    length = len(line[0])
-    if length <= _SHORT:
-        _by_insertion(line, 0, length)
-        return
-    spare = tuple([new_array(length, each.dtype) for each in line])
-    pending, count = new_array((length // _LONG + 1, 2), np.int64), 1
-    pending[0] = 0, length
-    while count > 0:
-        count -= 1
-        first, stop = pending[count, 0], pending[count, 1]
-        own, dealt = _part(line, first, stop), _part(spare, first, stop)
-        starts = _deal(own, dealt)
+def sort_line(source: Any, target: Any) -> None:
+    """The two lines do not overlap."""
+    if len(target[0]) <= _SHORT:
+        _copy(source, target)
+        _by_insertion(target, 0, len(target[0]))
+    else:
+        _by_buckets(source, target)
+
+
+def sort_line_in_place(line: Any) -> None:
+    if len(line[0]) <= _SHORT:
+        _by_insertion(line, 0, len(line[0]))
+    else:
+        _by_buckets(_copied(line), line)
+
+
+def _by_buckets(source: Any, target: Any) -> None:
+    length = len(target[0])
+    pending, count = new_array((length // _LONG + 1, 2), np.int64), 0
+    given, first, stop = _part(source, 0, length), np.int64(0), np.int64(length)
+    while True:
+        own = _part(target, first, stop)
+        starts = _deal(given, own)
         for bucket in prange(len(starts) - 1):
-            low, high = starts[bucket], starts[bucket + 1]
-            _settle(_part(dealt, low, high), _part(own, low, high))
+            if starts[bucket + 1] - starts[bucket] <= _LONG:
+                dealt = _part(own, starts[bucket], starts[bucket + 1])
+                _settle(_copied(dealt), dealt)
         for bucket in range(len(starts) - 1):
             if starts[bucket + 1] - starts[bucket] > _LONG:
                 pending[count], count = (first + starts[bucket], first + starts[bucket + 1]), count + 1
+        while count > 0 and _are_equal(target[0][pending[count - 1, 0] : pending[count - 1, 1]]):
+            count -= 1
+        if count == 0:
+            return
+        count -= 1
+        first, stop = pending[count, 0], pending[count, 1]
+        given = _copied(_part(target, first, stop))
 
 
-def _part(line: Any, first: Any, stop: Any) -> Any:
-    return tuple([each[first:stop] for each in line])
+def _copied(line: Any) -> Any:
+    copy = tuple([new_array(len(each), each.dtype) for each in line])
+    _copy(line, copy)
+    return copy
 
 
 def _copy(source: Any, target: Any) -> None:
     for i in grid(len(source[0])):
         for mine, theirs in zip(target, source, strict=True):
             mine[i] = theirs[i]
+
+
+def _part(line: Any, first: Any, stop: Any) -> Any:
+    return tuple([each[first:stop] for each in line])
+
+
+def _are_equal(numbers: Any) -> Any:
+    return _range_of(numbers, _key)[1] == 0
 
 
 def _key(x: Any) -> Any:
@@ -118,7 +146,7 @@ def _by_insertion(line: Any, first: Any, stop: Any) -> None:
 
 
 def _deal(source: Any, target: Any) -> Any:
-    """Give where each bucket starts, and the last ends. There are none if all keys are equal."""
+    """Give where each bucket starts, and the last ends."""
     numbers, length = source[0], len(source[0])
     starts = new_array(2 * _BUCKETS + 2, np.int64)
     starts[0], starts[1] = 0, length
@@ -128,7 +156,8 @@ def _deal(source: Any, target: Any) -> Any:
     key = _without_gap(numbers)
     low, spread = _range_of(numbers, key)
     if spread == 0:
-        return starts[:1]
+        _copy(source, target)
+        return starts[:2]
     bits = min(_bit_length(length) - 4, _BIN_BITS, spread)
     chunks = max(task_count(4 * length), ceiling(length, 1 << 31))
     size, counts = ceiling(length, chunks), new_array((chunks, 1 << bits), np.uint32)
@@ -171,7 +200,7 @@ def _move(for_each: Any, chunk: Any, buckets: Any, free: Any, target: Any) -> No
             queue[bucket, place] = theirs[i]
         if place == room - 1:
             for mine, queue in zip(target, queues, strict=True):
-                vector.store(mine, np.int64(free[bucket]), vector.load(queue, (bucket, 0), room))
+                mine[np.int64(free[bucket]) :][:room] = vector.load(queue, (bucket, 0), room)
             free[bucket] += np.uint64(room)
 
     waiting[:] = 0
@@ -210,11 +239,8 @@ def _buckets_of(counts: Any, most: Any, starts: Any) -> tuple[Any, Any, Any]:
 
 
 def _settle(source: Any, target: Any) -> None:
-    """Sort a bucket into the target, spoiling the source. One that is too long is only copied."""
+    """Sort a bucket into the target, spoiling the source."""
     length = len(source[0])
-    if length > _LONG:
-        _copy(source, target)
-        return
     pending, count = new_array((length // _SHORT + 1, 2), np.int64), 1
     pending[0] = 0, length
     while count > 0:

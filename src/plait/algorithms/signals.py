@@ -39,18 +39,23 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Any:
     if mode not in ("full", "same", "valid") or first.ndim != 1 or second.ndim != 1 or 0 in (len(a), len(v)):
         raise ValueError('convolve takes two arrays of one axis that are not empty, and "full", "same" or "valid"')
     dtype = np.result_type(first, second)
-    long, short = first.astype(dtype), second.astype(dtype)
+    long, short = first.astype(dtype, copy=False), second.astype(dtype, copy=False)
     if len(long) < len(short):
         long, short = short, long
     reach = len(short) - 1
     margins = (reach, reach) if mode == "full" else (0, 0) if mode == "valid" else (reach - reach // 2, reach // 2)
-    padded = pad(long, margins)
-    result = new_array(len(padded) - reach, dtype)
-    for i in prange(len(result)):
+    before, inner = margins[0], len(long) - reach
+    result = new_array(inner + sum(margins), dtype)
+    weights = short[::-1].copy()
+    for i in prange(inner):
         total = dtype.type(0)
-        for k in range(len(short)):
-            total += padded[i + k] * short[reach - k]
-        result[i] = total
+        for k in range(len(weights)):
+            total += long[i + k] * weights[k]
+        result[before + i] = total
+    for edge in prange(sum(margins)):  # padding with zeros would make NaN of an infinite weight
+        start = (edge if edge < before else edge + inner) - before
+        low, high = max(start, 0), min(start + len(weights), len(long))
+        result[before + start] = long[low:high] @ weights[low - start : high - start]
     return result
 
 

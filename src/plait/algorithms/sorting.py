@@ -1,49 +1,55 @@
 """Sort, and search what is sorted. All sorts are stable, and put NaN last."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from plait._language import detach, is_differentiated, new_array, prange
 from plait.algorithms.indices import unravel
-from plait.algorithms.radix import sort_line
+from plait.algorithms.radix import sort_line, sort_line_in_place
 
 
-def _sort_lines(axis: Any, *arrays: Any) -> None:
-    """In place, by the first array."""
+def _each_line(axis: Any, visit: Callable[..., None], *arrays: Any) -> None:
+    """Call `visit` with a line of each array, which have one shape."""
     lines = [np.moveaxis(array, axis, -1) for array in arrays]
     shape = lines[0].shape
     if len(shape) == 1:
-        sort_line(lines)
+        visit(*lines)
     else:
         for number in prange(lines[0].size // max(shape[-1], 1)):
-            sort_line([each[unravel(number, shape[:-1])] for each in lines])
-
-
-def _copy(a: Any) -> Any:
-    copy = new_array(a.shape, a.dtype)
-    copy[...] = a
-    return copy
+            visit(*[each[unravel(number, shape[:-1])] for each in lines])
 
 
 def sort_in_place(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> None:
-    if is_differentiated() and a.dtype.kind in "fV":  # only a gather has to be reversed
-        a[...] = np.take_along_axis(a, argsort(detach(a), axis), axis)
+    if _has_derivative(a):
+        a[...] = sort(a, axis)
     else:
-        _sort_lines(axis, a)
+        _each_line(axis, lambda line: sort_line_in_place((line,)), a)
 
 
 def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
-    result = _copy(a.ravel() if axis is None else a)
-    sort_in_place(result, -1 if axis is None else axis)
+    numbers, axis = (a.ravel(), -1) if axis is None else (a, axis)
+    if _has_derivative(a):  # only a gather has to be reversed
+        return np.take_along_axis(numbers, argsort(detach(numbers), axis), axis)
+    result = new_array(numbers.shape, a.dtype)
+    _each_line(axis, lambda source, target: sort_line((source,), (target,)), numbers, result)
     return result
 
 
+def _has_derivative(a: Any) -> bool:
+    return is_differentiated() and a.dtype.kind in "fV"
+
+
 def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
-    numbers, axis = (_copy(a.ravel()), -1) if axis is None else (_copy(a), axis)
-    order = new_array(numbers.shape, np.int64)
-    np.moveaxis(order, axis, -1)[...] = np.arange(numbers.shape[axis])
-    _sort_lines(axis, numbers, order)
+    numbers, axis = (a.ravel(), -1) if axis is None else (a, axis)
+    order, places = new_array(numbers.shape, np.int64), new_array(numbers.shape[axis], np.int64)
+    places[:] = np.arange(len(places))
+
+    def order_line(source: Any, target: Any) -> None:
+        sort_line((source, places), (new_array(len(source), a.dtype), target))
+
+    _each_line(axis, order_line, numbers, order)
     return order
 
 
@@ -91,13 +97,18 @@ def _search(a: Any, value: Any, side: str) -> Any:
 def searchsorted(a: Any, v: Any, side: str = "left") -> Any:
     if side not in ("left", "right") or a.ndim != 1:
         raise ValueError('searchsorted takes an array of one axis, and "left" or "right" as its side')
-    if np.ndim(v) == 0:
-        return _search(a, v, side)
-    values = np.asarray(v).ravel()
-    places = new_array(len(values), np.int64)
+    return _mapped(lambda value: _search(a, value, side), v, np.int64)
+
+
+def _mapped(function: Callable[[Any], Any], given: Any, dtype: Any) -> Any:
+    """A function of one number, for a number or for each element of an array."""
+    if np.ndim(given) == 0:
+        return function(given)
+    values = np.asarray(given).ravel()
+    results = new_array(len(values), dtype)
     for i in prange(len(values)):
-        places[i] = _search(a, values[i], side)
-    return places.reshape(np.shape(v))
+        results[i] = function(values[i])
+    return results.reshape(np.shape(given))
 
 
 def digitize(x: Any, bins: Any, right: bool = False) -> Any:
@@ -107,14 +118,16 @@ def digitize(x: Any, bins: Any, right: bool = False) -> Any:
 
 
 def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
-    if len(xp) != len(fp) or len(xp) == 0:
+    if np.ndim(xp) != 1 or len(xp) != len(fp) or len(xp) == 0:
         raise ValueError("interp takes as many values as points, and at least one")
-    below = np.minimum(np.maximum(searchsorted(xp, x, "right") - 1, 0), len(xp) - 1)
-    above = np.minimum(below + 1, len(xp) - 1)
-    start, low = np.float64(xp[below]), np.float64(fp[below])
-    line = (fp[above] - low) / (xp[above] - start) * (x - start) + low
-    inside = np.where((x == start) & (line != low) | (above == below), low, line)
-    first, last = fp[0] if left is None else left, fp[-1] if right is None else right
-    return np.where(
-        x < xp[0], np.float64(first), np.where(x > xp[-1], np.float64(last), np.where(x != x, np.nan, inside))
-    )
+    first, last = np.float64(fp[0] if left is None else left), np.float64(fp[-1] if right is None else right)
+
+    def at(x: Any) -> Any:
+        below = max(_search(xp, x, "right") - 1, 0)
+        above = min(below + 1, len(xp) - 1)
+        start, low = np.float64(xp[below]), np.float64(fp[below])
+        line = (fp[above] - low) / (xp[above] - start) * (x - start) + low
+        inside = np.where((x == start) & (line != low) | (above == below), low, line)
+        return np.where(x < xp[0], first, np.where(x > xp[-1], last, np.where(x != x, np.nan, inside)))
+
+    return _mapped(at, x, np.float64)

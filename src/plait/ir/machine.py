@@ -101,10 +101,11 @@ class Described(Derivation, names="described"):
     label: str
 
 
-class Heap(Op, names="acquire retain release", effect=Effect.WRITE, stages=Stage.LOWERED):
+class Heap(Op, names="acquire retain release was_blank", effect=Effect.WRITE, stages=Stage.LOWERED):
     """Counts the references to a block of the heap, by its address. An address of 0 stands for a field's memory.
 
     `acquire` takes a number of bytes, and gives a block with one reference, or 0 if memory is short.
+    `was_blank` gives 1 if that block came full of zeros. Only CPUs have it.
     """
 
 

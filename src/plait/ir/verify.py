@@ -137,7 +137,7 @@ def _has_right_types(op: Op) -> bool:
         case o.Print() | m.Barrier():
             return not results
         case m.Poll() | m.Wait() | m.Rank() | m.Heap() | o.Share():
-            return given == [_INDEX] and results == [_INDEX] * (op.name in ("acquire", "share"))
+            return given == [_INDEX] and results == [_INDEX] * (op.name in ("acquire", "was_blank", "share"))
         case m.Call():
             words = [Type(type.dtype) for type in given]
             return (words, results) == (types_of(op.routine.body.args), types_of(op.routine.body.results))

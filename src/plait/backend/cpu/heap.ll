@@ -7,8 +7,9 @@
 declare i32 @advise_memory(i64, i64, i32)
 declare i64 @llvm.ctlz.i64(i64, i1)
 
-; The cache line before an array: the next block of its list, the link that points here, its bytes, its references.
-%Block = type { ptr, ptr, i64, i64, [4 x i64] }
+; The cache line before an array: the next block of its list, the link that points here, its bytes, its references,
+; and whether it held only zeros when it was acquired.
+%Block = type { ptr, ptr, i64, i64, i64, [3 x i64] }
 %Arena = type { i64, ptr, i64, i64 }  ; a lock, the block that was freed last, the number of blocks, their bytes
 
 @arena = internal global %Arena zeroinitializer, align 128
@@ -29,7 +30,16 @@ search:
   %missed = icmp eq ptr %found, null
   br i1 %missed, label %allocate, label %link
 allocate:
-  %address = call i64 @plait_allocate(i64 %bytes)
+  %mapped = icmp uge i64 %bytes, 33554432  ; the most that malloc ever takes from memory that it has used before
+  br i1 %mapped, label %blank, label %plain
+blank:
+  %zeroed = call i64 @allocate_blank(i64 %bytes)
+  br label %check
+plain:
+  %unset = call i64 @plait_allocate(i64 %bytes)
+  br label %check
+check:
+  %address = phi i64 [ %zeroed, %blank ], [ %unset, %plain ]
   %new = inttoptr i64 %address to ptr
   %short = icmp eq i64 %address, 0
   br i1 %short, label %none, label %measure
@@ -44,6 +54,10 @@ advise:
   br label %link
 link:
   %block = phi ptr [ %found, %search ], [ %new, %measure ], [ %new, %advise ]
+  %is.blank = phi i1 [ false, %search ], [ %mapped, %measure ], [ %mapped, %advise ]
+  %flag = zext i1 %is.blank to i64
+  %flag.at = getelementptr %Block, ptr %block, i32 0, i32 4
+  store i64 %flag, ptr %flag.at
   %bytes.at = getelementptr %Block, ptr %block, i32 0, i32 2
   %count.at = getelementptr %Block, ptr %block, i32 0, i32 3
   store i64 %bytes, ptr %bytes.at
@@ -56,6 +70,13 @@ link:
   %data = getelementptr %Block, ptr %block, i32 1
   %result = ptrtoint ptr %data to i64
   ret i64 %result
+}
+
+define i64 @plait_heap_was_blank(ptr %call, i64 %address) {
+  %data = inttoptr i64 %address to ptr
+  %flag.at = getelementptr %Block, ptr %data, i32 -1, i32 4
+  %flag = load i64, ptr %flag.at
+  ret i64 %flag
 }
 
 define void @plait_heap_retain(ptr %call, i64 %address) {

@@ -26,6 +26,7 @@ SERVICES = (
     "plait_allocate",
     "plait_release",
     "plait_heap_acquire",
+    "plait_heap_was_blank",
     "plait_heap_retain",
     "plait_heap_release",
     "plait_spin",

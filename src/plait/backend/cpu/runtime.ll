@@ -6,6 +6,7 @@
 declare i32 @PyThread_acquire_lock_timed(ptr, i64, i32)
 declare void @PyThread_release_lock(ptr)
 declare ptr @PyMem_RawMalloc(i64)
+declare ptr @PyMem_RawCalloc(i64, i64)
 declare void @PyMem_RawFree(ptr)
 declare i32 @yield_thread()
 declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
@@ -402,6 +403,20 @@ nothing:
 allocate:
   %padded = add i64 %bytes, 64
   %raw = call ptr @PyMem_RawMalloc(i64 %padded)
+  %aligned = call i64 @aligned(ptr %raw)
+  ret i64 %aligned
+}
+
+; The same, full of zeros. It is for sizes that malloc takes straight from the system, which then touches no page.
+define internal i64 @allocate_blank(i64 %bytes) {
+  %padded = add i64 %bytes, 64
+  %raw = call ptr @PyMem_RawCalloc(i64 1, i64 %padded)
+  %aligned = call i64 @aligned(ptr %raw)
+  ret i64 %aligned
+}
+
+define internal i64 @aligned(ptr %raw) {
+entry:
   %none = icmp eq ptr %raw, null
   br i1 %none, label %short, label %align
 align:

@@ -20,7 +20,7 @@ from plait.frontend.fieldref import FieldRef
 from plait.frontend.frame import Frame
 from plait.frontend.promotion import INDEX, WEAK_BOOL
 from plait.frontend.unpacking import values_of
-from plait.frontend.values import Builtin, Complex, Method, Num
+from plait.frontend.values import FALSE, Builtin, Complex, Method, Num
 from plait.frontend.views import BY_REFERENCE, Stored, View
 from plait.storage import Field
 
@@ -101,7 +101,8 @@ class Flags(NamedTuple):
 
 
 def _flags(self: Any) -> Flags:
-    view = viewing.strided(self)
+    if strides.type_of(view := View.of(homes.in_memory(self))) is None:  # a field that has no strides
+        return Flags(FALSE, FALSE, FALSE)
     rows, columns = (Num.of(strides.is_contiguous(x), WEAK_BOOL) for x in (view, view.with_axes(view.axes[::-1])))
     return Flags(rows, columns, rows)
 

@@ -132,7 +132,9 @@ def _logical(reducer: str) -> Translate:
     return translate
 
 
-def _dot(a: Any, b: Any) -> Any:
+def _dot(a: Any, b: Any, out: Any = None) -> Any:
+    if out is not None:
+        return ufuncs.deliver(_dot(a, b), out)
     ranks = [len(shapes.shape_of(side)) for side in (a, b)]
     if not all(ranks):
         return ufuncs.apply(arithmetic.multiply, a, b)

@@ -19,7 +19,20 @@ from plait import ops
 from plait.analysis.aliasing import base_of
 from plait.analysis.cost import saturated_product
 from plait.ir import Buffer, Function, Op, Region, Type, Value
-from plait.ir.operations import Access, Allocate, Bound, For, If, Loop, Parallel, Restride, Stash, Unstash
+from plait.ir.operations import (
+    Access,
+    Allocate,
+    Bound,
+    For,
+    If,
+    Loop,
+    Parallel,
+    Restride,
+    Stash,
+    Store,
+    Unstash,
+    outermost_loops,
+)
 from plait.ops import INT64, Vector
 from plait.passes.core.buffers import address_of, allocate, word
 from plait.passes.core.rewrite import Rewriter
@@ -30,7 +43,7 @@ _MOST_BYTES = 2**60
 
 
 def manage_arrays(function: Function) -> Function:
-    return Manager(function.body).run(function) if has_arrays(function) else function
+    return _CpuManager(function.body).run(function) if has_arrays(function) else function
 
 
 def has_arrays(function: Function) -> bool:
@@ -190,6 +203,29 @@ class Manager(Rewriter):
         for array in owners:
             if array.op not in self.scratch:
                 self.b.emit("release", [self.blocks[array]])
+
+
+class _CpuManager(Manager):
+    """Pages that come new from the system are not cleared again. So `np.zeros` takes only those that are used."""
+
+    def __init__(self, body: Region) -> None:
+        super().__init__(body)
+        self.clearing = {loop: array for loop in outermost_loops(body) if (array := _cleared_by(loop)) is not None}
+
+    def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Vector]:
+        if op not in self.clearing:
+            return super().rewrite(op, operands)
+        (was_blank,) = self.b.emit("was_blank", [self.blocks[self.clearing[op]]], [Type(INT64)])
+        return self.b.when(ops.eq(was_blank, 0), partial(self.copy, op, operands))
+
+
+def _cleared_by(loop: Parallel) -> Buffer | None:
+    """The new array that a loop fills with zero bits, if it does nothing else."""
+    stores = [op for op in loop.body.ops if isinstance(op, Store) and op.fills and isinstance(op.buffer.op, Allocate)]
+    if loop.results or any(not op.is_pure and op not in stores for op in loop.body.ops):
+        return None
+    is_zero = all(op.value.constant is not None and not any(op.value.constant.tobytes()) for op in stores)
+    return stores[0].buffer if is_zero and len({op.buffer for op in stores}) == 1 else None
 
 
 def _no_memory(size: int) -> Exception:
