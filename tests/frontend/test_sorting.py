@@ -80,3 +80,16 @@ def test_any_array_is_sorted_where_it_lies(kind):
         x[...] = a
     for ours, theirs in zip(pt.kernel(sorted_every_way)(x), sorted_every_way(a), strict=True):
         np.testing.assert_array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_a_histogram_puts_values_at_and_beside_its_edges_where_numpy_does(dtype):
+    kernel, rng = pt.kernel(lambda x, bins: np.histogram(x, bins)), np.random.default_rng(0)
+    for low, width in (0, 1), (-0.3, 0.7), (1000.1, 3), (-77, 1e-1), (0, 1e-30):
+        for bins in 7, 100, 999:
+            ends = np.array([low, low + width], dtype)
+            edges = np.histogram_bin_edges(ends, bins)
+            near = [edges, np.nextafter(edges, ends[0]), np.nextafter(edges, ends[1])]
+            x = np.concatenate([*near, (low + width * rng.random(5000)).astype(dtype).clip(*ends)])
+            for ours, theirs in zip(kernel(x, bins), np.histogram(x, bins), strict=True):
+                np.testing.assert_array_equal(ours, theirs, strict=True)

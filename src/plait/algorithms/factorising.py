@@ -1,17 +1,21 @@
-"""Solve, invert and factorise one matrix of any size, by elimination along its rows."""
+"""Solve, invert and factorise one matrix of any size, by elimination in panels of columns."""
 
 from typing import Any
 
 import numpy as np
 
-from plait._language import new_array
+from plait._language import grid, is_differentiated, new_array, with_rule
 
 _PANEL = 64
 """So many columns are brought up to date by one product of matrices."""
 
 
-def _working_copy(a: Any, *others: Any) -> Any:
-    copy = new_array(a.shape, np.result_type(a, *others, np.float32 if a.dtype.kind in "fc" else np.float64))
+def _dtype_of(*arrays: Any) -> Any:
+    return np.result_type(*[each.dtype if each.dtype.kind in "fc" else np.float64 for each in arrays], np.float32)
+
+
+def _working_copy(a: Any) -> Any:
+    copy = new_array(a.shape, _dtype_of(a))
     copy[...] = a
     return copy
 
@@ -21,48 +25,100 @@ def _check_square(a: Any) -> None:
         raise np.linalg.LinAlgError("this takes one square matrix")
 
 
-def _swap_rows(a: Any, i: Any, j: Any) -> None:
-    for k in range(a.shape[1]):
-        a[i, k], a[j, k] = a[j, k], a[i, k]
+def _size(x: Any) -> Any:
+    """What pivots are chosen by, as in LAPACK."""
+    return abs(x.real) + abs(x.imag) if x.dtype.kind == "c" else abs(x)
 
 
-def _eliminate(a: Any, b: Any) -> Any:
-    """Make `a` upper triangular, with partial pivoting, and do the same to the rows of `b`. Gives the determinant."""
-    determinant = a.dtype.type(1)
-    for k in range(len(a)):
-        best = k + np.argmax(np.abs(a[k:, k]))
-        if best != k:
-            _swap_rows(a, k, best)
-            _swap_rows(b, k, best)
-            determinant = -determinant
-        pivot = a[k, k]
-        determinant *= pivot
-        if pivot != 0:
-            factors = a[k + 1 :, k, None] / pivot
-            a[k + 1 :, k + 1 :] -= factors * a[k, k + 1 :]
-            b[k + 1 :] -= factors * b[k]
+def _subtract_product(target: Any, a: Any, b: Any) -> None:
+    """`target -= a @ b`, without an array for the product. The nest is tiled, since the copies lie apart from it."""
+    left, right = a.copy(), b.copy()
+    for i, j in grid(target.shape):
+        total = target[i, j]
+        for k in range(len(right)):
+            total -= left[i, k] * right[k, j]
+        target[i, j] = total
+
+
+def _subtract_from_row(w: Any, i: Any, columns: range, terms: range) -> None:
+    """`w[i, columns] -= w[i, terms] @ w[terms, columns]`"""
+    for j in grid(columns):
+        total = w[i, j]
+        for k in terms:
+            total -= w[i, k] * w[k, j]
+        w[i, j] = total
+
+
+def _eliminate(w: Any) -> Any:
+    """Make the leading square of a matrix upper triangular, with partial pivoting, and give its determinant.
+
+    The columns of a panel are eliminated before those after it are brought up to date. What is left below the diagonal
+    has no meaning afterwards.
+    """
+    (n, width), determinant = w.shape, w.dtype.type(1)
+    for first in range(0, n, _PANEL):
+        stop = min(first + _PANEL, n)
+        for k in range(first, stop):
+            best, largest = k, _size(w[k, k])
+            for i in range(k + 1, n):
+                if _size(w[i, k]) > largest:
+                    best, largest = i, _size(w[i, k])
+            if best != k:
+                for j in grid(range(first, width)):
+                    w[k, j], w[best, j] = w[best, j], w[k, j]
+                determinant = -determinant
+            pivot = w[k, k]
+            determinant *= pivot
+            if pivot != 0:
+                for i in grid(range(k + 1, n)):
+                    w[i, k] = factor = w[i, k] / pivot
+                    for j in grid(range(k + 1, stop)):
+                        w[i, j] -= factor * w[k, j]
+            _subtract_from_row(w, k, range(stop, width), range(first, k))
+        if stop < n:
+            _subtract_product(w[stop:, stop:], w[stop:, first:stop], w[first:stop, stop:])
     return determinant
 
 
 def det(a: Any) -> Any:
     _check_square(a)
-    upper = _working_copy(a)
-    return _eliminate(upper, new_array((len(a), 0), upper.dtype))
+    return _eliminate(_working_copy(a))
 
 
 def solve(a: Any, b: Any) -> Any:
     _check_square(a)
     if b.ndim not in (1, 2) or len(b) != len(a):
         raise ValueError("solve takes a right side with one or two axes, and as many rows as the matrix")
-    upper, result = _working_copy(a, b), _working_copy(b, a)
-    rows = result[:, None] if b.ndim == 1 else result
-    _eliminate(upper, rows)
-    for k in range(len(a) - 1, -1, -1):
-        if upper[k, k] == 0:
-            raise np.linalg.LinAlgError("Singular matrix")
-        rows[k] /= upper[k, k]
-        rows[:k] -= upper[:k, k, None] * rows[k]
-    return result
+    if is_differentiated() and a.dtype.kind == b.dtype.kind == "f":
+        return with_rule(_solved, _of_solve, (a, b))
+    return _solved(a, b)
+
+
+def _of_solve(g: Any, a: Any, b: Any) -> Any:
+    """Reversing the elimination would save every state of the matrix."""
+    by_b, x = _solved(a.T, g), _solved(a, b)
+    if not np.any(g):  # a cotangent of 0 counts for nothing, even beside a NaN
+        by_b[...], x[...] = 0, 0
+    return -(np.outer(by_b, x) if b.ndim == 1 else by_b @ x.T), by_b
+
+
+def _solved(a: Any, b: Any) -> Any:
+    n, sides = len(a), b[:, None] if b.ndim == 1 else b
+    w = new_array((n, n + sides.shape[1]), _dtype_of(a, b))
+    w[:, :n], w[:, n:] = a, sides
+    _eliminate(w)
+    unknowns = range(n, w.shape[1])
+    for done in range(0, n, _PANEL):
+        first, stop = max(n - done - _PANEL, 0), n - done
+        for k in range(stop - 1, first - 1, -1):
+            if (pivot := w[k, k]) == 0:
+                raise np.linalg.LinAlgError("Singular matrix")
+            _subtract_from_row(w, k, unknowns, range(k + 1, stop))
+            for j in grid(unknowns):
+                w[k, j] /= pivot
+        if first > 0:
+            _subtract_product(w[:first, n:], w[:first, first:stop], w[first:stop, n:])
+    return (w[:, n] if b.ndim == 1 else w[:, n:]).copy()
 
 
 def inv(a: Any) -> Any:

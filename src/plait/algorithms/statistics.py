@@ -20,6 +20,10 @@ def _squared(a: Any) -> Any:
     return a.real * a.real + a.imag * a.imag if a.dtype.kind == "c" else a * a
 
 
+def _float_type(dtype: Any) -> Any:
+    return np.dtype(np.float64) if dtype.kind in "biu" else dtype
+
+
 def _as_floats(a: Any) -> Any:
     return a.astype(np.float64) if a.dtype.kind in "biu" else a
 
@@ -198,34 +202,50 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, we
     if weights is not None and weights.shape != a.shape:
         raise ValueError("weights should have the same shape as a")
     edges = _even_edges(values, bins, range) if np.ndim(bins) == 0 else np.array(bins)
-    if np.any(edges[1:] < edges[:-1]):
+    if np.ndim(bins) and np.any(edges[1:] < edges[:-1]):
         raise ValueError("the bins must increase")
     terms, last = None if weights is None else weights.ravel(), len(edges) - 2
     counts = new_array(last + 1, np.int64 if weights is None else weights.dtype)
     counts[:] = 0
     low, high = edges[0], edges[-1]
+    bin_of = _even_bin(edges) if np.ndim(bins) == 0 else lambda x: min(searchsorted(edges, x, "right") - 1, last)
     for i in prange(len(values)):
         if low <= values[i] <= high:
-            if np.ndim(bins) == 0:  # the estimate is off by at most one, where it is rounded
-                k: Any = min(np.int64((np.float64(values[i]) - low) / (high - low) * (last + 1)), last)
-                k = k - 1 if values[i] < edges[k] else k + 1 if k < last and values[i] >= edges[k + 1] else k
-            else:
-                k = min(searchsorted(edges, values[i], "right") - 1, last)
-            counts[k] += 1 if terms is None else terms[i]
+            counts[bin_of(values[i])] += 1 if terms is None else terms[i]
     return (counts / np.diff(edges).astype(np.float64) / counts.sum() if density else counts), edges
+
+
+def _even_bin(edges: Any) -> Any:
+    """The function that gives a value's bin. Only near an edge can rounding move its estimate, and then by one."""
+    low, high, bins, limits = np.float64(edges[0]), np.float64(edges[-1]), len(edges) - 1, np.finfo(edges.dtype)
+    doubt = 16 * (limits.eps * max(-low, high) + limits.tiny) / (high - low) * bins
+
+    def bin_of(x: Any) -> Any:
+        estimate = (np.float64(x) - low) / (high - low) * bins
+        k: Any = min(np.int64(estimate), bins - 1)
+        if not doubt < estimate - k < 1 - doubt:
+            k = k - 1 if x < edges[k] else k + 1 if k < bins - 1 and x >= edges[k + 1] else k
+        return k
+
+    return bin_of
 
 
 def _even_edges(values: Any, bins: Any, span: Any) -> Any:
     if bins < 1:
         raise ValueError("the number of bins must be positive")
-    low, high = 0.0, 1.0
     if span is not None:
-        low, high = float(span[0]), float(span[1])
+        first, last = span[0], span[1]
     elif len(values):
-        low, high = float(np.min(values)), float(np.max(values))
+        first, last = np.min(values), np.max(values)
+    else:
+        first, last = values.dtype.type(0), values.dtype.type(1)
+    real = _float_type(np.result_type(first, last)).type  # NumPy spaces them in the precision of the ends
+    low, high = real(first), real(last)
     if not (np.isfinite(low) and np.isfinite(high) and low <= high):
         raise ValueError(f"the range [{low}, {high}] of a histogram must be finite, and in order")
-    margin = 0.5 if low == high else 0.0
-    edges = new_array(bins + 1, _as_floats(values).dtype)
+    margin = real(0.5 if low == high else 0.0)
+    edges = new_array(bins + 1, _float_type(np.result_type(first, last, values)))
     edges[:] = np.linspace(low - margin, high + margin, bins + 1)
+    if np.any(edges[1:] <= edges[:-1]):
+        raise ValueError(f"the range of this histogram is too narrow for {bins} bins")
     return edges
