@@ -3,7 +3,6 @@
 import inspect
 import mmap
 import sys
-import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +12,7 @@ import plait as pt
 from plait.backend.cpu.pool import ready_pool
 from tests.frontend.test_whole_arrays import assert_alike, function_of
 from tests.passes.orders import threads
+from tests.passes.watching import result_and_peak
 
 LINES = [
     "v @ a",
@@ -33,14 +33,6 @@ def no_arena(monkeypatch):
         pt.kernel(lambda n: np.empty((n, n, 2**9), np.complex128))(2**15)
 
 
-def result_and_peak(function, arguments):
-    tracemalloc.start()  # it sees what NumPy and compiled code allocate
-    try:
-        return function(*arguments), tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-
-
 @pytest.mark.parametrize("line", LINES)
 def test_the_peak_is_about_numpys(program, no_arena, line):
     rng, function = np.random.default_rng(0), function_of(program, line)
@@ -49,7 +41,7 @@ def test_the_peak_is_about_numpys(program, no_arena, line):
     arguments, kernel = [given[name] for name in inspect.signature(function).parameters], pt.kernel(function)
     with threads(2):
         kernel(*arguments), kernel(*arguments)
-        (ours, peak), (theirs, most) = (result_and_peak(each, arguments) for each in (kernel, function))
+        (ours, peak), (theirs, most) = (result_and_peak(each, *arguments) for each in (kernel, function))
     assert_alike(ours, theirs)
     assert peak < 1.07 * most + 2e6  # blocks are rounded up by as much as a sixteenth
 

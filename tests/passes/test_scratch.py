@@ -1,13 +1,12 @@
 """Reductions and scatters take under 16 MB of scratch memory, or under a tenth of their input if that is more."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 
 import plait as pt
 from benchmarks import reductions, scatters
 from tests.passes.orders import threads
+from tests.passes.watching import result_and_peak
 
 F = np.float32
 
@@ -36,12 +35,7 @@ WORKLOADS = {
 
 def peak_of(function, *args):
     function(*args)
-    tracemalloc.start()  # it sees what compiled code allocates too
-    try:
-        function(*args)
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    return result_and_peak(function, *args)[1]
 
 
 @pytest.mark.parametrize(("function", "make"), WORKLOADS.values(), ids=WORKLOADS)

@@ -1,14 +1,12 @@
 """Large pipelines of whole-array statements run in strips, and keep only a few rows of each temporary."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 
 import plait as pt
 from benchmarks.pipelines import gauss, harris, unsharp
 from tests.passes.orders import threads
-from tests.passes.watching import compiled_versions
+from tests.passes.watching import compiled_versions, result_and_peak
 
 
 def images(pipeline, height, width):
@@ -35,12 +33,7 @@ def test_its_scratch_stays_small_whatever_the_size(shape):
     kernel, (image, out) = pt.kernel(harris), images(harris, *shape)
     with threads(2):
         kernel(*images(harris, 400, 400))
-        tracemalloc.start()
-        try:
-            kernel(image, out)
-            peak = tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
+        _, peak = result_and_peak(kernel, image, out)
     assert 10_000 < peak < 2**21
 
 

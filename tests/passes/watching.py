@@ -1,6 +1,7 @@
 """A look at the IR between the passes."""
 
 import os
+import tracemalloc
 from contextlib import ExitStack, contextmanager
 from unittest import mock
 
@@ -69,3 +70,12 @@ def inner_loops(kernel, *arguments, target="x86-64-v3"):
     with watching(lambda function, _: None if isinstance(function, Version) else found.append(function)):
         kernel.inspect(*arguments, target=target)
     return list(hot(found[-1].body))
+
+
+def result_and_peak(function, *args):
+    """The peak is the most bytes that NumPy and compiled code held at once during the call."""
+    tracemalloc.start()
+    try:
+        return function(*args), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()

@@ -18,7 +18,7 @@ from plait.passes.reductions.reduction import Reduction, strides_of
 from plait.passes.reductions.stacks import Stacks
 from plait.passes.routines.folds import SLACK
 from plait.passes.routines.trees import Tree
-from plait.passes.schedule.tasks import identities
+from plait.passes.schedule.tasks import combined, identities
 from plait.storage import FieldType
 
 
@@ -114,7 +114,7 @@ class _Slabs:
                 strides = strides_of([1, *self.shape])
                 free = loop.contribute(starts, stops, buffers[::2], strides, is_block=True, cells=prod(self.shape))
                 rise(loop.rank - 1, block, buffers[::2])
-                return [~self.differ(block, block + 1, 1), block + 1, *loop.combined(totals, free)]
+                return [~self.differ(block, block + 1, 1), block + 1, *combined(loop.reducers, totals, free)]
 
             for level in stacks.values():
                 level.empty()

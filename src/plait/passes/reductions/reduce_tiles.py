@@ -17,6 +17,7 @@ from plait.passes.core.folder import Folder
 from plait.passes.reductions.reduction import Reduction, product
 from plait.passes.reductions.stacks import Stacks
 from plait.passes.reductions.tiling import SPAN_BITS, Tiling
+from plait.passes.schedule.tasks import combined
 
 
 def reduce_tiles(loop: Reduction) -> Sequence[Vector]:
@@ -83,7 +84,7 @@ class _Span:
         def merge(step: Value, *state: Value) -> list[Value]:
             results = folded(step)
             b.when(has_several, partial(stacks.push, step, results[:groups]))
-            return [*results[:groups], *loop.combined(state[groups:], results[groups:])]
+            return [*results[:groups], *combined(loop.reducers, state[groups:], results[groups:])]
 
         stacks.empty()
         results = b.count(0, self.lengths[axis], [*self.buffers[::2], *loop.neutral()], merge)

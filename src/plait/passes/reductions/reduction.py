@@ -50,10 +50,6 @@ class Reduction:
     def neutral(self) -> list[Vector]:
         return identities(self.reducers, [self.op.results[slot].type for slot in self.free])
 
-    def combined(self, totals: Sequence[Value], parts: Sequence[Value]) -> list[Value]:
-        """Of two sets of free results."""
-        return [ops.PRIMITIVES[r](total, part) for r, total, part in zip(self.reducers, totals, parts, strict=True)]
-
     def nothing(self) -> list[Vector]:
         """The results of a loop without iterations."""
         neutral = identities(self.op.reducers, types_of(self.op.results))

@@ -17,7 +17,7 @@ from plait.passes.core.tuning import Cpu
 from plait.passes.memory.overlap import are_apart
 from plait.passes.reductions.copies import logical_bytes
 from plait.passes.schedule.ranges import box_ranges
-from plait.passes.schedule.tasks import identities
+from plait.passes.schedule.tasks import combined, identities
 
 Substitute = Callable[[Op, list[Value]], Sequence[Vector] | None]
 """Emits what replaces an operation, and gives its results; or gives None to leave it as it is."""
@@ -112,7 +112,7 @@ class Scattering:
 
     def combined(self, first: Sequence[Value], second: Sequence[Value]) -> list[Value]:
         """The results of two parts of the loop."""
-        return [ops.PRIMITIVES[r](a, c) for r, a, c in zip(self.op.reducers, first, second, strict=True)]
+        return combined(self.op.reducers, first, second)
 
 
 def fields_of(accesses: Iterable[Access]) -> list[Buffer]:

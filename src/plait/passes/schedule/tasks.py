@@ -90,7 +90,7 @@ def launch(
 
         def combine(task: Value, *totals: Value) -> list[Value]:
             parts = [fetch(b, place, 0, type) for place, type in zip(_places(results, task, types), types, strict=True)]
-            return [ops.PRIMITIVES[r](total, part) for r, total, part in zip(reducers, totals, parts, strict=True)]
+            return combined(reducers, totals, parts)
 
         return b.count(0, tasks, identities(reducers, types), combine) if types else ()
 
@@ -99,6 +99,11 @@ def launch(
 
 def identities(reducers: Sequence[str], types: Sequence[Type]) -> list[Vector]:
     return [np.full(t.shape, ops.identity(r, t.dtype), t.dtype) for r, t in zip(reducers, types, strict=True)]
+
+
+def combined(reducers: Sequence[str], first: Sequence[Value], second: Sequence[Value]) -> list[Value]:
+    """The results of two parts of a loop."""
+    return [ops.PRIMITIVES[r](a, c) for r, a, c in zip(reducers, first, second, strict=True)]
 
 
 def _bytes(type: Type) -> int:
